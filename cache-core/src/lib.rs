@@ -1,3 +1,60 @@
-//! The cache engine.
+//! A bounded concurrent cache for `no_std` programs that have an allocator.
+//!
+//! Reads take no lock, eviction is by W-TinyLFU, entries can expire, and loads of one key are
+//! coalesced. The crate never blocks on a load, reads a system clock or starts a thread: it gets
+//! its lock, epoch pin and clock from a [`Platform`]. With `std`, use `cache-std`, which is
+//! this engine with a platform, blocking loads and background refresh.
+//!
+//! ```
+//! use cache_core::{Cache, Config, DefaultHashBuilder, SpinPlatform, Tick};
+//! use core::time::Duration;
+//! # fn uptime() -> Duration { Duration::ZERO }
+//! # let seed = 1;
+//!
+//! let platform = SpinPlatform::new(|| Tick::from(uptime()));
+//! let config = Config::new().max_entries(100).expire_after_write(Duration::from_secs(5));
+//! let readings = Cache::new(config, platform, DefaultHashBuilder::with_seed(seed))?;
+//!
+//! readings.insert("boiler", 71.5)?;
+//! assert_eq!(readings.get("boiler"), Some(71.5));
+//! # Ok::<(), Box<dyn core::error::Error>>(())
+//! ```
 
 #![no_std]
+
+extern crate alloc;
+#[cfg(test)]
+extern crate std;
+
+mod budget;
+mod cache;
+mod config;
+mod engine;
+mod expiry;
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub mod fuzzing;
+mod hash;
+mod hasher;
+mod list;
+mod load;
+mod outcome;
+mod platform;
+mod policy;
+mod raw;
+mod reclaim;
+mod report;
+mod sync;
+mod time;
+mod wheel;
+
+pub use {crossbeam_epoch, lock_api};
+
+pub use self::cache::{Cache, WeakCache};
+pub use self::config::{Config, ConfigError};
+pub use self::hasher::DefaultHashBuilder;
+pub use self::load::{Claim, Failure, Flight, LoadId, Outcome, Ticket};
+pub use self::outcome::{Refusal, Refused, RemovalCause, Stored};
+pub use self::platform::{Platform, SpinPlatform};
+pub use self::report::{ClassMemory, Memory};
+pub use self::time::{Clock, Tick};

@@ -1,0 +1,197 @@
+//! A cache's settings, and the checks on them.
+
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use core::alloc::GlobalAlloc;
+use core::error::Error;
+use core::fmt;
+use core::time::Duration;
+
+use crate::RemovalCause;
+use crate::raw::memory::Source;
+use crate::time::Span;
+
+const MAX_SHARDS: usize = 256;
+/// With this many shards for each thread, two writers seldom meet.
+const SHARDS_PER_THREAD: usize = 8;
+/// A policy that sees fewer entries than this starts to lose hits.
+const LEAST_SHARE: u64 = 256;
+
+pub(crate) type Weigher<K, V> = Box<dyn Fn(&K, &V) -> u64 + Send + Sync>;
+pub(crate) type Listener<K, V> = Box<dyn Fn(&K, &V, RemovalCause) + Send + Sync>;
+
+/// The settings of a [`Cache`](crate::Cache). One of [`max_entries`](Self::max_entries) and
+/// [`max_weight`](Self::max_weight) is required.
+#[must_use]
+pub struct Config<K, V> {
+    max_entries: Option<u64>,
+    max_weight: Option<u64>,
+    shards: Option<usize>,
+    pub(crate) weigher: Option<Weigher<K, V>>,
+    pub(crate) listener: Option<Listener<K, V>>,
+    pub(crate) after_write: Option<Span>,
+    pub(crate) after_access: Option<Span>,
+    pub(crate) refresh: Option<Span>,
+    pub(crate) source: Source,
+}
+
+impl<K, V> Config<K, V> {
+    /// No settings yet.
+    pub fn new() -> Self {
+        Self {
+            max_entries: None,
+            max_weight: None,
+            shards: None,
+            weigher: None,
+            listener: None,
+            after_write: None,
+            after_access: None,
+            refresh: None,
+            source: Source::Global,
+        }
+    }
+
+    /// Bounds the number of entries.
+    pub fn max_entries(self, entries: u64) -> Self {
+        Self { max_entries: Some(entries), ..self }
+    }
+
+    /// Bounds the sum of the entries' weights. A weight of zero counts as one.
+    pub fn max_weight(
+        self,
+        weight: u64,
+        weigher: impl Fn(&K, &V) -> u64 + Send + Sync + 'static,
+    ) -> Self {
+        Self { max_weight: Some(weight), weigher: Some(Box::new(weigher)), ..self }
+    }
+
+    /// Expires an entry this long after its value was written.
+    pub fn expire_after_write(self, lifetime: Duration) -> Self {
+        Self { after_write: Some(lifetime.into()), ..self }
+    }
+
+    /// Expires an entry this long after it was last written or read, or up to 1% later.
+    pub fn expire_after_access(self, idle: Duration) -> Self {
+        Self { after_access: Some(idle.into()), ..self }
+    }
+
+    /// Makes [`claim`](crate::Cache::claim) report an entry as due for a reload this long after
+    /// its value was written.
+    pub fn refresh_after_write(self, age: Duration) -> Self {
+        Self { refresh: Some(age.into()), ..self }
+    }
+
+    /// Calls `listener` once for each entry that leaves, from the call that removed it.
+    ///
+    /// It may use the cache. If it panics, the call's other notices are delivered while the panic
+    /// unwinds, so a second panic aborts, as with the destructors of a `Vec`.
+    pub fn on_removal(
+        self,
+        listener: impl Fn(&K, &V, RemovalCause) + Send + Sync + 'static,
+    ) -> Self {
+        Self { listener: Some(Box::new(listener)), ..self }
+    }
+
+    /// Takes pages, tables, sketches and timer wheels from `source`, not the global allocator.
+    ///
+    /// It is called under a shard's lock, and must not use the cache. When it returns null, the
+    /// insert is refused.
+    pub fn page_source(self, source: impl GlobalAlloc + Send + Sync + 'static) -> Self {
+        Self { source: Source::Custom(Arc::new(source)), ..self }
+    }
+
+    /// Sets the number of shards, a power of two up to 256. By default it follows
+    /// [`Platform::parallelism`](crate::Platform::parallelism), and small caches get fewer.
+    pub fn shards(self, shards: usize) -> Self {
+        Self { shards: Some(shards), ..self }
+    }
+
+    pub(crate) fn is_timed(&self) -> bool {
+        self.after_write.or(self.after_access).or(self.refresh).is_some()
+    }
+
+    /// Checks the settings, and returns the budget and the number of shards.
+    pub(crate) fn check(&self, parallelism: usize) -> Result<(u64, usize), ConfigError> {
+        let fault = |setting, problem| Err(ConfigError::new(setting, problem));
+        let budget = match (self.max_entries, self.max_weight) {
+            (Some(budget), None) | (None, Some(budget)) => budget,
+            (None, None) => return fault("max_entries", "is required, unless `max_weight` is set"),
+            (Some(_), Some(_)) => return fault("max_weight", "cannot be set with `max_entries`"),
+        };
+        for (setting, span) in [
+            ("expire_after_write", self.after_write),
+            ("expire_after_access", self.after_access),
+            ("refresh_after_write", self.refresh),
+        ] {
+            if span == Some(Span(0)) {
+                return fault(setting, "must be longer than zero");
+            }
+        }
+        if self.refresh.zip(self.after_write).is_some_and(|(refresh, expiry)| refresh >= expiry) {
+            return fault(
+                "refresh_after_write",
+                "must be shorter than `expire_after_write`, or entries would expire first",
+            );
+        }
+        let shards = self.shards.unwrap_or_else(|| default_shards(budget, parallelism));
+        if !shards.is_power_of_two() || shards > MAX_SHARDS {
+            return fault("shards", "must be a power of two, up to 256");
+        }
+        Ok((budget, shards))
+    }
+}
+
+fn default_shards(budget: u64, parallelism: usize) -> usize {
+    if parallelism <= 1 {
+        return 1;
+    }
+    let wanted = parallelism.saturating_mul(SHARDS_PER_THREAD).min(MAX_SHARDS).next_power_of_two();
+    1 << (budget / LEAST_SHARE).clamp(1, wanted as u64).ilog2()
+}
+
+impl<K, V> Default for Config<K, V> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<K, V> fmt::Debug for Config<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let duration = |span: Option<Span>| span.map(|span| Duration::from_nanos(span.0));
+        f.debug_struct("Config")
+            .field("max_entries", &self.max_entries)
+            .field("max_weight", &self.max_weight)
+            .field("expire_after_write", &duration(self.after_write))
+            .field("expire_after_access", &duration(self.after_access))
+            .field("refresh_after_write", &duration(self.refresh))
+            .finish_non_exhaustive()
+    }
+}
+
+/// A setting that makes no sense, alone or with another.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ConfigError {
+    setting: &'static str,
+    problem: &'static str,
+}
+
+impl ConfigError {
+    /// For a front on this engine that has settings of its own. `problem` continues a sentence
+    /// that starts with the setting's name.
+    pub fn new(setting: &'static str, problem: &'static str) -> Self {
+        Self { setting, problem }
+    }
+
+    /// The name of the method whose setting is at fault.
+    pub fn setting(&self) -> &'static str {
+        self.setting
+    }
+}
+
+impl fmt::Display for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "`{}` {}", self.setting, self.problem)
+    }
+}
+
+impl Error for ConfigError {}

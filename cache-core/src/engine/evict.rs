@@ -1,0 +1,245 @@
+//! Chooses the shard that gives way when the cache is full.
+//!
+//! A shard that has its share makes room for a small entry by itself, in the same hold of the lock.
+//! Otherwise the entry goes in on debt, which the writer pays one shard at a time: from expired
+//! entries anywhere, and then by eviction. Where entries are alike, the fullest shard pays. Where
+//! they are few or their weights differ, a shard's size says little of their worth, so shards bid
+//! the frequency of their next victim, and the lowest bid pays.
+
+use core::cmp::Reverse;
+use core::ptr;
+
+use super::chores::Chores;
+use super::{Engine, Shard, Writer};
+use crate::RemovalCause;
+use crate::hash::ShortHash;
+use crate::platform::Platform;
+use crate::policy::Segment;
+use crate::raw::directory::Handle;
+use crate::sync::Ordering;
+use crate::time::Tick;
+
+const EVICTIONS_PER_HOLD: u32 = 32;
+/// A shard with fewer entries has too little choice to pick a victim alone.
+const FEWEST_TO_CHOOSE: u32 = 32;
+/// An entry is small if this many fit in a shard's share.
+const SMALL_ENTRIES_PER_SHARE: u64 = 4;
+/// Weighted shards hover around their share, so one that lacks only this fraction has it.
+const SHARE_TOLERANCE: u64 = 8;
+
+/// Weight over the budget, and the entry that brought it, which its own write must not evict.
+#[derive(Clone, Copy)]
+pub(super) struct Debt {
+    owed: u64,
+    hash: ShortHash,
+    handle: Handle,
+}
+
+impl Debt {
+    #[inline]
+    pub(super) fn new(owed: u64, hash: ShortHash, handle: Handle) -> Option<Self> {
+        (owed > 0).then_some(Self { owed, hash, handle })
+    }
+}
+
+/// Where room for an entry should come from, as its own shard sees it.
+#[derive(PartialEq)]
+enum Payer {
+    Home,
+    Fullest,
+    LowestOfFew,
+    LowestOfAll,
+}
+
+impl<K, V, P: Platform> Engine<K, V, P> {
+    /// Judges by a home shard of `len` entries and `weight`.
+    #[inline]
+    fn payer(&self, len: u32, weight: u64, share: u64, incoming: u64) -> Payer {
+        let tolerance = if self.is_weighted() { share / SHARE_TOLERANCE } else { 0 };
+        if self.shards.len() == 1 {
+            Payer::Home
+        } else if len < FEWEST_TO_CHOOSE || incoming > share / SMALL_ENTRIES_PER_SHARE {
+            Payer::LowestOfAll
+        } else if weight >= share - tolerance {
+            Payer::Home
+        } else if self.is_weighted() {
+            Payer::LowestOfFew
+        } else {
+            Payer::Fullest
+        }
+    }
+
+    #[inline]
+    fn has_timers_due(&self, now: Tick) -> bool {
+        self.alarm.load(Ordering::Relaxed) <= now.0
+    }
+
+    /// Evicts until `debt` is paid, or others have brought the cache within its budget.
+    pub(super) fn pay<'e>(
+        &'e self,
+        mut debt: Debt,
+        home: &'e Shard<K, V, P::Lock>,
+        now: Tick,
+        chores: &mut Chores<'e, K, V, P>,
+    ) {
+        if self.has_timers_due(now) {
+            self.pay_with_expired(&mut debt, now, chores);
+        }
+        let share = self.budget.max() / self.shards.len() as u64;
+        let evictable = |shard: &Shard<_, _, _>| shard.gauges.evictable.load(Ordering::Relaxed);
+        let fullest = || self.shards.iter().max_by_key(|shard| evictable(shard)).unwrap_or(home);
+        let mut last_paid = true;
+        loop {
+            let owed = debt.owed.min(self.budget.excess());
+            if owed == 0 {
+                return;
+            }
+            let spared = |shard| ptr::eq(shard, home).then_some(debt);
+            let lowest = |shards: &mut dyn Iterator<Item = &'e Shard<K, V, P::Lock>>| {
+                let elapsed = owed / self.shards.len() as u64;
+                let bid = |shard| Some((self.bid(shard, spared(shard), elapsed, now)?, shard));
+                shards.filter_map(bid).min_by_key(|&(bid, _)| bid).map(|(_, shard)| shard)
+            };
+            let len = home.gauges.len.load(Ordering::Relaxed);
+            let before = evictable(home).saturating_sub(owed);
+            let payer = match self.payer(len, before, share, owed) {
+                Payer::Home if last_paid => Some(home),
+                Payer::Fullest if last_paid => Some(fullest()),
+                Payer::LowestOfFew if last_paid => {
+                    let any = &self.shards[debt.hash.position(self.shards.len())];
+                    lowest(&mut [home, fullest(), any].into_iter())
+                }
+                // Gauges can lag, so only a look under every lock may conclude that none can pay.
+                _ => lowest(&mut self.shards.iter()),
+            };
+
+            let mut writer = self.writer(payer.unwrap_or(home), now);
+            match payer {
+                Some(shard) => writer.evict_weight(owed, spared(shard)),
+                None => writer.evict_debtor(debt),
+            }
+            last_paid = writer.credit > 0;
+            debt.owed = if payer.is_some() { debt.owed.saturating_sub(writer.credit) } else { 0 };
+            chores.push(writer.release());
+        }
+    }
+
+    /// Also brings the alarm up to date. It is cleared first, so that a writer that lowers it
+    /// meanwhile is not overwritten, and with `Acquire`, to see the gauge of one that did before.
+    fn pay_with_expired<'e>(
+        &'e self,
+        debt: &mut Debt,
+        now: Tick,
+        chores: &mut Chores<'e, K, V, P>,
+    ) {
+        self.alarm.swap(Tick::NEVER.0, Ordering::Acquire);
+        let mut earliest = Tick::NEVER.0;
+        for shard in &self.shards {
+            let due = || shard.gauges.due.load(Ordering::Relaxed);
+            let mut productive = true;
+            while productive && debt.owed > 0 && due() <= now.0 {
+                let mut writer = self.writer(shard, now);
+                writer.expire();
+                productive = writer.credit > 0;
+                debt.owed = debt.owed.saturating_sub(writer.credit);
+                chores.push(writer.release());
+            }
+            earliest = earliest.min(due());
+        }
+        self.alarm.fetch_min(earliest, Ordering::Release);
+    }
+
+    /// The frequency of a shard's next victim. Between equals, the heavier shard bids lower.
+    fn bid(
+        &self,
+        shard: &Shard<K, V, P::Lock>,
+        spared: Option<Debt>,
+        elapsed: u64,
+        now: Tick,
+    ) -> Option<(u8, Reverse<u64>)> {
+        self.writer(shard, now).sparing(spared, |writer, incoming| {
+            let state = &mut *writer.state;
+            let elapsed = if state.len < FEWEST_TO_CHOOSE { elapsed } else { 0 };
+            let frequency = state.policy.bid(incoming, elapsed, state.slab.slots())?;
+            Some((frequency, Reverse(state.policy.evictable())))
+        })
+    }
+
+    /// A debt needs room in the counter. Only weights near 2^64 can lack it, and they evict first.
+    #[inline]
+    pub(super) fn avoid_overflow(&self, weight: u64, now: Tick) {
+        let overflows = || self.budget.used().checked_add(weight).is_none();
+        if overflows() && weight <= self.budget.max() {
+            self.evict_while(overflows, now);
+        }
+    }
+
+    #[cold]
+    fn evict_while(&self, needed: impl Fn() -> bool, now: Tick) {
+        while needed() {
+            let bid = |shard| Some((self.bid(shard, None, 0, now)?, shard));
+            let lowest = self.shards.iter().filter_map(bid).min_by_key(|&(bid, _)| bid);
+            let Some((_, shard)) = lowest else { return };
+            let mut writer = self.writer(shard, now);
+            writer.evict_weight(1, None);
+            writer.finish();
+        }
+    }
+}
+
+impl<K, V, P: Platform> Writer<'_, K, V, P> {
+    /// Evicts for a new entry of `weight`, if the cache is full and this shard is the one to pay.
+    #[inline]
+    pub(super) fn make_room(&mut self, weight: u64) {
+        let (engine, policy) = (self.engine, &self.state.policy);
+        let needed = weight.saturating_sub(engine.budget.room());
+        if self.credit < needed
+            && engine.payer(self.state.len, policy.evictable(), policy.share(), weight)
+                == Payer::Home
+            && !engine.has_timers_due(self.now)
+        {
+            self.evict(needed, weight, EVICTIONS_PER_HOLD);
+        }
+    }
+
+    /// Evicts until there is `needed` credit, but at most `limit` entries.
+    #[inline]
+    fn evict(&mut self, needed: u64, incoming: u64, limit: u32) {
+        for _ in 0..limit {
+            let state = &mut *self.state;
+            let Some(loser) = state.policy.evict(incoming, state.slab.slots()) else { return };
+            self.remove_resident(loser, RemovalCause::Evicted);
+            if self.credit >= needed {
+                return;
+            }
+        }
+    }
+
+    fn evict_weight(&mut self, weight: u64, spared: Option<Debt>) {
+        // A bid speaks for the next victim only, and in a shard of few the rest may be far hotter.
+        let limit = (self.state.len / FEWEST_TO_CHOOSE).clamp(1, EVICTIONS_PER_HOLD);
+        self.sparing(spared, |writer, incoming| writer.evict(weight, incoming, limit));
+    }
+
+    /// The last resort, when nothing else may be evicted.
+    fn evict_debtor(&mut self, debt: Debt) {
+        if let Some(spot) = self.state.locate(debt.hash, debt.handle) {
+            self.remove(spot, RemovalCause::Evicted);
+        }
+    }
+
+    /// Hides a debt's entry from the policy during `act`, which is given the entry's weight.
+    fn sparing<R>(&mut self, debt: Option<Debt>, act: impl FnOnce(&mut Self, u64) -> R) -> R {
+        let Some(spot) = debt.and_then(|debt| self.state.locate(debt.hash, debt.handle)) else {
+            return act(self, 0);
+        };
+        let state = &mut *self.state;
+        let segment = state.policy.remove(spot.handle, state.slab.slots());
+        let in_window = matches!(segment, Segment::Window | Segment::Returning);
+        let incoming = if in_window { state.slot(spot.handle).weight() } else { 0 };
+        let result = act(self, incoming);
+        let state = &mut *self.state;
+        state.policy.add(spot.handle, segment, state.slab.slots());
+        result
+    }
+}

@@ -1,0 +1,77 @@
+//! The engine: shards under one budget.
+//!
+//! A read pins the epoch and takes no lock ([`read`]). A write runs in three phases ([`write`]).
+//! User code that prepares the entry runs first. Then a [`Writer`] changes one shard under its
+//! lock, where only key comparisons are user code, and they come before any change. Last, with the
+//! lock released, it pays for what it put over the budget ([`evict`]), reports removals and drops
+//! values ([`chores`]). No thread ever holds two shard locks.
+
+mod chores;
+mod evict;
+mod inspect;
+mod read;
+mod shard;
+mod sweep;
+mod write;
+mod writer;
+
+use alloc::boxed::Box;
+
+use crossbeam_utils::CachePadded;
+
+pub(crate) use self::shard::Shard;
+pub(crate) use self::writer::Writer;
+use crate::budget::Budget;
+use crate::config::{Config, ConfigError};
+use crate::hash::KeyHash;
+use crate::platform::Platform;
+use crate::policy::Policy;
+use crate::reclaim::Grace;
+use crate::sync::AtomicU64;
+use crate::time::Tick;
+
+pub(crate) struct Engine<K, V, P: Platform> {
+    pub(crate) platform: P,
+    shards: Box<[Shard<K, V, P::Lock>]>,
+    config: Config<K, V>,
+    pub(crate) budget: Budget,
+    grace: CachePadded<Grace>,
+    /// No shard has a timer due before this.
+    alarm: CachePadded<AtomicU64>,
+}
+
+impl<K, V, P: Platform> Engine<K, V, P> {
+    pub(crate) fn new(config: Config<K, V>, platform: P, seed: u64) -> Result<Self, ConfigError> {
+        let (budget, shards) = config.check(platform.parallelism())?;
+        let shard = |index| Shard::new(Policy::new(budget / shards as u64, seed ^ index as u64));
+        Ok(Self {
+            shards: (0..shards).map(shard).collect(),
+            platform,
+            config,
+            budget: Budget::new(budget),
+            grace: CachePadded::default(),
+            alarm: CachePadded::new(AtomicU64::new(Tick::NEVER.0)),
+        })
+    }
+
+    #[inline]
+    pub(crate) fn shard(&self, hash: KeyHash) -> &Shard<K, V, P::Lock> {
+        &self.shards[hash.shard() & (self.shards.len() - 1)]
+    }
+
+    #[inline]
+    fn read_clock(&self) -> Tick {
+        self.platform.now().min(Tick::LATEST)
+    }
+
+    /// The time for a write, which stands still in a cache where nothing depends on it.
+    #[inline]
+    pub(crate) fn now(&self) -> Tick {
+        if self.config.is_timed() { self.read_clock() } else { Tick::ZERO }
+    }
+
+    #[inline]
+    fn is_weighted(&self) -> bool {
+        self.config.weigher.is_some()
+    }
+}

@@ -1,0 +1,38 @@
+//! The hit path.
+
+use core::borrow::Borrow;
+
+use super::Engine;
+use crate::hash::KeyHash;
+use crate::platform::Platform;
+use crate::raw::slot::Entry;
+use crate::time::Tick;
+
+impl<K, V, P: Platform> Engine<K, V, P> {
+    /// Counts a hit on `key`'s live entry, and lends it to `with`. The time is that of the hit if
+    /// the entry has any time setting.
+    #[inline]
+    pub(crate) fn hit<Q, R>(
+        &self,
+        hash: KeyHash,
+        key: &Q,
+        with: impl FnOnce(Entry<'_, K, V>, Tick) -> R,
+    ) -> Option<R>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        let view = self.view(hash);
+        let entry = view.find(hash.short(), key)?;
+        let mut now = Tick::ZERO;
+        if let Some(timer) = entry.slot.timer() {
+            now = self.read_clock();
+            timer.deadline.check(now)?;
+            if let Some(deadline) = entry.slot.idle() {
+                deadline.extend(now, self.config.after_access?)?;
+            }
+        }
+        entry.slot.hit();
+        Some(with(entry, now))
+    }
+}

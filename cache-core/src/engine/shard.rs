@@ -1,0 +1,360 @@
+//! One shard's memory, and the only place where slots get their types and lose their contents.
+//!
+//! ```text
+//! vacant -> resident -> unlinked -> retired -> ripe -> spare or free
+//! ```
+//!
+//! A key and value may be read in three ways, each with its own type here. A [`View`] is pinned,
+//! and reaches what was resident at any time since. The lock's holder reaches what is resident now.
+//! [`Unlinked`] owns entries that have left the table and are not yet retired. Only [`Ripe`], which
+//! comes from the end of a grace period, drops them.
+
+#![allow(unsafe_code)]
+
+use core::borrow::Borrow;
+use core::marker::PhantomData;
+use core::mem::take;
+
+use crossbeam_utils::CachePadded;
+use lock_api::RawMutex;
+
+use super::Engine;
+use crate::RemovalCause;
+use crate::hash::{KeyHash, ShortHash};
+use crate::list::Chain;
+use crate::load::Flights;
+use crate::platform::Platform;
+use crate::policy::Policy;
+use crate::raw::directory::{Handle, SharedDirectory, Slots};
+use crate::raw::lock::{Lock, Locked};
+use crate::raw::memory::{OutOfMemory, Source};
+use crate::raw::slab::Slab;
+use crate::raw::slot::{Draft, Entry, Shape, needs_drop};
+use crate::raw::table::{SharedTable, Spot, Table};
+use crate::reclaim::{Batch, Grace, Period, Quota, Retired};
+use crate::sync::{AtomicU32, AtomicU64};
+use crate::time::Tick;
+use crate::wheel::Wheel;
+
+/// The most reclaimed slots kept for the next writes, which then leave the pages' lists alone.
+const MAX_SPARE: u32 = 512;
+/// Slots given back to their pages in one hold of the lock.
+const FREES_PER_HOLD: u32 = 128;
+/// Spare slots of other shapes that an allocation clears away.
+const MAX_MISFITS: u32 = 4;
+
+pub(crate) struct Shard<K, V, R: RawMutex> {
+    /// All that readers load, on a line that writers seldom dirty.
+    shared: CachePadded<(SharedTable, SharedDirectory)>,
+    pub(super) gauges: CachePadded<Gauges>,
+    state: CachePadded<Lock<R, State<K, V, R>>>,
+}
+
+/// Copies of the shard's figures, for other shards' writers to consult without its lock.
+pub(super) struct Gauges {
+    pub(super) len: AtomicU32,
+    pub(super) evictable: AtomicU64,
+    pub(super) due: AtomicU64,
+}
+
+/// What the lock guards. An update writes only the first cache line, which the lock word shares,
+/// and an insert also writes the third, where the policy starts.
+#[repr(C)]
+pub(crate) struct State<K, V, R: RawMutex> {
+    spare: Chain,
+    pub(super) len: u32,
+    pub(super) retired: Retired,
+    _to_line_end: u64,
+    pub(super) policy: Policy,
+    pub(super) table: Table,
+    pub(super) slab: Slab,
+    pub(crate) flights: Flights<K, V, R>,
+    pub(super) wheel: Wheel,
+    /// The pages own keys and values, and the types can be neither widened nor narrowed.
+    entries: PhantomData<*mut (K, V)>,
+}
+
+// SAFETY: the state owns its keys and values, and lends them to several threads.
+unsafe impl<K: Send + Sync, V: Send + Sync, R: RawMutex + Send + Sync> Send for State<K, V, R> {}
+
+/// A slot with nothing in it yet.
+#[must_use]
+pub(super) struct Vacant(Handle, Shape);
+
+impl<K, V, R: RawMutex> Shard<K, V, R> {
+    pub(super) fn new(policy: Policy) -> Self {
+        let gauges = Gauges {
+            len: AtomicU32::new(0),
+            evictable: AtomicU64::new(0),
+            due: AtomicU64::new(Tick::NEVER.0),
+        };
+        let state = State {
+            spare: Chain::default(),
+            len: 0,
+            retired: Retired::default(),
+            _to_line_end: 0,
+            policy,
+            table: Table::default(),
+            slab: Slab::default(),
+            flights: Flights::default(),
+            wheel: Wheel::default(),
+            entries: PhantomData,
+        };
+        Self {
+            shared: CachePadded::default(),
+            gauges: CachePadded::new(gauges),
+            state: CachePadded::new(Lock::new(state)),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn lock(&self) -> Locked<'_, R, State<K, V, R>> {
+        self.state.lock()
+    }
+
+    /// Makes the table large enough for one more entry. `state` is this shard's.
+    #[inline]
+    pub(super) fn reserve(
+        &self,
+        state: &mut State<K, V, R>,
+        grace: &Grace,
+        source: &Source,
+    ) -> Result<(), OutOfMemory> {
+        if (state.len as usize) < state.table.capacity() {
+            return Ok(());
+        }
+        let hash_of = |handle| state.slab.slots().get(handle).header().hash;
+        state.retired.outgrow(grace, || state.table.grow(&self.shared.0, source, hash_of))
+    }
+
+    /// Finds a slot for an entry of `shape`. `state` is this shard's.
+    #[inline]
+    pub(super) fn allocate(
+        &self,
+        state: &mut State<K, V, R>,
+        shape: Shape,
+        source: &Source,
+    ) -> Result<Vacant, OutOfMemory> {
+        for _ in 0..MAX_MISFITS {
+            let Some(handle) = state.spare.pop(state.slab.slots()) else { break };
+            if state.slab.slots().get(handle).header().shape == shape {
+                return Ok(Vacant(handle, shape));
+            }
+            // SAFETY: a spare slot is past its grace period, and was on no other list.
+            unsafe { state.slab.free(handle) };
+        }
+        let handle = state.slab.allocate(shape.class::<K, V>(), &self.shared.1, source)?;
+        Ok(Vacant(handle, shape))
+    }
+
+    /// Takes a turn at the retired entries, dropping those that are ripe with no lock held.
+    /// Returns the period that must end for the rest to come within their quota.
+    pub(super) fn reclaim(
+        &self,
+        grace: &Grace,
+        quota: impl FnOnce(&State<K, V, R>) -> Quota,
+    ) -> Option<Period> {
+        let mut state = self.lock();
+        let quota = quota(&state);
+        let (mut whole, awaited) = state.retired.turn(grace, quota);
+        if !needs_drop::<K, V>() {
+            state.keep_spare(&mut whole);
+        }
+        drop(state);
+        if !whole.is_empty() {
+            Ripe { shard: self, whole, emptied: Chain::default() }.empty();
+        }
+        awaited
+    }
+
+    /// Gives the spare slots back to their pages, so that empty pages go back to the source.
+    pub(super) fn release_spare(&self) {
+        let spare = take(&mut self.lock().spare);
+        self.release(spare);
+    }
+
+    /// `slots` are past their grace period, and their keys and values have been dropped.
+    fn release(&self, mut slots: Chain) {
+        while !slots.is_empty() {
+            let slab = &mut self.lock().slab;
+            for _ in 0..FREES_PER_HOLD {
+                let Some(handle) = slots.pop(slab.slots()) else { return };
+                // SAFETY: the chain owned the slot, and no reader can reach it.
+                unsafe { slab.free(handle) };
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The result is used only for slots that the caller already owns, and while it owns them.
+    unsafe fn owned_slots(&self) -> Slots<'_> {
+        // SAFETY: an owned slot is not freed, and its handle is older than this call.
+        unsafe { self.shared.1.slots() }
+    }
+}
+
+impl<K, V, R: RawMutex> State<K, V, R> {
+    /// Looks among the resident entries, live or expired.
+    #[inline]
+    pub(crate) fn find<Q>(&self, hash: ShortHash, key: &Q) -> Option<Spot>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        self.table.buckets()?.find(hash, |spot| {
+            // SAFETY: the entry is resident, and stays so while the state is borrowed.
+            let entry = unsafe { self.slab.slots().get(spot.handle).entry::<K, V>() };
+            (entry.key().borrow() == key).then_some(spot)
+        })
+    }
+
+    #[inline]
+    pub(super) fn fill(&mut self, vacant: Vacant, draft: &Draft, key: K, value: V) -> Handle {
+        let Vacant(handle, shape) = vacant;
+        assert!(shape == draft.shape());
+        // SAFETY: `allocate` found this slot for this shape, and nothing else has its handle.
+        unsafe { draft.write(self.slab.address(handle), key, value) };
+        handle
+    }
+
+    pub(super) fn give_back(&mut self, vacant: Vacant) {
+        // SAFETY: nothing else has the handle of a vacant slot.
+        unsafe { self.slab.free(vacant.0) };
+    }
+
+    /// Takes `slots`, which hold nothing to drop, unless there are enough spare ones.
+    fn keep_spare(&mut self, slots: &mut Chain) {
+        if self.spare.len() + slots.len() <= MAX_SPARE {
+            self.spare.append(take(slots), self.slab.slots());
+        }
+    }
+
+    pub(super) fn spare(&self) -> &Chain {
+        &self.spare
+    }
+}
+
+impl<K, V, R: RawMutex> Drop for Shard<K, V, R> {
+    fn drop(&mut self) {
+        /// Carries on after a destructor that panics, as a `Vec` does.
+        struct Rest<'a, I: Iterator<Item = Handle>>(&'a mut I, &'a dyn Fn(Handle));
+
+        impl<I: Iterator<Item = Handle>> Drop for Rest<'_, I> {
+            fn drop(&mut self) {
+                self.0.for_each(self.1);
+            }
+        }
+
+        let state = self.state.get_mut();
+        if !needs_drop::<K, V>() {
+            return;
+        }
+        let slots = state.slab.slots();
+        let retired = state.retired.chains().into_iter().flat_map(|chain| chain.iter(slots));
+        let mut handles = state.table.handles().chain(retired);
+        // SAFETY: readers and unlinked entries borrow the shard, so there are none. Each entry is
+        // either resident or retired, and the iterator yields it once.
+        let drop_payload = |handle| unsafe { slots.get(handle).drop_payload::<K, V>() };
+        let rest = Rest(&mut handles, &drop_payload);
+        rest.0.for_each(rest.1);
+    }
+}
+
+/// A reader's access to one shard, which lasts as long as its pin.
+pub(crate) struct View<'e, K, V, P: Platform> {
+    shard: &'e Shard<K, V, P::Lock>,
+    _pin: P::Pin<'e>,
+}
+
+impl<K, V, P: Platform> Engine<K, V, P> {
+    #[inline]
+    pub(crate) fn view(&self, hash: KeyHash) -> View<'_, K, V, P> {
+        View { shard: self.shard(hash), _pin: self.platform.pin() }
+    }
+}
+
+impl<K, V, P: Platform> View<'_, K, V, P> {
+    /// Finds an entry, live or expired, that was resident at some time during the call.
+    #[inline]
+    pub(crate) fn find<Q>(&self, hash: ShortHash, key: &Q) -> Option<Entry<'_, K, V>>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        let (table, directory) = &*self.shard.shared;
+        // SAFETY: an outgrown array is dropped only after a grace period, which the pin holds up.
+        unsafe { table.buckets() }?.find(hash, |spot| {
+            // SAFETY: the handle was loaded just now, so its entry was resident during the pin, and
+            // cannot ripen before the pin ends.
+            let entry = unsafe { directory.slots().get(spot.handle).entry::<K, V>() };
+            (entry.key().borrow() == key).then_some(entry)
+        })
+    }
+}
+
+/// Entries that one call took out of the table, and has yet to report and retire.
+pub(super) struct Unlinked<'s, K, V, R: RawMutex> {
+    pub(super) shard: &'s Shard<K, V, R>,
+    unreported: Chain,
+    reported: Batch,
+    /// Whether the shard's retired entries need a turn, as of the last look.
+    pub(super) needs_turn: bool,
+}
+
+impl<'s, K, V, R: RawMutex> Unlinked<'s, K, V, R> {
+    /// `entries` have left `shard`'s table, policy and wheel, and carry their cause.
+    pub(super) fn new(shard: &'s Shard<K, V, R>, entries: Chain) -> Self {
+        Self { shard, unreported: entries, reported: Batch::default(), needs_turn: true }
+    }
+
+    /// Shows `listener` each entry, then retires them. After a panic, a second call goes on.
+    pub(super) fn report(&mut self, listener: &dyn Fn(&K, &V, RemovalCause)) {
+        // SAFETY: the entries are ours until they are retired below.
+        let slots = unsafe { self.shard.owned_slots() };
+        while let Some(handle) = self.unreported.pop(slots) {
+            self.reported.push(handle, slots);
+            // SAFETY: nothing drops an entry before it is retired.
+            let entry = unsafe { slots.get(handle).entry::<K, V>() };
+            listener(entry.key(), entry.value(), entry.slot.header().cause.get());
+        }
+        if !self.reported.entries.is_empty() {
+            let state = &mut *self.shard.lock();
+            state.retired.append(take(&mut self.reported), state.slab.slots());
+            self.needs_turn = state.retired.needs_turn();
+        }
+    }
+}
+
+/// Entries whose grace period is over.
+struct Ripe<'s, K, V, R: RawMutex> {
+    shard: &'s Shard<K, V, R>,
+    whole: Chain,
+    emptied: Chain,
+}
+
+impl<K, V, R: RawMutex> Ripe<'_, K, V, R> {
+    fn empty(mut self) {
+        // SAFETY: the entries are ours until `self` is dropped.
+        let slots = unsafe { self.shard.owned_slots() };
+        while let Some(handle) = self.whole.pop(slots) {
+            self.emptied.push(handle, slots);
+            // SAFETY: no reader can reach the entry, and it has left `whole` for good.
+            unsafe { slots.get(handle).drop_payload::<K, V>() };
+        }
+    }
+}
+
+impl<K, V, R: RawMutex> Drop for Ripe<'_, K, V, R> {
+    fn drop(&mut self) {
+        let mut locked = self.shard.lock();
+        let state = &mut *locked;
+        // Only after a destructor panicked. The rest wait again, since a second panic would abort.
+        while let Some(handle) = self.whole.pop(state.slab.slots()) {
+            state.retired.push(handle, state.slab.slots());
+        }
+        state.keep_spare(&mut self.emptied);
+        drop(locked);
+        self.shard.release(take(&mut self.emptied));
+    }
+}

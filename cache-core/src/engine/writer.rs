@@ -1,0 +1,326 @@
+//! Changes to one shard under its lock, which keep its table, policy, timers and budget in step.
+
+use core::borrow::Borrow;
+
+use lock_api::RawMutex;
+
+use super::Engine;
+use super::chores::{Chore, Chores};
+use super::evict::Debt;
+use super::shard::{Shard, State, Vacant};
+use crate::budget::Overflow;
+use crate::hash::ShortHash;
+use crate::list::Chain;
+use crate::outcome::{Refusal, Refused, RemovalCause, Stored};
+use crate::platform::Platform;
+use crate::raw::directory::Handle;
+use crate::raw::lock::Locked;
+use crate::raw::memory::OutOfMemory;
+use crate::raw::slot::{Draft, Slot};
+use crate::raw::table::Spot;
+use crate::sync::Ordering;
+use crate::time::Tick;
+
+/// Timers looked at in one hold of the lock. An entry needs a handful of visits in its life, so
+/// expiry keeps ahead of any rate of writes.
+const VISITS_PER_HOLD: u32 = 32;
+
+/// One hold of a shard's lock. It must end in [`Self::finish`] or [`Self::unlock`] once anything
+/// has changed, so no user code may run after [`Self::supersede`].
+pub(crate) struct Writer<'e, K, V, P: Platform> {
+    pub(super) engine: &'e Engine<K, V, P>,
+    pub(super) shard: &'e Shard<K, V, P::Lock>,
+    pub(crate) state: Locked<'e, P::Lock, State<K, V, P::Lock>>,
+    pub(super) now: Tick,
+    /// Weight removed and not yet refunded. Spending it leaves the shared counter alone.
+    pub(super) credit: u64,
+    debt: Option<Debt>,
+    unreported: Chain,
+}
+
+impl<K, V, P: Platform> Engine<K, V, P> {
+    #[inline]
+    pub(crate) fn writer<'e>(
+        &'e self,
+        shard: &'e Shard<K, V, P::Lock>,
+        now: Tick,
+    ) -> Writer<'e, K, V, P> {
+        let state = shard.lock();
+        Writer {
+            engine: self,
+            shard,
+            state,
+            now,
+            credit: 0,
+            debt: None,
+            unreported: Chain::default(),
+        }
+    }
+}
+
+impl<K, V, R: RawMutex> State<K, V, R> {
+    #[inline]
+    pub(crate) fn slot(&self, handle: Handle) -> Slot<'_> {
+        self.slab.slots().get(handle)
+    }
+
+    /// Where the entry is, if `handle` still names a resident one with this hash.
+    #[inline]
+    pub(crate) fn locate(&self, hash: ShortHash, handle: Handle) -> Option<Spot> {
+        self.table.locate(hash, handle)
+    }
+}
+
+impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
+    /// Opens a write to `key`: revokes its loads, and finds its entry.
+    #[inline]
+    pub(crate) fn supersede<Q>(&mut self, hash: ShortHash, key: &Q) -> Option<Spot>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        let old = self.state.find(hash, key);
+        self.state.flights.revoke(hash, key);
+        old
+    }
+
+    /// Stores an entry in place of `old`, which goes even if the entry is refused.
+    #[inline]
+    pub(crate) fn store(
+        &mut self,
+        old: Option<Spot>,
+        draft: &Draft,
+        key: K,
+        value: V,
+    ) -> Result<Stored, Refused<K, V>> {
+        match old {
+            Some(old) => self.update(old, draft, key, value),
+            None => self.add(draft, key, value),
+        }
+    }
+
+    #[inline]
+    fn add(&mut self, draft: &Draft, key: K, value: V) -> Result<Stored, Refused<K, V>> {
+        let weight = draft.weight();
+        self.expire();
+        let vacant = match self.allocate_new(draft) {
+            Ok(vacant) => vacant,
+            Err(reason) => return Err(Refused { key, value, reason }),
+        };
+        let segment = self.state.policy.greet(draft.hash, weight);
+        self.make_room(weight);
+        let Ok(owed) = self.charge(weight) else {
+            self.state.give_back(vacant);
+            return Err(Refused { key, value, reason: Refusal::TooHeavy });
+        };
+
+        let state = &mut *self.state;
+        let handle = state.fill(vacant, draft, key, value);
+        let slots = state.slab.slots();
+        if owed == 0 {
+            state.policy.spill(weight, slots);
+        }
+        state.policy.add(handle, segment, slots);
+        if draft.stamps.is_some() {
+            state.wheel.schedule(handle, slots);
+        }
+        state.table.insert(draft.hash, handle);
+        state.len += 1;
+        self.debt = Debt::new(owed, draft.hash, handle);
+        Ok(Stored::Added)
+    }
+
+    #[inline]
+    fn update(
+        &mut self,
+        old: Spot,
+        draft: &Draft,
+        key: K,
+        value: V,
+    ) -> Result<Stored, Refused<K, V>> {
+        let (old_weight, weight) = (self.state.slot(old.handle).weight(), draft.weight());
+        let paid = self.allocate(draft).and_then(|vacant| {
+            match self.charge(weight.saturating_sub(old_weight)) {
+                Ok(owed) => Ok((vacant, owed)),
+                Err(Overflow) => {
+                    self.state.give_back(vacant);
+                    Err(Refusal::TooHeavy)
+                }
+            }
+        });
+        let (vacant, owed) = match paid {
+            Ok(paid) => paid,
+            Err(reason) => {
+                self.remove(old, RemovalCause::Replaced);
+                return Err(Refused { key, value, reason });
+            }
+        };
+        self.credit += old_weight.saturating_sub(weight);
+
+        let state = &mut *self.state;
+        let handle = state.fill(vacant, draft, key, value);
+        let slots = state.slab.slots();
+        state.policy.replace(old.handle, handle, slots);
+        state.wheel.cancel(old.handle, slots);
+        if draft.stamps.is_some() {
+            state.wheel.schedule(handle, slots);
+        }
+        state.table.replace(old, handle);
+        self.debt = Debt::new(owed, draft.hash, handle);
+        let cause = self.dispose(old.handle, RemovalCause::Replaced);
+        self.expire();
+        Ok(if cause == RemovalCause::Replaced { Stored::Replaced } else { Stored::Added })
+    }
+
+    /// Does all that can fail for want of memory, before anything changes.
+    #[inline]
+    fn allocate(&mut self, draft: &Draft) -> Result<Vacant, Refusal> {
+        let source = &self.engine.config.source;
+        if draft.weight() > self.engine.budget.max() {
+            return Err(Refusal::TooHeavy);
+        }
+        if draft.stamps.is_some() {
+            self.state.wheel.reserve(source)?;
+        }
+        Ok(self.shard.allocate(&mut self.state, draft.shape(), source)?)
+    }
+
+    #[inline]
+    fn allocate_new(&mut self, draft: &Draft) -> Result<Vacant, Refusal> {
+        let vacant = self.allocate(draft)?;
+        let (state, source) = (&mut *self.state, &self.engine.config.source);
+        let reserved = (self.shard.reserve(state, &self.engine.grace, source))
+            .and_then(|()| state.policy.reserve(state.len as usize + 1, draft.weight(), source));
+        match reserved {
+            Ok(()) => Ok(vacant),
+            Err(OutOfMemory) => {
+                state.give_back(vacant);
+                Err(Refusal::OutOfMemory)
+            }
+        }
+    }
+
+    /// Returns the part of `weight` that passes the budget.
+    #[inline]
+    fn charge(&mut self, weight: u64) -> Result<u64, Overflow> {
+        let covered = weight.min(self.credit);
+        let owed = if covered < weight { self.engine.budget.charge(weight - covered)? } else { 0 };
+        self.credit -= covered;
+        Ok(owed)
+    }
+
+    /// Removes an entry for `cause`, unless it has expired. Returns the true cause.
+    #[inline]
+    pub(crate) fn remove(&mut self, spot: Spot, cause: RemovalCause) -> RemovalCause {
+        let state = &mut *self.state;
+        let slots = state.slab.slots();
+        let slot = slots.get(spot.handle);
+        state.table.remove(slot.header().hash, spot);
+        state.policy.remove(spot.handle, slots);
+        state.wheel.cancel(spot.handle, slots);
+        state.len -= 1;
+        self.credit += slot.weight();
+        self.dispose(spot.handle, cause)
+    }
+
+    #[inline]
+    pub(super) fn remove_resident(&mut self, handle: Handle, cause: RemovalCause) {
+        let spot = self.state.locate(self.state.slot(handle).header().hash, handle);
+        self.remove(spot.expect("the table has every resident entry"), cause);
+    }
+
+    /// Sends an unlinked entry on to the listener, or straight to retirement.
+    #[inline]
+    fn dispose(&mut self, handle: Handle, cause: RemovalCause) -> RemovalCause {
+        let state = &mut *self.state;
+        let slots = state.slab.slots();
+        let cause = if slots.get(handle).is_live(self.now) { cause } else { RemovalCause::Expired };
+        if self.engine.config.listener.is_some() {
+            slots.get(handle).header().cause.set(cause);
+            self.unreported.push(handle, slots);
+        } else {
+            state.retired.push(handle, slots);
+        }
+        cause
+    }
+
+    #[inline]
+    pub(super) fn has_timers_due(&self) -> bool {
+        self.state.wheel.due() <= self.now
+    }
+
+    /// Removes a bounded number of expired entries.
+    #[inline]
+    pub(crate) fn expire(&mut self) {
+        if self.has_timers_due() {
+            self.expire_due();
+        }
+    }
+
+    #[inline(never)]
+    fn expire_due(&mut self) {
+        let mut visits = VISITS_PER_HOLD;
+        loop {
+            let state = &mut *self.state;
+            match state.wheel.next_expired(self.now, &mut visits, state.slab.slots()) {
+                Some(handle) => self.remove_resident(handle, RemovalCause::Expired),
+                None => return,
+            }
+        }
+    }
+
+    /// Unlocks, pays any debt, and does the chores.
+    #[inline]
+    pub(crate) fn finish(self) {
+        if self.debt.is_some() {
+            self.unlock().run();
+        } else if let Some(chore) = self.release() {
+            chore.run();
+        }
+    }
+
+    /// Unlocks and pays any debt, with no user code run yet.
+    #[inline(never)]
+    pub(crate) fn unlock(self) -> Chores<'e, K, V, P> {
+        let Self { engine, shard, now, debt, .. } = self;
+        let mut chores = Chores::default();
+        chores.push(self.release());
+        if let Some(debt) = debt {
+            engine.pay(debt, shard, now, &mut chores);
+        }
+        chores
+    }
+
+    /// Tells the rest of the cache what changed, and unlocks.
+    #[inline]
+    pub(super) fn release(self) -> Option<Chore<'e, K, V, P>> {
+        let Self { engine, shard, state, credit, unreported, .. } = self;
+        if credit > 0 {
+            engine.budget.refund(credit);
+        }
+        // Each store is skipped if it can be, to leave the line shared.
+        let gauges = &*shard.gauges;
+        if gauges.len.load(Ordering::Relaxed) != state.len {
+            gauges.len.store(state.len, Ordering::Relaxed);
+        }
+        if gauges.evictable.load(Ordering::Relaxed) != state.policy.evictable() {
+            gauges.evictable.store(state.policy.evictable(), Ordering::Relaxed);
+        }
+        let (published, due) = (gauges.due.load(Ordering::Relaxed), state.wheel.due().0);
+        if published != due {
+            gauges.due.store(due, Ordering::Relaxed);
+            if due < published {
+                engine.alarm.fetch_min(due, Ordering::Release);
+            }
+        }
+        let needed = !unreported.is_empty() || state.retired.needs_turn();
+        drop(state);
+        needed.then(|| Chore::new(engine, shard, unreported))
+    }
+}
+
+impl From<OutOfMemory> for Refusal {
+    fn from(_: OutOfMemory) -> Self {
+        Self::OutOfMemory
+    }
+}

@@ -1,0 +1,1 @@
+//! Drives the inner structures one at a time, for the fuzz targets.

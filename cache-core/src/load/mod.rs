@@ -1,0 +1,122 @@
+//! Load claims: one load a key, and no load that outlives a write.
+//!
+//! Claiming a key never waits. It gives a hit, a [`Ticket`] to load, or a [`Flight`] to wait on.
+//! Each ticket has a record in its shard, from the claim until the ticket ends:
+//!
+//! ```text
+//! queued --start--> running
+//!    \                 /
+//!     `-> revoked <---'      by any write to the key, or by a claim that overtakes a queued load
+//! ```
+//!
+//! Records change only under the shard's lock, and a ticket stores its value in the same hold in
+//! which it finds that it is not revoked. Callers join only a running load, so none that comes
+//! after a write gets an older value. However a ticket ends, those who joined it are woken.
+
+mod flight;
+mod records;
+mod ticket;
+
+use alloc::borrow::ToOwned;
+use alloc::sync::Arc;
+use core::borrow::Borrow;
+use core::fmt;
+
+pub use self::flight::{Failure, Flight, Outcome};
+pub(crate) use self::records::Flights;
+pub use self::records::LoadId;
+use self::records::Stage;
+pub use self::ticket::Ticket;
+use self::ticket::{Load, Suspended};
+use crate::RemovalCause;
+use crate::engine::Engine;
+use crate::hash::KeyHash;
+use crate::platform::Platform;
+
+/// What [`Cache::claim`](crate::Cache::claim) found.
+#[must_use]
+pub enum Claim<'c, K, V, P: Platform> {
+    /// A live value.
+    Hit(V),
+    /// A live value whose refresh time has come. See
+    /// [`Cache::claim_refresh`](crate::Cache::claim_refresh).
+    Due(V),
+    /// The caller is to load the value.
+    Load(Ticket<'c, K, V, P>),
+    /// Another caller is loading it.
+    Wait(Flight<V, P>),
+}
+
+impl<K, V, P: Platform> fmt::Debug for Claim<'_, K, V, P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Hit(_) => "Hit(..)",
+            Self::Due(_) => "Due(..)",
+            Self::Load(_) => "Load(..)",
+            Self::Wait(_) => "Wait(..)",
+        })
+    }
+}
+
+impl<K: Eq, V, P: Platform> Engine<K, V, P> {
+    #[inline]
+    pub(crate) fn claim<Q>(&self, hash: KeyHash, key: &Q) -> Claim<'_, K, V, P>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ToOwned<Owned: Into<K>> + ?Sized,
+        V: Clone,
+    {
+        loop {
+            let hit = self.hit(hash, key, |entry, now| {
+                let due = entry.slot.refresh().is_some_and(|refresh| refresh.is_due(now));
+                (entry.value().clone(), due)
+            });
+            match hit {
+                Some((value, false)) => return Claim::Hit(value),
+                Some((value, true)) => return Claim::Due(value),
+                None => {}
+            }
+            if let Some(claim) = self.claim_missing(hash, key.to_owned().into()) {
+                return claim;
+            }
+        }
+    }
+
+    /// `None` if the key turns out to have an entry, and is worth another look.
+    #[inline(never)]
+    fn claim_missing(&self, hash: KeyHash, key: K) -> Option<Claim<'_, K, V, P>> {
+        let (key, now) = (Arc::new(key), self.now());
+        let mut writer = self.writer(self.shard(hash), now);
+        if let Some(spot) = writer.state.find::<K>(hash.short(), &key) {
+            // Its notice goes out before there is a ticket, or a listener that loads the key would
+            // wait for its own caller.
+            if !writer.state.slot(spot.handle).is_live(now) {
+                writer.remove(spot, RemovalCause::Expired);
+                writer.finish();
+            }
+            return None;
+        }
+        let flights = &mut writer.state.flights;
+        if let Some(flight) = flights.join(hash.short(), &key) {
+            return Some(Claim::Wait(Flight::new(flight)));
+        }
+        let id = flights.register(hash.short(), &key, Stage::Running);
+        Some(Claim::Load(Ticket::new(self, Load { id, hash, key, suspended: None })))
+    }
+
+    /// A queued ticket to reload `key`, if its entry is due and nothing is loading it.
+    pub(crate) fn claim_refresh(&self, hash: KeyHash, key: K) -> Option<Load<K>> {
+        let (key, now) = (Arc::new(key), self.now());
+        let mut state = self.shard(hash).lock();
+        let handle = state.find::<K>(hash.short(), &key)?.handle;
+        let loading = state.flights.is_loading(hash.short(), &key);
+        let slot = state.slot(handle);
+        let refresh = slot.refresh().filter(|refresh| refresh.is_due(now) && slot.is_live(now))?;
+        let suspended = Some(Suspended { handle, due: refresh.suspend() });
+        if loading {
+            return None;
+        }
+        let id = state.flights.register(hash.short(), &key, Stage::Queued);
+        Some(Load { id, hash, key, suspended })
+    }
+}

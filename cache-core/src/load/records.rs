@@ -1,0 +1,128 @@
+//! One shard's records of the loads in flight.
+
+use alloc::sync::Arc;
+use core::borrow::Borrow;
+use core::ptr;
+
+use hashbrown::HashTable;
+use lock_api::RawMutex;
+
+use super::flight::{Boarding, Waiters};
+use crate::hash::ShortHash;
+
+/// Tells one load from all others, in every cache that is alive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct LoadId {
+    shard: usize,
+    serial: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stage {
+    Queued,
+    Running,
+    Revoked,
+}
+
+struct Record<K, V, R: RawMutex> {
+    id: LoadId,
+    hash: ShortHash,
+    /// Shared with the ticket, which outlives the record, so no key is dropped under the lock.
+    key: Arc<K>,
+    stage: Stage,
+    /// Made by the first caller to join. Most loads have none.
+    waiters: Option<Waiters<V, R>>,
+}
+
+impl<K, V, R: RawMutex> Record<K, V, R> {
+    fn is_valid_for<Q: Eq + ?Sized>(&self, hash: ShortHash, key: &Q) -> bool
+    where
+        K: Borrow<Q>,
+    {
+        self.stage != Stage::Revoked && self.hash == hash && K::borrow(&self.key) == key
+    }
+}
+
+pub(crate) struct Flights<K, V, R: RawMutex> {
+    records: HashTable<Record<K, V, R>>,
+    serial: u64,
+}
+
+impl<K, V, R: RawMutex> Default for Flights<K, V, R> {
+    fn default() -> Self {
+        Self { records: HashTable::new(), serial: 0 }
+    }
+}
+
+impl<K, V, R: RawMutex> Flights<K, V, R> {
+    pub(crate) fn len(&self) -> usize {
+        self.records.len()
+    }
+
+    pub(super) fn register(&mut self, hash: ShortHash, key: &Arc<K>, stage: Stage) -> LoadId {
+        self.serial += 1;
+        let id = LoadId { shard: ptr::from_ref(self).addr(), serial: self.serial };
+        let record = Record { id, hash, key: Arc::clone(key), stage, waiters: None };
+        self.records.insert_unique(hash.widen(), record, |record| record.hash.widen());
+        id
+    }
+
+    pub(super) fn is_loading(&self, hash: ShortHash, key: &K) -> bool
+    where
+        K: Eq,
+    {
+        self.records.find(hash.widen(), |record| record.is_valid_for(hash, key)).is_some()
+    }
+
+    /// Joins the running load of `key`. One that is only queued is revoked instead: it may be
+    /// queued behind the very loader that is asking.
+    pub(super) fn join(&mut self, hash: ShortHash, key: &K) -> Option<Boarding<V, R>>
+    where
+        K: Eq,
+    {
+        let record =
+            self.records.find_mut(hash.widen(), |record| record.is_valid_for(hash, key))?;
+        if record.stage == Stage::Queued {
+            record.stage = Stage::Revoked;
+            return None;
+        }
+        Some(record.waiters.get_or_insert_with(Waiters::new).board(record.id))
+    }
+
+    #[inline]
+    pub(crate) fn revoke<Q: Eq + ?Sized>(&mut self, hash: ShortHash, key: &Q)
+    where
+        K: Borrow<Q>,
+    {
+        if !self.records.is_empty() {
+            self.revoke_among_some(hash, key);
+        }
+    }
+
+    #[inline(never)]
+    fn revoke_among_some<Q: Eq + ?Sized>(&mut self, hash: ShortHash, key: &Q)
+    where
+        K: Borrow<Q>,
+    {
+        for record in self.records.iter_hash_mut(hash.widen()) {
+            if record.is_valid_for(hash, key) {
+                record.stage = Stage::Revoked;
+            }
+        }
+    }
+
+    pub(crate) fn revoke_all(&mut self) {
+        self.records.iter_mut().for_each(|record| record.stage = Stage::Revoked);
+    }
+
+    pub(super) fn stage(&mut self, hash: ShortHash, id: LoadId) -> &mut Stage {
+        let record = self.records.find_mut(hash.widen(), |record| record.id == id);
+        &mut record.expect("a ticket has its record").stage
+    }
+
+    /// Ends a record. Its waiters must be woken, or dropped, after the lock is released.
+    pub(super) fn remove(&mut self, hash: ShortHash, id: LoadId) -> Option<Waiters<V, R>> {
+        let entry = self.records.find_entry(hash.widen(), |record| record.id == id);
+        entry.ok().expect("a ticket has its record").remove().0.waiters
+    }
+}

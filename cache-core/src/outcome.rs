@@ -1,0 +1,73 @@
+//! What became of a write, and why an entry left.
+
+use core::error::Error;
+use core::fmt;
+
+/// Why an entry left the cache.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum RemovalCause {
+    /// It was invalidated, or a reload found that its key no longer exists.
+    Explicit,
+    /// A newer value was written for its key, even if that value was then refused.
+    Replaced,
+    /// Its time had passed, whichever call removed it.
+    Expired,
+    /// It made room for another.
+    Evicted,
+}
+
+/// How a value was stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stored {
+    /// The key had no live value.
+    Added,
+    /// It took the place of a live value.
+    Replaced,
+}
+
+/// Why a value was not stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Refusal {
+    /// It weighs more than the whole budget.
+    TooHeavy,
+    /// There was no memory for its slot, or for a larger table.
+    OutOfMemory,
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::TooHeavy => "the entry weighs more than the cache's whole budget",
+            Self::OutOfMemory => "there is no memory for the entry",
+        })
+    }
+}
+
+impl Error for Refusal {}
+
+/// An entry that was not stored, handed back. The key's older value is gone all the same.
+#[non_exhaustive]
+pub struct Refused<K, V> {
+    /// The key that was given.
+    pub key: K,
+    /// The value that was given.
+    pub value: V,
+    /// Why they were not stored.
+    pub reason: Refusal,
+}
+
+impl<K, V> fmt::Debug for Refused<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Refused").field("reason", &self.reason).finish_non_exhaustive()
+    }
+}
+
+impl<K, V> fmt::Display for Refused<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.reason.fmt(f)
+    }
+}
+
+impl<K, V> Error for Refused<K, V> {}

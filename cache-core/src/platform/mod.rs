@@ -1,0 +1,39 @@
+//! What the engine needs from its surroundings.
+
+#![allow(unsafe_code)]
+
+mod spin;
+
+use core::borrow::Borrow;
+
+use crossbeam_epoch::Guard;
+use lock_api::RawMutex;
+
+pub use self::spin::SpinPlatform;
+use crate::time::Tick;
+
+/// Gives a cache its lock, epoch pin and clock. [`SpinPlatform`] works anywhere.
+///
+/// # Safety
+///
+/// Each value that [`pin`](Self::pin) returns must hold a guard that stays pinned until the value
+/// is dropped, and must always lend that same guard. All guards from one platform value must belong
+/// to the same [`Collector`](crossbeam_epoch::Collector).
+pub unsafe trait Platform: Send + Sync + 'static {
+    /// The lock of each shard. The cache never takes one twice.
+    type Lock: RawMutex + Send + Sync;
+    /// Keeps what a reader can see from being freed.
+    type Pin<'a>: Borrow<Guard>;
+
+    /// Pins the calling thread. Calls may nest.
+    fn pin(&self) -> Self::Pin<'_>;
+
+    /// The time, as a [`Clock`](crate::Clock) gives it. Only called if entries can expire or
+    /// refresh.
+    fn now(&self) -> Tick;
+
+    /// How many threads may run at once, from which the number of shards follows.
+    fn parallelism(&self) -> usize {
+        1
+    }
+}

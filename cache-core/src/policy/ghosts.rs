@@ -1,0 +1,50 @@
+//! A direct-mapped table of fingerprints of keys that left lately.
+
+use crate::hash::ShortHash;
+use crate::raw::memory::{Buffer, OutOfMemory, Source};
+
+const EMPTY: u16 = 0;
+
+#[derive(Default)]
+pub(super) struct Ghosts(Buffer<u16>);
+
+#[inline]
+fn fingerprint(hash: ShortHash) -> u16 {
+    (hash.0 as u16).max(EMPTY + 1)
+}
+
+impl Ghosts {
+    pub(super) fn new(len: usize, source: &Source) -> Result<Self, OutOfMemory> {
+        Buffer::from_fn(source, len, |_| EMPTY).map(Self)
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.0.bytes()
+    }
+
+    #[inline]
+    fn place(&mut self, hash: ShortHash) -> &mut u16 {
+        let position = hash.position(self.0.len());
+        &mut self.0[position]
+    }
+
+    #[inline]
+    pub(super) fn remember(&mut self, hash: ShortHash) {
+        *self.place(hash) = fingerprint(hash);
+    }
+
+    /// Whether the key was remembered. It no longer is.
+    #[inline]
+    pub(super) fn take(&mut self, hash: ShortHash) -> bool {
+        let place = self.place(hash);
+        let found = *place == fingerprint(hash);
+        if found {
+            *place = EMPTY;
+        }
+        found
+    }
+}

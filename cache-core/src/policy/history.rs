@@ -1,0 +1,127 @@
+//! What a shard remembers of keys, resident or not, sized to follow its contents.
+
+use super::ghosts::Ghosts;
+use super::sketch::Sketch;
+use crate::hash::ShortHash;
+use crate::raw::memory::{OutOfMemory, Source};
+
+/// The sketch is halved each time it has counted this many shardfuls.
+const SAMPLE_FACTOR: u64 = 20;
+/// However heavy an entry, it ages the sketch as if the shard held this many.
+const FEWEST_ENTRIES: u64 = 8;
+/// Each table of ghosts has a place for one entry in this many. Larger ones remember for so long
+/// that the window no longer adapts to the margin.
+const ENTRIES_PER_GHOST: usize = 20;
+const FEWEST_GHOSTS: usize = 8;
+/// The sketch starts with up to this many entries, since each growth inherits the noise so far.
+const FIRST_ENTRIES: usize = 512;
+/// For the same reason it goes to its final size once the shard is this near to full.
+const FINAL_LEAP: usize = 8;
+
+/// How a key left, if it did lately.
+pub(super) enum Exit {
+    /// It lost its duel on leaving the window.
+    Rejected,
+    /// It was evicted from the main space.
+    Evicted,
+}
+
+#[derive(Default)]
+#[repr(C)]
+pub(super) struct History {
+    /// Weight counted since the sketch was halved. First, to share a line with the queues.
+    counted: u64,
+    sketch: Sketch,
+    rejected: Ghosts,
+    evicted: Ghosts,
+    /// The numbers of entries for which the sizes need no second look.
+    sized_for: core::ops::Range<usize>,
+}
+
+impl History {
+    /// Sizes the tables for a shard with `len` entries of `weight` in all, out of its `share`.
+    #[inline]
+    pub(super) fn fit(
+        &mut self,
+        len: usize,
+        weight: u64,
+        share: u64,
+        source: &Source,
+    ) -> Result<(), OutOfMemory> {
+        if self.sized_for.contains(&len) { Ok(()) } else { self.resize(len, weight, share, source) }
+    }
+
+    #[cold]
+    fn resize(
+        &mut self,
+        len: usize,
+        weight: u64,
+        share: u64,
+        source: &Source,
+    ) -> Result<(), OutOfMemory> {
+        let when_full = len as u128 * u128::from(share) / u128::from(weight);
+        let when_full = usize::try_from(when_full).unwrap_or(usize::MAX).max(len);
+        let entries = if when_full <= FIRST_ENTRIES.max(FINAL_LEAP * len) {
+            when_full
+        } else {
+            FIRST_ENTRIES.max(2 * len)
+        };
+        let outgrown = |size: usize, wanted: usize| wanted > size + size / 4;
+        if outgrown(self.sketch.entries(), entries) {
+            self.sketch.grow(entries, source)?;
+        }
+        let ghosts = (entries / ENTRIES_PER_GHOST).max(FEWEST_GHOSTS);
+        if outgrown(self.rejected.len(), ghosts) || outgrown(ghosts, self.rejected.len()) {
+            (self.rejected, self.evicted) =
+                (Ghosts::new(ghosts, source)?, Ghosts::new(ghosts, source)?);
+        }
+        self.sized_for = len / 2..len + len / 4 + 1;
+        Ok(())
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.sketch.bytes() + self.rejected.bytes() + self.evicted.bytes()
+    }
+
+    #[inline]
+    pub(super) fn frequency(&self, hash: ShortHash) -> u8 {
+        self.sketch.estimate(hash)
+    }
+
+    /// Counts `uses` of an entry of `weight`.
+    #[inline]
+    pub(super) fn count(&mut self, hash: ShortHash, uses: u8, weight: u64, share: u64) {
+        self.sketch.add(hash, uses);
+        self.pass_time(uses, weight, share);
+    }
+
+    /// Ages by weight, so that a few large entries replace many small ones as soon as their bytes
+    /// would.
+    #[inline]
+    pub(super) fn pass_time(&mut self, uses: u8, weight: u64, share: u64) {
+        let weight = weight.min(share / FEWEST_ENTRIES).max(1);
+        self.counted = self.counted.saturating_add(weight * u64::from(uses));
+        if self.counted >= share.max(FEWEST_ENTRIES).saturating_mul(SAMPLE_FACTOR) {
+            self.counted = 0;
+            self.sketch.age();
+        }
+    }
+
+    #[inline]
+    pub(super) fn remember(&mut self, hash: ShortHash, exit: Exit) {
+        match exit {
+            Exit::Rejected => self.rejected.remember(hash),
+            Exit::Evicted => self.evicted.remember(hash),
+        }
+    }
+
+    /// Says how a key left, and forgets it.
+    #[inline]
+    pub(super) fn recall(&mut self, hash: ShortHash) -> Option<Exit> {
+        if self.rejected.take(hash) {
+            Some(Exit::Rejected)
+        } else {
+            self.evicted.take(hash).then_some(Exit::Evicted)
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! A count-min sketch of how often keys were wanted lately.
+//!
+//! A key has four 4-bit counters, all in one cache line, and its estimate is the lowest. An
+//! increment raises only the counters that would be under the new estimate.
+
+use crate::hash::ShortHash;
+use crate::raw::memory::{Buffer, OutOfMemory, Source};
+
+/// A line has 128 counters, which makes 16 an entry.
+const ENTRIES_PER_LINE: usize = 8;
+const MAX_COUNT: u8 = 15;
+/// Lines halved by one increment, so that ageing a large sketch is no pause.
+const LINES_PER_STEP: usize = 32;
+
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+struct Line([u8; 64]);
+
+#[derive(Default)]
+pub(super) struct Sketch {
+    lines: Buffer<Line>,
+    /// How many lines, from the first, still wait to be halved.
+    unaged: usize,
+}
+
+/// A key's counters as a byte and a shift, one in each quarter of the line.
+#[inline]
+fn counters(hash: ShortHash) -> [(usize, u8); 4] {
+    let bits = (hash.widen() >> 32) as usize;
+    core::array::from_fn(|quarter| {
+        let choice = bits >> (8 * quarter);
+        (quarter * 16 + choice % 16, (choice >> 2) as u8 & 4)
+    })
+}
+
+impl Sketch {
+    /// How many entries it is sized for.
+    pub(super) fn entries(&self) -> usize {
+        self.lines.len() * ENTRIES_PER_LINE
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.lines.bytes()
+    }
+
+    /// Grows, and keeps what it has counted: lines are in hash order, so a new line starts as a
+    /// copy of the old one that covered its keys.
+    pub(super) fn grow(&mut self, entries: usize, source: &Source) -> Result<(), OutOfMemory> {
+        let (old, new) = (self.lines.len() as u64, entries.div_ceil(ENTRIES_PER_LINE));
+        self.lines = Buffer::from_fn(source, new, |line| {
+            let covering = (2 * line as u64 + 1) * old / (2 * new as u64);
+            self.lines.get(covering as usize).copied().unwrap_or(Line([0; 64]))
+        })?;
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn estimate(&self, hash: ShortHash) -> u8 {
+        let Line(line) = &self.lines[hash.position(self.lines.len())];
+        let counts = counters(hash).map(|(byte, shift)| line[byte] >> shift & MAX_COUNT);
+        counts.into_iter().fold(MAX_COUNT, u8::min)
+    }
+
+    #[inline]
+    pub(super) fn add(&mut self, hash: ShortHash, count: u8) {
+        let old = self.estimate(hash);
+        if old < MAX_COUNT {
+            let new = (old + count).min(MAX_COUNT);
+            let position = hash.position(self.lines.len());
+            let Line(line) = &mut self.lines[position];
+            for (byte, shift) in counters(hash) {
+                line[byte] += new.saturating_sub(line[byte] >> shift & MAX_COUNT) << shift;
+            }
+        }
+        if self.unaged > 0 {
+            self.age_some();
+        }
+    }
+
+    /// Halves every counter, over this call and the next few increments.
+    #[cold]
+    pub(super) fn age(&mut self) {
+        if self.unaged == 0 {
+            self.unaged = self.lines.len();
+        }
+        self.age_some();
+    }
+
+    #[cold]
+    fn age_some(&mut self) {
+        let from = self.unaged.saturating_sub(LINES_PER_STEP);
+        for Line(line) in &mut self.lines[from..self.unaged] {
+            *line = line.map(|pair| pair >> 1 & 0x77);
+        }
+        self.unaged = from;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn key(number: u32) -> ShortHash {
+        ShortHash(number.wrapping_mul(0x9E37_79B9))
+    }
+
+    fn sketch(entries: usize) -> Sketch {
+        let mut sketch = Sketch::default();
+        sketch.grow(entries, &Source::Global).unwrap();
+        sketch
+    }
+
+    #[test]
+    fn estimates_are_never_low_and_seldom_high() {
+        let mut sketch = sketch(1024);
+        let count = |number| (number % 20) as u8;
+        for number in 0..1024 {
+            (0..count(number)).for_each(|_| sketch.add(key(number), 1));
+        }
+        let error = |number| sketch.estimate(key(number)) - count(number).min(MAX_COUNT);
+        assert!((0..1024).filter(|&number| error(number) > 0).count() < 20);
+    }
+
+    #[test]
+    fn doubling_keeps_every_count() {
+        let mut sketch = sketch(64);
+        (0..64).for_each(|number| sketch.add(key(number), 3));
+        sketch.grow(128, &Source::Global).unwrap();
+        assert!((0..64).all(|number| sketch.estimate(key(number)) >= 3));
+    }
+
+    #[test]
+    fn ageing_reaches_every_line_in_steps() {
+        let mut sketch = sketch(4096);
+        (1..500).for_each(|number| sketch.add(key(number), MAX_COUNT));
+        sketch.age();
+        (0..sketch.lines.len() / LINES_PER_STEP).for_each(|_| sketch.add(key(0), 0));
+        assert!((1..500).all(|number| sketch.estimate(key(number)) == MAX_COUNT / 2));
+    }
+}

@@ -1,0 +1,161 @@
+//! Turns a 32-bit [`Handle`] into the address of its slot.
+//!
+//! The directory is an array of page addresses. It grows by publishing a larger copy, and the
+//! older copies stay allocated until the slab is dropped: together they are smaller than the
+//! newest. A reader loads a handle first and the directory second, both with `Acquire`, so its
+//! directory is at least as new as its handle. An element changes only while its page has no slot
+//! in use, so elements need not be atomic.
+
+use alloc::vec::Vec;
+use core::marker::PhantomData;
+use core::num::NonZeroU32;
+use core::ptr::NonNull;
+
+use super::memory::{Buffer, OutOfMemory, Source};
+use super::slot::Slot;
+use crate::sync::{AtomicPtr, Cell, Ordering};
+
+/// Slots start at multiples of this, which lets a handle count in these units.
+pub(crate) const SLOT_UNIT: usize = 8;
+const OFFSET_BITS: u32 = 12;
+/// How far into its page a handle can point: 32 KiB.
+pub(crate) const PAGE_REACH: usize = SLOT_UNIT << OFFSET_BITS;
+const MAX_PAGES: usize = 1 << (u32::BITS - OFFSET_BITS);
+
+/// A page's place in the directory. There is no page zero, so numbers below
+/// [`Handle::LOWEST`] are free to mean something else.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct PageId(NonZeroU32);
+
+impl PageId {
+    pub(crate) fn from_position(position: usize) -> Result<Self, OutOfMemory> {
+        if position + 1 >= MAX_PAGES {
+            return Err(OutOfMemory);
+        }
+        Ok(Self(NonZeroU32::MIN.saturating_add(position as u32)))
+    }
+
+    /// The page's place in a list that starts with the first page.
+    pub(crate) fn position(self) -> usize {
+        self.0.get() as usize - 1
+    }
+}
+
+/// Names a slot within one shard: a page and an offset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Handle(NonZeroU32);
+
+impl Handle {
+    pub(crate) const LOWEST: u32 = 1 << OFFSET_BITS;
+
+    pub(super) fn new(page: PageId, offset: usize) -> Self {
+        debug_assert!(offset < PAGE_REACH && offset.is_multiple_of(SLOT_UNIT));
+        const STEP: NonZeroU32 = NonZeroU32::new(Handle::LOWEST).unwrap();
+        Self(page.0.saturating_mul(STEP) | (offset / SLOT_UNIT) as u32)
+    }
+
+    #[inline]
+    pub(crate) fn from_bits(bits: u32) -> Option<Self> {
+        NonZeroU32::new(bits).map(Self)
+    }
+
+    #[inline]
+    pub(crate) fn bits(self) -> u32 {
+        self.0.get()
+    }
+
+    pub(super) fn page(self) -> PageId {
+        PageId(NonZeroU32::new(self.bits() >> OFFSET_BITS).expect("there is no page zero"))
+    }
+}
+
+type Element = Cell<NonNull<u8>>;
+
+/// The readers' half: where the newest directory is.
+#[derive(Default)]
+pub(crate) struct SharedDirectory(AtomicPtr<Element>);
+
+impl SharedDirectory {
+    /// # Safety
+    ///
+    /// The slab must outlive `'a`. The result may only be given handles that were obtained before
+    /// this call, and whose slots stay allocated for `'a`.
+    #[inline]
+    pub(crate) unsafe fn slots<'a>(&self) -> Slots<'a> {
+        Slots { pages: self.0.load(Ordering::Acquire), slab: PhantomData }
+    }
+}
+
+/// The writer's half, which owns the arrays.
+#[derive(Default)]
+pub(super) struct Directory {
+    current: Buffer<Element>,
+    outgrown: Vec<Buffer<Element>>,
+}
+
+// SAFETY: the elements point into pages that travel with the directory.
+unsafe impl Send for Directory {}
+
+impl Directory {
+    /// Makes room for `page`.
+    pub(super) fn reserve(
+        &mut self,
+        page: PageId,
+        shared: &SharedDirectory,
+        source: &Source,
+    ) -> Result<(), OutOfMemory> {
+        let index = page.0.get() as usize;
+        if index < self.current.len() {
+            return Ok(());
+        }
+        self.outgrown.try_reserve(1)?;
+        let larger = Buffer::from_fn(source, (2 * index).max(8), |index| {
+            Cell::new(self.current.get(index).map_or(NonNull::dangling(), Cell::get))
+        })?;
+        shared.0.store(larger.start().as_ptr(), Ordering::Release);
+        self.outgrown.push(core::mem::replace(&mut self.current, larger));
+        Ok(())
+    }
+
+    /// Records the address that offset zero of `page` stands for.
+    pub(super) fn set(&self, page: PageId, origin: NonNull<u8>) {
+        self.current[page.0.get() as usize].set(origin);
+    }
+
+    #[inline]
+    pub(super) fn slots(&self) -> Slots<'_> {
+        Slots { pages: self.current.start().as_ptr(), slab: PhantomData }
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.outgrown.iter().chain([&self.current]).map(Buffer::bytes).sum()
+    }
+}
+
+/// A view of one shard's slots.
+///
+/// It trusts its handles: the engine gives it to the table, the policy and the timer wheel, which
+/// hold handles of that shard's resident entries only, and lose each before its slot is freed.
+/// Their validators check this.
+#[derive(Clone, Copy)]
+pub(crate) struct Slots<'a> {
+    pages: *const Element,
+    slab: PhantomData<&'a ()>,
+}
+
+impl<'a> Slots<'a> {
+    #[inline]
+    pub(super) fn address(self, handle: Handle) -> NonNull<u8> {
+        let page = (handle.bits() >> OFFSET_BITS) as usize;
+        let offset = (handle.bits() % Handle::LOWEST) as usize * SLOT_UNIT;
+        // SAFETY: the handle's page was in the directory before the handle was made, and the
+        // offset lies inside that page.
+        unsafe { (*self.pages.add(page)).get().add(offset) }
+    }
+
+    #[inline]
+    pub(crate) fn get(self, handle: Handle) -> Slot<'a> {
+        // SAFETY: a slot's header is written before anything is given its handle.
+        unsafe { Slot::at(self.address(handle)) }
+    }
+}

@@ -1,0 +1,131 @@
+//! Fallible allocation from the page source, released on drop.
+
+use alloc::sync::Arc;
+use core::alloc::{GlobalAlloc, Layout};
+use core::ops::{Deref, DerefMut};
+use core::ptr::NonNull;
+
+use super::poison::unpoison;
+
+/// The page source refused, or the request could not be expressed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct OutOfMemory;
+
+impl From<alloc::collections::TryReserveError> for OutOfMemory {
+    fn from(_: alloc::collections::TryReserveError) -> Self {
+        Self
+    }
+}
+
+/// Where pages, tables, sketches and timer wheels come from.
+#[derive(Clone, Default)]
+pub(crate) enum Source {
+    #[default]
+    Global,
+    Custom(Arc<dyn GlobalAlloc + Send + Sync>),
+}
+
+/// Uninitialised memory.
+pub(crate) struct Block {
+    start: NonNull<u8>,
+    layout: Layout,
+    source: Source,
+}
+
+// SAFETY: a block owns its bytes, and its source is `Send + Sync`.
+unsafe impl Send for Block {}
+
+impl Block {
+    pub(crate) fn new(source: &Source, layout: Layout) -> Result<Self, OutOfMemory> {
+        assert_ne!(layout.size(), 0);
+        // SAFETY: the layout is not empty.
+        let start = unsafe {
+            match source {
+                Source::Global => alloc::alloc::alloc(layout),
+                Source::Custom(source) => source.alloc(layout),
+            }
+        };
+        let start = NonNull::new(start).ok_or(OutOfMemory)?;
+        Ok(Self { start, layout, source: source.clone() })
+    }
+
+    pub(crate) fn start(&self) -> NonNull<u8> {
+        self.start
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        self.layout.size()
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        unpoison(self.start, self.size());
+        // SAFETY: this source allocated `start` with this layout.
+        unsafe {
+            match &self.source {
+                Source::Global => alloc::alloc::dealloc(self.start.as_ptr(), self.layout),
+                Source::Custom(source) => source.dealloc(self.start.as_ptr(), self.layout),
+            }
+        }
+    }
+}
+
+/// A boxed slice from the page source. Unlike a `Box`, moving it asserts no unique access, so
+/// readers may hold pointers into it. It never drops its items.
+pub(crate) struct Buffer<T> {
+    items: NonNull<[T]>,
+    _block: Option<Block>,
+}
+
+// SAFETY: a buffer owns its items.
+unsafe impl<T: Send> Send for Buffer<T> {}
+
+impl<T> Buffer<T> {
+    pub(crate) fn from_fn(
+        source: &Source,
+        len: usize,
+        mut item: impl FnMut(usize) -> T,
+    ) -> Result<Self, OutOfMemory> {
+        let block = Block::new(source, Layout::array::<T>(len).map_err(|_| OutOfMemory)?)?;
+        let start = block.start().cast::<T>();
+        for index in 0..len {
+            // SAFETY: the block has room for `len` items.
+            unsafe { start.add(index).write(item(index)) };
+        }
+        Ok(Self { items: NonNull::slice_from_raw_parts(start, len), _block: Some(block) })
+    }
+
+    #[inline]
+    pub(crate) fn start(&self) -> NonNull<T> {
+        self.items.cast()
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        size_of_val::<[T]>(self)
+    }
+}
+
+impl<T> Default for Buffer<T> {
+    fn default() -> Self {
+        Self { items: NonNull::slice_from_raw_parts(NonNull::dangling(), 0), _block: None }
+    }
+}
+
+impl<T> Deref for Buffer<T> {
+    type Target = [T];
+
+    #[inline]
+    fn deref(&self) -> &[T] {
+        // SAFETY: the items are initialised, and live as long as the block.
+        unsafe { self.items.as_ref() }
+    }
+}
+
+impl<T> DerefMut for Buffer<T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [T] {
+        // SAFETY: as in `deref`. Buffers that readers share are never borrowed mutably.
+        unsafe { self.items.as_mut() }
+    }
+}

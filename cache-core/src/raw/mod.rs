@@ -1,0 +1,12 @@
+//! The modules that own raw memory. None of them knows about shards, budgets or loads.
+
+#![allow(unsafe_code)]
+
+pub(crate) mod directory;
+pub(crate) mod lock;
+pub(crate) mod memory;
+mod poison;
+pub(crate) mod slab;
+pub(crate) mod slot;
+pub(crate) mod table;
+mod tags;

@@ -1,0 +1,276 @@
+//! The layout of one entry.
+//!
+//! ```text
+//! [weight] [refresh] [idle deadline] [timer] | header | key | value
+//!                                            ^ the handle points here
+//! ```
+//!
+//! The parts in brackets exist only if the entry's [`Shape`] says so, and each shape is a size
+//! class. They grow away from the header, so what a hit reads is contiguous and at fixed offsets.
+//!
+//! Everything is written before the handle is published. After that, atomics may be written by
+//! anyone, and `Cell`s only by the entry's owner: the holder of the shard's lock while the entry
+//! is resident or retired, and the call that unlinked it in between. The rest never changes.
+
+use core::alloc::Layout;
+use core::marker::PhantomData;
+use core::ptr::NonNull;
+
+use super::directory::Handle;
+use super::poison::{poison, unpoison};
+use super::slab::SizeClass;
+use crate::RemovalCause;
+use crate::expiry::{Deadline, Refresh, Stamps};
+use crate::hash::ShortHash;
+use crate::policy::Segment;
+use crate::sync::{AtomicU8, Cell, RaceCheck};
+use crate::time::Tick;
+use crate::wheel::Link;
+
+/// What every entry has.
+#[repr(C, align(8))]
+pub(crate) struct Header {
+    pub(crate) prev: Cell<Option<Handle>>,
+    pub(crate) next: Cell<Option<Handle>>,
+    pub(crate) hash: ShortHash,
+    pub(crate) hits: AtomicU8,
+    pub(crate) shape: Shape,
+    pub(crate) segment: Cell<Segment>,
+    /// Meaningful once the entry is unlinked.
+    pub(crate) cause: Cell<RemovalCause>,
+    payload: RaceCheck,
+}
+
+/// What an entry with any time setting has.
+#[repr(C)]
+pub(crate) struct Timer {
+    pub(crate) written: Tick,
+    pub(crate) prev: Cell<Link>,
+    pub(crate) next: Cell<Link>,
+    pub(crate) deadline: Deadline,
+}
+
+#[repr(C)]
+struct Body<K, V> {
+    header: Header,
+    key: K,
+    value: V,
+}
+
+/// Whether [`Slot::drop_payload`] has anything to do. For loom and AddressSanitizer it always has:
+/// it is how they learn that an entry is gone.
+pub(crate) const fn needs_drop<K, V>() -> bool {
+    core::mem::needs_drop::<(K, V)>() || cfg!(any(loom, asan))
+}
+
+/// Which optional parts an entry has. The bits are in order of distance from the header.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Shape(u8);
+
+impl Shape {
+    const TIMER: u8 = 1;
+    const IDLE: u8 = 2;
+    const REFRESH: u8 = 4;
+    const WEIGHT: u8 = 8;
+
+    #[inline]
+    fn has(self, part: u8) -> bool {
+        self.0 & part != 0
+    }
+
+    /// How far before the header `part` starts.
+    #[inline]
+    fn offset(self, part: u8) -> usize {
+        let size = |of: u8, size: usize| if of <= part && self.has(of) { size } else { 0 };
+        size(Self::TIMER, size_of::<Timer>())
+            + size(Self::IDLE, size_of::<Deadline>())
+            + size(Self::REFRESH, size_of::<Refresh>())
+            + size(Self::WEIGHT, size_of::<u64>())
+    }
+
+    #[inline]
+    pub(crate) fn class<K, V>(self) -> SizeClass {
+        SizeClass::new(self.0, self.offset(Self::WEIGHT), Layout::new::<Body<K, V>>())
+    }
+}
+
+/// All that an entry holds beside its key and value, worked out before the lock is taken.
+#[derive(Clone, Copy)]
+pub(crate) struct Draft {
+    pub(crate) hash: ShortHash,
+    /// `None` in a cache that counts entries.
+    pub(crate) weight: Option<u64>,
+    pub(crate) stamps: Option<Stamps>,
+}
+
+impl Draft {
+    #[inline]
+    pub(crate) fn weight(&self) -> u64 {
+        self.weight.unwrap_or(1)
+    }
+
+    #[inline]
+    pub(crate) fn shape(&self) -> Shape {
+        let part = |present: bool, part: u8| if present { part } else { 0 };
+        let timing = self.stamps.map_or(0, |stamps| {
+            Shape::TIMER
+                | part(stamps.idle.is_some(), Shape::IDLE)
+                | part(stamps.refresh.is_some(), Shape::REFRESH)
+        });
+        Shape(timing | part(self.weight.is_some(), Shape::WEIGHT))
+    }
+
+    /// # Safety
+    ///
+    /// `address` is that of an unused slot of class `self.shape().class::<K, V>()`.
+    #[inline]
+    pub(crate) unsafe fn write<K, V>(&self, address: NonNull<u8>, key: K, value: V) {
+        let shape = self.shape();
+        let header = Header {
+            prev: Cell::new(None),
+            next: Cell::new(None),
+            hash: self.hash,
+            hits: AtomicU8::new(0),
+            shape,
+            segment: Cell::new(Segment::Window),
+            cause: Cell::new(RemovalCause::Explicit),
+            payload: RaceCheck::default(),
+        };
+        unpoison(address, size_of::<Body<K, V>>());
+        // SAFETY: the class has room for the body, and before it for each part of the shape.
+        unsafe {
+            let part = |part| address.sub(shape.offset(part));
+            address.cast().write(Body { header, key, value });
+            if let Some(weight) = self.weight {
+                part(Shape::WEIGHT).cast().write(weight);
+            }
+            let Some(Stamps { written, deadline, idle, refresh }) = self.stamps else { return };
+            part(Shape::TIMER).cast().write(Timer {
+                written,
+                prev: Cell::new(Link::UNFILED),
+                next: Cell::new(Link::UNFILED),
+                deadline: Deadline::new(deadline),
+            });
+            if let Some(idle) = idle {
+                part(Shape::IDLE).cast().write(Deadline::new(idle));
+            }
+            if let Some(refresh) = refresh {
+                part(Shape::REFRESH).cast().write(Refresh::new(refresh));
+            }
+        }
+    }
+}
+
+/// An entry's metadata, whatever its key and value.
+#[derive(Clone, Copy)]
+pub(crate) struct Slot<'a> {
+    header: NonNull<Header>,
+    slab: PhantomData<&'a Header>,
+}
+
+impl<'a> Slot<'a> {
+    /// # Safety
+    ///
+    /// [`Draft::write`] has filled the slot at `address`, which stays allocated for `'a`.
+    #[inline]
+    pub(super) unsafe fn at(address: NonNull<u8>) -> Self {
+        Self { header: address.cast(), slab: PhantomData }
+    }
+
+    #[inline]
+    pub(crate) fn header(self) -> &'a Header {
+        // SAFETY: see `at`.
+        unsafe { self.header.as_ref() }
+    }
+
+    /// # Safety
+    ///
+    /// `T` is the type that [`Draft::write`] puts in `part`.
+    #[inline]
+    unsafe fn part<T>(self, part: u8) -> Option<&'a T> {
+        let shape = self.header().shape;
+        // SAFETY: the shape says that the part was written, and where.
+        shape.has(part).then(|| unsafe { self.header.byte_sub(shape.offset(part)).cast().as_ref() })
+    }
+
+    #[inline]
+    pub(crate) fn timer(self) -> Option<&'a Timer> {
+        // SAFETY: this is the part's type.
+        unsafe { self.part(Shape::TIMER) }
+    }
+
+    #[inline]
+    pub(crate) fn idle(self) -> Option<&'a Deadline> {
+        // SAFETY: this is the part's type.
+        unsafe { self.part(Shape::IDLE) }
+    }
+
+    #[inline]
+    pub(crate) fn refresh(self) -> Option<&'a Refresh> {
+        // SAFETY: this is the part's type.
+        unsafe { self.part(Shape::REFRESH) }
+    }
+
+    #[inline]
+    pub(crate) fn weight(self) -> u64 {
+        // SAFETY: this is the part's type.
+        unsafe { self.part(Shape::WEIGHT) }.copied().unwrap_or(1)
+    }
+
+    /// # Safety
+    ///
+    /// The slot was written with a `K` and a `V`, and they are not dropped during `'a`.
+    #[inline]
+    pub(crate) unsafe fn entry<K, V>(self) -> Entry<'a, K, V> {
+        Entry { slot: self, payload: PhantomData }
+    }
+
+    /// Drops the key and the value, even if one of them panics. The metadata stays readable.
+    ///
+    /// # Safety
+    ///
+    /// The slot was written with a `K` and a `V`, and nothing will use them again.
+    pub(crate) unsafe fn drop_payload<K, V>(self) {
+        struct Field<T>(*mut T);
+
+        impl<T> Drop for Field<T> {
+            fn drop(&mut self) {
+                // SAFETY: the caller of `drop_payload` gave the field up.
+                unsafe { self.0.drop_in_place() }
+            }
+        }
+
+        self.header().payload.write();
+        let body = self.header.cast::<Body<K, V>>().as_ptr();
+        // SAFETY: the slot holds a `Body<K, V>`.
+        drop(unsafe { (Field(&raw mut (*body).key), Field(&raw mut (*body).value)) });
+        // SAFETY: the key and value follow the header.
+        let payload = unsafe { self.header.add(1) };
+        poison(payload.cast(), size_of::<Body<K, V>>() - size_of::<Header>());
+    }
+}
+
+/// A slot whose key and value may be read for `'a`.
+pub(crate) struct Entry<'a, K, V> {
+    pub(crate) slot: Slot<'a>,
+    payload: PhantomData<&'a (K, V)>,
+}
+
+impl<'a, K, V> Entry<'a, K, V> {
+    #[inline]
+    fn body(&self) -> &'a Body<K, V> {
+        self.slot.header().payload.read();
+        // SAFETY: see `Slot::entry`.
+        unsafe { self.slot.header.cast().as_ref() }
+    }
+
+    #[inline]
+    pub(crate) fn key(&self) -> &'a K {
+        &self.body().key
+    }
+
+    #[inline]
+    pub(crate) fn value(&self) -> &'a V {
+        &self.body().value
+    }
+}

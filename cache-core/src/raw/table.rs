@@ -1,0 +1,305 @@
+//! A hash table of slot handles, with one writer and readers that take no lock.
+//!
+//! A bucket is one cache line: twelve tags, four overflow counts and twelve handles. An entry goes
+//! in the first bucket with room, from its home on, and each full bucket that it passes counts it.
+//! A lookup stops at a bucket whose count for its kind of hash is zero, so there are no tombstones.
+//!
+//! The store of a handle (`Release`, loaded with `Acquire`) is the moment at which an insert, an
+//! update or a removal happens. Tags and counts are set before it and cleared after it, so they can
+//! only cause a wasted look, and are `Relaxed`. To grow, the writer fills a new array and publishes
+//! it. The old one is never written again, and must outlive the readers that may be in it.
+
+use alloc::vec::Vec;
+use core::marker::PhantomData;
+
+use super::directory::Handle;
+use super::memory::{Buffer, OutOfMemory, Source};
+use super::tags::{self, LANES};
+use crate::hash::ShortHash;
+use crate::sync::{AtomicPtr, AtomicU32, AtomicUsize, Ordering, RaceCheck};
+
+/// Entries a bucket, on average, beyond which too many lookups visit a second bucket.
+const MAX_LOAD: usize = 9;
+const WORD_BYTES: usize = size_of::<usize>();
+const EMPTY_TAG: u8 = 0;
+/// A count that reaches this stays there, because it no longer knows when to reach zero.
+const STUCK: u8 = u8::MAX;
+
+#[derive(Default)]
+#[repr(C, align(64))]
+struct Bucket {
+    /// Sixteen bytes, lowest first: the tags, then the overflow counts.
+    control: [AtomicUsize; 16 / WORD_BYTES],
+    handles: [AtomicU32; LANES],
+    memory: RaceCheck,
+}
+
+#[inline]
+fn tag(hash: ShortHash) -> u8 {
+    (hash.0 as u8).max(EMPTY_TAG + 1)
+}
+
+/// Which control byte counts overflows of `hash`. Four counts end a miss sooner than one.
+#[inline]
+fn overflow_byte(hash: ShortHash) -> usize {
+    LANES + (hash.0 >> 8) as usize % 4
+}
+
+impl Bucket {
+    #[inline]
+    fn control(&self) -> u128 {
+        self.memory.read();
+        let words = self.control.iter().rev();
+        words.fold(0, |high, word| high << usize::BITS | word.load(Ordering::Relaxed) as u128)
+    }
+
+    #[inline]
+    fn change_byte(&self, byte: usize, change: impl FnOnce(u8) -> u8) {
+        let (word, shift) = (&self.control[byte / WORD_BYTES], byte % WORD_BYTES * 8);
+        let old = word.load(Ordering::Relaxed);
+        let new = usize::from(change((old >> shift) as u8));
+        word.store(old & !(0xFF << shift) | new << shift, Ordering::Relaxed);
+    }
+
+    #[inline]
+    fn handle(&self, lane: usize) -> Option<Handle> {
+        Handle::from_bits(self.handles[lane].load(Ordering::Acquire))
+    }
+
+    fn entries(&self) -> impl Iterator<Item = Handle> {
+        (0..LANES).filter_map(|lane| self.handle(lane))
+    }
+}
+
+/// Where an entry is. Valid until the entry is removed or the table grows.
+#[derive(Clone, Copy)]
+pub(crate) struct Spot {
+    bucket: usize,
+    lane: usize,
+    pub(crate) handle: Handle,
+}
+
+/// One array of buckets, whose number is a power of two.
+#[derive(Clone, Copy)]
+pub(crate) struct Buckets<'a> {
+    first: *const Bucket,
+    log_len: u32,
+    array: PhantomData<&'a [Bucket]>,
+}
+
+impl<'a> Buckets<'a> {
+    #[inline]
+    fn last(self) -> usize {
+        (1 << self.log_len) - 1
+    }
+
+    #[inline]
+    fn home(self, hash: ShortHash) -> usize {
+        (u64::from(hash.0) << self.log_len >> 32) as usize
+    }
+
+    /// # Safety
+    ///
+    /// `index` is at most `self.last()`.
+    #[inline]
+    unsafe fn at(self, index: usize) -> &'a Bucket {
+        // SAFETY: the array lives for `'a`, and the caller keeps inside it.
+        unsafe { &*self.first.add(index) }
+    }
+
+    /// Offers `accept` each entry that may have `hash`, until it returns something.
+    #[inline]
+    pub(crate) fn find<T>(
+        self,
+        hash: ShortHash,
+        mut accept: impl FnMut(Spot) -> Option<T>,
+    ) -> Option<T> {
+        let mut index = self.home(hash);
+        loop {
+            // SAFETY: `home` and the mask below keep the index inside the array.
+            let bucket = unsafe { self.at(index) };
+            let control = bucket.control();
+            for lane in tags::matching(control, tag(hash)) {
+                if let Some(handle) = bucket.handle(lane)
+                    && let Some(found) = accept(Spot { bucket: index, lane, handle })
+                {
+                    return Some(found);
+                }
+            }
+            let counts = (control >> (8 * LANES)) as u32;
+            if (counts >> (8 * (overflow_byte(hash) - LANES))) as u8 == 0 {
+                return None;
+            }
+            index = (index + 1) & self.last();
+            if index == self.home(hash) {
+                return None;
+            }
+        }
+    }
+}
+
+/// The readers' half: the current array, with the logarithm of its length in the low bits.
+#[derive(Default)]
+pub(crate) struct SharedTable(AtomicPtr<Bucket>);
+
+impl SharedTable {
+    /// `None` until the first insert.
+    ///
+    /// # Safety
+    ///
+    /// The array that is current now must not be dropped during `'a`.
+    #[inline]
+    pub(crate) unsafe fn buckets<'a>(&self) -> Option<Buckets<'a>> {
+        const LOG_LEN: usize = align_of::<Bucket>() - 1;
+        let tagged = self.0.load(Ordering::Acquire).cast_const();
+        (!tagged.is_null()).then(|| Buckets {
+            first: tagged.map_addr(|address| address & !LOG_LEN),
+            log_len: (tagged.addr() & LOG_LEN) as u32,
+            array: PhantomData,
+        })
+    }
+}
+
+/// The memory of a table.
+#[derive(Default)]
+pub(crate) struct Array(Buffer<Bucket>);
+
+impl Array {
+    pub(crate) fn bytes(&self) -> usize {
+        self.0.bytes()
+    }
+}
+
+impl Drop for Array {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|bucket| bucket.memory.write());
+    }
+}
+
+/// The writer's half, which owns the array. The caller counts the entries.
+#[derive(Default)]
+pub(crate) struct Table {
+    array: Array,
+}
+
+impl Table {
+    #[inline]
+    pub(crate) fn buckets(&self) -> Option<Buckets<'_>> {
+        let Array(buckets) = &self.array;
+        (!buckets.is_empty()).then(|| Buckets {
+            first: buckets.start().as_ptr(),
+            log_len: buckets.len().trailing_zeros(),
+            array: PhantomData,
+        })
+    }
+
+    pub(crate) fn bucket_count(&self) -> usize {
+        self.array.0.len()
+    }
+
+    /// How many entries fit before the table must grow.
+    #[inline]
+    pub(crate) fn capacity(&self) -> usize {
+        self.array.0.len() * MAX_LOAD
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.array.bytes()
+    }
+
+    /// Doubles the table, and returns the old array, in which readers may still be.
+    #[cold]
+    pub(crate) fn grow(
+        &mut self,
+        shared: &SharedTable,
+        source: &Source,
+        hash_of: impl Fn(Handle) -> ShortHash,
+    ) -> Result<Array, OutOfMemory> {
+        let len = (2 * self.bucket_count()).max(1);
+        let mut larger =
+            Self { array: Array(Buffer::from_fn(source, len, |_| Bucket::default())?) };
+        for handle in self.array.0.iter().flat_map(Bucket::entries) {
+            larger.insert(hash_of(handle), handle);
+        }
+        let first = larger.array.0.start().as_ptr();
+        let tagged = first.map_addr(|address| address | len.trailing_zeros() as usize);
+        shared.0.store(tagged, Ordering::Release);
+        Ok(core::mem::replace(self, larger).array)
+    }
+
+    /// Publishes an entry. The table must be under its capacity.
+    #[inline]
+    pub(crate) fn insert(&mut self, hash: ShortHash, handle: Handle) {
+        let buckets: &[Bucket] = &self.array.0;
+        let mut index = hash.position(buckets.len());
+        loop {
+            let bucket = &buckets[index];
+            if let Some(lane) = tags::matching(bucket.control(), EMPTY_TAG).next() {
+                bucket.change_byte(lane, |_| tag(hash));
+                bucket.handles[lane].store(handle.bits(), Ordering::Release);
+                return;
+            }
+            bucket.change_byte(overflow_byte(hash), |count| count.saturating_add(1));
+            index = (index + 1) & (buckets.len() - 1);
+        }
+    }
+
+    /// Publishes another slot for the same key.
+    #[inline]
+    pub(crate) fn replace(&mut self, spot: Spot, handle: Handle) {
+        self.array.0[spot.bucket].handles[spot.lane].store(handle.bits(), Ordering::Release);
+    }
+
+    #[inline]
+    pub(crate) fn remove(&mut self, hash: ShortHash, spot: Spot) {
+        let buckets: &[Bucket] = &self.array.0;
+        buckets[spot.bucket].handles[spot.lane].store(0, Ordering::Release);
+        buckets[spot.bucket].change_byte(spot.lane, |_| EMPTY_TAG);
+        let mut index = hash.position(buckets.len());
+        while index != spot.bucket {
+            let lower = |count| if count == STUCK { STUCK } else { count - 1 };
+            buckets[index].change_byte(overflow_byte(hash), lower);
+            index = (index + 1) & (buckets.len() - 1);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn locate(&self, hash: ShortHash, handle: Handle) -> Option<Spot> {
+        self.buckets()?.find(hash, |spot| (spot.handle == handle).then_some(spot))
+    }
+
+    /// Any entry of the bucket at `index`.
+    pub(crate) fn first_in(&self, index: usize) -> Option<Spot> {
+        let bucket = &self.array.0[index];
+        (0..LANES).find_map(|lane| Some(Spot { bucket: index, lane, handle: bucket.handle(lane)? }))
+    }
+
+    pub(crate) fn handles(&self) -> impl Iterator<Item = Handle> {
+        self.array.0.iter().flat_map(Bucket::entries)
+    }
+
+    /// Recounts every tag and overflow count.
+    pub(crate) fn validate(&self, hash_of: impl Fn(Handle) -> ShortHash) {
+        let buckets: &[Bucket] = &self.array.0;
+        let mut expected: Vec<[u8; 16]> = alloc::vec![[0; 16]; buckets.len()];
+        for (index, bucket) in buckets.iter().enumerate() {
+            for lane in 0..LANES {
+                let Some(hash) = bucket.handle(lane).map(&hash_of) else { continue };
+                expected[index][lane] = tag(hash);
+                let mut passed = hash.position(buckets.len());
+                while passed != index {
+                    let count = &mut expected[passed][overflow_byte(hash)];
+                    *count = count.saturating_add(1);
+                    passed = (passed + 1) % buckets.len();
+                }
+            }
+        }
+        for (bucket, expected) in buckets.iter().zip(expected) {
+            for (byte, actual) in bucket.control().to_le_bytes().into_iter().enumerate() {
+                let stuck = byte >= LANES && actual == STUCK;
+                assert!(stuck || actual == expected[byte], "control byte {byte} is {actual}");
+            }
+        }
+        assert!(self.handles().count() <= self.capacity(), "the table is overloaded");
+    }
+}

@@ -1,0 +1,97 @@
+//! Compares the twelve tags of a bucket with one tag at once.
+//!
+//! The tags are the low bytes of a 128-bit control word that was loaded atomically, so the vector
+//! instructions work on a private copy and never on shared memory.
+
+pub(super) const LANES: usize = 12;
+const ALL_LANES: u32 = (1 << LANES) - 1;
+
+/// A set of lanes, which iterates from the lowest.
+pub(super) struct Lanes(u32);
+
+impl Iterator for Lanes {
+    type Item = usize;
+
+    #[inline]
+    fn next(&mut self) -> Option<usize> {
+        let lane = (self.0 != 0).then(|| self.0.trailing_zeros() as usize)?;
+        self.0 &= self.0 - 1;
+        Some(lane)
+    }
+}
+
+/// The lanes of `control` that hold `tag`.
+#[inline]
+pub(super) fn matching(control: u128, tag: u8) -> Lanes {
+    Lanes(equal_bytes(control, tag) & ALL_LANES)
+}
+
+core::cfg_select! {
+    all(target_arch = "x86_64", target_feature = "sse2") => {
+        #[inline]
+        fn equal_bytes(control: u128, tag: u8) -> u32 {
+            use core::arch::x86_64::{_mm_cmpeq_epi8, _mm_movemask_epi8, _mm_set_epi64x, _mm_set1_epi8};
+
+            // SAFETY: SSE2 is enabled at compile time.
+            unsafe {
+                let bytes = _mm_set_epi64x((control >> 64) as i64, control as i64);
+                _mm_movemask_epi8(_mm_cmpeq_epi8(bytes, _mm_set1_epi8(tag as i8))) as u32
+            }
+        }
+    }
+    all(target_arch = "aarch64", target_feature = "neon", target_endian = "little") => {
+        #[inline]
+        fn equal_bytes(control: u128, tag: u8) -> u32 {
+            use core::arch::aarch64::{vaddv_u8, vand_u8, vceq_u8, vcreate_u8, vdup_n_u8};
+
+            // NEON has no move-mask: give each byte its own bit, and add them up.
+            // SAFETY: NEON is enabled at compile time.
+            let half = |word: u64| unsafe {
+                let equal = vceq_u8(vcreate_u8(word), vdup_n_u8(tag));
+                u32::from(vaddv_u8(vand_u8(equal, vcreate_u8(0x8040_2010_0804_0201))))
+            };
+            half(control as u64) | half((control >> 64) as u64) << 8
+        }
+    }
+    _ => {
+        use self::portable as equal_bytes;
+    }
+}
+
+/// Bit `n` of the result says whether byte `n` of `control` is `tag`.
+#[allow(dead_code, reason = "on targets with vectors, only the tests call it")]
+#[inline]
+fn portable(control: u128, tag: u8) -> u32 {
+    const LOW_SEVEN: u64 = u64::from_le_bytes([0x7F; 8]);
+    /// Multiplying by this moves the top bit of byte `n` to bit `56 + n`.
+    const GATHER: u64 = 0x0002_0408_1020_4081;
+    let half = |word: u64| {
+        let differences = word ^ u64::from_le_bytes([tag; 8]);
+        let zero = !(((differences & LOW_SEVEN) + LOW_SEVEN) | differences | LOW_SEVEN);
+        (zero.wrapping_mul(GATHER) >> 56) as u32
+    };
+    half(control as u64) | half((control >> 64) as u64) << 8
+}
+
+#[cfg(test)]
+mod tests {
+    use rand_xoshiro::Xoshiro256PlusPlus;
+    use rand_xoshiro::rand_core::{Rng, SeedableRng};
+
+    use super::*;
+
+    #[test]
+    fn vector_and_portable_matching_agree_with_a_loop() {
+        let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
+        for tag in (0..=u8::MAX).cycle().take(50_000) {
+            // Near misses are what trips word-at-a-time tricks.
+            let near = [tag, tag ^ 1, tag ^ 0x80, 0, 0xFF, rng.next_u32() as u8];
+            let bytes: [u8; 16] = core::array::from_fn(|_| near[rng.next_u32() as usize % 6]);
+            let expected = (0..16).map(|lane| u32::from(bytes[lane] == tag) << lane).sum::<u32>();
+            let control = u128::from_le_bytes(bytes);
+            assert_eq!(equal_bytes(control, tag), expected);
+            assert_eq!(portable(control, tag), expected);
+            assert!(matching(control, tag).eq((0..LANES).filter(|&lane| bytes[lane] == tag)));
+        }
+    }
+}

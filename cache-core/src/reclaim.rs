@@ -1,0 +1,183 @@
+//! Decides when an unlinked entry is out of every reader's reach.
+//!
+//! The epoch collector is never given an entry: its garbage waits in bags that only one thread can
+//! reach, and runs under whatever locks a thread holds. It serves only as a clock of grace periods.
+//!
+//! A shard gathers retired entries in an open batch. To seal the batch, it takes the next number
+//! from [`Grace`]. When some shard needs its batch back, it reads the highest number taken and
+//! defers a closure that publishes it as over, so one deferral serves every shard. Taking a number
+//! is a `Release` after the unlinks and reading it an `Acquire` before the deferral, so a reader
+//! that could still reach a sealed entry pinned before that deferral, and has unpinned by the time
+//! the closure runs.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::borrow::Borrow;
+use core::mem::take;
+
+use crate::list::Chain;
+use crate::platform::Platform;
+use crate::raw::directory::{Handle, Slots};
+use crate::raw::memory::OutOfMemory;
+use crate::raw::table::Array;
+use crate::sync::{AtomicU64, Ordering};
+
+/// A grace period, by number. Later ones include earlier ones.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Period(u64);
+
+#[derive(Default)]
+pub(crate) struct Grace {
+    taken: AtomicU64,
+    deferred: AtomicU64,
+    /// Shared with the closures, which may outlive the cache.
+    over: Arc<AtomicU64>,
+}
+
+impl Grace {
+    /// A period that covers all that the caller has unlinked.
+    fn begin(&self) -> Period {
+        Period(self.taken.fetch_add(1, Ordering::Release) + 1)
+    }
+
+    fn is_over(&self, period: Period) -> bool {
+        period.0 <= self.over.load(Ordering::Acquire)
+    }
+
+    /// Pushes the collector on without waiting, and says whether `period` is over. With no reader
+    /// in the way, that takes two rounds.
+    pub(crate) fn advance(&self, period: Period, rounds: u32, platform: &impl Platform) -> bool {
+        (0..rounds).any(|_| {
+            let pin = platform.pin();
+            let guard: &crossbeam_epoch::Guard = pin.borrow();
+            if self.deferred.load(Ordering::Relaxed) < period.0 {
+                let taken = self.taken.load(Ordering::Acquire);
+                self.deferred.fetch_max(taken, Ordering::Relaxed);
+                let over = Arc::clone(&self.over);
+                guard.defer(move || over.fetch_max(taken, Ordering::Release));
+            }
+            guard.flush();
+            self.is_over(period)
+        })
+    }
+}
+
+/// An amount of retired entries, by either measure.
+#[derive(Clone, Copy)]
+pub(crate) struct Quota {
+    pub(crate) len: u32,
+    pub(crate) weight: u64,
+}
+
+impl Quota {
+    /// Nothing may wait.
+    pub(crate) const NONE: Self = Self { len: 0, weight: 0 };
+}
+
+#[derive(Default)]
+pub(crate) struct Batch {
+    pub(crate) entries: Chain,
+    weight: u64,
+}
+
+impl Batch {
+    #[inline]
+    pub(crate) fn push(&mut self, handle: Handle, slots: Slots<'_>) {
+        self.entries.push(handle, slots);
+        self.weight = self.weight.saturating_add(slots.get(handle).weight());
+    }
+
+    #[inline]
+    fn reaches(&self, quota: Quota) -> bool {
+        self.entries.len() >= quota.len || self.weight >= quota.weight
+    }
+}
+
+/// One shard's retired entries and outgrown tables. The fields of every write come first.
+///
+/// The open batch is sealed when it reaches its quota, and the sealed one is left to ripen unless
+/// it is twice that or in the way. So fewer than three quotas wait.
+#[repr(C)]
+pub(crate) struct Retired {
+    open: Batch,
+    /// When the open batch reaches this, a turn is due.
+    trigger: Quota,
+    sealed: Batch,
+    period: Period,
+    arrays: Vec<(Period, Array)>,
+}
+
+impl Default for Retired {
+    fn default() -> Self {
+        Self {
+            open: Batch::default(),
+            trigger: Quota { len: 1, weight: 1 },
+            sealed: Batch::default(),
+            period: Period::default(),
+            arrays: Vec::new(),
+        }
+    }
+}
+
+impl Retired {
+    #[inline]
+    pub(crate) fn push(&mut self, handle: Handle, slots: Slots<'_>) {
+        self.open.push(handle, slots);
+    }
+
+    pub(crate) fn append(&mut self, batch: Batch, slots: Slots<'_>) {
+        self.open.entries.append(batch.entries, slots);
+        self.open.weight = self.open.weight.saturating_add(batch.weight);
+    }
+
+    /// Keeps the array that `grow` unpublishes until its readers have left.
+    pub(crate) fn outgrow(
+        &mut self,
+        grace: &Grace,
+        grow: impl FnOnce() -> Result<Array, OutOfMemory>,
+    ) -> Result<(), OutOfMemory> {
+        self.arrays.try_reserve(1)?;
+        let array = grow()?;
+        if array.bytes() > 0 {
+            self.arrays.push((grace.begin(), array));
+            self.trigger = Quota::NONE;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn needs_turn(&self) -> bool {
+        self.open.reaches(self.trigger)
+    }
+
+    /// Seals what it can. Returns the entries that no reader can reach, and the period that must
+    /// end for the rest to come within `quota`.
+    pub(crate) fn turn(&mut self, grace: &Grace, quota: Quota) -> (Chain, Option<Period>) {
+        self.arrays.retain(|&(period, _)| !grace.is_over(period));
+        let mut ripe = Chain::default();
+        if !self.sealed.entries.is_empty() && grace.is_over(self.period) {
+            ripe = take(&mut self.sealed).entries;
+        }
+        let full = |batch: &Batch, quota| !batch.entries.is_empty() && batch.reaches(quota);
+        if self.sealed.entries.is_empty() && full(&self.open, quota) {
+            self.sealed = take(&mut self.open);
+            self.period = grace.begin();
+        }
+        let double = Quota { len: 2 * quota.len, weight: quota.weight.saturating_mul(2) };
+        let pressing = full(&self.open, quota) || full(&self.sealed, double);
+        let awaited = pressing.then_some(self.period).max(self.arrays.last().map(|array| array.0));
+        self.trigger = match awaited {
+            Some(_) => Quota::NONE,
+            None => Quota { len: quota.len.max(1), weight: quota.weight.max(1) },
+        };
+        (ripe, awaited)
+    }
+
+    pub(crate) fn array_bytes(&self) -> usize {
+        self.arrays.iter().map(|(_, array)| array.bytes()).sum()
+    }
+
+    pub(crate) fn chains(&self) -> [&Chain; 2] {
+        [&self.open.entries, &self.sealed.entries]
+    }
+}

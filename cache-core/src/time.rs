@@ -1,0 +1,62 @@
+//! Time as the engine sees it: saturating nanoseconds from a [`Clock`].
+
+use core::time::Duration;
+
+/// A reading of a [`Clock`]: nanoseconds since an origin that the clock chooses.
+///
+/// Arithmetic saturates after 584 years, and a deadline that far away never comes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Tick(pub(crate) u64);
+
+impl Tick {
+    pub(crate) const ZERO: Self = Self(0);
+    pub(crate) const NEVER: Self = Self(u64::MAX);
+    /// The last reading that the engine accepts, so that [`Self::NEVER`] stays ahead.
+    pub(crate) const LATEST: Self = Self(u64::MAX - 1);
+
+    /// The moment `nanos` after the clock's origin.
+    #[inline]
+    pub const fn from_nanos(nanos: u64) -> Self {
+        Self(nanos)
+    }
+
+    #[inline]
+    pub(crate) fn after(self, span: Span) -> Self {
+        Self(self.0.saturating_add(span.0))
+    }
+}
+
+impl From<Duration> for Tick {
+    /// The moment `elapsed` after the clock's origin.
+    #[inline]
+    fn from(elapsed: Duration) -> Self {
+        Self(Span::from(elapsed).0)
+    }
+}
+
+/// A length of time in nanoseconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Span(pub(crate) u64);
+
+impl From<Duration> for Span {
+    #[inline]
+    fn from(duration: Duration) -> Self {
+        Self(u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX))
+    }
+}
+
+/// The source of time for expiry and refresh. Any `Fn() -> Tick` is one.
+///
+/// A clock should not run backwards. If it does, entries live longer by that much, but none that
+/// the cache has seen expired comes back. It is read with no lock held.
+pub trait Clock: Send + Sync + 'static {
+    /// The current time.
+    fn now(&self) -> Tick;
+}
+
+impl<F: Fn() -> Tick + Send + Sync + 'static> Clock for F {
+    #[inline]
+    fn now(&self) -> Tick {
+        self()
+    }
+}
