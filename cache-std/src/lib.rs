@@ -1,1 +1,58 @@
-//! The cache.
+//! A bounded, concurrent, in-process cache that loads, expires and refreshes its entries.
+//!
+//! ```
+//! use std::time::Duration;
+//! use cache_std::Cache;
+//! # struct Db;
+//! # impl Db { fn find(&self, id: u64) -> std::io::Result<Option<String>> { Ok(Some(format!("#{id}"))) } }
+//! # let db = Db;
+//!
+//! let products = Cache::<u64, String>::builder()
+//!     .max_entries(10_000)
+//!     .expire_after_write(Duration::from_secs(300))
+//!     .loader(move |id| db.find(*id))
+//!     .refresh_after_write(Duration::from_secs(60))
+//!     .build()?;
+//!
+//! assert_eq!(products.load(&42)?.as_deref(), Some("#42"));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! [`Cache`] stores what you give it, and loads with a closure at the call. [`LoadingCache`] has a
+//! loader of its own, which lets it reload entries in the background. [`Builder`] makes both.
+//!
+//! # What you can rely on
+//!
+//! - Operations on one key are linearizable, except that an entry may be evicted or expire at any
+//!   time. An expired value is never returned.
+//! - A hit takes no lock and allocates nothing.
+//! - The bound belongs to the whole cache: N keys fit a cache of N.
+//! - A key has one load at a time, and a failure is shared with its waiters but not stored.
+//! - A write beats every older load: after `insert` or `invalidate` returns, no load that began
+//!   earlier is stored, or given to a caller that comes later.
+//! - Your code runs with no lock held, so it may use the cache or panic. Only the key's `Eq` and
+//!   `Borrow` run under a lock, and must not use the cache.
+//! - Each value is dropped once, and each removal is reported once, by the call that removed it.
+//! - No thread is started until a feature needs it, and all end with the cache.
+
+mod builder;
+mod cache;
+mod clock;
+mod error;
+mod load;
+mod loader;
+mod loading;
+mod platform;
+mod pool;
+mod sync;
+
+pub use cache_core::{
+    ClassMemory, Clock, ConfigError, DefaultHashBuilder, Memory, Refusal, RemovalCause, Tick,
+};
+
+pub use self::builder::{Builder, NoLoader, WithLoader};
+pub use self::cache::{Cache, Inserted, WeakCache};
+pub use self::clock::ManualClock;
+pub use self::error::LoadError;
+pub use self::loader::Loader;
+pub use self::loading::{LoadingCache, WeakLoadingCache};

@@ -1,0 +1,71 @@
+//! The clocks that a cache can run on.
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use cache_core::{Clock, Tick};
+
+use crate::sync::atomic::{AtomicU64, Ordering};
+
+/// The CPU's time-stamp counter where it is steady, and the monotonic clock elsewhere. It is
+/// calibrated once a process, when first needed.
+static SYSTEM: LazyLock<quanta::Clock> = LazyLock::new(quanta::Clock::new);
+
+#[derive(Default)]
+pub(crate) enum TimeSource {
+    #[default]
+    System,
+    Custom(Box<dyn Clock>),
+}
+
+impl TimeSource {
+    #[inline]
+    pub(crate) fn now(&self) -> Tick {
+        match self {
+            Self::System => Tick::from_nanos(SYSTEM.delta_as_nanos(0, SYSTEM.raw())),
+            Self::Custom(clock) => clock.now(),
+        }
+    }
+}
+
+/// A clock for tests, which moves only when told to. Clones share their time.
+///
+/// ```
+/// use std::time::Duration;
+/// use cache_std::{Cache, ManualClock};
+///
+/// let clock = ManualClock::new();
+/// let cache = Cache::builder()
+///     .max_entries(10)
+///     .expire_after_write(Duration::from_secs(60))
+///     .clock(clock.clone())
+///     .build()?;
+/// cache.insert("token", 1);
+/// clock.advance(Duration::from_secs(60));
+/// assert_eq!(cache.get("token"), None);
+/// # Ok::<(), cache_std::ConfigError>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct ManualClock {
+    nanos: Arc<AtomicU64>,
+}
+
+impl ManualClock {
+    /// A clock at time zero.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Moves the clock forward. It stops at 584 years.
+    pub fn advance(&self, by: Duration) {
+        let by = u64::try_from(by.as_nanos()).unwrap_or(u64::MAX);
+        let add = |nanos: u64| Some(nanos.saturating_add(by));
+        let _always_ok = self.nanos.fetch_update(Ordering::AcqRel, Ordering::Acquire, add);
+    }
+}
+
+impl Clock for ManualClock {
+    fn now(&self) -> Tick {
+        Tick::from_nanos(self.nanos.load(Ordering::Acquire))
+    }
+}

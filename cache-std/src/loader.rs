@@ -1,0 +1,76 @@
+//! Where a loading cache gets its values.
+
+use std::sync::Arc;
+
+/// The origin of a [`LoadingCache`](crate::LoadingCache), for when a closure is not enough. Give it
+/// to [`Builder::load_with`](crate::Builder::load_with).
+///
+/// ```
+/// use std::convert::Infallible;
+/// use cache_std::{Cache, Loader};
+///
+/// struct Versions;
+///
+/// impl Loader<String, u32> for Versions {
+///     type Error = Infallible;
+///
+///     fn load(&self, _name: &String) -> Result<Option<u32>, Infallible> {
+///         Ok(Some(1))
+///     }
+///
+///     fn reload(&self, _name: &String, old: &u32) -> Result<Option<u32>, Infallible> {
+///         Ok(Some(old + 1))
+///     }
+/// }
+///
+/// let versions = Cache::builder().max_entries(100).load_with(Versions).build()?;
+/// assert_eq!(versions.load("schema"), Ok(Some(1)));
+/// # Ok::<(), cache_std::ConfigError>(())
+/// ```
+pub trait Loader<K, V>: Send + Sync + 'static {
+    /// How a load fails.
+    type Error: Send + Sync + 'static;
+
+    /// The value of `key`, or `None` if it does not exist.
+    ///
+    /// # Errors
+    ///
+    /// An error goes to every caller that waits for this load, and is not stored.
+    fn load(&self, key: &K) -> Result<Option<V>, Self::Error>;
+
+    /// Loads a key whose entry is being refreshed. `None` removes the entry.
+    ///
+    /// # Errors
+    ///
+    /// An error keeps the entry, and puts the next refresh off.
+    fn reload(&self, key: &K, old: &V) -> Result<Option<V>, Self::Error> {
+        let _ = old;
+        self.load(key)
+    }
+}
+
+impl<K, V, L: Loader<K, V> + ?Sized> Loader<K, V> for Arc<L> {
+    type Error = L::Error;
+
+    fn load(&self, key: &K) -> Result<Option<V>, L::Error> {
+        L::load(self, key)
+    }
+
+    fn reload(&self, key: &K, old: &V) -> Result<Option<V>, L::Error> {
+        L::reload(self, key, old)
+    }
+}
+
+pub(crate) struct FromFn<F>(pub(crate) F);
+
+impl<K, V, E, F> Loader<K, V> for FromFn<F>
+where
+    F: Fn(&K) -> Result<Option<V>, E> + Send + Sync + 'static,
+    E: Send + Sync + 'static,
+{
+    type Error = E;
+
+    fn load(&self, key: &K) -> Result<Option<V>, E> {
+        self.0(key)
+    }
+}
