@@ -1,3 +1,52 @@
-//! Benchmarks.
+//! Measures the cache beside its peers.
+//!
+//! Each command is a module with an `Args` and a `run` that returns a report, which [`output`]
+//! prints as a table or as JSON. [`contender`] puts every cache behind one trait.
 
-fn main() {}
+mod contender;
+mod output;
+mod replay;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use crate::output::Format;
+
+#[derive(Parser)]
+#[command(version, about)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+
+    /// Print JSON instead of a table
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Hit ratios on access traces: get, and insert on a miss, from a cold start on one thread
+    Replay(replay::Args),
+    /// Replay every cell of a reference table, and show the gaps to its best peer
+    Score(replay::score::Args),
+}
+
+fn run(cli: Cli) -> Result<()> {
+    let format = if cli.json { Format::Json } else { Format::Text };
+    match cli.command {
+        Command::Replay(args) => format.print(&replay::run(&args)?),
+        Command::Score(args) => format.print(&replay::score::run(&args)?),
+    }
+}
+
+fn main() -> ExitCode {
+    match run(Cli::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,18 @@
+//! Small traces for tests.
+
+use super::trace::Trace;
+
+/// One request a letter.
+pub fn letters(letters: &str) -> Trace {
+    let text: String = letters.chars().flat_map(|key| [key, '\n']).collect();
+    Trace::read(text.as_bytes()).unwrap()
+}
+
+/// Requests spread evenly over `keys` keys.
+pub fn random(seed: u64, requests: usize, keys: u32) -> Trace {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let text: String = (0..requests)
+        .map(|_| format!("{}\n", rng.u32(..keys)))
+        .collect();
+    Trace::read(text.as_bytes()).unwrap()
+}
