@@ -3,6 +3,7 @@
 //! Each command is a module with an `Args` and a `run` that returns a report, which [`output`]
 //! prints as a table or as JSON. [`contender`] puts every cache behind one trait.
 
+mod compare;
 mod contender;
 mod output;
 mod replay;
@@ -31,6 +32,11 @@ enum Command {
     Replay(replay::Args),
     /// Replay every cell of a reference table, and show the gaps to its best peer
     Score(replay::score::Args),
+    /// Throughput and memory beside quick_cache, moka and papaya
+    Compare(compare::Args),
+    /// One of `compare`'s memory measurements, in a process of its own
+    #[command(name = compare::memory::PROBE_COMMAND, hide = true)]
+    MemoryProbe(compare::memory::Probe),
 }
 
 fn run(cli: Cli) -> Result<()> {
@@ -38,6 +44,8 @@ fn run(cli: Cli) -> Result<()> {
     match cli.command {
         Command::Replay(args) => format.print(&replay::run(&args)?),
         Command::Score(args) => format.print(&replay::score::run(&args)?),
+        Command::Compare(args) => format.print(&compare::run(&args)?),
+        Command::MemoryProbe(probe) => output::print_json(&probe.run_here()?),
     }
 }
 

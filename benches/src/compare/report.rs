@@ -1,0 +1,91 @@
+//! The results of `compare`, and their tables.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use serde::Serialize;
+
+use super::entrant::Entrant;
+use super::throughput::Throughput;
+use super::workload::{Scale, Workload};
+use super::{memory, throughput};
+use crate::output;
+
+#[derive(Serialize)]
+pub struct Report {
+    pub caches: BTreeSet<Entrant>,
+    pub rounds: u16,
+    pub round_ms: u32,
+    #[serde(flatten)]
+    pub scale: Scale,
+    pub throughput: Vec<throughput::Row>,
+    pub memory: Vec<memory::Row>,
+}
+
+impl Report {
+    /// Rows of two labels, then a column for each cache, with a dash where it took no part.
+    fn table<'a, T: 'a>(
+        &self,
+        labels: [&str; 2],
+        rows: impl Iterator<Item = ([String; 2], &'a BTreeMap<Entrant, T>)>,
+        cell: impl Fn(&T) -> String,
+    ) -> comfy_table::Table {
+        let names = self.caches.iter().map(output::name);
+        let mut table = output::table(labels.map(String::from).into_iter().chain(names));
+        for (labels, results) in rows {
+            let results = self.caches.iter().map(|entrant| results.get(entrant));
+            let cells = results.map(|result| result.map_or_else(|| "-".to_owned(), &cell));
+            table.add_row(labels.into_iter().chain(cells));
+        }
+        table
+    }
+
+    fn throughput_section(&self) -> String {
+        let rows = self.throughput.iter().map(|row| {
+            let labels = [output::name(&row.workload), row.threads.to_string()];
+            (labels, &row.caches)
+        });
+        let table = self.table(["workload", "threads"], rows, rate_and_ratio);
+        let mut section = format!(
+            "Millions of operations a second (and over quick_cache), medians of {} x {} ms\n\n{table}",
+            self.rounds, self.round_ms,
+        );
+        section += "\n\nEach has its default hasher, which for moka and papaya is std's SipHash.";
+        let mut workloads = self.throughput.iter().map(|row| row.workload);
+        if workloads.any(|workload| workload == Workload::ReadsTtl) {
+            section += "\nquick_cache and papaya have no expiry, and run reads-ttl without it.";
+        }
+        section
+    }
+
+    fn memory_section(&self) -> String {
+        let rows = self.memory.iter().map(|row| {
+            let labels = [output::name(&row.expiry), row.capacity.to_string()];
+            (labels, &row.caches)
+        });
+        let table = self.table(["expiry", "capacity"], rows, |footprint| {
+            format!("{:.1}", footprint.bytes_per_entry)
+        });
+        format!("Resident bytes an entry, for u64 pairs after churn\n\n{table}")
+    }
+}
+
+fn rate_and_ratio(throughput: &Throughput) -> String {
+    match throughput.over_quick_cache {
+        Some(ratio) => format!("{:.1} ({ratio:.2}x)", throughput.mops),
+        None => format!("{:.1}", throughput.mops),
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut sections = Vec::new();
+        if !self.throughput.is_empty() {
+            sections.push(self.throughput_section());
+        }
+        if !self.memory.is_empty() {
+            sections.push(self.memory_section());
+        }
+        f.write_str(&sections.join("\n\n"))
+    }
+}

@@ -1,0 +1,197 @@
+//! Runs the binary as a user would.
+
+use std::fs::{self, File};
+use std::process::{Command, Output};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+/// At a capacity of 2, LRU never hits and the optimum hits half the time. At 3, both hit 75%.
+const LOOP: &str = "a\nb\nc\na\nb\nc\na\nb\nc\na\nb\nc\n";
+
+/// A working directory that holds `loop.txt`.
+struct Folder(TempDir);
+
+impl Folder {
+    fn new() -> Self {
+        Self(TempDir::new().unwrap()).with("loop.txt", LOOP)
+    }
+
+    fn with(self, name: &str, contents: impl AsRef<[u8]>) -> Self {
+        fs::write(self.0.path().join(name), contents).unwrap();
+        self
+    }
+
+    fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_cache-bench"));
+        command.current_dir(&self.0).args(arguments.split(' '));
+        command
+    }
+
+    fn run(&self, arguments: &str) -> Output {
+        self.command(arguments).output().unwrap()
+    }
+
+    fn assert_fails(&self, arguments: &str, cause: &str) {
+        let output = self.run(arguments);
+        let message = String::from_utf8_lossy(&output.stderr);
+        assert!(matches!(output.status.code(), Some(1 | 2)), "{output:?}");
+        assert!(message.contains(cause), "{arguments}: {message}");
+        assert!(output.stdout.is_empty(), "{output:?}");
+    }
+}
+
+fn text(output: Output) -> String {
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn parsed(output: Output) -> Value {
+    serde_json::from_str(&text(output)).unwrap()
+}
+
+fn keys(object: &Value) -> Vec<&String> {
+    object.as_object().unwrap().keys().collect()
+}
+
+fn compressed_loop() -> Vec<u8> {
+    zstd::encode_all(LOOP.as_bytes(), 1).unwrap()
+}
+
+#[test]
+fn replay_reports_each_capacity() {
+    let output = Folder::new().run("replay loop.txt --capacity 2,3 --only optimal,lru --json");
+    let cell = |capacity, lru, optimal| {
+        json!({
+            "trace": "loop.txt", "requests": 12, "distinct_keys": 3, "capacity": capacity,
+            "hit_percent": { "lru": lru, "optimal": optimal },
+        })
+    };
+    let cells = json!([cell(2, 0.0, 50.0), cell(3, 75.0, 75.0)]);
+    assert_eq!(parsed(output)["cells"], cells);
+}
+
+#[test]
+fn replay_runs_every_cache_at_a_huge_capacity() {
+    let output = Folder::new().run(&format!("replay loop.txt --capacity {} --json", u64::MAX));
+    assert_eq!(
+        parsed(output)["cells"][0]["hit_percent"],
+        json!({ "moka": 75.0, "quick_cache": 75.0, "lru": 75.0, "optimal": 75.0 }),
+    );
+}
+
+#[test]
+fn replay_prints_a_table_and_no_progress_into_a_pipe() {
+    let output = Folder::new().run("replay loop.txt --capacity 2 --only optimal,lru");
+    assert!(output.stderr.is_empty(), "{output:?}");
+    let table = text(output).replace(' ', "");
+    assert!(table.contains("|trace|requests|keys|capacity|lru|optimal|"));
+    assert!(table.contains("|loop.txt|12|3|2|0.00|50.00|"));
+}
+
+#[test]
+fn replay_reads_zstd_from_standard_input() {
+    let folder = Folder::new().with("packed", compressed_loop());
+    let packed = File::open(folder.0.path().join("packed")).unwrap();
+    let mut command = folder.command("replay - loop.txt --capacity 3 --only lru --json");
+    let report = parsed(command.stdin(packed).output().unwrap());
+    for index in [0, 1] {
+        assert_eq!(report["cells"][index]["hit_percent"]["lru"], 75.0);
+    }
+}
+
+#[test]
+fn replay_names_the_cause_of_a_failure() {
+    let folder = Folder::new()
+        .with("blank.txt", "\r\n")
+        .with("cut.zst", &compressed_loop()[..12]);
+    for (arguments, cause) in [
+        ("missing.txt --capacity 2", "cannot read missing.txt: "),
+        (". --capacity 2", "cannot read .: "),
+        ("blank.txt --capacity 2", "blank.txt: the trace is empty"),
+        (
+            "cut.zst --capacity 2",
+            "cut.zst: the zstd data is truncated",
+        ),
+        ("- --capacity 2", "standard input: the trace is empty"),
+        ("- - --capacity 2", "only once"),
+        ("loop.txt", "--capacity"),
+        ("loop.txt --capacity 0", "invalid value '0'"),
+        ("loop.txt --capacity 2 --only fifo", "invalid value 'fifo'"),
+    ] {
+        folder.assert_fails(&format!("replay {arguments}"), cause);
+    }
+}
+
+#[test]
+fn score_gives_the_mean_and_the_worst_gap() {
+    let table = "trace\tcapacity\tother\tbest_peer\nloop\t3\tx\t70\npacked\t2\tx\t40\n";
+    let folder = Folder::new()
+        .with("packed.txt.zst", compressed_loop())
+        .with("reference.tsv", table);
+
+    let report = parsed(folder.run("score . --only lru --json"));
+    assert_eq!(report["best_peer_mean"], 55.0);
+    assert_eq!(report["summary"]["lru"]["mean"], 37.5);
+    let summary = "lru: mean 37.50, worst gap -40.00 (packed at 2)";
+    assert!(text(folder.run("score . --only lru")).contains(summary));
+}
+
+#[test]
+fn score_names_the_cause_of_a_failure() {
+    Folder::new().assert_fails("score .", "reference.tsv");
+    for (table, cause) in [
+        ("trace\tcapacity\tbest_peer\n", "no cells"),
+        ("trace\tcapacity\nloop\t2\n", "missing field `best_peer`"),
+        (
+            "trace\tcapacity\tbest_peer\nloop\t2\tNaN\n",
+            "not a percentage",
+        ),
+        ("trace\tcapacity\tbest_peer\ngone\t2\t50\n", "gone.txt.zst"),
+    ] {
+        let folder = Folder::new().with("cells.tsv", table);
+        folder.assert_fails("score . --table cells.tsv", cause);
+    }
+}
+
+#[test]
+fn compare_adds_one_thread_and_takes_ratios_over_quick_cache() {
+    let report = parsed(Folder::new().run(
+        "compare --workload one-key --only quick_cache,papaya --threads 3 --rounds 2 --round-ms 1 --json",
+    ));
+    let rows = report["throughput"].as_array().unwrap();
+    let threads: Vec<_> = rows.iter().map(|row| &row["threads"]).collect();
+    assert_eq!(threads, [1, 3]);
+    for row in rows {
+        assert_eq!(row["caches"]["quick_cache"]["over_quick_cache"], 1.0);
+        let papaya = &row["caches"]["papaya"];
+        assert_eq!(papaya["hit_percent"], 100.0);
+        assert_eq!(papaya["round_mops"].as_array().unwrap().len(), 2);
+    }
+}
+
+#[test]
+fn compare_keeps_a_map_out_of_workloads_that_evict() {
+    let table = text(Folder::new().run("compare --workload inserts --only papaya"));
+    assert!(table.replace(' ', "").contains("|inserts|2|-|"), "{table}");
+}
+
+#[test]
+fn compare_measures_the_memory_of_bounded_caches() {
+    let report =
+        parsed(Folder::new().run("compare --workload memory --memory-entries 4096 --json"));
+    let (plain, with_ttl) = (&report["memory"][0], &report["memory"][1]);
+    assert_eq!(keys(&plain["caches"]), ["moka", "quick_cache"]);
+    assert_eq!(keys(&with_ttl["caches"]), ["moka"]);
+    assert_eq!(plain["inserts"], 3 * 4096);
+    assert_eq!(plain["caches"]["moka"]["entries"], 4096);
+    // No cache can hold a pair in less than its 16 bytes.
+    assert!(plain["caches"]["moka"]["bytes_per_entry"].as_f64().unwrap() > 16.0);
+}
+
+#[test]
+fn compare_refuses_settings_that_measure_nothing() {
+    for option in ["--threads", "--rounds", "--round-ms", "--memory-entries"] {
+        Folder::new().assert_fails(&format!("compare {option} 0"), option);
+    }
+}
