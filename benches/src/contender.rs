@@ -30,9 +30,38 @@ pub trait Contender: Sync {
     }
 }
 
+pub type Ours = cache_std::Cache<u64, u64>;
 pub type QuickCache = quick_cache::sync::Cache<u64, u64>;
 pub type Moka = moka::sync::Cache<u64, u64>;
 pub type Papaya = papaya::HashMap<u64, u64>;
+
+impl Contender for Ours {
+    fn build(capacity: u64, ttl: Option<Duration>) -> Self {
+        let Some(ttl) = ttl else {
+            return Self::new(capacity);
+        };
+        let builder = Self::builder().max_entries(capacity).expire_after_write(ttl);
+        builder.build().expect("the settings are valid")
+    }
+
+    #[inline]
+    fn get(&self, key: u64) -> Option<u64> {
+        self.get(&key)
+    }
+
+    #[inline]
+    fn insert(&self, key: u64, value: u64) {
+        self.insert(key, value);
+    }
+
+    fn settle(&self) {
+        self.run_maintenance();
+    }
+
+    fn entries(&self) -> u64 {
+        self.len() as u64
+    }
+}
 
 impl Contender for QuickCache {
     fn build(capacity: u64, _ttl: Option<Duration>) -> Self {

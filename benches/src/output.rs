@@ -59,7 +59,5 @@ pub fn name(value: &impl ValueEnum) -> String {
 pub fn progress(steps: usize) -> ProgressBar {
     let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {wide_msg}")
         .expect("the template is valid");
-    ProgressBar::new(steps as u64)
-        .with_style(style)
-        .with_finish(ProgressFinish::AndClear)
+    ProgressBar::new(steps as u64).with_style(style).with_finish(ProgressFinish::AndClear)
 }

@@ -76,7 +76,7 @@ fn replay_runs_every_cache_at_a_huge_capacity() {
     let output = Folder::new().run(&format!("replay loop.txt --capacity {} --json", u64::MAX));
     assert_eq!(
         parsed(output)["cells"][0]["hit_percent"],
-        json!({ "moka": 75.0, "quick_cache": 75.0, "lru": 75.0, "optimal": 75.0 }),
+        json!({ "ours": 75.0, "moka": 75.0, "quick_cache": 75.0, "lru": 75.0, "optimal": 75.0 }),
     );
 }
 
@@ -102,17 +102,12 @@ fn replay_reads_zstd_from_standard_input() {
 
 #[test]
 fn replay_names_the_cause_of_a_failure() {
-    let folder = Folder::new()
-        .with("blank.txt", "\r\n")
-        .with("cut.zst", &compressed_loop()[..12]);
+    let folder = Folder::new().with("blank.txt", "\r\n").with("cut.zst", &compressed_loop()[..12]);
     for (arguments, cause) in [
         ("missing.txt --capacity 2", "cannot read missing.txt: "),
         (". --capacity 2", "cannot read .: "),
         ("blank.txt --capacity 2", "blank.txt: the trace is empty"),
-        (
-            "cut.zst --capacity 2",
-            "cut.zst: the zstd data is truncated",
-        ),
+        ("cut.zst --capacity 2", "cut.zst: the zstd data is truncated"),
         ("- --capacity 2", "standard input: the trace is empty"),
         ("- - --capacity 2", "only once"),
         ("loop.txt", "--capacity"),
@@ -126,9 +121,8 @@ fn replay_names_the_cause_of_a_failure() {
 #[test]
 fn score_gives_the_mean_and_the_worst_gap() {
     let table = "trace\tcapacity\tother\tbest_peer\nloop\t3\tx\t70\npacked\t2\tx\t40\n";
-    let folder = Folder::new()
-        .with("packed.txt.zst", compressed_loop())
-        .with("reference.tsv", table);
+    let folder =
+        Folder::new().with("packed.txt.zst", compressed_loop()).with("reference.tsv", table);
 
     let report = parsed(folder.run("score . --only lru --json"));
     assert_eq!(report["best_peer_mean"], 55.0);
@@ -143,10 +137,7 @@ fn score_names_the_cause_of_a_failure() {
     for (table, cause) in [
         ("trace\tcapacity\tbest_peer\n", "no cells"),
         ("trace\tcapacity\nloop\t2\n", "missing field `best_peer`"),
-        (
-            "trace\tcapacity\tbest_peer\nloop\t2\tNaN\n",
-            "not a percentage",
-        ),
+        ("trace\tcapacity\tbest_peer\nloop\t2\tNaN\n", "not a percentage"),
         ("trace\tcapacity\tbest_peer\ngone\t2\t50\n", "gone.txt.zst"),
     ] {
         let folder = Folder::new().with("cells.tsv", table);
@@ -181,8 +172,8 @@ fn compare_measures_the_memory_of_bounded_caches() {
     let report =
         parsed(Folder::new().run("compare --workload memory --memory-entries 4096 --json"));
     let (plain, with_ttl) = (&report["memory"][0], &report["memory"][1]);
-    assert_eq!(keys(&plain["caches"]), ["moka", "quick_cache"]);
-    assert_eq!(keys(&with_ttl["caches"]), ["moka"]);
+    assert_eq!(keys(&plain["caches"]), ["moka", "ours", "quick_cache"]);
+    assert_eq!(keys(&with_ttl["caches"]), ["moka", "ours"]);
     assert_eq!(plain["inserts"], 3 * 4096);
     assert_eq!(plain["caches"]["moka"]["entries"], 4096);
     // No cache can hold a pair in less than its 16 bytes.

@@ -3,12 +3,13 @@
 use clap::ValueEnum;
 use serde::Serialize;
 
-use crate::contender::{Contender, Moka, Papaya, QuickCache};
+use crate::contender::{Contender, Moka, Ours, Papaya, QuickCache};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, ValueEnum)]
 #[serde(rename_all = "snake_case")]
 #[value(rename_all = "snake_case")]
 pub enum Entrant {
+    Ours,
     QuickCache,
     Moka,
     Papaya,
@@ -27,6 +28,7 @@ impl Entrant {
 
     pub fn enter<T: Trial>(self, trial: &T) -> T::Outcome {
         match self {
+            Self::Ours => trial.run::<Ours>(),
             Self::QuickCache => trial.run::<QuickCache>(),
             Self::Moka => trial.run::<Moka>(),
             Self::Papaya => trial.run::<Papaya>(),

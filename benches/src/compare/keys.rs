@@ -25,10 +25,7 @@ impl Zipf {
             total_weight += (rank as f64).powf(-ZIPF_EXPONENT);
             total_weight
         };
-        Self {
-            cumulative_weights: (1..=keys).map(accumulate).collect(),
-            total_weight,
-        }
+        Self { cumulative_weights: (1..=keys).map(accumulate).collect(), total_weight }
     }
 
     pub fn stream(&self, seed: u64, length: usize) -> Vec<u64> {

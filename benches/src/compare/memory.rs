@@ -49,23 +49,14 @@ pub fn measure(expiry: Expiry, capacity: u32, entrants: &BTreeSet<Entrant>) -> R
     let mut caches = BTreeMap::new();
     for &entrant in entrants {
         if entrant.is_bounded() && (expiry == Expiry::None || entrant.has_expiry()) {
-            let probe = Probe {
-                entrant,
-                expiry,
-                capacity,
-            };
+            let probe = Probe { entrant, expiry, capacity };
             let footprint = probe.run_in_child().with_context(|| {
                 format!("cannot measure the memory of {}", output::name(&entrant))
             })?;
             caches.insert(entrant, footprint);
         }
     }
-    Ok(Row {
-        expiry,
-        capacity,
-        inserts: INSERTS_PER_ENTRY * u64::from(capacity),
-        caches,
-    })
+    Ok(Row { expiry, capacity, inserts: INSERTS_PER_ENTRY * u64::from(capacity), caches })
 }
 
 /// One measurement, and the child's arguments.
@@ -119,7 +110,5 @@ impl Trial for Probe {
 
 fn resident_bytes() -> Result<usize> {
     let stats = memory_stats::memory_stats();
-    Ok(stats
-        .context("this system does not report resident memory")?
-        .physical_mem)
+    Ok(stats.context("this system does not report resident memory")?.physical_mem)
 }

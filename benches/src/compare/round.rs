@@ -61,10 +61,8 @@ impl Trial for Round<'_> {
 
 impl Round<'_> {
     fn run_on(&self, cache: &impl Contender) -> Sample {
-        let signals = &Signals {
-            warm: Barrier::new(self.streams.len() + 1),
-            stop: AtomicBool::new(false),
-        };
+        let signals =
+            &Signals { warm: Barrier::new(self.streams.len() + 1), stop: AtomicBool::new(false) };
         thread::scope(|scope| {
             let spawn = |stream| scope.spawn(move || self.work(cache, stream, signals));
             let workers: Vec<_> = self.streams.iter().map(Vec::as_slice).map(spawn).collect();
@@ -108,13 +106,9 @@ impl Round<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::contender::{Papaya, QuickCache};
+    use crate::contender::{Ours, Papaya};
 
-    const SCALE: Scale = Scale {
-        capacity: 1_024,
-        resident_keys: 200,
-        requested_keys: 20_000,
-    };
+    const SCALE: Scale = Scale { capacity: 1_024, resident_keys: 200, requested_keys: 20_000 };
 
     /// Runs two threads, and returns their tally with the number of entries left.
     fn run<C: Contender>(workload: Workload) -> (Tally, u64) {
@@ -131,7 +125,7 @@ mod tests {
     #[test]
     fn reads_always_hit() {
         for workload in [Workload::Reads, Workload::ReadsTtl, Workload::OneKey] {
-            let (tally, _) = run::<Papaya>(workload);
+            let (tally, _) = run::<Ours>(workload);
             assert!(tally.operations > 0);
             assert_eq!(tally.hits, tally.operations, "{workload:?}");
         }
@@ -153,7 +147,7 @@ mod tests {
 
     #[test]
     fn get_or_insert_both_hits_and_misses() {
-        let (tally, _) = run::<QuickCache>(Workload::GetOrInsert);
+        let (tally, _) = run::<Ours>(Workload::GetOrInsert);
         assert!((1..tally.reads).contains(&tally.hits));
     }
 }

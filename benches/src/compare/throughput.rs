@@ -36,10 +36,7 @@ pub fn measure(round: &Round<'_>, rounds: u16, entrants: &BTreeSet<Entrant>) -> 
     for first in 0..usize::from(rounds) {
         // The caches take turns to go first.
         for &entrant in order.iter().cycle().skip(first).take(order.len()) {
-            samples
-                .entry(entrant)
-                .or_default()
-                .push(entrant.enter(round));
+            samples.entry(entrant).or_default().push(entrant.enter(round));
         }
     }
 

@@ -25,11 +25,8 @@ pub struct Scale {
 }
 
 impl Scale {
-    pub const STANDARD: Self = Self {
-        capacity: 65_536,
-        resident_keys: 50_000,
-        requested_keys: 1_000_000,
-    };
+    pub const STANDARD: Self =
+        Self { capacity: 65_536, resident_keys: 50_000, requested_keys: 1_000_000 };
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, ValueEnum)]
@@ -106,9 +103,7 @@ impl Workload {
         let zipf = |keys, length: u64| {
             let zipf = Zipf::new(keys);
             let length = (length as usize).next_multiple_of(BATCH);
-            (0..threads as u64)
-                .map(|thread| zipf.stream(thread, length))
-                .collect()
+            (0..threads as u64).map(|thread| zipf.stream(thread, length)).collect()
         };
         match self {
             Self::Reads | Self::ReadsTtl | Self::Mixed => {
@@ -128,10 +123,7 @@ impl Workload {
     // Out of line, so that each cache's loops are compiled alike, apart from the harness.
     #[inline(never)]
     pub fn run_batch(self, cache: &impl Contender, keys: &[u64], batch: u64) -> Tally {
-        let mut tally = Tally {
-            operations: keys.len() as u64,
-            ..Tally::default()
-        };
+        let mut tally = Tally { operations: keys.len() as u64, ..Tally::default() };
         match self {
             Self::Reads | Self::ReadsTtl | Self::OneKey => {
                 for &key in keys {

@@ -55,10 +55,7 @@ struct Cell {
 
 pub fn run(args: &Args) -> Result<Report> {
     let from_stdin = args.traces.iter().filter(|path| *path == trace::STDIN);
-    ensure!(
-        from_stdin.count() <= 1,
-        "standard input (`-`) can be read only once"
-    );
+    ensure!(from_stdin.count() <= 1, "standard input (`-`) can be read only once");
 
     let caches: BTreeSet<_> = args.only.iter().copied().collect();
     let progress = output::progress(args.traces.len() * args.capacity.len() * caches.len());

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::trace::Trace;
 use super::{lru, optimal};
-use crate::contender::{Contender, Moka, QuickCache};
+use crate::contender::{Contender, Moka, Ours, QuickCache};
 use crate::output;
 
 /// Left alone, moka evicts in batches and holds more than its capacity in between.
@@ -19,6 +19,7 @@ const MOKA_REQUESTS_PER_SETTLE: usize = 16;
 #[serde(rename_all = "snake_case")]
 #[value(rename_all = "snake_case")]
 pub enum Policy {
+    Ours,
     Moka,
     QuickCache,
     Lru,
@@ -50,6 +51,7 @@ impl Policy {
         let requests = trace.requests();
         let peer_capacity = capacity.min(ample_capacity(trace));
         match self {
+            Self::Ours => count_hits(&Ours::build(capacity, None), requests),
             Self::Moka => {
                 let cache = Moka::build(peer_capacity, None);
                 let settled = |batch| {

@@ -25,7 +25,7 @@ pub struct Args {
 
     /// The caches to run, separated by commas
     #[arg(long, value_name = "CACHE", value_delimiter = ',')]
-    #[arg(default_value = "lru")]
+    #[arg(default_value = "ours")]
     only: Vec<Policy>,
 }
 
@@ -93,10 +93,7 @@ fn read_table(path: &Path) -> Result<Vec<Reference>> {
         .collect::<Result<_, _>>()
         .context("expected the tab-separated columns trace, capacity and best_peer")?;
     ensure!(!references.is_empty(), "the table has no cells");
-    for Reference {
-        trace, best_peer, ..
-    } in &references
-    {
+    for Reference { trace, best_peer, .. } in &references {
         ensure!(
             (0.0..=100.0).contains(best_peer),
             "best_peer of {trace} is {best_peer}, which is not a percentage"
@@ -114,9 +111,7 @@ fn find_trace(folder: &Path, name: &str) -> Result<PathBuf> {
 }
 
 fn summarize(cells: &[Cell], policy: Policy) -> Option<Summary> {
-    let worst = cells
-        .iter()
-        .min_by(|a, b| a.gap(policy).total_cmp(&b.gap(policy)))?;
+    let worst = cells.iter().min_by(|a, b| a.gap(policy).total_cmp(&b.gap(policy)))?;
     Some(Summary {
         mean: mean(cells, |cell| cell.hit_percent[&policy]),
         worst_gap: worst.gap(policy),

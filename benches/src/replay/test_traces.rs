@@ -11,8 +11,6 @@ pub fn letters(letters: &str) -> Trace {
 /// Requests spread evenly over `keys` keys.
 pub fn random(seed: u64, requests: usize, keys: u32) -> Trace {
     let mut rng = fastrand::Rng::with_seed(seed);
-    let text: String = (0..requests)
-        .map(|_| format!("{}\n", rng.u32(..keys)))
-        .collect();
+    let text: String = (0..requests).map(|_| format!("{}\n", rng.u32(..keys))).collect();
     Trace::read(text.as_bytes()).unwrap()
 }

@@ -56,14 +56,8 @@ impl Trace {
                 requests.push(number);
             }
         }
-        ensure!(
-            !requests.is_empty(),
-            "the trace is empty: expected one key a line"
-        );
-        Ok(Self {
-            requests,
-            distinct_keys: numbers.len(),
-        })
+        ensure!(!requests.is_empty(), "the trace is empty: expected one key a line");
+        Ok(Self { requests, distinct_keys: numbers.len() })
     }
 
     pub fn requests(&self) -> &[u32] {
@@ -181,10 +175,7 @@ mod tests {
 
     #[test]
     fn similar_keys_stay_apart() {
-        assert_eq!(
-            requests(b"1\n01\n1.0\na\nA\na b\na  b"),
-            [0, 1, 2, 3, 4, 5, 6]
-        );
+        assert_eq!(requests(b"1\n01\n1.0\na\nA\na b\na  b"), [0, 1, 2, 3, 4, 5, 6]);
         assert_eq!(requests(b"caf\xE9\ncaf\xE8\ncaf\xE9"), [0, 1, 0]);
         assert_eq!(requests(b"\xEF\xBB\xBF\xE9\n\xE8\n\xE9"), [0, 1, 0]);
     }
