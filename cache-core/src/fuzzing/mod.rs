@@ -1,1 +1,20 @@
-//! Drives the inner structures one at a time, for the fuzz targets.
+//! Safe handles on the inner structures, so that the fuzz targets can drive each alone. The models
+//! that judge them are in the targets.
+
+#![allow(unsafe_code, missing_docs)]
+
+mod slab;
+mod table;
+mod wheel;
+
+use alloc::sync::Arc;
+use core::alloc::GlobalAlloc;
+
+pub use self::slab::{Geometry, Lease, SlabRig};
+pub use self::table::{Item, TableRig};
+pub use self::wheel::{TimerId, WheelRig};
+use crate::raw::memory::Source;
+
+fn source(source: impl GlobalAlloc + Send + Sync + 'static) -> Source {
+    Source::Custom(Arc::new(source))
+}

@@ -1,0 +1,10 @@
+//! Each public module is a fuzz target: an `Input` of settings and operations, and a `run` that
+//! plays it against a model and panics where the two differ.
+
+mod pick;
+mod poison;
+mod source;
+
+pub mod slab;
+pub mod table;
+pub mod wheel;
