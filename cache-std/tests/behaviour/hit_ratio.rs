@@ -1,0 +1,123 @@
+//! The patterns of use that defeat simple policies. The floors are well under what the policy
+//! reaches, and well over what LRU or FIFO would.
+
+use cache_std::{Cache, DefaultHashBuilder};
+
+use crate::support::{Rng, weighted};
+
+/// One shard, and several.
+const CAPACITIES: [u64; 2] = [200, 2_048];
+
+fn counted(capacity: u64) -> Cache<u64, u64> {
+    Cache::builder().max_entries(capacity).hasher(DefaultHashBuilder::with_seed(1)).build().unwrap()
+}
+
+/// The hit ratio of `keys`. A miss stores `weight`.
+fn replay(cache: &Cache<u64, u64>, weight: u64, keys: impl Iterator<Item = u64>) -> f64 {
+    let (mut hits, mut requests) = (0, 0);
+    for key in keys {
+        requests += 1;
+        match cache.get(&key) {
+            Some(_) => hits += 1,
+            None => _ = cache.insert(key, weight),
+        }
+    }
+    f64::from(hits) / f64::from(requests)
+}
+
+fn laps(first: u64, keys: u64, laps: u64) -> impl Iterator<Item = u64> {
+    (0..keys * laps).map(move |step| first + step % keys)
+}
+
+#[test]
+fn a_loop_longer_than_the_cache_still_hits() {
+    for capacity in CAPACITIES {
+        let (cache, keys) = (counted(capacity), capacity * 3 / 2);
+        replay(&cache, 1, laps(0, keys, 3));
+        let ratio = replay(&cache, 1, laps(0, keys, 15));
+        assert!(ratio > 0.5, "{ratio} at {capacity}, where the optimum is 0.67");
+    }
+}
+
+#[test]
+fn a_scan_does_not_flush_the_hot_keys() {
+    for capacity in CAPACITIES {
+        let cache = counted(capacity);
+        replay(&cache, 1, laps(0, capacity / 2, 6));
+        replay(&cache, 1, laps(1 << 32, capacity * 5, 1));
+        let ratio = replay(&cache, 1, laps(0, capacity / 2, 1));
+        assert!(ratio > 0.9, "{ratio} at {capacity}");
+    }
+}
+
+#[test]
+fn the_cache_follows_a_working_set_that_shifts() {
+    for capacity in CAPACITIES {
+        let (cache, mut rng, keys) = (counted(capacity), Rng::new(1), capacity * 3 / 4);
+        for phase in 0..3 {
+            let mut draws = (0..).map(|_| (phase << 32) + rng.below(keys));
+            replay(&cache, 1, draws.by_ref().take(15 * keys as usize));
+            let ratio = replay(&cache, 1, draws.take(2 * keys as usize));
+            assert!(ratio > 0.9, "{ratio} in phase {phase} at {capacity}");
+        }
+    }
+}
+
+#[test]
+fn keys_that_are_used_twice_in_quick_succession_hit() {
+    for capacity in CAPACITIES {
+        let (cache, gap) = (counted(capacity), capacity / 8);
+        let mut keys = (gap..).flat_map(|key| [key, key - gap]);
+        replay(&cache, 1, keys.by_ref().take(20 * capacity as usize));
+        let ratio = replay(&cache, 1, keys.take(4 * capacity as usize));
+        assert!(ratio > 0.4, "{ratio} at {capacity}, where the optimum is 0.5");
+    }
+}
+
+#[test]
+fn the_hit_ratio_recovers_when_use_moves_to_larger_entries() {
+    const BUDGET: u64 = 1 << 20;
+    for large in [1 << 10, 8 << 10, 64 << 10, 256 << 10] {
+        let (cache, keys) = (weighted(BUDGET), BUDGET / large * 3 / 4);
+        replay(&cache, 256, laps(0, BUDGET / 256, 6));
+        replay(&cache, large, laps(1 << 32, keys, 30));
+        let ratio = replay(&cache, large, laps(1 << 32, keys, 5));
+        assert!(ratio > 0.9, "{ratio} with entries of {large}");
+    }
+}
+
+#[test]
+fn the_hit_ratio_recovers_when_use_moves_to_smaller_entries() {
+    let cache = weighted(1 << 20);
+    replay(&cache, 64 << 10, laps(0, 16, 50));
+    replay(&cache, 512, laps(1 << 32, 1_500, 20));
+    let ratio = replay(&cache, 512, laps(1 << 32, 1_500, 2));
+    assert!(ratio > 0.9, "{ratio}");
+}
+
+#[test]
+fn a_few_large_entries_are_evicted_by_frequency() {
+    // The budget is also the seed, so the entries fall in different shards each time.
+    for budget in (0..8).map(|seed| (10 << 20) + seed) {
+        let (cache, mut ratio) = (weighted(budget), 0.0);
+        replay(&cache, 1 << 20, laps(0, 6, 5));
+        for round in 1..=100 {
+            // Enough newcomers between two uses of a hot key to flush an LRU.
+            replay(&cache, 1 << 20, laps(round * 100, 8, 1));
+            ratio += replay(&cache, 1 << 20, laps(0, 6, 1)) / 100.0;
+        }
+        assert!(ratio > 0.85, "{ratio} with a budget of {budget}");
+    }
+}
+
+#[test]
+fn lookups_of_absent_keys_do_not_push_out_real_entries() {
+    let builder = Cache::builder().max_entries(100);
+    let cache = builder.loader(|&key: &u64| Ok::<_, ()>((key < 100).then_some(key)));
+    let cache = cache.build().unwrap();
+    for real in 0..100 {
+        assert_eq!(cache.load(&real), Ok(Some(real)));
+        assert!((0..10).all(|nth| cache.load(&(100 + real * 10 + nth)) == Ok(None)));
+    }
+    assert!((0..100).all(|real| cache.get(&real) == Some(real)));
+}
