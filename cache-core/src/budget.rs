@@ -3,32 +3,52 @@
 //! A writer charges for its entry under its shard's lock. Whatever part of the charge passes the
 //! maximum is that writer's debt, which it pays by evicting before it returns. So the excess is
 //! never more than the debts of the writes in progress. The counter orders nothing else.
+//!
+//! Pinned weight never passes the maximum, so a debt can always be paid.
 
 use crossbeam_utils::CachePadded;
+use lock_api::RawMutex;
 
+use crate::raw::lock::Lock;
 use crate::sync::{AtomicU64, Ordering};
 
 /// The sum of weights would not fit in 64 bits.
 pub(crate) struct Overflow;
 
-pub(crate) struct Budget {
-    max: u64,
+/// Pinned entries would pass the maximum.
+pub(crate) struct Overpinned;
+
+pub(crate) struct Budget<R> {
+    max: AtomicU64,
+    pinned: AtomicU64,
+    /// Held to change `max` or `pinned`, and never while taking another lock.
+    limits: Lock<R, ()>,
     used: CachePadded<AtomicU64>,
 }
 
-impl Budget {
+impl<R: RawMutex> Budget<R> {
     pub(crate) fn new(max: u64) -> Self {
-        Self { max, used: CachePadded::new(AtomicU64::new(0)) }
+        Self {
+            max: AtomicU64::new(max),
+            pinned: AtomicU64::new(0),
+            limits: Lock::new(()),
+            used: CachePadded::new(AtomicU64::new(0)),
+        }
     }
 
     #[inline]
     pub(crate) fn max(&self) -> u64 {
-        self.max
+        self.max.load(Ordering::Relaxed)
     }
 
     #[inline]
     pub(crate) fn used(&self) -> u64 {
         self.used.load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn pinned(&self) -> u64 {
+        self.pinned.load(Ordering::Relaxed)
     }
 
     #[inline]
@@ -44,15 +64,38 @@ impl Budget {
     #[inline]
     pub(crate) fn charge(&self, weight: u64) -> Result<u64, Overflow> {
         let add = |used: u64| used.checked_add(weight);
-        let before = self
-            .used
-            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, add)
-            .map_err(|_| Overflow)?;
-        Ok((before + weight).saturating_sub(self.max()).min(weight))
+        let before = self.used.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add);
+        let used = before.map_err(|_| Overflow)? + weight;
+        Ok(used.saturating_sub(self.max()).min(weight))
     }
 
     #[inline]
     pub(crate) fn refund(&self, weight: u64) {
         self.used.fetch_sub(weight, Ordering::Relaxed);
+    }
+
+    /// The caller evicts the excess.
+    pub(crate) fn set_max(&self, max: u64) -> Result<(), Overpinned> {
+        let _held = self.limits.lock();
+        if self.pinned() > max {
+            return Err(Overpinned);
+        }
+        self.max.store(max, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Counts `new` pinned weight in place of `old`.
+    #[cold]
+    pub(crate) fn repin(&self, old: u64, new: u64) -> Result<(), Overpinned> {
+        let _held = self.limits.lock();
+        let pinned = (self.pinned() - old).checked_add(new).filter(|&sum| sum <= self.max());
+        self.pinned.store(pinned.ok_or(Overpinned)?, Ordering::Relaxed);
+        Ok(())
+    }
+
+    #[cold]
+    pub(crate) fn unpin(&self, weight: u64) {
+        let _held = self.limits.lock();
+        self.pinned.store(self.pinned() - weight, Ordering::Relaxed);
     }
 }

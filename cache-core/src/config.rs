@@ -8,6 +8,7 @@ use core::fmt;
 use core::time::Duration;
 
 use crate::RemovalCause;
+use crate::lifetime::Lifetime;
 use crate::raw::memory::Source;
 use crate::time::Span;
 
@@ -18,6 +19,7 @@ const SHARDS_PER_THREAD: usize = 8;
 const LEAST_SHARE: u64 = 256;
 
 pub(crate) type Weigher<K, V> = Box<dyn Fn(&K, &V) -> u64 + Send + Sync>;
+pub(crate) type LifetimeRule<K, V> = Box<dyn Fn(&K, &V) -> Lifetime + Send + Sync>;
 pub(crate) type Listener<K, V> = Box<dyn Fn(&K, &V, RemovalCause) + Send + Sync>;
 
 /// The settings of a [`Cache`](crate::Cache). One of [`max_entries`](Self::max_entries) and
@@ -29,9 +31,10 @@ pub struct Config<K, V> {
     shards: Option<usize>,
     pub(crate) weigher: Option<Weigher<K, V>>,
     pub(crate) listener: Option<Listener<K, V>>,
-    pub(crate) after_write: Option<Span>,
+    pub(crate) rule: Option<LifetimeRule<K, V>>,
+    pub(crate) lifetime: Lifetime,
     pub(crate) after_access: Option<Span>,
-    pub(crate) refresh: Option<Span>,
+    pub(crate) counts_writes: bool,
     pub(crate) source: Source,
 }
 
@@ -44,9 +47,10 @@ impl<K, V> Config<K, V> {
             shards: None,
             weigher: None,
             listener: None,
-            after_write: None,
+            rule: None,
+            lifetime: Lifetime::new(),
             after_access: None,
-            refresh: None,
+            counts_writes: false,
             source: Source::Global,
         }
     }
@@ -67,7 +71,7 @@ impl<K, V> Config<K, V> {
 
     /// Expires an entry this long after its value was written.
     pub fn expire_after_write(self, lifetime: Duration) -> Self {
-        Self { after_write: Some(lifetime.into()), ..self }
+        Self { lifetime: self.lifetime.expire_after(lifetime), ..self }
     }
 
     /// Expires an entry this long after it was last written or read, or up to 1% later.
@@ -78,7 +82,20 @@ impl<K, V> Config<K, V> {
     /// Makes [`claim`](crate::Cache::claim) report an entry as due for a reload this long after
     /// its value was written.
     pub fn refresh_after_write(self, age: Duration) -> Self {
-        Self { refresh: Some(age.into()), ..self }
+        Self { lifetime: self.lifetime.refresh_after(age), ..self }
+    }
+
+    /// Works out each value's [`Lifetime`] as it is written.
+    pub fn lifetime<L: Into<Lifetime>>(
+        self,
+        rule: impl Fn(&K, &V) -> L + Send + Sync + 'static,
+    ) -> Self {
+        Self { rule: Some(Box::new(move |key, value| rule(key, value).into())), ..self }
+    }
+
+    /// Keeps the counts that [`Cache::write_counts`](crate::Cache::write_counts) returns.
+    pub fn count_writes(self) -> Self {
+        Self { counts_writes: true, ..self }
     }
 
     /// Calls `listener` once for each entry that leaves, from the call that removed it.
@@ -107,7 +124,7 @@ impl<K, V> Config<K, V> {
     }
 
     pub(crate) fn is_timed(&self) -> bool {
-        self.after_write.or(self.after_access).or(self.refresh).is_some()
+        self.lifetime.is_set() || self.after_access.is_some()
     }
 
     /// Checks the settings, and returns the budget and the number of shards.
@@ -119,15 +136,20 @@ impl<K, V> Config<K, V> {
             (Some(_), Some(_)) => return fault("max_weight", "cannot be set with `max_entries`"),
         };
         for (setting, span) in [
-            ("expire_after_write", self.after_write),
+            ("expire_after_write", self.lifetime.expire),
             ("expire_after_access", self.after_access),
-            ("refresh_after_write", self.refresh),
+            ("refresh_after_write", self.lifetime.refresh),
         ] {
             if span == Some(Span(0)) {
                 return fault(setting, "must be longer than zero");
             }
         }
-        if self.refresh.zip(self.after_write).is_some_and(|(refresh, expiry)| refresh >= expiry) {
+        if self
+            .lifetime
+            .refresh
+            .zip(self.lifetime.expire)
+            .is_some_and(|(refresh, expiry)| refresh >= expiry)
+        {
             return fault(
                 "refresh_after_write",
                 "must be shorter than `expire_after_write`, or entries would expire first",
@@ -161,9 +183,9 @@ impl<K, V> fmt::Debug for Config<K, V> {
         f.debug_struct("Config")
             .field("max_entries", &self.max_entries)
             .field("max_weight", &self.max_weight)
-            .field("expire_after_write", &duration(self.after_write))
+            .field("expire_after_write", &duration(self.lifetime.expire))
             .field("expire_after_access", &duration(self.after_access))
-            .field("refresh_after_write", &duration(self.refresh))
+            .field("refresh_after_write", &duration(self.lifetime.refresh))
             .finish_non_exhaustive()
     }
 }

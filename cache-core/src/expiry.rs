@@ -59,7 +59,7 @@ impl Deadline {
 
     /// Moves a deadline that is still ahead and returns the new one, or else marks it dead.
     #[cold]
-    fn update(&self, now: Tick, change: impl Fn(Tick) -> Tick) -> Option<Tick> {
+    pub(crate) fn update(&self, now: Tick, change: impl Fn(Tick) -> Tick) -> Option<Tick> {
         let next = |at: u64| if now.0 < at { change(Tick(at)).0 } else { Self::DEAD };
         let if_different = |at| Some(next(at)).filter(|&next| next != at);
         let (Ok(at) | Err(at)) =
@@ -88,9 +88,17 @@ impl Refresh {
         self.at.load(Ordering::Relaxed) <= now.0
     }
 
+    pub(crate) fn set(&self, at: Tick) {
+        self.at.store(at.min(Tick::LATEST).0, Ordering::Relaxed);
+    }
+
     /// Marks a reload as running, and returns the time to restore if it comes to nothing.
     pub(crate) fn suspend(&self) -> Tick {
-        Tick(self.at.swap(Self::RUNNING, Ordering::Relaxed))
+        match self.at.swap(Self::RUNNING, Ordering::Relaxed) {
+            // A revoked reload still holds the true time.
+            Self::RUNNING => Tick::ZERO,
+            at => Tick(at),
+        }
     }
 
     pub(crate) fn resume(&self, at: Tick) {
@@ -105,8 +113,7 @@ impl Refresh {
         self.failures.set(failures.saturating_add(1));
         let first = now.0.saturating_sub(written.0).clamp(1, FIRST_BACKOFF.0);
         let delay = first.saturating_mul(2u64.saturating_pow(failures.into()));
-        let at = now.after(Span(delay).min(MAX_BACKOFF)).min(Tick::LATEST);
-        self.at.store(at.0, Ordering::Relaxed);
+        self.set(now.after(Span(delay).min(MAX_BACKOFF)));
     }
 }
 

@@ -34,6 +34,12 @@ pub enum Refusal {
     TooHeavy,
     /// There was no memory for its slot, or for a larger table.
     OutOfMemory,
+    /// Pinned entries leave too little of the budget for it.
+    Pinned,
+    /// Its lifetime is zero.
+    Expired,
+    /// It was only to be stored if the key had no live value, and that value stays.
+    Occupied,
 }
 
 impl fmt::Display for Refusal {
@@ -41,13 +47,17 @@ impl fmt::Display for Refusal {
         f.write_str(match self {
             Self::TooHeavy => "the entry weighs more than the cache's whole budget",
             Self::OutOfMemory => "there is no memory for the entry",
+            Self::Pinned => "pinned entries leave no room for the entry",
+            Self::Expired => "the entry's lifetime is zero",
+            Self::Occupied => "the key already has a value",
         })
     }
 }
 
 impl Error for Refusal {}
 
-/// An entry that was not stored, handed back. The key's older value is gone all the same.
+/// An entry that was not stored, handed back. Unless the reason is [`Refusal::Occupied`], the
+/// key's older value is gone all the same.
 #[non_exhaustive]
 pub struct Refused<K, V> {
     /// The key that was given.

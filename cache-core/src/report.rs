@@ -1,6 +1,62 @@
 //! What a cache can say about itself.
 
 use alloc::vec::Vec;
+use core::time::Duration;
+
+use crate::RemovalCause;
+
+/// What the cache knows about one entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct EntryInfo {
+    /// Its weight, which is one without a weigher.
+    pub weight: u64,
+    /// The time since its value was written. `None` if it was stored with no time setting, for then
+    /// no clock was read.
+    pub age: Option<Duration>,
+    /// The time until it expires, if it is not read again. `None` if it never will.
+    pub expires_in: Option<Duration>,
+    /// Whether it is pinned against eviction.
+    pub pinned: bool,
+}
+
+/// How many entries have left a cache, and how many it refused. See
+/// [`Config::count_writes`](crate::Config::count_writes).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct WriteCounts {
+    /// Removals for [`RemovalCause::Explicit`].
+    pub explicit: u64,
+    /// Removals for [`RemovalCause::Replaced`].
+    pub replaced: u64,
+    /// Removals for [`RemovalCause::Expired`].
+    pub expired: u64,
+    /// Removals for [`RemovalCause::Evicted`].
+    pub evicted: u64,
+    /// Values that were refused, other than because the key had one already.
+    pub refused: u64,
+}
+
+impl WriteCounts {
+    pub(crate) fn count(&mut self, cause: RemovalCause) {
+        *match cause {
+            RemovalCause::Explicit => &mut self.explicit,
+            RemovalCause::Replaced => &mut self.replaced,
+            RemovalCause::Expired => &mut self.expired,
+            RemovalCause::Evicted => &mut self.evicted,
+        } += 1;
+    }
+
+    pub(crate) fn plus(self, other: Self) -> Self {
+        Self {
+            explicit: self.explicit + other.explicit,
+            replaced: self.replaced + other.replaced,
+            expired: self.expired + other.expired,
+            evicted: self.evicted + other.evicted,
+            refused: self.refused + other.refused,
+        }
+    }
+}
 
 /// The bytes that a cache holds. Heap memory that keys and values own is not counted.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -20,6 +20,12 @@ impl Tick {
         Self(nanos)
     }
 
+    /// The time from `earlier` to this, or zero if it is not earlier.
+    #[inline]
+    pub const fn since(self, earlier: Self) -> Duration {
+        Duration::from_nanos(self.0.saturating_sub(earlier.0))
+    }
+
     #[inline]
     pub(crate) fn after(self, span: Span) -> Self {
         Self(self.0.saturating_add(span.0))

@@ -85,7 +85,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         if self.has_timers_due(now) {
             self.pay_with_expired(&mut debt, now, chores);
         }
-        let share = self.budget.max() / self.shards.len() as u64;
+        let share = self.share();
         let evictable = |shard: &Shard<_, _, _>| shard.gauges.evictable.load(Ordering::Relaxed);
         let fullest = || self.shards.iter().max_by_key(|shard| evictable(shard)).unwrap_or(home);
         let mut last_paid = true;
@@ -116,6 +116,8 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             let mut writer = self.writer(payer.unwrap_or(home), now);
             match payer {
                 Some(shard) => writer.evict_weight(owed, spared(shard)),
+                // The looks under the locks have shown us every refund, so this is not stale.
+                None if self.budget.excess() == 0 => {}
                 None => writer.evict_debtor(debt),
             }
             last_paid = writer.credit > 0;
@@ -168,20 +170,24 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     /// A debt needs room in the counter. Only weights near 2^64 can lack it, and they evict first.
     #[inline]
     pub(super) fn avoid_overflow(&self, weight: u64, now: Tick) {
-        let overflows = || self.budget.used().checked_add(weight).is_none();
-        if overflows() && weight <= self.budget.max() {
-            self.evict_while(overflows, now);
+        let overflow = || weight.saturating_sub(u64::MAX - self.budget.used());
+        if overflow() > 0 && weight <= self.budget.max() {
+            self.evict_while(overflow, now);
         }
     }
 
+    /// Removes expired entries, then the least frequent, while there is `excess` weight.
     #[cold]
-    fn evict_while(&self, needed: impl Fn() -> bool, now: Tick) {
-        while needed() {
+    pub(super) fn evict_while(&self, excess: impl Fn() -> u64, now: Tick) {
+        if excess() > 0 {
+            self.expire_all(now);
+        }
+        while excess() > 0 {
             let bid = |shard| Some((self.bid(shard, None, 0, now)?, shard));
             let lowest = self.shards.iter().filter_map(bid).min_by_key(|&(bid, _)| bid);
             let Some((_, shard)) = lowest else { return };
             let mut writer = self.writer(shard, now);
-            writer.evict_weight(1, None);
+            writer.evict_weight(excess(), None);
             writer.finish();
         }
     }
@@ -194,8 +200,7 @@ impl<K, V, P: Platform> Writer<'_, K, V, P> {
         let (engine, policy) = (self.engine, &self.state.policy);
         let needed = weight.saturating_sub(engine.budget.room());
         if self.credit < needed
-            && engine.payer(self.state.len, policy.evictable(), policy.share(), weight)
-                == Payer::Home
+            && engine.payer(self.state.len, policy.weight(), policy.share(), weight) == Payer::Home
             && !engine.has_timers_due(self.now)
         {
             self.evict(needed, weight, EVICTIONS_PER_HOLD);
@@ -206,12 +211,12 @@ impl<K, V, P: Platform> Writer<'_, K, V, P> {
     #[inline]
     fn evict(&mut self, needed: u64, incoming: u64, limit: u32) {
         for _ in 0..limit {
-            let state = &mut *self.state;
-            let Some(loser) = state.policy.evict(incoming, state.slab.slots()) else { return };
-            self.remove_resident(loser, RemovalCause::Evicted);
             if self.credit >= needed {
                 return;
             }
+            let state = &mut *self.state;
+            let Some(loser) = state.policy.evict(incoming, state.slab.slots()) else { return };
+            self.remove_resident(loser, RemovalCause::Evicted);
         }
     }
 

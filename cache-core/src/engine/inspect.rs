@@ -1,10 +1,12 @@
 //! Counts, measures and checks the whole cache.
 
 use alloc::vec::Vec;
+use core::borrow::Borrow;
 
 use super::Engine;
+use crate::hash::KeyHash;
 use crate::platform::Platform;
-use crate::report::Memory;
+use crate::report::{EntryInfo, Memory, WriteCounts};
 use crate::sync::Ordering;
 use crate::time::Tick;
 
@@ -16,6 +18,28 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             // Unlike a sum of shards, this is a figure from one moment.
             self.budget.used() as usize
         }
+    }
+
+    pub(crate) fn entry_info<Q>(&self, hash: KeyHash, key: &Q) -> Option<EntryInfo>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        let now = self.now();
+        let state = self.shard(hash).lock();
+        let slot = state.slot(state.find(hash.short(), key)?.handle);
+        let expiry = slot.expiry(now)?;
+        Some(EntryInfo {
+            weight: slot.weight(),
+            age: slot.timer().map(|timer| now.since(timer.written)),
+            expires_in: (expiry != Tick::NEVER).then(|| expiry.since(now)),
+            pinned: slot.is_pinned(),
+        })
+    }
+
+    pub(crate) fn write_counts(&self) -> Option<WriteCounts> {
+        let counts = self.shards.iter().map(|shard| shard.lock().counts);
+        self.config.counts_writes.then(|| counts.fold(WriteCounts::default(), WriteCounts::plus))
     }
 
     pub(crate) fn memory(&self) -> Memory {
@@ -34,7 +58,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     /// Has every structure recount itself, and checks that they agree. Returns the number of loads
     /// in flight. No other call may be in progress.
     pub(crate) fn validate(&self) -> usize {
-        let (mut weight, mut loads) = (0, 0);
+        let (mut weight, mut pinned, mut loads) = (0, 0, 0);
         for shard in &self.shards {
             let state = &mut *shard.lock();
             let slots = state.slab.slots();
@@ -71,9 +95,11 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             assert_eq!(gauges.due.load(Ordering::Relaxed), state.wheel.due().0);
             assert!(self.alarm.load(Ordering::Relaxed) <= state.wheel.due().0, "a late alarm");
             weight += state.policy.weight();
+            pinned += state.policy.weight() - state.policy.evictable();
             loads += state.flights.len();
         }
         assert_eq!(weight, self.budget.used(), "the budget counts what is resident");
+        assert_eq!(pinned, self.budget.pinned(), "the budget counts what is pinned");
         assert!(weight <= self.budget.max(), "{weight} is over the budget");
         loads
     }

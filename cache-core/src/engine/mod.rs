@@ -7,9 +7,11 @@
 //! values ([`chores`]). No thread ever holds two shard locks.
 
 mod chores;
+mod control;
 mod evict;
 mod inspect;
 mod read;
+mod scan;
 mod shard;
 mod sweep;
 mod write;
@@ -19,6 +21,7 @@ use alloc::boxed::Box;
 
 use crossbeam_utils::CachePadded;
 
+pub use self::scan::Iter;
 pub(crate) use self::shard::Shard;
 pub(crate) use self::writer::Writer;
 use crate::budget::Budget;
@@ -27,14 +30,16 @@ use crate::hash::KeyHash;
 use crate::platform::Platform;
 use crate::policy::Policy;
 use crate::reclaim::Grace;
-use crate::sync::AtomicU64;
+use crate::sync::{AtomicBool, AtomicU64, Ordering};
 use crate::time::Tick;
 
 pub(crate) struct Engine<K, V, P: Platform> {
     pub(crate) platform: P,
     shards: Box<[Shard<K, V, P::Lock>]>,
     config: Config<K, V>,
-    pub(crate) budget: Budget,
+    pub(crate) budget: Budget<P::Lock>,
+    /// Whether any entry has had a time setting. Until then, the clock is left alone.
+    timed: AtomicBool,
     grace: CachePadded<Grace>,
     /// No shard has a timer due before this.
     alarm: CachePadded<AtomicU64>,
@@ -46,6 +51,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         let shard = |index| Shard::new(Policy::new(budget / shards as u64, seed ^ index as u64));
         Ok(Self {
             shards: (0..shards).map(shard).collect(),
+            timed: AtomicBool::new(config.is_timed()),
             platform,
             config,
             budget: Budget::new(budget),
@@ -67,7 +73,20 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     /// The time for a write, which stands still in a cache where nothing depends on it.
     #[inline]
     pub(crate) fn now(&self) -> Tick {
-        if self.config.is_timed() { self.read_clock() } else { Tick::ZERO }
+        if self.timed.load(Ordering::Relaxed) { self.read_clock() } else { Tick::ZERO }
+    }
+
+    /// The time for a write that sets a deadline.
+    #[inline]
+    fn start_timing(&self) -> Tick {
+        if !self.timed.load(Ordering::Relaxed) {
+            self.timed.store(true, Ordering::Relaxed);
+        }
+        self.read_clock()
+    }
+
+    fn share(&self) -> u64 {
+        self.budget.max() / self.shards.len() as u64
     }
 
     #[inline]

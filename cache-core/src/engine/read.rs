@@ -3,6 +3,7 @@
 use core::borrow::Borrow;
 
 use super::Engine;
+use super::shard::View;
 use crate::hash::KeyHash;
 use crate::platform::Platform;
 use crate::raw::slot::Entry;
@@ -22,7 +23,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        let view = self.view(hash);
+        let view = View::new(self, self.shard(hash));
         let entry = view.find(hash.short(), key)?;
         let mut now = Tick::ZERO;
         if let Some(timer) = entry.slot.timer() {
@@ -34,5 +35,17 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         }
         entry.slot.hit();
         Some(with(entry, now))
+    }
+
+    /// Lends `key`'s live value to `with`, and leaves the policy and the idle deadline alone.
+    pub(crate) fn peek<Q, R>(&self, hash: KeyHash, key: &Q, with: impl FnOnce(&V) -> R) -> Option<R>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        let view = View::new(self, self.shard(hash));
+        let entry = view.find(hash.short(), key)?;
+        let live = entry.slot.timer().is_none() || entry.slot.is_live(self.read_clock());
+        live.then(|| with(entry.value()))
     }
 }

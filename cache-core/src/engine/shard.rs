@@ -20,7 +20,7 @@ use lock_api::RawMutex;
 
 use super::Engine;
 use crate::RemovalCause;
-use crate::hash::{KeyHash, ShortHash};
+use crate::hash::ShortHash;
 use crate::list::Chain;
 use crate::load::Flights;
 use crate::platform::Platform;
@@ -30,8 +30,9 @@ use crate::raw::lock::{Lock, Locked};
 use crate::raw::memory::{OutOfMemory, Source};
 use crate::raw::slab::Slab;
 use crate::raw::slot::{Draft, Entry, Shape, needs_drop};
-use crate::raw::table::{SharedTable, Spot, Table};
+use crate::raw::table::{Buckets, SharedTable, Spot, Table};
 use crate::reclaim::{Batch, Grace, Period, Quota, Retired};
+use crate::report::WriteCounts;
 use crate::sync::{AtomicU32, AtomicU64};
 use crate::time::Tick;
 use crate::wheel::Wheel;
@@ -70,6 +71,7 @@ pub(crate) struct State<K, V, R: RawMutex> {
     pub(super) slab: Slab,
     pub(crate) flights: Flights<K, V, R>,
     pub(super) wheel: Wheel,
+    pub(super) counts: WriteCounts,
     /// The pages own keys and values, and the types can be neither widened nor narrowed.
     entries: PhantomData<*mut (K, V)>,
 }
@@ -98,6 +100,7 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
             slab: Slab::default(),
             flights: Flights::default(),
             wheel: Wheel::default(),
+            counts: WriteCounts::default(),
             entries: PhantomData,
         };
         Self {
@@ -262,33 +265,59 @@ impl<K, V, R: RawMutex> Drop for Shard<K, V, R> {
 }
 
 /// A reader's access to one shard, which lasts as long as its pin.
-pub(crate) struct View<'e, K, V, P: Platform> {
+pub(super) struct View<'e, K, V, P: Platform> {
     shard: &'e Shard<K, V, P::Lock>,
     _pin: P::Pin<'e>,
 }
 
-impl<K, V, P: Platform> Engine<K, V, P> {
+impl<'e, K, V, P: Platform> View<'e, K, V, P> {
+    /// `shard` is one of `engine`'s.
     #[inline]
-    pub(crate) fn view(&self, hash: KeyHash) -> View<'_, K, V, P> {
-        View { shard: self.shard(hash), _pin: self.platform.pin() }
+    pub(super) fn new(engine: &'e Engine<K, V, P>, shard: &'e Shard<K, V, P::Lock>) -> Self {
+        Self { shard, _pin: engine.platform.pin() }
     }
-}
 
-impl<K, V, P: Platform> View<'_, K, V, P> {
+    #[inline]
+    fn buckets(&self) -> Option<Buckets<'_>> {
+        // SAFETY: an outgrown array is dropped only after a grace period, which the pin holds up.
+        unsafe { self.shard.shared.0.buckets() }
+    }
+
+    /// # Safety
+    ///
+    /// `handle` was loaded from this view's buckets.
+    #[inline]
+    unsafe fn entry(&self, handle: Handle) -> Entry<'_, K, V> {
+        // SAFETY: the entry was resident during the pin, so it cannot ripen before the pin ends.
+        unsafe { self.shard.shared.1.slots().get(handle).entry() }
+    }
+
     /// Finds an entry, live or expired, that was resident at some time during the call.
     #[inline]
-    pub(crate) fn find<Q>(&self, hash: ShortHash, key: &Q) -> Option<Entry<'_, K, V>>
+    pub(super) fn find<Q>(&self, hash: ShortHash, key: &Q) -> Option<Entry<'_, K, V>>
     where
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        let (table, directory) = &*self.shard.shared;
-        // SAFETY: an outgrown array is dropped only after a grace period, which the pin holds up.
-        unsafe { table.buckets() }?.find(hash, |spot| {
-            // SAFETY: the handle was loaded just now, so its entry was resident during the pin, and
-            // cannot ripen before the pin ends.
-            let entry = unsafe { directory.slots().get(spot.handle).entry::<K, V>() };
+        self.buckets()?.find(hash, |spot| {
+            // SAFETY: the handle comes from the buckets.
+            let entry = unsafe { self.entry(spot.handle) };
             (entry.key().borrow() == key).then_some(entry)
+        })
+    }
+
+    /// Shows `visit` the entries of a few hashes, starting at `from`. Returns the next hash.
+    pub(super) fn scan<'v>(
+        &'v self,
+        from: ShortHash,
+        mut visit: impl FnMut(Entry<'v, K, V>),
+    ) -> Option<ShortHash> {
+        self.buckets()?.scan(from, |handle, in_range| {
+            // SAFETY: the handle comes from the buckets.
+            let entry = unsafe { self.entry(handle) };
+            if in_range(entry.slot.header().hash) {
+                visit(entry);
+            }
         })
     }
 }

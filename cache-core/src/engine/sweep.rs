@@ -4,6 +4,7 @@ use super::Engine;
 use super::chores::Goal;
 use crate::RemovalCause;
 use crate::platform::Platform;
+use crate::time::Tick;
 
 const BUCKETS_PER_HOLD: usize = 8;
 
@@ -23,6 +24,9 @@ impl<K, V, P: Platform> Engine<K, V, P> {
                 let end = buckets.min(next + BUCKETS_PER_HOLD);
                 for index in next..end {
                     while let Some(spot) = writer.state.table.first_in(index) {
+                        // A refresh that began meanwhile would bring the value back.
+                        let hash = writer.state.slot(spot.handle).header().hash;
+                        writer.state.flights.revoke_hash(hash);
                         writer.remove(spot, RemovalCause::Explicit);
                     }
                 }
@@ -37,7 +41,11 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     }
 
     pub(crate) fn run_maintenance(&self) {
-        let now = self.now();
+        self.expire_all(self.now());
+        self.release_memory();
+    }
+
+    pub(super) fn expire_all(&self, now: Tick) {
         for shard in &self.shards {
             let mut due = true;
             while due {
@@ -47,10 +55,9 @@ impl<K, V, P: Platform> Engine<K, V, P> {
                 writer.finish();
             }
         }
-        self.release_memory();
     }
 
-    fn release_memory(&self) {
+    pub(super) fn release_memory(&self) {
         for shard in &self.shards {
             self.reclaim(shard, Goal::Everything);
             shard.release_spare();

@@ -3,9 +3,11 @@
 use core::borrow::Borrow;
 
 use super::Engine;
+use super::shard::View;
 use crate::expiry::Stamps;
 use crate::hash::KeyHash;
-use crate::outcome::{Refused, RemovalCause, Stored};
+use crate::lifetime::Lifetime;
+use crate::outcome::{Refusal, Refused, RemovalCause, Stored};
 use crate::platform::Platform;
 use crate::raw::slot::Draft;
 use crate::time::Tick;
@@ -13,33 +15,94 @@ use crate::time::Tick;
 impl<K, V, P: Platform> Engine<K, V, P> {
     /// Weighs and times an entry. Returns the time as well.
     #[inline]
-    pub(crate) fn draft(&self, hash: KeyHash, key: &K, value: &V) -> (Draft, Tick) {
+    pub(crate) fn draft(
+        &self,
+        hash: KeyHash,
+        key: &K,
+        value: &V,
+        given: Lifetime,
+    ) -> (Draft, Tick) {
         let config = &self.config;
+        self.platform.before_store();
         let weight = config.weigher.as_ref().map(|weigher| weigher(key, value).max(1));
-        let now = self.now();
+        let computed = config.rule.as_ref().map_or(Lifetime::new(), |rule| rule(key, value));
+        let lifetime = given.or(computed).or(config.lifetime);
+        let timed = lifetime.is_set() || config.after_access.is_some();
+        let now = if timed { self.start_timing() } else { self.now() };
         if let Some(weight) = weight {
             self.avoid_overflow(weight, now);
         }
-        let stamps = config.is_timed().then(|| Stamps {
+        let stamps = timed.then(|| Stamps {
             written: now,
-            deadline: config.after_write.map_or(Tick::NEVER, |span| now.after(span)),
+            deadline: lifetime.expire.map_or(Tick::NEVER, |span| now.after(span)),
             idle: config.after_access.map(|span| now.after(span)),
-            refresh: config.refresh.map(|span| now.after(span)),
+            refresh: lifetime.refresh.map(|span| now.after(span)),
         });
         (Draft { hash: hash.short(), weight, stamps }, now)
     }
 
     #[inline]
-    pub(crate) fn insert(&self, hash: KeyHash, key: K, value: V) -> Result<Stored, Refused<K, V>>
+    pub(crate) fn insert(
+        &self,
+        hash: KeyHash,
+        key: K,
+        value: V,
+        lifetime: Lifetime,
+    ) -> Result<Stored, Refused<K, V>>
     where
         K: Eq,
     {
-        let (draft, now) = self.draft(hash, &key, &value);
+        let (draft, now) = self.draft(hash, &key, &value, lifetime);
         let mut writer = self.writer(self.shard(hash), now);
         let old = writer.supersede(draft.hash, &key);
         let stored = writer.store(old, &draft, key, value);
         writer.finish();
         stored
+    }
+
+    pub(crate) fn insert_if_absent(
+        &self,
+        hash: KeyHash,
+        key: K,
+        value: V,
+    ) -> Result<(), Refused<K, V>>
+    where
+        K: Eq,
+    {
+        let (draft, now) = self.draft(hash, &key, &value, Lifetime::new());
+        let mut writer = self.writer(self.shard(hash), now);
+        if writer.find_live(draft.hash, &key).is_some() {
+            return Err(Refused { key, value, reason: Refusal::Occupied });
+        }
+        let old = writer.supersede(draft.hash, &key);
+        let stored = writer.store(old, &draft, key, value);
+        writer.finish();
+        stored.map(drop)
+    }
+
+    /// Removes `key`, and lends its value to `with` if it was live.
+    pub(crate) fn remove<Q, R>(
+        &self,
+        hash: KeyHash,
+        key: &Q,
+        with: impl FnOnce(&V) -> R,
+    ) -> Option<R>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        let (shard, now) = (self.shard(hash), self.now());
+        let view = View::new(self, shard);
+        let mut writer = self.writer(shard, now);
+        let entry = view.find(hash.short(), key);
+        let old = writer.supersede(hash.short(), key);
+        let cause = old.map(|spot| writer.remove(spot, RemovalCause::Explicit));
+        let chores = writer.unlock();
+        let live = entry.filter(|_| cause == Some(RemovalCause::Explicit));
+        let result = live.map(|entry| with(entry.value()));
+        drop(view);
+        chores.run();
+        result
     }
 
     /// Says whether there was a live entry.

@@ -13,6 +13,7 @@ use crate::hash::ShortHash;
 use crate::list::Chain;
 use crate::outcome::{Refusal, Refused, RemovalCause, Stored};
 use crate::platform::Platform;
+use crate::policy::Segment;
 use crate::raw::directory::Handle;
 use crate::raw::lock::Locked;
 use crate::raw::memory::OutOfMemory;
@@ -72,6 +73,14 @@ impl<K, V, R: RawMutex> State<K, V, R> {
 }
 
 impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
+    pub(crate) fn find_live<Q>(&self, hash: ShortHash, key: &Q) -> Option<Spot>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        self.state.find(hash, key).filter(|spot| self.state.slot(spot.handle).is_live(self.now))
+    }
+
     /// Opens a write to `key`: revokes its loads, and finds its entry.
     #[inline]
     pub(crate) fn supersede<Q>(&mut self, hash: ShortHash, key: &Q) -> Option<Spot>
@@ -93,10 +102,26 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         key: K,
         value: V,
     ) -> Result<Stored, Refused<K, V>> {
-        match old {
-            Some(old) => self.update(old, draft, key, value),
-            None => self.add(draft, key, value),
+        let stored = match old {
+            Some(old) if self.can_succeed(old) => self.update(old, draft, key, value),
+            old => {
+                if let Some(old) = old {
+                    self.remove(old, RemovalCause::Expired);
+                }
+                self.add(draft, key, value)
+            }
+        };
+        if stored.is_err() && self.engine.config.counts_writes {
+            self.state.counts.refused += 1;
         }
+        stored
+    }
+
+    /// A new value takes its place in the policy from the old, but no pin from one that expired.
+    #[inline]
+    fn can_succeed(&self, old: Spot) -> bool {
+        let slot = self.state.slot(old.handle);
+        !slot.is_pinned() || slot.is_live(self.now)
     }
 
     #[inline]
@@ -138,24 +163,13 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         key: K,
         value: V,
     ) -> Result<Stored, Refused<K, V>> {
-        let (old_weight, weight) = (self.state.slot(old.handle).weight(), draft.weight());
-        let paid = self.allocate(draft).and_then(|vacant| {
-            match self.charge(weight.saturating_sub(old_weight)) {
-                Ok(owed) => Ok((vacant, owed)),
-                Err(Overflow) => {
-                    self.state.give_back(vacant);
-                    Err(Refusal::TooHeavy)
-                }
-            }
-        });
-        let (vacant, owed) = match paid {
+        let (vacant, owed) = match self.allocate_in_place_of(old, draft) {
             Ok(paid) => paid,
             Err(reason) => {
                 self.remove(old, RemovalCause::Replaced);
                 return Err(Refused { key, value, reason });
             }
         };
-        self.credit += old_weight.saturating_sub(weight);
 
         let state = &mut *self.state;
         let handle = state.fill(vacant, draft, key, value);
@@ -172,14 +186,41 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         Ok(if cause == RemovalCause::Replaced { Stored::Replaced } else { Stored::Added })
     }
 
-    /// Does all that can fail for want of memory, before anything changes.
+    /// Finds a slot and pays for an entry in place of `old`. Returns the debt as well.
     #[inline]
-    fn allocate(&mut self, draft: &Draft) -> Result<Vacant, Refusal> {
-        let source = &self.engine.config.source;
-        if draft.weight() > self.engine.budget.max() {
-            return Err(Refusal::TooHeavy);
+    fn allocate_in_place_of(&mut self, old: Spot, draft: &Draft) -> Result<(Vacant, u64), Refusal> {
+        let slot = self.state.slot(old.handle);
+        let (old_weight, pinned, weight) = (slot.weight(), slot.is_pinned(), draft.weight());
+        let vacant = self.allocate(draft, if pinned { old_weight } else { 0 })?;
+        let growth = weight.saturating_sub(old_weight);
+        let reason = match self.charge(growth) {
+            Ok(owed) if !pinned || self.engine.budget.repin(old_weight, weight).is_ok() => {
+                self.credit += old_weight.saturating_sub(weight);
+                return Ok((vacant, owed));
+            }
+            Ok(_) => {
+                self.credit += growth;
+                Refusal::Pinned
+            }
+            Err(Overflow) => Refusal::TooHeavy,
+        };
+        self.state.give_back(vacant);
+        Err(reason)
+    }
+
+    /// Finds a slot for an entry that can be stored, once `unpinned` weight has left.
+    #[inline]
+    fn allocate(&mut self, draft: &Draft, unpinned: u64) -> Result<Vacant, Refusal> {
+        let (budget, source) = (&self.engine.budget, &self.engine.config.source);
+        match budget.max().checked_sub(draft.weight()) {
+            None => return Err(Refusal::TooHeavy),
+            Some(rest) if rest < budget.pinned() - unpinned => return Err(Refusal::Pinned),
+            Some(_) => {}
         }
-        if draft.stamps.is_some() {
+        if let Some(stamps) = &draft.stamps {
+            if stamps.deadline <= stamps.written {
+                return Err(Refusal::Expired);
+            }
             self.state.wheel.reserve(source)?;
         }
         Ok(self.shard.allocate(&mut self.state, draft.shape(), source)?)
@@ -187,7 +228,7 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
 
     #[inline]
     fn allocate_new(&mut self, draft: &Draft) -> Result<Vacant, Refusal> {
-        let vacant = self.allocate(draft)?;
+        let vacant = self.allocate(draft, 0)?;
         let (state, source) = (&mut *self.state, &self.engine.config.source);
         let reserved = (self.shard.reserve(state, &self.engine.grace, source))
             .and_then(|()| state.policy.reserve(state.len as usize + 1, draft.weight(), source));
@@ -216,7 +257,9 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         let slots = state.slab.slots();
         let slot = slots.get(spot.handle);
         state.table.remove(slot.header().hash, spot);
-        state.policy.remove(spot.handle, slots);
+        if state.policy.remove(spot.handle, slots) == Segment::Pinned {
+            self.engine.budget.unpin(slot.weight());
+        }
         state.wheel.cancel(spot.handle, slots);
         state.len -= 1;
         self.credit += slot.weight();
@@ -235,6 +278,9 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         let state = &mut *self.state;
         let slots = state.slab.slots();
         let cause = if slots.get(handle).is_live(self.now) { cause } else { RemovalCause::Expired };
+        if self.engine.config.counts_writes {
+            state.counts.count(cause);
+        }
         if self.engine.config.listener.is_some() {
             slots.get(handle).header().cause.set(cause);
             self.unreported.push(handle, slots);

@@ -13,6 +13,7 @@
 //! which it finds that it is not revoked. Callers join only a running load, so none that comes
 //! after a write gets an older value. However a ticket ends, those who joined it are woken.
 
+mod compute;
 mod flight;
 mod records;
 mod ticket;
@@ -22,6 +23,7 @@ use alloc::sync::Arc;
 use core::borrow::Borrow;
 use core::fmt;
 
+pub use self::compute::Change;
 pub use self::flight::{Failure, Flight, Outcome};
 pub(crate) use self::records::Flights;
 pub use self::records::LoadId;
@@ -45,6 +47,16 @@ pub enum Claim<'c, K, V, P: Platform> {
     Load(Ticket<'c, K, V, P>),
     /// Another caller is loading it.
     Wait(Flight<V, P>),
+}
+
+/// When [`Cache::claim_refresh`](crate::Cache::claim_refresh) gives a ticket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reload {
+    /// Only for a live entry whose refresh time has come.
+    IfDue,
+    /// For any key, with an entry or without.
+    Now,
 }
 
 impl<K, V, P: Platform> fmt::Debug for Claim<'_, K, V, P> {
@@ -104,19 +116,20 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
         Some(Claim::Load(Ticket::new(self, Load { id, hash, key, suspended: None })))
     }
 
-    /// A queued ticket to reload `key`, if its entry is due and nothing is loading it.
-    pub(crate) fn claim_refresh(&self, hash: KeyHash, key: K) -> Option<Load<K>> {
+    /// A queued ticket to reload `key`, unless something is loading it.
+    pub(crate) fn claim_refresh(&self, hash: KeyHash, key: K, when: Reload) -> Option<Load<K>> {
         let (key, now) = (Arc::new(key), self.now());
-        let mut state = self.shard(hash).lock();
-        let handle = state.find::<K>(hash.short(), &key)?.handle;
-        let loading = state.flights.is_loading(hash.short(), &key);
-        let slot = state.slot(handle);
-        let refresh = slot.refresh().filter(|refresh| refresh.is_due(now) && slot.is_live(now))?;
-        let suspended = Some(Suspended { handle, due: refresh.suspend() });
-        if loading {
+        let mut writer = self.writer(self.shard(hash), now);
+        let loading = writer.state.flights.is_loading(hash.short(), &key);
+        let suspended = writer.find_live::<K>(hash.short(), &key).and_then(|spot| {
+            let refresh = writer.state.slot(spot.handle).refresh()?;
+            let wanted = when == Reload::Now && !loading || refresh.is_due(now);
+            wanted.then(|| Suspended { handle: spot.handle, due: refresh.suspend() })
+        });
+        if loading || (when == Reload::IfDue && suspended.is_none()) {
             return None;
         }
-        let id = state.flights.register(hash.short(), &key, Stage::Queued);
+        let id = writer.state.flights.register(hash.short(), &key, Stage::Queued);
         Some(Load { id, hash, key, suspended })
     }
 }

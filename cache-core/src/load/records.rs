@@ -2,7 +2,7 @@
 
 use alloc::sync::Arc;
 use core::borrow::Borrow;
-use core::ptr;
+use core::sync::atomic::{AtomicUsize, Ordering};
 
 use hashbrown::HashTable;
 use lock_api::RawMutex;
@@ -10,7 +10,7 @@ use lock_api::RawMutex;
 use super::flight::{Boarding, Waiters};
 use crate::hash::ShortHash;
 
-/// Tells one load from all others, in every cache that is alive.
+/// Tells one load from all others, in every cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct LoadId {
     shard: usize,
@@ -21,6 +21,8 @@ pub struct LoadId {
 pub(super) enum Stage {
     Queued,
     Running,
+    /// Not a load: a `compute` that only needs to learn of writes.
+    Watching,
     Revoked,
 }
 
@@ -41,16 +43,25 @@ impl<K, V, R: RawMutex> Record<K, V, R> {
     {
         self.stage != Stage::Revoked && self.hash == hash && K::borrow(&self.key) == key
     }
+
+    fn is_load_of(&self, hash: ShortHash, key: &K) -> bool
+    where
+        K: Eq,
+    {
+        self.stage != Stage::Watching && self.is_valid_for(hash, key)
+    }
 }
 
 pub(crate) struct Flights<K, V, R: RawMutex> {
     records: HashTable<Record<K, V, R>>,
-    serial: u64,
+    last: LoadId,
 }
 
 impl<K, V, R: RawMutex> Default for Flights<K, V, R> {
     fn default() -> Self {
-        Self { records: HashTable::new(), serial: 0 }
+        static SHARDS: AtomicUsize = AtomicUsize::new(0);
+        let last = LoadId { shard: SHARDS.fetch_add(1, Ordering::Relaxed), serial: 0 };
+        Self { records: HashTable::new(), last }
     }
 }
 
@@ -60,8 +71,8 @@ impl<K, V, R: RawMutex> Flights<K, V, R> {
     }
 
     pub(super) fn register(&mut self, hash: ShortHash, key: &Arc<K>, stage: Stage) -> LoadId {
-        self.serial += 1;
-        let id = LoadId { shard: ptr::from_ref(self).addr(), serial: self.serial };
+        self.last.serial += 1;
+        let id = self.last;
         let record = Record { id, hash, key: Arc::clone(key), stage, waiters: None };
         self.records.insert_unique(hash.widen(), record, |record| record.hash.widen());
         id
@@ -71,7 +82,7 @@ impl<K, V, R: RawMutex> Flights<K, V, R> {
     where
         K: Eq,
     {
-        self.records.find(hash.widen(), |record| record.is_valid_for(hash, key)).is_some()
+        self.records.find(hash.widen(), |record| record.is_load_of(hash, key)).is_some()
     }
 
     /// Joins the running load of `key`. One that is only queued is revoked instead: it may be
@@ -80,8 +91,7 @@ impl<K, V, R: RawMutex> Flights<K, V, R> {
     where
         K: Eq,
     {
-        let record =
-            self.records.find_mut(hash.widen(), |record| record.is_valid_for(hash, key))?;
+        let record = self.records.find_mut(hash.widen(), |record| record.is_load_of(hash, key))?;
         if record.stage == Stage::Queued {
             record.stage = Stage::Revoked;
             return None;
@@ -111,13 +121,28 @@ impl<K, V, R: RawMutex> Flights<K, V, R> {
         }
     }
 
+    /// Revokes without comparing keys, and so now and then another key's load as well.
+    pub(crate) fn revoke_hash(&mut self, hash: ShortHash) {
+        let records = self.records.iter_hash_mut(hash.widen()).filter(|record| record.hash == hash);
+        records.for_each(|record| record.stage = Stage::Revoked);
+    }
+
     pub(crate) fn revoke_all(&mut self) {
         self.records.iter_mut().for_each(|record| record.stage = Stage::Revoked);
     }
 
-    pub(super) fn stage(&mut self, hash: ShortHash, id: LoadId) -> &mut Stage {
+    fn record(&mut self, hash: ShortHash, id: LoadId) -> &mut Record<K, V, R> {
         let record = self.records.find_mut(hash.widen(), |record| record.id == id);
-        &mut record.expect("a ticket has its record").stage
+        record.expect("a ticket has its record")
+    }
+
+    pub(super) fn stage(&mut self, hash: ShortHash, id: LoadId) -> &mut Stage {
+        &mut self.record(hash, id).stage
+    }
+
+    /// Joins the load of a ticket's own holder, revoked or not.
+    pub(super) fn join_own(&mut self, hash: ShortHash, id: LoadId) -> Boarding<V, R> {
+        self.record(hash, id).waiters.get_or_insert_with(Waiters::new).board(id)
     }
 
     /// Ends a record. Its waiters must be woken, or dropped, after the lock is released.

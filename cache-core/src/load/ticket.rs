@@ -1,14 +1,15 @@
 //! The right, and the duty, to load one key.
 
 use alloc::sync::Arc;
-use core::fmt;
 use core::ops::Deref;
+use core::{fmt, ptr};
 
-use super::flight::{Failure, Outcome, Waiters};
+use super::flight::{Failure, Flight, Outcome, Waiters};
 use super::records::{LoadId, Stage};
 use crate::RemovalCause;
 use crate::engine::{Engine, Writer};
 use crate::hash::KeyHash;
+use crate::lifetime::Lifetime;
 use crate::platform::Platform;
 use crate::raw::directory::Handle;
 use crate::raw::table::Spot;
@@ -96,6 +97,31 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
         self.load().id
     }
 
+    /// A copy of the key's live value, for a reload to start from.
+    pub fn current(&self) -> Option<V>
+    where
+        K: Eq,
+        V: Clone,
+    {
+        self.home.visit()?.peek(self.load().hash, self.key(), V::clone)
+    }
+
+    /// Frees the ticket from its borrow of `engine`, and joins its load.
+    pub(crate) fn hand_off(
+        mut self,
+        engine: &sync::Arc<Engine<K, V, P>>,
+    ) -> (Ticket<'static, K, V, P>, Flight<V, P>)
+    where
+        K: 'static,
+        V: 'static,
+    {
+        let own = self.home.visit().is_some_and(|home| ptr::eq(&*home, &**engine));
+        assert!(own, "the ticket belongs to another cache");
+        let load = self.load.take().expect("a ticket ends only as it is consumed");
+        let boarding = engine.shard(load.hash).lock().flights.join_own(load.hash.short(), load.id);
+        (Ticket::detached(sync::Arc::downgrade(engine), load), Flight::new(boarding))
+    }
+
     /// Takes a ticket from [`claim_refresh`](crate::Cache::claim_refresh) out of the queue, so that
     /// callers who miss will wait for it. `None` if it was revoked, or the cache is gone.
     pub fn start(self) -> Option<Self> {
@@ -118,7 +144,7 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
     {
         let Some(engine) = self.home.visit() else { return value };
         let (hash, copy) = (self.load().hash, value.clone());
-        let (draft, now) = engine.draft(hash, self.key(), &copy);
+        let (draft, now) = engine.draft(hash, self.key(), &copy, Lifetime::new());
         let mut writer = engine.writer(engine.shard(hash), now);
         let old = self.is_valid(&mut writer).then(|| writer.supersede(draft.hash, self.key()));
         let (key, waiters) = self.end(&mut writer);
@@ -186,13 +212,16 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
         chores.run();
     }
 
-    fn is_valid(&self, writer: &mut Writer<'_, K, V, P>) -> bool {
+    pub(super) fn is_valid(&self, writer: &mut Writer<'_, K, V, P>) -> bool {
         let load = self.load();
         *writer.state.flights.stage(load.hash.short(), load.id) != Stage::Revoked
     }
 
     /// Removes the record. What it returns is to be dropped after the lock is released.
-    fn end(&mut self, writer: &mut Writer<'_, K, V, P>) -> (Arc<K>, Option<Waiters<V, P::Lock>>) {
+    pub(super) fn end(
+        &mut self,
+        writer: &mut Writer<'_, K, V, P>,
+    ) -> (Arc<K>, Option<Waiters<V, P::Lock>>) {
         let Load { id, hash, key, suspended } = self.load.take().expect("a ticket ends once");
         let state = &mut *writer.state;
         // If the slot has since gone to another entry, at worst that one's next hit takes the lock.

@@ -32,6 +32,11 @@ pub unsafe trait Platform: Send + Sync + 'static {
     /// refresh.
     fn now(&self) -> Tick;
 
+    /// Called before each value is stored, with no lock held. A platform that maintains the cache
+    /// in the background can start doing so on the first call.
+    #[inline]
+    fn before_store(&self) {}
+
     /// How many threads may run at once, from which the number of shards follows.
     fn parallelism(&self) -> usize {
         1

@@ -79,6 +79,11 @@ impl History {
         Ok(())
     }
 
+    /// Makes the next [`Self::fit`] look again.
+    pub(super) fn forget_size(&mut self) {
+        self.sized_for = 0..0;
+    }
+
     pub(super) fn bytes(&self) -> usize {
         self.sketch.bytes() + self.rejected.bytes() + self.evicted.bytes()
     }

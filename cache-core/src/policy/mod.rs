@@ -60,6 +60,12 @@ impl Slot<'_> {
         }
     }
 
+    /// Only for the holder of the shard's lock.
+    #[inline]
+    pub(crate) fn is_pinned(self) -> bool {
+        self.header().segment.get() == Segment::Pinned
+    }
+
     #[inline]
     fn take_hits(self) -> u8 {
         let hits = self.header().hits.load(Ordering::Relaxed);
@@ -111,6 +117,19 @@ impl Policy {
     #[inline]
     pub(crate) fn share(&self) -> u64 {
         self.share
+    }
+
+    pub(crate) fn set_share(&mut self, share: u64) {
+        let target =
+            u128::from(self.window_target) * u128::from(share) / u128::from(self.share.max(1));
+        self.share = share;
+        self.aim_window(u64::try_from(target).unwrap_or(u64::MAX));
+        self.history.forget_size();
+    }
+
+    /// How often an entry was wanted lately, with the hits that are not settled yet.
+    pub(crate) fn heat(&self, slot: Slot<'_>) -> u8 {
+        self.history.frequency(slot.header().hash) + slot.header().hits.load(Ordering::Relaxed)
     }
 
     /// The weight of the entries that may be evicted.
@@ -185,7 +204,7 @@ impl Policy {
     }
 
     #[inline]
-    fn move_to(&mut self, handle: Handle, segment: Segment, slots: Slots<'_>) {
+    pub(crate) fn move_to(&mut self, handle: Handle, segment: Segment, slots: Slots<'_>) {
         self.remove(handle, slots);
         self.add(handle, segment, slots);
     }

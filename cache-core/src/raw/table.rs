@@ -136,6 +136,25 @@ impl<'a> Buckets<'a> {
             }
         }
     }
+
+    /// Offers `visit` every entry that has the same home as `from`, and some others, with a test
+    /// to tell which. Returns the first hash of the next home.
+    pub(crate) fn scan(
+        self,
+        from: ShortHash,
+        mut visit: impl FnMut(Handle, &dyn Fn(ShortHash) -> bool),
+    ) -> Option<ShortHash> {
+        let home = self.home(from);
+        for passed in 0..=self.last() {
+            // SAFETY: the mask keeps the index inside the array.
+            let bucket = unsafe { self.at((home + passed) & self.last()) };
+            bucket.entries().for_each(|handle| visit(handle, &|hash| self.home(hash) == home));
+            if bucket.control() >> (8 * LANES) == 0 {
+                break;
+            }
+        }
+        u32::try_from((home as u64 + 1) << 32 >> self.log_len).ok().map(ShortHash)
+    }
 }
 
 /// The readers' half: the current array, with the logarithm of its length in the low bits.

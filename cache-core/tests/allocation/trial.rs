@@ -83,7 +83,9 @@ impl Trial {
         let (cache, before) = (self.cache.clone(), refusals());
         let ticket = match cache.claim(&key) {
             Claim::Load(ticket) => ticket,
-            Claim::Due(_) => cache.claim_refresh(key).unwrap().start().unwrap(),
+            Claim::Due(_) => {
+                cache.claim_refresh(key, cache_core::Reload::IfDue).unwrap().start().unwrap()
+            }
             Claim::Hit(_) => return,
             Claim::Wait(_) => panic!("an earlier load never ended"),
         };

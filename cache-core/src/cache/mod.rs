@@ -1,5 +1,7 @@
 //! The handle that users hold.
 
+mod inspect;
+
 use alloc::borrow::ToOwned;
 use core::borrow::Borrow;
 use core::fmt;
@@ -9,10 +11,10 @@ use crate::config::{Config, ConfigError};
 use crate::engine::Engine;
 use crate::hash::KeyHash;
 use crate::hasher::DefaultHashBuilder;
-use crate::load::{Claim, Ticket};
+use crate::lifetime::Lifetime;
+use crate::load::{Change, Claim, Flight, Reload, Ticket};
 use crate::outcome::{Refused, Stored};
 use crate::platform::Platform;
-use crate::report::Memory;
 use crate::sync::{Arc, Weak};
 
 /// A handle to a bounded concurrent cache. Clones share it, and the last one drops its entries.
@@ -78,10 +80,61 @@ where
     ///
     /// # Errors
     ///
-    /// If the entry outweighs the budget, or memory ran out. The key's older value is removed.
+    /// If the budget has no room for the entry, or memory ran out. The key's older value is removed.
     #[inline]
     pub fn insert(&self, key: K, value: V) -> Result<Stored, Refused<K, V>> {
-        self.engine.insert(self.hash(&key), key, value)
+        self.insert_with(key, value, Lifetime::new())
+    }
+
+    /// [`insert`](Self::insert) with times of the value's own.
+    ///
+    /// # Errors
+    ///
+    /// As for `insert`, or if the time to expiry is zero.
+    #[inline]
+    pub fn insert_with(
+        &self,
+        key: K,
+        value: V,
+        lifetime: impl Into<Lifetime>,
+    ) -> Result<Stored, Refused<K, V>> {
+        self.engine.insert(self.hash(&key), key, value, lifetime.into())
+    }
+
+    /// Stores `value` unless `key` has a live one.
+    ///
+    /// # Errors
+    ///
+    /// If it has, or as for [`insert`](Self::insert).
+    pub fn insert_if_absent(&self, key: K, value: V) -> Result<(), Refused<K, V>> {
+        self.engine.insert_if_absent(self.hash(&key), key, value)
+    }
+
+    /// Changes `key` in one atomic step, and returns the value that it then has.
+    ///
+    /// `decide` runs with no lock held, and runs again if the key changed meanwhile.
+    pub fn compute<Q>(&self, key: &Q, decide: impl FnMut(Option<&V>) -> Change<V>) -> Option<V>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
+        V: Clone,
+    {
+        self.engine.compute(self.hash(key), key, decide)
+    }
+
+    /// [`invalidate`](Self::invalidate), returning a copy of the live value.
+    pub fn remove<Q>(&self, key: &Q) -> Option<V>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ?Sized,
+        V: Clone,
+    {
+        self.engine.remove(self.hash(key), key, V::clone)
+    }
+
+    /// Invalidates each key whose entry `matches`, and revokes every load. Returns how many.
+    pub fn invalidate_if(&self, matches: impl FnMut(&K, &V) -> bool) -> usize {
+        self.engine.invalidate_if(matches)
     }
 
     /// Removes `key`, and revokes any load of it. Says whether it had a live value.
@@ -103,6 +156,51 @@ where
     /// that is seldom written needs it.
     pub fn run_maintenance(&self) {
         self.engine.run_maintenance();
+    }
+
+    /// Changes the bound, and evicts down to it. The number of shards stays.
+    ///
+    /// # Errors
+    ///
+    /// If the pinned entries alone weigh more.
+    pub fn set_capacity(&self, capacity: u64) -> Result<(), ConfigError> {
+        self.engine.set_capacity(capacity)
+    }
+
+    /// Gives `key`'s value new times, counted from now. Says whether there was a live value.
+    ///
+    /// # Errors
+    ///
+    /// If the entry was stored without a time of that kind, and so has no place for one.
+    pub fn set_lifetime<Q>(
+        &self,
+        key: &Q,
+        lifetime: impl Into<Lifetime>,
+    ) -> Result<bool, ConfigError>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ?Sized,
+    {
+        self.engine.set_lifetime(self.hash(key), key, lifetime.into())
+    }
+
+    /// Exempts `key` from eviction until it is unpinned, invalidated or expires. Says whether there
+    /// was an entry to pin.
+    pub fn pin<Q>(&self, key: &Q) -> bool
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ?Sized,
+    {
+        self.engine.pin(self.hash(key), key)
+    }
+
+    /// Undoes [`pin`](Self::pin). Says whether `key` was pinned.
+    pub fn unpin<Q>(&self, key: &Q) -> bool
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ?Sized,
+    {
+        self.engine.unpin(self.hash(key), key)
     }
 
     /// The one step of a coalesced load: gives a hit, a ticket to load, or a flight to wait on.
@@ -129,42 +227,30 @@ where
         self.engine.claim(self.hash(key), key)
     }
 
-    /// After [`Claim::Due`]: a ticket to reload `key`, unless another caller got there first.
+    /// Makes a ticket independent of its caller, for another thread or task to load with, and gives
+    /// the caller a flight to wait on. The ticket does not keep the cache alive.
+    ///
+    /// # Panics
+    ///
+    /// If the ticket is another cache's.
+    pub fn hand_off(
+        &self,
+        ticket: Ticket<'_, K, V, P>,
+    ) -> (Ticket<'static, K, V, P>, Flight<V, P>) {
+        ticket.hand_off(&self.engine)
+    }
+
+    /// A ticket to reload `key`, as after [`Claim::Due`], unless something is loading it already.
     ///
     /// The ticket does not keep the cache alive. It counts as queued until it is
     /// [started](Ticket::start), and a caller that misses meanwhile loads the key itself.
-    pub fn claim_refresh(&self, key: K) -> Option<Ticket<'static, K, V, P>> {
-        let load = self.engine.claim_refresh(self.hash(&key), key)?;
+    pub fn claim_refresh(&self, key: K, when: Reload) -> Option<Ticket<'static, K, V, P>> {
+        let load = self.engine.claim_refresh(self.hash(&key), key, when)?;
         Some(Ticket::detached(Arc::downgrade(&self.engine), load))
     }
 }
 
 impl<K, V, P: Platform, S> Cache<K, V, P, S> {
-    /// The number of entries, counting expired ones that have not been removed yet.
-    pub fn len(&self) -> usize {
-        self.engine.len()
-    }
-
-    /// Whether [`len`](Self::len) is zero.
-    pub fn is_empty(&self) -> bool {
-        self.len() == 0
-    }
-
-    /// The sum of the entries' weights. Without a weigher, each weighs one.
-    pub fn weight(&self) -> u64 {
-        self.engine.budget.used()
-    }
-
-    /// The most entries, or the most weight, that the cache may hold.
-    pub fn capacity(&self) -> u64 {
-        self.engine.budget.max()
-    }
-
-    /// The bytes that the cache holds. This visits every page.
-    pub fn memory(&self) -> Memory {
-        self.engine.memory()
-    }
-
     /// The platform that the cache was made with.
     #[inline]
     pub fn platform(&self) -> &P {

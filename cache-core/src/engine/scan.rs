@@ -1,0 +1,159 @@
+//! Walks over the entries beside writers, a bucket's worth in each pin.
+//!
+//! A walk goes in hash order, which growth does not disturb, so it meets a key that stays in the
+//! cache throughout exactly once.
+
+use alloc::collections::BTreeMap;
+use alloc::vec::Vec;
+use core::iter::FusedIterator;
+use core::{fmt, mem};
+
+use super::chores::Chores;
+use super::shard::View;
+use super::{Engine, Shard};
+use crate::RemovalCause;
+use crate::hash::ShortHash;
+use crate::platform::Platform;
+use crate::raw::slot::Entry;
+use crate::time::Tick;
+
+/// The first hash that a walk has not covered yet.
+#[derive(Clone, Copy)]
+struct Cursor {
+    shard: usize,
+    hash: ShortHash,
+}
+
+impl Cursor {
+    const START: Self = Self { shard: 0, hash: ShortHash(0) };
+}
+
+/// Some live entries of one shard, which stay readable while the step lasts.
+struct Step<'v, 'e, K, V, P: Platform> {
+    shard: &'e Shard<K, V, P::Lock>,
+    entries: Vec<Entry<'v, K, V>>,
+}
+
+impl<K, V, P: Platform> Engine<K, V, P> {
+    /// Shows `visit` the next few entries. `None` once the walk is over.
+    fn step<'e, R>(
+        &'e self,
+        cursor: &mut Cursor,
+        visit: impl FnOnce(Step<'_, 'e, K, V, P>) -> R,
+    ) -> Option<R> {
+        let shard = self.shards.get(cursor.shard)?;
+        let (now, view) = (self.now(), View::new(self, shard));
+        let mut entries = Vec::new();
+        *cursor = match view.scan(cursor.hash, |entry| entries.push(entry)) {
+            Some(hash) => Cursor { hash, ..*cursor },
+            None => Cursor { shard: cursor.shard + 1, ..Cursor::START },
+        };
+        entries.retain(|entry| entry.slot.is_live(now));
+        Some(visit(Step { shard, entries }))
+    }
+
+    pub(crate) fn iter(&self) -> Iter<'_, K, V, P> {
+        Iter { engine: self, cursor: Cursor::START, copied: Vec::new() }
+    }
+
+    /// Returns how many entries were removed.
+    pub(crate) fn invalidate_if(&self, mut matches: impl FnMut(&K, &V) -> bool) -> usize
+    where
+        K: Eq,
+    {
+        // A load has no value to judge yet, so none of them may land.
+        self.shards.iter().for_each(|shard| shard.lock().flights.revoke_all());
+        let (mut cursor, mut removed) = (Cursor::START, 0);
+        loop {
+            // Outlives the step, so that the listener runs unpinned.
+            let mut chores = Chores::default();
+            let more = self.step(&mut cursor, |Step { shard, entries }| {
+                for entry in entries.iter().filter(|entry| matches(entry.key(), entry.value())) {
+                    // By key, since a `compute` may have built on the value meanwhile.
+                    let mut writer = self.writer(shard, self.now());
+                    if let Some(spot) = writer.supersede(entry.slot.header().hash, entry.key()) {
+                        let cause = writer.remove(spot, RemovalCause::Explicit);
+                        removed += usize::from(cause == RemovalCause::Explicit);
+                    }
+                    chores.push(writer.release());
+                }
+            });
+            chores.run();
+            if more.is_none() {
+                return removed;
+            }
+        }
+    }
+
+    pub(crate) fn hottest(&self, count: usize) -> Vec<K>
+    where
+        K: Clone,
+    {
+        let (mut best, mut serial) = (BTreeMap::new(), 0usize);
+        let mut rank = |Step { shard, entries }: Step<'_, '_, K, V, P>| {
+            let state = shard.lock();
+            let heats: Vec<_> = entries.iter().map(|entry| state.policy.heat(entry.slot)).collect();
+            drop(state);
+            for (entry, heat) in entries.iter().zip(heats) {
+                let coldest = best.first_key_value().map(|(&(heat, _), _)| heat);
+                if best.len() < count || coldest.is_some_and(|coldest| heat > coldest) {
+                    serial += 1;
+                    best.insert((heat, serial), entry.key().clone());
+                }
+                if best.len() > count {
+                    best.pop_first();
+                }
+            }
+        };
+        let mut cursor = Cursor::START;
+        while self.step(&mut cursor, &mut rank).is_some() {}
+        best.into_values().rev().collect()
+    }
+}
+
+/// Copies of a cache's entries. See [`Cache::iter`](crate::Cache::iter).
+pub struct Iter<'c, K, V, P: Platform> {
+    engine: &'c Engine<K, V, P>,
+    cursor: Cursor,
+    /// The rest of the last step, with each entry's deadline.
+    copied: Vec<(K, V, Tick)>,
+}
+
+impl<K: Clone + Eq, V: Clone, P: Platform> Iterator for Iter<'_, K, V, P> {
+    type Item = (K, V);
+
+    fn next(&mut self) -> Option<(K, V)> {
+        loop {
+            match self.copied.pop() {
+                // The caller may have dwelt on the entry before.
+                Some((key, value, deadline)) if self.engine.now() < deadline => {
+                    return Some((key, value));
+                }
+                Some(_) => continue,
+                None => {}
+            }
+            let mut copied = mem::take(&mut self.copied);
+            self.engine.step(&mut self.cursor, |step| {
+                for entry in step.entries {
+                    // A key that was removed and stored again during the step can be in it twice.
+                    if copied.iter().all(|(key, ..)| key != entry.key()) {
+                        copied.push((
+                            entry.key().clone(),
+                            entry.value().clone(),
+                            entry.slot.deadline(),
+                        ));
+                    }
+                }
+            })?;
+            self.copied = copied;
+        }
+    }
+}
+
+impl<K: Clone + Eq, V: Clone, P: Platform> FusedIterator for Iter<'_, K, V, P> {}
+
+impl<K, V, P: Platform> fmt::Debug for Iter<'_, K, V, P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Iter").finish_non_exhaustive()
+    }
+}

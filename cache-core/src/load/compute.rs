@@ -1,0 +1,96 @@
+//! Read, modify and write one key without a lock and without waiting.
+//!
+//! An attempt first takes a ticket that only watches the key, then reads the value and runs the
+//! closure. Any write in between revokes the ticket, and the attempt is made again. Attempts do not
+//! exclude each other, so one of them always gets through.
+
+use alloc::borrow::ToOwned;
+use alloc::sync::Arc;
+use core::borrow::Borrow;
+
+use super::records::Stage;
+use super::ticket::{Load, Ticket};
+use crate::engine::Engine;
+use crate::hash::KeyHash;
+use crate::platform::Platform;
+use crate::{Lifetime, RemovalCause};
+
+/// What a `compute` closure wants done with its key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Change<V> {
+    /// Leave it as it is, with a value or without.
+    Keep,
+    /// Store this value.
+    Put(V),
+    /// Remove its value.
+    Remove,
+}
+
+/// The key changed while the closure ran.
+struct Conflict;
+
+impl<K: Eq, V: Clone, P: Platform> Engine<K, V, P> {
+    pub(crate) fn compute<Q>(
+        &self,
+        hash: KeyHash,
+        key: &Q,
+        mut decide: impl FnMut(Option<&V>) -> Change<V>,
+    ) -> Option<V>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ToOwned<Owned: Into<K>> + ?Sized,
+    {
+        loop {
+            let owned = Arc::new(key.to_owned().into());
+            let id =
+                self.shard(hash).lock().flights.register(hash.short(), &owned, Stage::Watching);
+            let watch = Ticket::new(self, Load { id, hash, key: owned, suspended: None });
+            let seen = self.hit(hash, key, |entry, _| entry.value().clone());
+            let change = decide(seen.as_ref());
+            if let Ok(value) = self.commit(hash, watch, seen, change) {
+                return value;
+            }
+        }
+    }
+
+    fn commit(
+        &self,
+        hash: KeyHash,
+        mut watch: Ticket<'_, K, V, P>,
+        seen: Option<V>,
+        change: Change<V>,
+    ) -> Result<Option<V>, Conflict> {
+        let (put, now) = match &change {
+            Change::Put(value) => {
+                let (draft, now) = self.draft(hash, watch.key(), value, Lifetime::new());
+                (Some((draft, value.clone())), now)
+            }
+            Change::Keep | Change::Remove => (None, self.now()),
+        };
+        let mut writer = self.writer(self.shard(hash), now);
+        // Eviction and expiry revoke nothing, yet a value built on a vanished one must not appear.
+        let present = writer.find_live(hash.short(), watch.key()).is_some();
+        if !watch.is_valid(&mut writer) || present != seen.is_some() {
+            drop(writer);
+            return Err(Conflict);
+        }
+        let old = writer.supersede(hash.short(), watch.key());
+        let (key, _) = watch.end(&mut writer);
+        let key = Arc::into_inner(key).expect("only the record shared the key");
+        let Some((draft, copy)) = put else {
+            let kept = matches!(change, Change::Keep);
+            if let Some(old) = old.filter(|_| !kept) {
+                writer.remove(old, RemovalCause::Explicit);
+            }
+            writer.finish();
+            return Ok(seen.filter(|_| kept));
+        };
+        let stored = writer.store(old, &draft, key, copy);
+        writer.finish();
+        Ok(match (change, stored) {
+            (Change::Put(value), Ok(_)) => Some(value),
+            _ => None,
+        })
+    }
+}
