@@ -11,11 +11,11 @@ use crate::sync::atomic::{AtomicU64, Ordering};
 /// calibrated once a process, when first needed.
 static SYSTEM: LazyLock<quanta::Clock> = LazyLock::new(quanta::Clock::new);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) enum TimeSource {
     #[default]
     System,
-    Custom(Box<dyn Clock>),
+    Custom(Arc<dyn Clock>),
 }
 
 impl TimeSource {

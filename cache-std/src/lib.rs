@@ -19,7 +19,8 @@
 //! ```
 //!
 //! [`Cache`] stores what you give it, and loads with a closure at the call. [`LoadingCache`] has a
-//! loader of its own, which lets it reload entries in the background. [`Builder`] makes both.
+//! loader of its own, which lets it reload entries in the background. [`AsyncLoadingCache`] is the
+//! same for tasks. [`Builder`] makes all three.
 //!
 //! # What you can rely on
 //!
@@ -34,25 +35,39 @@
 //!   `Borrow` run under a lock, and must not use the cache.
 //! - Each value is dropped once, and each removal is reported once, by the call that removed it.
 //! - No thread is started until a feature needs it, and all end with the cache.
+//!
+//! # Cargo features
+//!
+//! None is on by default.
+//!
+//! | Feature | Adds |
+//! | --- | --- |
+//! | `tokio` | [`Spawner`] for `tokio::runtime::Handle` |
+//! | `metrics` | `Cache::report_metrics`, which exports [`Stats`] through the `metrics` crate |
+//! | `tracing` | A span for each load, and events for failed refreshes and panicking callbacks |
 
 mod builder;
 mod cache;
 mod clock;
 mod error;
 mod load;
-mod loader;
 mod loading;
+mod monitor;
 mod platform;
-mod pool;
 mod sync;
 
 pub use cache_core::{
-    ClassMemory, Clock, ConfigError, DefaultHashBuilder, Memory, Refusal, RemovalCause, Tick,
+    Change, ClassMemory, Clock, ConfigError, DefaultHashBuilder, EntryInfo, Lifetime, Memory,
+    Refusal, RemovalCause, Tick,
 };
 
-pub use self::builder::{Builder, NoLoader, WithLoader};
+pub use self::builder::{Builder, NoLoader, WithAsyncLoader, WithLoader};
 pub use self::cache::{Cache, Inserted, WeakCache};
 pub use self::clock::ManualClock;
 pub use self::error::LoadError;
-pub use self::loader::Loader;
-pub use self::loading::{LoadingCache, WeakLoadingCache};
+pub use self::loading::async_loader::AsyncLoader;
+pub use self::loading::asynchronous::{AsyncLoadingCache, WeakAsyncLoadingCache};
+pub use self::loading::blocking::{LoadingCache, WeakLoadingCache};
+pub use self::loading::loader::Loader;
+pub use self::loading::spawner::{Spawner, Task};
+pub use self::monitor::{Histogram, Stats};

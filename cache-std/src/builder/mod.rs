@@ -1,21 +1,23 @@
 //! Collects a cache's settings.
 
+mod asynchronous;
+mod blocking;
+
 use std::fmt;
 use std::hash::{BuildHasher, Hash, RandomState};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use cache_core::{Clock, Config, ConfigError, RemovalCause};
+use cache_core::{Clock, Config, ConfigError, Lifetime, RemovalCause};
 
+pub use self::asynchronous::WithAsyncLoader;
+pub use self::blocking::WithLoader;
 use crate::clock::TimeSource;
-use crate::loader::FromFn;
-use crate::platform::StdPlatform;
-use crate::pool::{Pool, PoolSize};
-use crate::{Cache, DefaultHashBuilder, Loader, LoadingCache};
+use crate::monitor::Monitor;
+use crate::platform::{Janitor, StdPlatform};
+use crate::{Cache, DefaultHashBuilder};
 
-/// Few enough to leave an origin's connections to callers, and the queue holds a burst.
-const DEFAULT_POOL: PoolSize = PoolSize { threads: 4, queue: 1024 };
+type Listener<K, V> = Box<dyn Fn(&K, &V, RemovalCause) + Send + Sync>;
 
 /// The settings of a cache. Start with [`Cache::builder`].
 ///
@@ -30,19 +32,26 @@ const DEFAULT_POOL: PoolSize = PoolSize { threads: 4, queue: 1024 };
 #[must_use]
 pub struct Builder<K, V, S = DefaultHashBuilder, L = NoLoader> {
     config: Config<K, V>,
-    time: TimeSource,
+    front: Front<K, V>,
     hasher: S,
     loading: L,
+}
+
+/// The settings that this layer acts on itself.
+struct Front<K, V> {
+    name: Arc<str>,
+    time: TimeSource,
+    listener: Option<Listener<K, V>>,
+    stats: bool,
+    maintenance: Option<Duration>,
 }
 
 /// The state of a [`Builder`] that will make a [`Cache`].
 #[derive(Debug)]
 pub struct NoLoader(());
 
-/// The state of a [`Builder`] that will make a [`LoadingCache`].
-pub struct WithLoader<K, V, E> {
-    loader: Arc<dyn Loader<K, V, Error = E>>,
-    pool: PoolSize,
+fn at_least_one(setting: &'static str, size: usize) -> Result<(), ConfigError> {
+    if size == 0 { Err(ConfigError::new(setting, "must be at least one")) } else { Ok(()) }
 }
 
 fn random_seed() -> u128 {
@@ -58,7 +67,13 @@ impl<K, V> Builder<K, V> {
     pub(crate) fn new() -> Self {
         Self {
             config: Config::new(),
-            time: TimeSource::default(),
+            front: Front {
+                name: "cache".into(),
+                time: TimeSource::default(),
+                listener: None,
+                stats: false,
+                maintenance: None,
+            },
             hasher: DefaultHashBuilder::with_seed(random_seed()),
             loading: NoLoader(()),
         }
@@ -72,7 +87,7 @@ impl<K, V, S, L> Builder<K, V, S, L> {
     }
 
     /// Bounds the sum of the entries' weights, in any unit. An entry is weighed once, as it is
-    /// written, and a weight of zero counts as one.
+    /// written, and a weight of zero counts as one. `weigher` must not load the key that it weighs.
     pub fn max_weight(
         self,
         weight: u64,
@@ -91,35 +106,107 @@ impl<K, V, S, L> Builder<K, V, S, L> {
         Self { config: self.config.expire_after_access(idle), ..self }
     }
 
+    /// Works out each value's own times as it is written, inserted or loaded: a `Duration` to expiry,
+    /// or a [`Lifetime`]. [`Cache::insert_with`] overrides it.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use cache_std::{Cache, ManualClock};
+    ///
+    /// struct Token { valid_for: Duration }
+    ///
+    /// let clock = ManualClock::new();
+    /// let tokens = Cache::<u32, Token>::builder()
+    ///     .max_entries(100)
+    ///     .lifetime(|_, token| token.valid_for)
+    ///     .clock(clock.clone())
+    ///     .build()?;
+    /// tokens.insert(1, Token { valid_for: Duration::from_secs(5) });
+    /// clock.advance(Duration::from_secs(5));
+    /// assert!(!tokens.contains_key(&1));
+    /// # Ok::<(), cache_std::ConfigError>(())
+    /// ```
+    pub fn lifetime<T: Into<Lifetime>>(
+        self,
+        rule: impl Fn(&K, &V) -> T + Send + Sync + 'static,
+    ) -> Self {
+        Self { config: self.config.lifetime(rule), ..self }
+    }
+
     /// Calls `listener` once for each entry that leaves, from the call that removed it, but not
     /// when the cache itself is dropped.
     ///
     /// It may use the cache, through a [`WeakCache`](crate::WeakCache). If it panics, the panic
     /// hook reports that and the cache goes on.
     pub fn on_removal(
-        self,
+        mut self,
         listener: impl Fn(&K, &V, RemovalCause) + Send + Sync + 'static,
     ) -> Self {
-        // The caller wrote some other key, and should not fail for this one.
-        let contained = move |key: &K, value: &V, cause| {
-            let _ = catch_unwind(AssertUnwindSafe(|| listener(key, value, cause)));
-        };
-        Self { config: self.config.on_removal(contained), ..self }
+        self.front.listener = Some(Box::new(listener));
+        self
     }
 
     /// Replaces the system's clock, such as with a [`ManualClock`](crate::ManualClock).
-    pub fn clock(self, clock: impl Clock) -> Self {
-        Self { time: TimeSource::Custom(Box::new(clock)), ..self }
+    pub fn clock(mut self, clock: impl Clock) -> Self {
+        self.front.time = TimeSource::Custom(Arc::new(clock));
+        self
+    }
+
+    /// Keeps the statistics that [`Cache::stats`] returns. Loads are then timed by the cache's clock.
+    pub fn record_stats(mut self) -> Self {
+        self.front.stats = true;
+        self
+    }
+
+    /// Names the cache in metrics and traces, where it is otherwise `cache`. Two caches that report
+    /// metrics need different names.
+    pub fn name(mut self, name: &str) -> Self {
+        self.front.name = name.into();
+        self
+    }
+
+    /// Calls [`Cache::run_maintenance`] this often by the system's time, so that entries are removed,
+    /// reported and dropped while nobody writes.
+    ///
+    /// The thread starts with the first value stored, and ends with the cache. If the last handle
+    /// is dropped during a round, the values are dropped as that round ends.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let (removed, removals) = std::sync::mpsc::channel();
+    /// let cache = cache_std::Cache::<u8, ()>::builder()
+    ///     .max_entries(100)
+    ///     .expire_after_write(Duration::from_millis(1))
+    ///     .maintenance_interval(Duration::from_millis(5))
+    ///     .on_removal(move |key, _, _| _ = removed.send(*key))
+    ///     .build()?;
+    /// cache.insert(1, ());
+    /// assert_eq!(removals.recv(), Ok(1));
+    /// # Ok::<(), cache_std::ConfigError>(())
+    /// ```
+    pub fn maintenance_interval(mut self, interval: Duration) -> Self {
+        self.front.maintenance = Some(interval);
+        self
     }
 
     /// Replaces the hasher, which by default has a random seed for each cache.
+    ///
+    /// ```
+    /// use std::hash::RandomState;
+    ///
+    /// let cache = cache_std::Cache::builder().max_entries(10).hasher(RandomState::new()).build()?;
+    /// cache.insert(1, 2);
+    /// assert_eq!(cache.get(&1), Some(2));
+    /// # Ok::<(), cache_std::ConfigError>(())
+    /// ```
     pub fn hasher<T: BuildHasher>(self, hasher: T) -> Builder<K, V, T, L> {
-        Builder { config: self.config, time: self.time, hasher, loading: self.loading }
+        Builder { config: self.config, front: self.front, hasher, loading: self.loading }
     }
 
     fn replace_loading<M>(self, loading: M) -> (Builder<K, V, S, M>, L) {
         (
-            Builder { config: self.config, time: self.time, hasher: self.hasher, loading },
+            Builder { config: self.config, front: self.front, hasher: self.hasher, loading },
             self.loading,
         )
     }
@@ -131,86 +218,45 @@ where
     V: Send + Sync + 'static,
     S: BuildHasher + Send + Sync + 'static,
 {
-    /// Makes the cache a [`LoadingCache`]. `loader` returns `None` for a key that does not exist.
-    pub fn loader<E: Send + Sync + 'static>(
-        self,
-        loader: impl Fn(&K) -> Result<Option<V>, E> + Send + Sync + 'static,
-    ) -> Builder<K, V, S, WithLoader<K, V, E>> {
-        self.load_with(FromFn(loader))
-    }
-
-    /// Makes the cache a [`LoadingCache`] with a [`Loader`], which can do more than a closure.
-    pub fn load_with<T: Loader<K, V>>(
-        self,
-        loader: T,
-    ) -> Builder<K, V, S, WithLoader<K, V, T::Error>> {
-        self.replace_loading(WithLoader { loader: Arc::new(loader), pool: DEFAULT_POOL }).0
-    }
-
     /// Makes the cache.
     ///
     /// # Errors
     ///
     /// If a setting makes no sense. The error names it.
     pub fn build(self) -> Result<Cache<K, V, S>, ConfigError> {
-        let platform = StdPlatform::new(self.time);
-        cache_core::Cache::new(self.config, platform, self.hasher).map(Cache::from_core)
-    }
-}
-
-impl<K, V, S, E> Builder<K, V, S, WithLoader<K, V, E>>
-where
-    K: Hash + Eq + Send + Sync + 'static,
-    V: Send + Sync + 'static,
-    S: BuildHasher + Send + Sync + 'static,
-{
-    /// Reloads an entry in the background when [`load`](LoadingCache::load) finds it this old.
-    /// Callers keep getting the old value meanwhile.
-    ///
-    /// If the reload finds no value, the entry is removed. If it fails, the entry stays until it
-    /// expires, and the next attempt is put off: by a second at first (or by `age`, if that is
-    /// less), and twice as long each time, up to a minute.
-    pub fn refresh_after_write(self, age: Duration) -> Self {
-        Self { config: self.config.refresh_after_write(age), ..self }
-    }
-
-    /// The most threads that reload entries, 4 by default. They start when first needed.
-    pub fn refresh_threads(mut self, threads: usize) -> Self {
-        self.loading.pool.threads = threads;
-        self
-    }
-
-    /// The most reloads that wait for a thread, 1,024 by default. An entry that finds no place
-    /// stays due, and a later `load` tries again.
-    pub fn refresh_queue(mut self, reloads: usize) -> Self {
-        self.loading.pool.queue = reloads;
-        self
-    }
-
-    /// Makes the cache.
-    ///
-    /// # Errors
-    ///
-    /// If a setting makes no sense. The error names it.
-    pub fn build(self) -> Result<LoadingCache<K, V, E, S>, ConfigError> {
-        let (plain, WithLoader { loader, pool }) = self.replace_loading(NoLoader(()));
-        for (setting, size) in [("refresh_threads", pool.threads), ("refresh_queue", pool.queue)] {
-            if size == 0 {
-                return Err(ConfigError::new(setting, "must be at least one"));
-            }
+        let Front { name, time, listener, stats, maintenance } = self.front;
+        if maintenance.is_some_and(|interval| interval.is_zero()) {
+            return Err(ConfigError::new("maintenance_interval", "must be longer than zero"));
         }
-        Ok(LoadingCache::new(plain.build()?, loader, Pool::new(pool)))
+        let monitor = Arc::new(Monitor::new(name, stats.then(|| time.clone())));
+        let mut config = if stats { self.config.count_writes() } else { self.config };
+        if let Some(listener) = listener {
+            let monitor = Arc::clone(&monitor);
+            // The caller wrote some other key, and should not fail for this one.
+            config = config.on_removal(move |key, value, cause| {
+                monitor.contain("listener", || listener(key, value, cause));
+            });
+        }
+        let platform = StdPlatform::new(time, Arc::clone(&monitor), maintenance.map(Janitor::new));
+        let cache = Cache::from_core(cache_core::Cache::new(config, platform, self.hasher)?);
+        if let Some(janitor) = &cache.core.platform().janitor {
+            let cache = cache.downgrade();
+            janitor.assign(move || {
+                monitor.contain("maintenance", || {
+                    if let Some(cache) = cache.upgrade() {
+                        cache.run_maintenance();
+                        #[cfg(feature = "metrics")]
+                        cache.report_metrics();
+                    }
+                });
+            });
+        }
+        Ok(cache)
     }
 }
 
 impl<K, V, S, L> fmt::Debug for Builder<K, V, S, L> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Builder").field("config", &self.config).finish_non_exhaustive()
-    }
-}
-
-impl<K, V, E> fmt::Debug for WithLoader<K, V, E> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("WithLoader").field("pool", &self.pool).finish_non_exhaustive()
     }
 }

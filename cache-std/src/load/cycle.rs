@@ -6,6 +6,7 @@
 //! refused. A wait outside any loader cannot be in a cycle, and leaves the graph alone.
 
 use std::cell::RefCell;
+use std::marker::PhantomData;
 use std::sync::Mutex;
 
 use cache_core::LoadId;
@@ -24,24 +25,41 @@ thread_local! {
     static RUNNING: RefCell<Vec<LoadId>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Calls `loader` on behalf of `loads`.
-pub(super) fn running<R>(loads: &[LoadId], loader: impl FnOnce() -> R) -> R {
-    struct Restore(usize);
+/// Lists loads as this thread's until it is dropped, so it must not be held across an `await`.
+///
+/// In a thread-local destructor the list may be gone. Loads still work there, unwatched.
+pub(super) struct Running {
+    outer: usize,
+    _not_send: PhantomData<*const ()>,
+}
 
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            RUNNING.with(|running| running.borrow_mut().truncate(self.0));
-        }
+fn change<R: Default>(change: impl FnOnce(&mut Vec<LoadId>) -> R) -> R {
+    RUNNING.try_with(|running| change(&mut running.borrow_mut())).unwrap_or_default()
+}
+
+impl Running {
+    pub(super) fn with<'a>(loads: impl IntoIterator<Item = &'a LoadId>) -> Self {
+        let outer = change(|running| {
+            let outer = running.len();
+            running.extend(loads);
+            outer
+        });
+        Self { outer, _not_send: PhantomData }
     }
 
-    // In a thread-local destructor the list may be gone. The load still works, unwatched.
-    let _restore = RUNNING.try_with(|running| {
-        let mut running = running.borrow_mut();
-        let outer = Restore(running.len());
-        running.extend(loads);
-        outer
-    });
-    loader()
+    pub(super) fn add(&mut self, load: LoadId) {
+        change(|running| running.push(load));
+    }
+
+    pub(super) fn release_last(&mut self) {
+        change(Vec::pop);
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        change(|running| running.truncate(self.outer));
+    }
 }
 
 /// The edges of one wait, which go when it ends.
@@ -49,7 +67,7 @@ pub(super) struct Waiting(Vec<Edge>);
 
 /// Records that the caller will wait for `awaited`. `None` if that would close a cycle.
 pub(super) fn wait_for(awaited: LoadId) -> Option<Waiting> {
-    let waiters = RUNNING.try_with(|running| running.borrow().clone()).unwrap_or_default();
+    let waiters = change(|running| running.clone());
     if waiters.is_empty() {
         return Some(Waiting(Vec::new()));
     }

@@ -1,59 +1,41 @@
-//! Drives the engine's claims: runs a loader under a ticket, or waits for another caller's.
+//! Drives the engine's claims: runs a loader under its tickets, or waits for another caller's.
+//! Threads and tasks take the same steps, and differ only in how they call and how they wait.
 
+mod bulk;
 mod cycle;
+mod lead;
 mod park;
 
-use std::any::Any;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use cache_core::{Flight, Outcome, Platform, Ticket};
+use cache_core::Outcome;
 
+pub(crate) use self::bulk::Bulk;
+pub(crate) use self::lead::{Batch, Lead, Panic};
+pub(crate) use self::park::block_on;
 use crate::LoadError;
+use crate::platform::StdPlatform;
+
+pub(crate) type Claim<'c, K, V> = cache_core::Claim<'c, K, V, StdPlatform>;
+pub(crate) type Ticket<'c, K, V> = cache_core::Ticket<'c, K, V, StdPlatform>;
+pub(crate) type Flight<V> = cache_core::Flight<V, StdPlatform>;
 
 /// What a load comes to, for its leader and its waiters alike.
 pub(crate) type Loaded<V, E> = Result<Option<V>, LoadError<E>>;
 
-/// The payload of a loader's panic.
-pub(crate) type Panic = Box<dyn Any + Send>;
-
 /// The failure that waiters get when the loader panics.
 struct Panicked;
 
-/// Runs `loader`, and ends `ticket` with whatever comes of it.
-pub(crate) fn lead<K: Eq, V: Clone, E: Send + Sync + 'static, P: Platform>(
-    ticket: Ticket<'_, K, V, P>,
-    loader: impl FnOnce(&K) -> Result<Option<V>, E>,
-) -> Result<Loaded<V, E>, Panic> {
-    let run = || cycle::running(&[ticket.id()], || loader(ticket.key()));
-    match catch_unwind(AssertUnwindSafe(run)) {
-        Ok(Ok(Some(value))) => Ok(Ok(Some(ticket.fill(value)))),
-        Ok(Ok(None)) => {
-            ticket.absent();
-            Ok(Ok(None))
-        }
-        Ok(Err(error)) => {
-            let error = Arc::new(error);
-            ticket.fail(error.clone());
-            Ok(Err(LoadError::Failed(error)))
-        }
-        Err(panic) => {
-            ticket.fail(Arc::new(Panicked));
-            Err(panic)
-        }
-    }
-}
-
-/// Blocks until `flight` lands. `None` if it has nothing for this caller, who must claim again.
-pub(crate) fn wait<V: Clone, E: Send + Sync + 'static, P: Platform>(
-    flight: Flight<V, P>,
+/// Waits until `flight` lands. `None` if it has nothing for this caller, who must claim again.
+pub(crate) async fn wait<V: Clone, E: Send + Sync + 'static>(
+    flight: Flight<V>,
 ) -> Option<Loaded<V, E>> {
     let Some(_waiting) = cycle::wait_for(flight.id()) else { return Some(Err(LoadError::Cycle)) };
-    match park::block_on(flight) {
+    match flight.await {
         Outcome::Loaded(value) => Some(Ok(Some(value))),
         Outcome::Absent => Some(Ok(None)),
         Outcome::Failed(failure) if failure.is::<Panicked>() => Some(Err(LoadError::Panicked)),
-        Outcome::Failed(failure) => failure.downcast().ok().map(LoadError::Failed).map(Err),
+        Outcome::Failed(failure) => Arc::downcast(failure).ok().map(LoadError::Failed).map(Err),
         _ => None,
     }
 }

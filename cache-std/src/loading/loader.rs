@@ -47,6 +47,20 @@ pub trait Loader<K, V>: Send + Sync + 'static {
         let _ = old;
         self.load(key)
     }
+
+    /// Loads distinct `keys` for [`load_many`](crate::LoadingCache::load_many), and returns the pairs
+    /// that exist, in any order. By default it loads them one after another.
+    ///
+    /// # Errors
+    ///
+    /// An error goes to every caller that waits for any of the keys.
+    fn load_many(&self, keys: &[K]) -> Result<Vec<(K, V)>, Self::Error>
+    where
+        K: Clone,
+    {
+        let pair = |key: &K| Ok(self.load(key)?.map(|value| (key.clone(), value)));
+        keys.iter().map(pair).filter_map(Result::transpose).collect()
+    }
 }
 
 impl<K, V, L: Loader<K, V> + ?Sized> Loader<K, V> for Arc<L> {
@@ -58,6 +72,13 @@ impl<K, V, L: Loader<K, V> + ?Sized> Loader<K, V> for Arc<L> {
 
     fn reload(&self, key: &K, old: &V) -> Result<Option<V>, L::Error> {
         L::reload(self, key, old)
+    }
+
+    fn load_many(&self, keys: &[K]) -> Result<Vec<(K, V)>, L::Error>
+    where
+        K: Clone,
+    {
+        L::load_many(self, keys)
     }
 }
 

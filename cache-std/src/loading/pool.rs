@@ -5,7 +5,6 @@
 
 use std::collections::VecDeque;
 use std::mem::take;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use crate::sync::atomic::{AtomicBool, Ordering};
@@ -47,12 +46,13 @@ impl Pool {
         self.0.full.load(Ordering::Relaxed)
     }
 
-    /// Queues `job`, or drops it if the queue is full or no thread can be had.
-    pub(crate) fn submit(&self, job: impl FnOnce() + Send + 'static) {
+    /// Queues `job`, which must not panic. Drops it and returns `false` if the queue is full or no
+    /// thread can be had.
+    pub(crate) fn submit(&self, job: impl FnOnce() + Send + 'static) -> bool {
         let job: Job = Box::new(job);
         let mut state = self.0.lock();
         if state.queue.len() >= self.0.size.queue {
-            return;
+            return false;
         }
         if state.queue.len() >= state.idle && state.threads < self.0.size.threads {
             let shared = Arc::clone(&self.0);
@@ -64,6 +64,7 @@ impl Pool {
             self.0.publish(&state);
             self.0.work.notify_one();
         }
+        state.threads > 0
     }
 }
 
@@ -89,8 +90,7 @@ impl Shared {
 
     fn work(&self) {
         while let Some(job) = self.next_job() {
-            // The panic hook has reported it, and the thread is still needed.
-            let _ = catch_unwind(AssertUnwindSafe(job));
+            job();
         }
     }
 

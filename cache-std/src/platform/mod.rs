@@ -1,44 +1,57 @@
 //! The engine's platform on `std`: parking_lot locks and thread-local epoch handles.
 
-mod epochs;
+mod janitor;
+mod locals;
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use cache_core::{Platform, Tick};
 use crossbeam_epoch::Guard;
 
-use self::epochs::Epochs;
+pub(crate) use self::janitor::Janitor;
+use self::locals::Locals;
 use crate::clock::TimeSource;
+use crate::monitor::{Monitor, Tallies};
 
 /// Asking reads files on Linux, which is too slow for each new cache.
 static PARALLELISM: LazyLock<usize> =
     LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
 
 pub(crate) struct StdPlatform {
-    epochs: Epochs,
+    pub(crate) locals: Locals,
     time: TimeSource,
+    pub(crate) monitor: Arc<Monitor>,
+    pub(crate) janitor: Option<Janitor>,
 }
 
 impl StdPlatform {
-    pub(crate) fn new(time: TimeSource) -> Self {
-        Self { epochs: Epochs::new(), time }
+    pub(crate) fn new(time: TimeSource, monitor: Arc<Monitor>, janitor: Option<Janitor>) -> Self {
+        let tallies = monitor.keeps_stats().then(Tallies::default);
+        Self { locals: Locals::new(tallies), time, monitor, janitor }
     }
 }
 
 #[allow(unsafe_code)]
-// SAFETY: `Epochs` returns plain guards, and only from handles of its own collector.
+// SAFETY: `Locals` returns plain guards, and only from handles of its own collector.
 unsafe impl Platform for StdPlatform {
     type Lock = parking_lot::RawMutex;
     type Pin<'a> = Guard;
 
     #[inline]
     fn pin(&self) -> Guard {
-        self.epochs.pin()
+        self.locals.pin()
     }
 
     #[inline]
     fn now(&self) -> Tick {
         self.time.now()
+    }
+
+    #[inline]
+    fn before_store(&self) {
+        if let Some(janitor) = &self.janitor {
+            janitor.start();
+        }
     }
 
     /// At least two: on one core, a thread can be preempted while it holds a shard.

@@ -1,0 +1,101 @@
+//! Changes to a running cache that write no value.
+
+use std::borrow::Borrow;
+use std::hash::{BuildHasher, Hash};
+
+use cache_core::{ConfigError, Lifetime};
+
+use super::Cache;
+
+impl<K, V, S> Cache<K, V, S>
+where
+    K: Hash + Eq + Send + Sync + 'static,
+    V: Send + Sync + 'static,
+    S: BuildHasher,
+{
+    /// Removes all expired entries, drops the removed values that no reader can still see, and
+    /// frees empty pages. It never waits. Writes do the same in small steps, so only a cache that
+    /// is seldom written needs it, or a [thread](crate::Builder::maintenance_interval) to call it.
+    pub fn run_maintenance(&self) {
+        self.core.run_maintenance();
+    }
+
+    /// Changes the most entries, or the most weight, and evicts down to it before returning.
+    ///
+    /// The number of shards follows the bound that the cache was built with, so build one that will
+    /// grow a hundredfold with the large bound, and shrink it at once.
+    ///
+    /// ```
+    /// let cache = cache_std::Cache::new(100);
+    /// (0..100).for_each(|key| _ = cache.insert(key, ()));
+    /// cache.set_capacity(10)?;
+    /// assert_eq!(cache.len(), 10);
+    /// # Ok::<(), cache_std::ConfigError>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If the pinned entries alone weigh more. Nothing changes.
+    pub fn set_capacity(&self, capacity: u64) -> Result<(), ConfigError> {
+        self.core.set_capacity(capacity)
+    }
+
+    /// Gives `key`'s value new times, counted from now. Says whether there was a live value.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let leases = cache_std::Cache::new(100);
+    /// leases.insert_with("lock", 7, Duration::from_secs(10));
+    /// assert_eq!(leases.set_lifetime("lock", Duration::MAX), Ok(true));
+    /// assert_eq!(leases.entry_info("lock").unwrap().expires_in, None);
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// An entry has room only for the kinds of time that it was stored with, so that other caches
+    /// pay nothing for them. To keep the choice open, store it with [`Duration::MAX`].
+    ///
+    /// [`Duration::MAX`]: std::time::Duration::MAX
+    pub fn set_lifetime<Q>(
+        &self,
+        key: &Q,
+        lifetime: impl Into<Lifetime>,
+    ) -> Result<bool, ConfigError>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ?Sized,
+    {
+        self.core.set_lifetime(key, lifetime)
+    }
+
+    /// Exempts `key` from eviction, and says whether it had an entry to pin.
+    ///
+    /// The pin outlasts updates and refreshes, but the entry can still expire or be invalidated,
+    /// which ends it. Pinned entries count against the capacity, and once they fill it, inserts are
+    /// refused.
+    ///
+    /// ```
+    /// let cache = cache_std::Cache::new(10);
+    /// cache.insert(0, "settings");
+    /// cache.pin(&0);
+    /// (1..1000).for_each(|key| _ = cache.insert(key, "other"));
+    /// assert!(cache.contains_key(&0));
+    /// ```
+    pub fn pin<Q>(&self, key: &Q) -> bool
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ?Sized,
+    {
+        self.core.pin(key)
+    }
+
+    /// Undoes [`pin`](Self::pin), however often that was called. Says whether `key` was pinned.
+    pub fn unpin<Q>(&self, key: &Q) -> bool
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ?Sized,
+    {
+        self.core.unpin(key)
+    }
+}

@@ -1,0 +1,62 @@
+//! A handle that does not own its cache.
+
+use std::fmt;
+
+use super::Cache;
+use crate::DefaultHashBuilder;
+use crate::platform::StdPlatform;
+
+/// A handle that does not keep its [`Cache`] alive. A listener that held a plain handle to its own
+/// cache would keep it alive for ever.
+///
+/// ```
+/// use std::sync::{Arc, OnceLock};
+/// use cache_std::{Cache, WeakCache};
+///
+/// let weak: Arc<OnceLock<WeakCache<u32, u32>>> = Arc::default();
+/// let own = Arc::clone(&weak);
+/// let cache = Cache::<u32, u32>::builder()
+///     .max_entries(100)
+///     .on_removal(move |_, child, _| {
+///         if let Some(cache) = own.get().and_then(WeakCache::upgrade) {
+///             cache.invalidate(child);
+///         }
+///     })
+///     .build()?;
+/// weak.get_or_init(|| cache.downgrade());
+///
+/// cache.insert(1, 2);
+/// cache.insert(2, 3);
+/// cache.invalidate(&1);
+/// assert!(cache.is_empty());
+/// # Ok::<(), cache_std::ConfigError>(())
+/// ```
+pub struct WeakCache<K, V, S = DefaultHashBuilder> {
+    core: cache_core::WeakCache<K, V, StdPlatform, S>,
+}
+
+impl<K, V, S> WeakCache<K, V, S> {
+    /// The cache, unless its last handle has been dropped.
+    pub fn upgrade(&self) -> Option<Cache<K, V, S>> {
+        self.core.upgrade().map(|core| Cache { core })
+    }
+}
+
+impl<K, V, S> Clone for WeakCache<K, V, S> {
+    fn clone(&self) -> Self {
+        Self { core: self.core.clone() }
+    }
+}
+
+impl<K, V, S> fmt::Debug for WeakCache<K, V, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.core.fmt(f)
+    }
+}
+
+impl<K, V, S> Cache<K, V, S> {
+    /// A handle that does not keep the cache alive, for its own listener and loaders to hold.
+    pub fn downgrade(&self) -> WeakCache<K, V, S> {
+        WeakCache { core: self.core.downgrade() }
+    }
+}

@@ -1,0 +1,185 @@
+//! Calls a loader on behalf of tickets, and ends them with whatever comes of it.
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::future::poll_fn;
+use std::hash::Hash;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::Poll;
+
+use cache_core::{Failure, LoadId};
+
+use super::cycle::Running;
+use super::{Loaded, Panicked, Ticket};
+use crate::LoadError;
+use crate::monitor::{Ending, LoadWatch, Monitor, Purpose};
+
+/// The payload of a loader's panic.
+pub(crate) type Panic = Box<dyn Any + Send>;
+
+/// One call of a loader, which may be a future.
+struct Call<'a> {
+    watch: LoadWatch<'a>,
+    loads: &'a [LoadId],
+}
+
+/// A call that gave no answer: what its waiters get, and what its leader gets.
+type Fault<E> = (Failure, Result<LoadError<E>, Panic>);
+
+impl Call<'_> {
+    fn guard<R>(&self, act: impl FnOnce() -> R) -> Result<R, Panic> {
+        let _running = Running::with(self.loads);
+        catch_unwind(AssertUnwindSafe(|| self.watch.in_scope(act)))
+    }
+
+    fn run<T, E>(self, loader: impl FnOnce() -> Result<T, E>) -> Result<T, Fault<E>>
+    where
+        E: Send + Sync + 'static,
+    {
+        let result = self.guard(loader);
+        self.end(result)
+    }
+
+    async fn run_async<T, E>(
+        self,
+        loader: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, Fault<E>>
+    where
+        E: Send + Sync + 'static,
+    {
+        let mut loader = pin!(loader);
+        let result = poll_fn(|context| match self.guard(|| loader.as_mut().poll(context)) {
+            Ok(poll) => poll.map(Ok),
+            Err(panic) => Poll::Ready(Err(panic)),
+        })
+        .await;
+        self.end(result)
+    }
+
+    fn end<T, E>(self, result: Result<Result<T, E>, Panic>) -> Result<T, Fault<E>>
+    where
+        E: Send + Sync + 'static,
+    {
+        let (ending, result): (_, Result<T, Fault<E>>) = match result {
+            Ok(Ok(answer)) => (Ending::Answered, Ok(answer)),
+            Ok(Err(error)) => {
+                let error = Arc::new(error);
+                (Ending::Failed, Err((error.clone(), Ok(LoadError::Failed(error)))))
+            }
+            Err(panic) => (Ending::Panicked, Err((Arc::new(Panicked), Err(panic)))),
+        };
+        self.watch.end(ending);
+        result
+    }
+}
+
+fn answer<K: Eq, V: Clone>(ticket: Ticket<'_, K, V>, value: Option<V>) -> Option<V> {
+    let Some(value) = value else {
+        ticket.absent();
+        return None;
+    };
+    Some(ticket.fill(value))
+}
+
+/// The load of one key.
+pub(crate) struct Lead<'a, K, V> {
+    pub(crate) monitor: &'a Monitor,
+    pub(crate) purpose: Purpose,
+    pub(crate) ticket: Ticket<'a, K, V>,
+}
+
+impl<K: Eq, V: Clone> Lead<'_, K, V> {
+    pub(crate) fn run<E: Send + Sync + 'static>(
+        self,
+        loader: impl FnOnce(&K) -> Result<Option<V>, E>,
+    ) -> Result<Loaded<V, E>, Panic> {
+        let result = self.call(&[self.ticket.id()]).run(|| loader(self.ticket.key()));
+        self.conclude(result)
+    }
+
+    /// `loader` must do nothing until it is polled.
+    pub(crate) async fn run_async<E: Send + Sync + 'static>(
+        self,
+        loader: impl Future<Output = Result<Option<V>, E>>,
+    ) -> Result<Loaded<V, E>, Panic> {
+        let result = self.call(&[self.ticket.id()]).run_async(loader).await;
+        self.conclude(result)
+    }
+
+    fn call<'a>(&'a self, loads: &'a [LoadId]) -> Call<'a> {
+        Call { watch: self.monitor.begin_load(self.purpose, 1), loads }
+    }
+
+    fn conclude<E>(self, result: Result<Option<V>, Fault<E>>) -> Result<Loaded<V, E>, Panic> {
+        match result {
+            Ok(value) => Ok(Ok(answer(self.ticket, value))),
+            Err((failure, own)) => {
+                self.ticket.fail(failure);
+                own.map(Err)
+            }
+        }
+    }
+}
+
+/// The load of several keys in one call.
+pub(crate) struct Batch<'a, K, V> {
+    pub(crate) monitor: &'a Monitor,
+    pub(crate) tickets: Vec<Ticket<'a, K, V>>,
+}
+
+/// A value or an absence for each of a batch's tickets, in order.
+type Answers<V, E> = Result<Vec<Option<V>>, LoadError<E>>;
+
+impl<K: Hash + Eq + Clone, V: Clone> Batch<'_, K, V> {
+    pub(crate) fn run<E: Send + Sync + 'static>(
+        self,
+        loader: impl FnOnce(Vec<K>) -> Result<HashMap<K, V>, E>,
+    ) -> Result<Answers<V, E>, Panic> {
+        let result = self.call(&self.ids()).run(|| loader(self.keys()));
+        self.conclude(result)
+    }
+
+    pub(crate) async fn run_async<E, F>(
+        self,
+        loader: impl FnOnce(Vec<K>) -> F,
+    ) -> Result<Answers<V, E>, Panic>
+    where
+        E: Send + Sync + 'static,
+        F: Future<Output = Result<HashMap<K, V>, E>>,
+    {
+        let result = self.call(&self.ids()).run_async(async { loader(self.keys()).await }).await;
+        self.conclude(result)
+    }
+
+    fn ids(&self) -> Vec<LoadId> {
+        self.tickets.iter().map(Ticket::id).collect()
+    }
+
+    fn keys(&self) -> Vec<K> {
+        self.tickets.iter().map(|ticket| ticket.key().clone()).collect()
+    }
+
+    fn call<'a>(&'a self, loads: &'a [LoadId]) -> Call<'a> {
+        Call { watch: self.monitor.begin_load(Purpose::Miss, loads.len()), loads }
+    }
+
+    fn conclude<E>(self, result: Result<HashMap<K, V>, Fault<E>>) -> Result<Answers<V, E>, Panic> {
+        // Storing one value may call the listener, which must not wait for a ticket still held.
+        let mut held = Running::with(self.ids().iter().rev());
+        let tickets = self.tickets.into_iter().inspect(|_| held.release_last());
+        match result {
+            Ok(mut found) => Ok(Ok(tickets
+                .map(|ticket| {
+                    let value = found.remove(ticket.key());
+                    answer(ticket, value)
+                })
+                .collect())),
+            Err((failure, own)) => {
+                tickets.for_each(|ticket| ticket.fail(Arc::clone(&failure)));
+                own.map(Err)
+            }
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! Statistics as the `metrics` facade sees them, named by Prometheus's rules.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use metrics::{
+    Unit, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram,
+};
+
+use super::Stats;
+use super::stats::CAUSES;
+
+pub(super) const LOAD_TIME: &str = "cache_load_duration_seconds";
+pub(super) const WAIT_TIME: &str = "cache_wait_duration_seconds";
+const REMOVALS: &str = "cache_removals_total";
+
+/// The facade takes a histogram's samples one by one, so these go out as they happen.
+pub(super) fn sample(metric: &'static str, cache: &Arc<str>, duration: Duration) {
+    histogram!(metric, "cache" => Arc::clone(cache)).record(duration);
+}
+
+pub(crate) fn report(cache: &Arc<str>, stats: &Stats) {
+    for (metric, help, count) in [
+        ("cache_hits_total", "Keys found in the cache", stats.hits),
+        ("cache_misses_total", "Keys not found in the cache", stats.misses),
+        ("cache_loads_total", "Loader calls for missing keys", stats.loads),
+        ("cache_load_failures_total", "Loads that failed or panicked", stats.load_failures),
+        ("cache_coalesced_waits_total", "Waits for another caller's load", stats.coalesced_waits),
+        ("cache_refreshes_total", "Background reloads", stats.refreshes),
+        ("cache_refresh_failures_total", "Reloads that failed or panicked", stats.refresh_failures),
+        ("cache_refused_inserts_total", "Values that were not stored", stats.refused),
+    ] {
+        describe_counter!(metric, help);
+        counter!(metric, "cache" => Arc::clone(cache)).absolute(count);
+    }
+    describe_counter!(REMOVALS, "Entries that left the cache");
+    for cause in CAUSES {
+        let label = format!("{cause:?}").to_lowercase();
+        counter!(REMOVALS, "cache" => Arc::clone(cache), "cause" => label)
+            .absolute(stats.removals(cause));
+    }
+    let (longest_load, longest_wait) = (stats.load_time.max(), stats.wait_time.max());
+    for (metric, help, level) in [
+        ("cache_entries", "Entries in the cache", stats.entries as f64),
+        ("cache_weight", "Sum of the entries' weights", stats.weight as f64),
+        ("cache_memory_bytes", "Memory of the cache's own structures", stats.memory_bytes as f64),
+        ("cache_load_duration_max_seconds", "Longest load ever", longest_load.as_secs_f64()),
+        ("cache_wait_duration_max_seconds", "Longest wait ever", longest_wait.as_secs_f64()),
+    ] {
+        describe_gauge!(metric, help);
+        gauge!(metric, "cache" => Arc::clone(cache)).set(level);
+    }
+    describe_histogram!(LOAD_TIME, Unit::Seconds, "Time of loads and reloads");
+    describe_histogram!(WAIT_TIME, Unit::Seconds, "Time that callers who missed were held up");
+}

@@ -1,0 +1,160 @@
+//! Watches a cache's loads, for its statistics and its traces.
+
+#[cfg(feature = "metrics")]
+pub(crate) mod export;
+mod histogram;
+mod stats;
+mod tally;
+mod trace;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use cache_core::Tick;
+
+pub use self::histogram::Histogram;
+use self::histogram::Recorder;
+pub use self::stats::Stats;
+pub(crate) use self::tally::{Lookup, Tallies, Tally};
+use self::trace::LoadSpan;
+use crate::cache::Core;
+use crate::clock::TimeSource;
+
+/// Why a loader is called.
+#[derive(Clone, Copy)]
+pub(crate) enum Purpose {
+    Miss,
+    Refresh,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Ending {
+    Answered,
+    Failed,
+    Panicked,
+}
+
+/// Shared with background work, which must not keep the cache itself alive.
+pub(crate) struct Monitor {
+    pub(crate) name: Arc<str>,
+    /// `None` without statistics.
+    counts: Option<LoadCounts>,
+}
+
+#[derive(Default)]
+struct LoadCounts {
+    time: TimeSource,
+    /// By [`Purpose`].
+    ended: [AtomicU64; 2],
+    failed: [AtomicU64; 2],
+    coalesced: AtomicU64,
+    load_time: Recorder,
+    wait_time: Recorder,
+}
+
+impl Monitor {
+    /// With a clock to time loads by, it keeps statistics.
+    pub(crate) fn new(name: Arc<str>, time: Option<TimeSource>) -> Self {
+        Self { name, counts: time.map(|time| LoadCounts { time, ..LoadCounts::default() }) }
+    }
+
+    pub(crate) fn keeps_stats(&self) -> bool {
+        self.counts.is_some()
+    }
+
+    fn stopwatch(&self) -> Option<(&LoadCounts, Tick)> {
+        self.counts.as_ref().map(|counts| (counts, counts.time.now()))
+    }
+
+    pub(crate) fn begin_load(&self, purpose: Purpose, keys: usize) -> LoadWatch<'_> {
+        let span = LoadSpan::new(&self.name, purpose, keys);
+        LoadWatch { monitor: self, purpose, span, started: self.stopwatch() }
+    }
+
+    pub(crate) fn begin_wait(&self) -> WaitWatch<'_> {
+        WaitWatch { _monitor: self, started: self.stopwatch() }
+    }
+
+    pub(crate) fn count_coalesced(&self) {
+        if let Some(counts) = &self.counts {
+            counts.coalesced.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+
+    /// Runs user code whose panic has no caller to go to. The panic hook reports it.
+    pub(crate) fn contain(&self, callback: &'static str, act: impl FnOnce()) {
+        if catch_unwind(AssertUnwindSafe(act)).is_err() {
+            trace::panicked(&self.name, callback);
+        }
+    }
+}
+
+pub(crate) fn snapshot<K, V, S>(core: &Core<K, V, S>) -> Option<Stats> {
+    let platform = core.platform();
+    let (counts, tallies) = (platform.monitor.counts.as_ref()?, platform.locals.tallies.as_ref()?);
+    let writes = core.write_counts()?;
+    let read = |counts: &[AtomicU64; 2], purpose| counts[purpose as usize].load(Ordering::Relaxed);
+    Some(Stats {
+        hits: tallies.total(Lookup::Hit),
+        misses: tallies.total(Lookup::Miss),
+        loads: read(&counts.ended, Purpose::Miss),
+        load_failures: read(&counts.failed, Purpose::Miss),
+        coalesced_waits: counts.coalesced.load(Ordering::Relaxed),
+        refreshes: read(&counts.ended, Purpose::Refresh),
+        refresh_failures: read(&counts.failed, Purpose::Refresh),
+        refused: writes.refused,
+        load_time: counts.load_time.snapshot(),
+        wait_time: counts.wait_time.snapshot(),
+        entries: core.len(),
+        weight: core.weight(),
+        memory_bytes: core.memory().total_bytes(),
+        removals: stats::removals(writes),
+    })
+}
+
+/// One call of a loader. If it is cancelled, it is not counted.
+pub(crate) struct LoadWatch<'m> {
+    monitor: &'m Monitor,
+    purpose: Purpose,
+    span: LoadSpan,
+    started: Option<(&'m LoadCounts, Tick)>,
+}
+
+impl LoadWatch<'_> {
+    pub(crate) fn in_scope<R>(&self, act: impl FnOnce() -> R) -> R {
+        self.span.in_scope(act)
+    }
+
+    pub(crate) fn end(self, ending: Ending) {
+        self.span.end(&self.monitor.name, self.purpose, ending);
+        let Some((counts, started)) = self.started else { return };
+        let elapsed = counts.time.now().since(started);
+        counts.load_time.record(elapsed);
+        counts.ended[self.purpose as usize].fetch_add(1, Ordering::Relaxed);
+        if ending != Ending::Answered {
+            counts.failed[self.purpose as usize].fetch_add(1, Ordering::Relaxed);
+        }
+        #[cfg(feature = "metrics")]
+        export::sample(export::LOAD_TIME, &self.monitor.name, elapsed);
+    }
+}
+
+/// A caller's wait, from its miss until this is dropped, so one that gives up is counted too.
+pub(crate) struct WaitWatch<'m> {
+    _monitor: &'m Monitor,
+    started: Option<(&'m LoadCounts, Tick)>,
+}
+
+impl Drop for WaitWatch<'_> {
+    fn drop(&mut self) {
+        // The clock is user code, and a second panic would abort.
+        let Some((counts, started)) = self.started.filter(|_| !std::thread::panicking()) else {
+            return;
+        };
+        let elapsed = counts.time.now().since(started);
+        counts.wait_time.record(elapsed);
+        #[cfg(feature = "metrics")]
+        export::sample(export::WAIT_TIME, &self._monitor.name, elapsed);
+    }
+}

@@ -1,0 +1,95 @@
+//! A snapshot of a cache's statistics.
+
+use std::ops::Sub;
+
+use cache_core::{RemovalCause, WriteCounts};
+
+use super::Histogram;
+
+/// What a cache has done since it was built, and how large it is. See
+/// [`Cache::stats`](crate::Cache::stats).
+///
+/// Subtract an earlier snapshot to get the counts between the two. The sizes are the later one's.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Keys that a read or a load found in the cache.
+    pub hits: u64,
+    /// Keys that a read or a load did not find.
+    pub misses: u64,
+    /// Loader calls for missing keys that ended, well or badly. A bulk load is one.
+    pub loads: u64,
+    /// Those of the `loads` that returned an error or panicked.
+    pub load_failures: u64,
+    /// Times that a caller waited for another's load instead of starting one.
+    pub coalesced_waits: u64,
+    /// Background reloads that ended, well or badly.
+    pub refreshes: u64,
+    /// Those of the `refreshes` that returned an error or panicked.
+    pub refresh_failures: u64,
+    /// Values that were refused, from inserts and loads alike. Finding the key occupied is not
+    /// counted.
+    pub refused: u64,
+    /// How long loads and refreshes took.
+    pub load_time: Histogram,
+    /// How long each loading call that missed was held up, whoever ran the load.
+    pub wait_time: Histogram,
+    /// [`Cache::len`](crate::Cache::len).
+    pub entries: usize,
+    /// [`Cache::weight`](crate::Cache::weight).
+    pub weight: u64,
+    /// The total of [`Cache::memory`](crate::Cache::memory).
+    pub memory_bytes: usize,
+    pub(super) removals: [u64; CAUSES.len()],
+}
+
+pub(super) const CAUSES: [RemovalCause; 4] =
+    [RemovalCause::Explicit, RemovalCause::Replaced, RemovalCause::Expired, RemovalCause::Evicted];
+
+pub(super) fn removals(counts: WriteCounts) -> [u64; CAUSES.len()] {
+    [counts.explicit, counts.replaced, counts.expired, counts.evicted]
+}
+
+impl Stats {
+    /// Entries that left for `cause`.
+    pub fn removals(&self, cause: RemovalCause) -> u64 {
+        CAUSES.iter().position(|&known| known == cause).map_or(0, |index| self.removals[index])
+    }
+
+    /// Hits as a fraction of lookups, or `None` if there were none.
+    pub fn hit_ratio(&self) -> Option<f64> {
+        let lookups = self.hits + self.misses;
+        (lookups > 0).then(|| self.hits as f64 / lookups as f64)
+    }
+}
+
+impl Sub for &Stats {
+    type Output = Stats;
+
+    fn sub(self, earlier: Self) -> Stats {
+        let between = |count: fn(&Stats) -> u64| count(self).saturating_sub(count(earlier));
+        Stats {
+            hits: between(|stats| stats.hits),
+            misses: between(|stats| stats.misses),
+            loads: between(|stats| stats.loads),
+            load_failures: between(|stats| stats.load_failures),
+            coalesced_waits: between(|stats| stats.coalesced_waits),
+            refreshes: between(|stats| stats.refreshes),
+            refresh_failures: between(|stats| stats.refresh_failures),
+            refused: between(|stats| stats.refused),
+            load_time: self.load_time.since(&earlier.load_time),
+            wait_time: self.wait_time.since(&earlier.wait_time),
+            removals: CAUSES
+                .map(|cause| self.removals(cause).saturating_sub(earlier.removals(cause))),
+            ..*self
+        }
+    }
+}
+
+impl Sub for Stats {
+    type Output = Self;
+
+    fn sub(self, earlier: Self) -> Self {
+        &self - &earlier
+    }
+}

@@ -1,0 +1,50 @@
+//! Spans and events for the `tracing` feature. Without it, nothing.
+//!
+//! Keys, values and errors are never recorded: they need not be printable, and may be secret.
+
+use super::{Ending, Purpose};
+
+pub(super) struct LoadSpan {
+    #[cfg(feature = "tracing")]
+    span: tracing::Span,
+}
+
+#[cfg_attr(not(feature = "tracing"), expect(unused_variables))]
+impl LoadSpan {
+    pub(super) fn new(cache: &str, purpose: Purpose, keys: usize) -> Self {
+        Self {
+            #[cfg(feature = "tracing")]
+            span: match purpose {
+                Purpose::Miss => tracing::debug_span!(target: "cache_std", "load", cache, keys),
+                Purpose::Refresh => tracing::debug_span!(target: "cache_std", "refresh", cache),
+            },
+        }
+    }
+
+    pub(super) fn in_scope<R>(&self, act: impl FnOnce() -> R) -> R {
+        #[cfg(feature = "tracing")]
+        let _entered = self.span.enter();
+        act()
+    }
+
+    pub(super) fn end(&self, cache: &str, purpose: Purpose, ending: Ending) {
+        #[cfg(feature = "tracing")]
+        self.span.in_scope(|| match (purpose, ending) {
+            (_, Ending::Answered) => tracing::debug!(target: "cache_std", cache, "loaded"),
+            (Purpose::Miss, Ending::Failed) => {
+                tracing::debug!(target: "cache_std", cache, "the load failed");
+            }
+            (Purpose::Refresh, Ending::Failed) => {
+                tracing::warn!(target: "cache_std", cache, "the refresh failed");
+            }
+            (_, Ending::Panicked) => panicked(cache, "loader"),
+        });
+    }
+}
+
+/// Reports a panic that the cache caught in `callback`.
+#[cfg_attr(not(feature = "tracing"), expect(unused_variables))]
+pub(super) fn panicked(cache: &str, callback: &'static str) {
+    #[cfg(feature = "tracing")]
+    tracing::error!(target: "cache_std", cache, callback, "a callback panicked");
+}
