@@ -1,0 +1,9 @@
+//! The engine as a `no_std` user has it: on `SpinPlatform`, with loads driven by hand.
+
+#![cfg(not(loom))]
+
+mod claims;
+mod model;
+mod storage;
+mod support;
+mod wakers;
