@@ -54,7 +54,9 @@ impl Grace {
                 let taken = self.taken.load(Ordering::Acquire);
                 self.deferred.fetch_max(taken, Ordering::Relaxed);
                 let over = Arc::clone(&self.over);
-                guard.defer(move || over.fetch_max(taken, Ordering::Release));
+                // Not `fetch_max`, whose ordering ThreadSanitizer cannot see.
+                let raise = move |period: u64| Some(period.max(taken));
+                guard.defer(move || over.fetch_update(Ordering::Release, Ordering::Relaxed, raise));
             }
             guard.flush();
             self.is_over(period)
@@ -105,6 +107,8 @@ pub(crate) struct Retired {
     sealed: Batch,
     period: Period,
     arrays: Vec<(Period, Array)>,
+    /// Memory ran out, so nothing may wait, whatever the quota.
+    hurried: bool,
 }
 
 impl Default for Retired {
@@ -115,6 +119,7 @@ impl Default for Retired {
             sealed: Batch::default(),
             period: Period::default(),
             arrays: Vec::new(),
+            hurried: false,
         }
     }
 }
@@ -145,6 +150,10 @@ impl Retired {
         Ok(())
     }
 
+    pub(crate) fn hurry(&mut self) {
+        (self.hurried, self.trigger) = (true, Quota::NONE);
+    }
+
     #[inline]
     pub(crate) fn needs_turn(&self) -> bool {
         self.open.reaches(self.trigger)
@@ -152,7 +161,8 @@ impl Retired {
 
     /// Seals what it can. Returns the entries that no reader can reach, and the period that must
     /// end for the rest to come within `quota`.
-    pub(crate) fn turn(&mut self, grace: &Grace, quota: Quota) -> (Chain, Option<Period>) {
+    pub(crate) fn turn(&mut self, grace: &Grace, usual: Quota) -> (Chain, Option<Period>) {
+        let quota = if self.hurried { Quota::NONE } else { usual };
         self.arrays.retain(|&(period, _)| !grace.is_over(period));
         let mut ripe = Chain::default();
         if !self.sealed.entries.is_empty() && grace.is_over(self.period) {
@@ -166,9 +176,10 @@ impl Retired {
         let double = Quota { len: 2 * quota.len, weight: quota.weight.saturating_mul(2) };
         let pressing = full(&self.open, quota) || full(&self.sealed, double);
         let awaited = pressing.then_some(self.period).max(self.arrays.last().map(|array| array.0));
+        self.hurried &= awaited.is_some();
         self.trigger = match awaited {
             Some(_) => Quota::NONE,
-            None => Quota { len: quota.len.max(1), weight: quota.weight.max(1) },
+            None => Quota { len: usual.len.max(1), weight: usual.weight.max(1) },
         };
         (ripe, awaited)
     }

@@ -111,10 +111,19 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
                 self.add(draft, key, value)
             }
         };
-        if stored.is_err() && self.engine.config.counts_writes {
-            self.state.counts.refused += 1;
+        if let Err(refused) = &stored {
+            self.note_refusal(refused.reason);
         }
         stored
+    }
+
+    #[cold]
+    fn note_refusal(&mut self, reason: Refusal) {
+        self.state.counts.refused += 1;
+        if reason == Refusal::OutOfMemory {
+            // So that the next attempt finds the slots of what has been removed.
+            self.state.retired.hurry();
+        }
     }
 
     /// A new value takes its place in the policy from the old, but no pin from one that expired.

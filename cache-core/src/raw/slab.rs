@@ -159,10 +159,16 @@ impl Slab {
         }
 
         let slots = &mut self.classes[usize::from(class.id)].slots;
-        let capacity =
+        let wanted =
             (*slots).clamp(FIRST_PAGE_BYTES / class.stride, PAGE_REACH / class.stride).max(1);
-        let layout = Layout::from_size_align(capacity * class.stride, class.align.max(CACHE_LINE));
-        let block = Block::new(source, layout.map_err(|_| OutOfMemory)?)?;
+        // A source that is nearly spent may still have a smaller page.
+        let mut capacities = core::iter::successors(Some(wanted), |&n| (n > 1).then_some(n / 2));
+        let page = |capacity: usize| {
+            let layout =
+                Layout::from_size_align(capacity * class.stride, class.align.max(CACHE_LINE));
+            Some((capacity, Block::new(source, layout.ok()?).ok()?))
+        };
+        let (capacity, block) = capacities.find_map(page).ok_or(OutOfMemory)?;
         poison(block.start(), block.size());
         *slots += capacity;
 

@@ -126,7 +126,7 @@ impl<K, V, S> Cache<K, V, S> {
     /// The statistics so far, or `None` without [`record_stats`](crate::Builder::record_stats).
     ///
     /// ```
-    /// let cache = cache_std::Cache::builder().max_entries(100).record_stats().build()?;
+    /// let cache = cache_std::Cache::<u8, _>::builder().max_entries(100).record_stats().build()?;
     /// cache.get_or_insert_with(&1, || "one");
     /// let before = cache.stats().unwrap();
     /// cache.get(&1);
