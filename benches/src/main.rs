@@ -7,6 +7,7 @@ mod compare;
 mod contender;
 mod output;
 mod replay;
+mod soak;
 
 use std::process::ExitCode;
 
@@ -34,6 +35,8 @@ enum Command {
     Score(replay::score::Args),
     /// Throughput and memory beside quick_cache, moka and papaya
     Compare(compare::Args),
+    /// Check every answer under a long, mixed load from many threads, and watch resident memory
+    Soak(soak::Args),
     /// One of `compare`'s memory measurements, in a process of its own
     #[command(name = compare::memory::PROBE_COMMAND, hide = true)]
     MemoryProbe(compare::memory::Probe),
@@ -45,6 +48,7 @@ fn run(cli: Cli) -> Result<()> {
         Command::Replay(args) => format.print(&replay::run(&args)?),
         Command::Score(args) => format.print(&replay::score::run(&args)?),
         Command::Compare(args) => format.print(&compare::run(&args)?),
+        Command::Soak(args) => format.print(&soak::run(&args)?),
         Command::MemoryProbe(probe) => output::print_json(&probe.run_here()?),
     }
 }

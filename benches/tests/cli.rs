@@ -186,3 +186,18 @@ fn compare_refuses_settings_that_measure_nothing() {
         Folder::new().assert_fails(&format!("compare {option} 0"), option);
     }
 }
+
+#[test]
+fn soak_samples_resident_memory_in_every_scenario() {
+    let output = Folder::new().run("soak --seconds 1 --seed 7 --json");
+    assert!(output.status.success(), "{output:?}");
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    let (scenarios, progress) = (report["scenarios"].as_array().unwrap(), output.stderr);
+    assert!(!scenarios.is_empty());
+    for scenario in scenarios {
+        assert!(scenario["samples"][0]["resident_mib"].as_f64().unwrap() > 1.0);
+        let line = format!("MiB  {}\n", scenario["name"].as_str().unwrap());
+        assert!(String::from_utf8_lossy(&progress).contains(&line));
+    }
+    Folder::new().assert_fails("soak --seconds 0", "--seconds");
+}

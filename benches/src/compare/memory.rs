@@ -108,7 +108,7 @@ impl Trial for Probe {
     }
 }
 
-fn resident_bytes() -> Result<usize> {
+pub fn resident_bytes() -> Result<usize> {
     let stats = memory_stats::memory_stats();
     Ok(stats.context("this system does not report resident memory")?.physical_mem)
 }

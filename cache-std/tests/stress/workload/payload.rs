@@ -109,7 +109,7 @@ impl Borrow<u64> for BoxedKey {
 
 impl PartialEq for BoxedKey {
     fn eq(&self, other: &Self) -> bool {
-        u64::eq(self.borrow(), other.borrow())
+        Borrow::<u64>::borrow(self) == Borrow::<u64>::borrow(other)
     }
 }
 

@@ -1,0 +1,96 @@
+//! Runs the stress test's load for as long as asked, and watches resident memory.
+//!
+//! The load ends the process at the first wrong value, leak, double drop, broken bound or hang.
+
+#[path = "../../cache-std/tests/stress/workload/mod.rs"]
+mod workload;
+
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+
+use self::workload::{SCENARIOS, Scenario};
+use crate::compare::memory::resident_bytes;
+use crate::output;
+
+const SAMPLES_PER_SCENARIO: u32 = 10;
+const MIB: f64 = (1 << 20) as f64;
+/// The largest cache holds a few MiB. The rest is for the allocator's arena in each thread.
+const MAX_GROWTH_MIB: f64 = 64.0;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// How long to run. The scenarios take turns, for an equal share each
+    #[arg(long, default_value_t = 60, value_parser = clap::value_parser!(u32).range(1..))]
+    seconds: u32,
+
+    /// Chooses the calls, though not how the threads interleave [default: random]
+    #[arg(long)]
+    seed: Option<u32>,
+}
+
+#[derive(Serialize)]
+pub struct Report {
+    seed: u32,
+    scenarios: Vec<Run>,
+}
+
+#[derive(Serialize)]
+struct Run {
+    name: &'static str,
+    operations: u64,
+    samples: Vec<Sample>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+struct Sample {
+    /// Since the command started.
+    seconds: f64,
+    resident_mib: f64,
+}
+
+pub fn run(args: &Args) -> Result<Report> {
+    let seed = args.seed.unwrap_or_else(|| fastrand::u32(..));
+    let share = Duration::from_secs(args.seconds.into()) / SCENARIOS.len() as u32;
+    let start = Instant::now();
+    let scenarios = SCENARIOS.iter().map(|scenario| soak(scenario, seed, share, start));
+    Ok(Report { seed, scenarios: scenarios.collect::<Result<_>>()? })
+}
+
+fn soak(scenario: &'static Scenario, seed: u32, length: Duration, start: Instant) -> Result<Run> {
+    let (begun, mut samples, mut healthy) = (Instant::now(), Vec::new(), Ok(()));
+    let tally = scenario.run(seed.into(), |_| {
+        let elapsed = begun.elapsed();
+        if elapsed >= length * samples.len() as u32 / SAMPLES_PER_SCENARIO {
+            healthy = sample(scenario.name, start, &mut samples);
+        }
+        healthy.is_ok() && elapsed < length
+    });
+    healthy.map(|()| Run { name: scenario.name, operations: tally.operations, samples })
+}
+
+/// This finds the leaks that no count sees, such as of epoch handles or waiters.
+fn sample(name: &str, start: Instant, samples: &mut Vec<Sample>) -> Result<()> {
+    let (seconds, resident_mib) = (start.elapsed().as_secs_f64(), resident_bytes()? as f64 / MIB);
+    eprintln!("{seconds:8.1} s {resident_mib:8.1} MiB  {name}");
+    samples.push(Sample { seconds, resident_mib });
+    let growth = resident_mib - samples[0].resident_mib;
+    ensure!(growth <= MAX_GROWTH_MIB, "a leak: resident memory grew by {growth:.0} MiB ({name})");
+    Ok(())
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let header = ["Scenario", "Operations", "First MiB", "Peak MiB", "Last MiB"];
+        let mut table = output::table(header.map(String::from));
+        for Run { name, operations, samples } in &self.scenarios {
+            let resident = || samples.iter().map(|sample| sample.resident_mib);
+            let figures = [resident().next(), resident().reduce(f64::max), resident().next_back()];
+            let figures = figures.into_iter().flatten().map(|mib| format!("{mib:.1}"));
+            table.add_row([name.to_string(), operations.to_string()].into_iter().chain(figures));
+        }
+        write!(f, "No fault with seed {}. Resident memory:\n\n{table}", self.seed)
+    }
+}
