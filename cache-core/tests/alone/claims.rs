@@ -3,6 +3,7 @@
 use std::task::Waker;
 use std::time::Duration;
 
+use cache_core::Reload::IfDue;
 use cache_core::{Claim, Config};
 
 use crate::support::{Cache, ENDINGS, Landed, Time, Waiter, end, join, lead, poll, roomy, timed};
@@ -77,7 +78,7 @@ fn due(time: &Time) -> Cache {
     let config = Config::new().max_entries(10).expire_after_write(Duration::from_nanos(100));
     let cache = timed(config.refresh_after_write(Duration::from_nanos(10)), time);
     cache.insert(1, 5).unwrap();
-    assert!(matches!(cache.claim(&1), Claim::Hit(5)) && cache.claim_refresh(1).is_none());
+    assert!(matches!(cache.claim(&1), Claim::Hit(5)) && cache.claim_refresh(1, IfDue).is_none());
     time.advance(10);
     cache
 }
@@ -87,10 +88,12 @@ fn one_caller_gets_the_refresh_and_dropping_it_leaves_the_entry_due() {
     let cache = due(&Time::default());
     for _ in 0..3 {
         assert!(matches!(cache.claim(&1), Claim::Due(5)));
-        let _ticket = cache.claim_refresh(1).unwrap();
-        assert!(matches!(cache.claim(&1), Claim::Hit(5)) && cache.claim_refresh(1).is_none());
+        let _ticket = cache.claim_refresh(1, IfDue).unwrap();
+        assert!(
+            matches!(cache.claim(&1), Claim::Hit(5)) && cache.claim_refresh(1, IfDue).is_none()
+        );
     }
-    assert!(cache.claim_refresh(2).is_none());
+    assert!(cache.claim_refresh(2, IfDue).is_none());
 }
 
 #[test]
@@ -98,7 +101,7 @@ fn a_refresh_ticket_outlives_its_cache_and_strands_nobody() {
     for ending in ENDINGS {
         let time = Time::default();
         let cache = due(&time);
-        let ticket = cache.claim_refresh(1).unwrap().start().unwrap();
+        let ticket = cache.claim_refresh(1, IfDue).unwrap().start().unwrap();
         time.advance(90);
         let (mut waiter, weak) = (Waiter::new(join(&cache, 1)), cache.downgrade());
         drop(cache);
@@ -106,7 +109,7 @@ fn a_refresh_ticket_outlives_its_cache_and_strands_nobody() {
         assert_eq!(waiter.outcome(), Some(Landed::Abandoned));
         end(ticket, ending);
     }
-    let queued = due(&Time::default()).claim_refresh(1).unwrap();
+    let queued = due(&Time::default()).claim_refresh(1, IfDue).unwrap();
     assert!(queued.start().is_none());
 }
 
@@ -114,18 +117,18 @@ fn a_refresh_ticket_outlives_its_cache_and_strands_nobody() {
 fn the_end_of_a_revoked_refresh_does_not_touch_the_entries_that_followed() {
     let time = Time::default();
     let cache = due(&time);
-    let revoked = cache.claim_refresh(1).unwrap();
+    let revoked = cache.claim_refresh(1, IfDue).unwrap();
     // Sooner or later a newer value takes the slot of the first.
     let mut tickets = vec![revoked];
     for value in 0..20 {
         cache.insert(1, value).unwrap();
         cache.run_maintenance();
         time.advance(10);
-        tickets.push(cache.claim_refresh(1).unwrap());
+        tickets.push(cache.claim_refresh(1, IfDue).unwrap());
     }
     let current = tickets.pop().unwrap();
     drop(tickets);
-    assert!(cache.claim_refresh(1).is_none(), "two reloads at once");
+    assert!(cache.claim_refresh(1, IfDue).is_none(), "two reloads at once");
     drop(current);
     assert!(matches!(cache.claim(&1), Claim::Due(19)), "refreshing has stopped");
 }

@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use std::sync::mpsc::{Receiver, channel};
 use std::time::Duration;
 
+use cache_core::Reload::IfDue;
 use cache_core::{Claim, Config, RemovalCause, Ticket};
 use rand_xoshiro::Xoshiro256PlusPlus;
 use rand_xoshiro::rand_core::{Rng, SeedableRng};
@@ -93,7 +94,7 @@ impl<'c> Model<'c> {
             Claim::Due(value) => {
                 let entry = live.expect("a hit without a live entry");
                 assert!(value == entry.value && self.age(entry) >= REFRESH);
-                let ticket = self.cache.claim_refresh(key);
+                let ticket = self.cache.claim_refresh(key, IfDue);
                 assert_eq!(ticket.is_none(), loading);
                 let load = |ticket| Load { ticket, queued: true, revoked: false, waiters: vec![] };
                 self.loads.extend(ticket.map(load));
