@@ -6,7 +6,7 @@ mod workload;
 
 use workload::SCENARIOS;
 
-const ROUNDS: u64 = 3;
+const ROUNDS: u64 = 2;
 
 /// One test, because the scenarios share the count of live values.
 #[test]
@@ -18,7 +18,7 @@ fn caches_stay_whole_under_more_threads_than_cores() {
         assert_eq!(tally.reloads > 0, scenario.refresh.is_some(), "{}", scenario.name);
         if scenario.listener {
             assert!(tally.evictions > 0, "{} never fills", scenario.name);
-            assert_eq!(tally.expiries > 0, scenario.expiry().is_some(), "{}", scenario.name);
+            assert_eq!(tally.expiries > 0, scenario.can_expire(), "{}", scenario.name);
         }
     }
 }

@@ -30,7 +30,7 @@ impl Record {
 }
 
 pub trait Payload: Clone + Send + Sync + 'static {
-    type Key: From<u64> + Borrow<u64> + Hash + Eq + Send + Sync + 'static;
+    type Key: From<u64> + Borrow<u64> + Clone + Hash + Eq + Send + Sync + 'static;
     /// Whether [`LIVE_KEYS`] and [`LIVE_VALUES`] count these.
     const COUNTED: bool;
 
@@ -97,6 +97,12 @@ pub struct BoxedKey(Life, Box<u64>);
 impl From<u64> for BoxedKey {
     fn from(key: u64) -> Self {
         Self(Life::new(&LIVE_KEYS), Box::new(key))
+    }
+}
+
+impl Clone for BoxedKey {
+    fn clone(&self) -> Self {
+        Self::from(*Borrow::<u64>::borrow(self))
     }
 }
 

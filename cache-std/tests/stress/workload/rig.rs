@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use cache_std::{Cache, LoadingCache, ManualClock, RemovalCause, WeakLoadingCache};
 
@@ -63,7 +63,7 @@ impl<V: Payload> Context<V> {
         let record = value.verify();
         check!(record.key == key, "a wrong value: key {key} is reported with {record:?}");
         if cause == RemovalCause::Expired {
-            check!(scenario.expiry().is_some(), "{record:?} expired with no lifetime");
+            check!(scenario.can_expire(), "{record:?} expired with no lifetime");
             self.expiries.fetch_add(1, Relaxed);
         } else if cause == RemovalCause::Evicted {
             self.evictions.fetch_add(1, Relaxed);
@@ -113,6 +113,12 @@ impl<V: Payload> Rig<V> {
         if let Some(age) = scenario.refresh {
             builder = builder.refresh_after_write(age);
         }
+        if scenario.controlled {
+            builder = builder.record_stats();
+        }
+        if scenario.short_lived {
+            builder = builder.maintenance_interval(Duration::from_millis(2));
+        }
         if scenario.listener {
             let context = Arc::clone(&context);
             builder = builder.on_removal(move |key, value, cause| {
@@ -150,25 +156,27 @@ impl<V: Payload> Rig<V> {
 
     /// Checks that the cache keeps nothing alive but its entries, and that its structures agree.
     pub fn audit(&self) {
-        // A reload holds a key and a copy of the old value, so this also waits for the last one.
-        let settled = || {
+        // A reload holds a key or a value until it ends, so this also waits for the last one.
+        settle(self.scenario, || {
             self.cache.run_maintenance();
-            let len = self.cache.len();
-            let expected = if V::COUNTED { len } else { 0 };
-            live() == (expected, expected) && self.cache.len() == len
-        };
-        settle(self.scenario, settled, || self.cache.len());
-        let (held, capacity) = (self.cache.weight(), self.scenario.capacity);
+            let (len, live) = (self.cache.len(), live());
+            let slots: usize = self.cache.memory().classes.iter().map(|c| c.slots_used).sum();
+            let counted = if V::COUNTED { len } else { 0 };
+            let exact = live == (counted, counted) && slots == len && self.cache.len() == len;
+            (!exact)
+                .then(|| format!("{len} entries hold {slots} slots and {live:?} keys and values"))
+        });
+        let (held, capacity) = (self.cache.weight(), self.cache.capacity());
         check!(held <= capacity, "a broken bound: {held} of {capacity}, at rest");
-        let (loads, len) = (self.cache.__validate(), self.cache.len());
+        let loads = self.cache.__validate();
         check!(loads == 0, "a leak: {loads} loads are in flight, at rest");
-        let slots: usize = self.cache.memory().classes.iter().map(|class| class.slots_used).sum();
-        check!(slots == len, "a leak: {slots} slots are in use for {len} entries");
+        let (walked, len) = (self.cache.iter().count(), self.cache.len());
+        check!(walked == len, "a walk finds {walked} of {len} entries, at rest");
     }
 
     /// Empties the cache, by time if its entries expire. It must have passed an audit.
     pub fn audit_emptying(&self) {
-        match self.scenario.expiry() {
+        match self.scenario.lifetime.or(self.scenario.idle) {
             Some(lifetime) => self.clock.advance(2 * lifetime),
             None => self.cache.invalidate_all(),
         }
@@ -184,7 +192,12 @@ impl<V: Payload> Rig<V> {
         let Self { scenario, cache, context, .. } = self;
         CLOSING.store(true, Relaxed);
         drop(cache);
-        settle(scenario, || live() == (0, 0) && Arc::strong_count(&context) == 1, || 0);
+        settle(scenario, || {
+            let (live, callbacks) = (live(), Arc::strong_count(&context) - 1);
+            (live != (0, 0) || callbacks > 0).then(|| {
+                format!("{live:?} keys and values and {callbacks} callbacks outlive the cache")
+            })
+        });
         CLOSING.store(false, Relaxed);
     }
 }
@@ -206,16 +219,11 @@ fn live() -> (usize, usize) {
     (LIVE_KEYS.load(Relaxed), LIVE_VALUES.load(Relaxed))
 }
 
-/// Fails unless `settled` holds. Only a cache with threads of its own gets more than one try.
-fn settle(scenario: &Scenario, settled: impl Fn() -> bool, entries: impl Fn() -> usize) {
+/// Fails if `leak` describes one. Only a cache with threads of its own gets more than one try.
+fn settle(scenario: &Scenario, leak: impl Fn() -> Option<String>) {
     let start = Instant::now();
-    while !settled() {
-        let (keys, values) = live();
-        check!(
-            scenario.refresh.is_some() && start.elapsed() < PATIENCE / 2,
-            "a leak: {keys} keys and {values} values are alive for {} entries",
-            entries()
-        );
+    while let Some(leak) = leak() {
+        check!(scenario.refresh.is_some() && start.elapsed() < PATIENCE / 2, "a leak: {leak}");
         thread::yield_now();
     }
 }

@@ -15,15 +15,17 @@ pub struct Scenario {
     pub(super) weighted: bool,
     pub(super) lifetime: Option<Duration>,
     pub(super) idle: Option<Duration>,
-    /// Each round has a new cache, which is dropped with its reloads still in flight.
+    /// Workers also pin, resize and set lifetimes, so any insert may be refused and any entry expire.
+    pub(super) controlled: bool,
+    /// Each round has a new cache, which is dropped while its own threads reload and maintain it.
     pub(super) short_lived: bool,
     /// Keys and values have no destructor, for which the engine has a path of its own.
     plain: bool,
 }
 
 impl Scenario {
-    pub fn expiry(&self) -> Option<Duration> {
-        self.lifetime.or(self.idle)
+    pub fn can_expire(&self) -> bool {
+        self.controlled || self.lifetime.or(self.idle).is_some()
     }
 
     /// Runs rounds until `go_on` says no. A fault ends the process, with a message and status 1.
@@ -47,6 +49,7 @@ const SHARDED: Scenario = Scenario {
     weighted: false,
     lifetime: None,
     idle: None,
+    controlled: false,
     short_lived: false,
     plain: false,
 };
@@ -58,6 +61,16 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario { name: "plain", plain: true, listener: false, ..SHARDED },
     Scenario { name: "weighted", weighted: true, capacity: 16_384, idle: millis(500), ..SHARDED },
     Scenario { name: "refreshing", lifetime: millis(800), refresh: millis(20), ..SHARDED },
+    // Pins often fill it.
+    Scenario { name: "controlled, tiny", controlled: true, keys: 24, capacity: 8, ..SHARDED },
+    Scenario {
+        name: "controlled, weighted",
+        controlled: true,
+        weighted: true,
+        capacity: 16_384,
+        refresh: millis(20),
+        ..SHARDED
+    },
     // Never full, so tables grow under their readers all through the round.
     Scenario {
         name: "short-lived",

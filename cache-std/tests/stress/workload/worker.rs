@@ -1,17 +1,22 @@
 //! One thread's random calls, and the checks on their answers.
 
+use std::array;
+use std::borrow::Borrow;
+use std::future::pending;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
 use std::thread;
 use std::time::Duration;
 
-use cache_std::{Inserted, Refusal};
+use cache_std::{Change, Inserted, Lifetime, Refusal};
 use rand_xoshiro::Xoshiro256PlusPlus;
 use rand_xoshiro::rand_core::{Rng, SeedableRng};
 
-use super::fail;
 use super::origin::{Crash, Origin, Outage};
 use super::payload::{Payload, Record};
 use super::rig::{Rig, weight};
+use super::{Scenario, fail};
 
 /// Keys come in blocks: one that each worker alone writes, and then this many that all write.
 pub const SHARED_KEYS: u64 = 2;
@@ -55,21 +60,84 @@ impl<'a, V: Payload> Worker<'a, V> {
     }
 
     fn step(&mut self) {
-        let (cache, key) = (&self.rig.cache, self.key());
-        match self.below(10_000) {
-            0 => cache.invalidate_all(),
-            1..10 => cache.run_maintenance(),
-            10..15 => check!(cache.memory().total_bytes() > 0, "the cache reports no memory"),
-            15..100 => self.rig.clock.advance(Duration::from_millis(self.below(20))),
-            100..300 => self.rig.check_bound_under_load(),
-            300..500 => self.read_slowly(key),
-            500..1_000 => self.invalidate(key),
-            1_000..1_500 => self.get_or_load(key),
-            1_500..2_000 => self.get_or_insert_with(key),
-            2_000..4_000 => self.load(key),
-            4_000..7_000 => self.insert(key),
+        let key = self.key();
+        match self.below(100) {
+            0 => self.visit_all(key),
+            1 => self.rig.clock.advance(Duration::from_millis(self.below(20))),
+            2..4 => self.rig.check_bound_under_load(),
+            4..6 => self.read_slowly(key),
+            6..8 => self.peek(key),
+            8..13 => self.remove(key),
+            13..17 => self.compute(key),
+            17..19 => self.insert_if_absent(key),
+            19..23 => self.get_or_load(key),
+            23..26 => self.get_or_insert_with(key),
+            26 => self.cancel_a_load(key),
+            27..29 => self.load_many(),
+            29..45 => self.load(key),
+            45..73 => self.insert(key),
+            73 if self.rig.scenario.refresh.is_some() => _ = self.rig.cache.refresh(&key),
+            74..79 if self.rig.scenario.controlled => self.control(key),
             _ => self.get(key),
         }
+    }
+
+    /// The calls that take as long as the cache is large, if any.
+    fn visit_all(&mut self, key: u64) {
+        let cache = &self.rig.cache;
+        match self.below(100) {
+            0 => cache.invalidate_all(),
+            1..3 => self.iterate(),
+            3..5 => self.write(key, |rig, record| {
+                rig.cache.invalidate_if(|_, value| value.verify().key % 64 == record.key % 64);
+            }),
+            5 => check!(cache.hottest(8).len() <= 8, "too many hottest keys"),
+            6..10 => check!(cache.memory().total_bytes() > 0, "the cache reports no memory"),
+            10..12 => _ = cache.stats(),
+            12..22 => cache.run_maintenance(),
+            _ => {}
+        }
+    }
+
+    fn iterate(&self) {
+        let expect = |key| Some(self.origin.expect(key));
+        let mut unseen: Vec<_> = (0..self.rig.keys).map(expect).collect();
+        for (key, value) in self.rig.cache.iter() {
+            let key: u64 = *key.borrow();
+            let Some(expected) = unseen[key as usize].take() else {
+                fail(format_args!("a walk gives key {key} twice"))
+            };
+            expected.check(value.verify());
+        }
+    }
+
+    /// What these return depends on the other workers. The audit checks what they leave.
+    fn control(&mut self, key: u64) {
+        let (cache, most) = (&self.rig.cache, self.rig.scenario.capacity);
+        match self.below(100) {
+            0 => _ = cache.set_capacity(most - self.below(most / 2)),
+            1..20 => _ = cache.set_lifetime(&key, self.lifetime()),
+            20..60 => _ = cache.pin(&key),
+            _ => _ = cache.unpin(&key),
+        }
+    }
+
+    /// Each kind of time changes the size of a slot, so sizes mix.
+    fn lifetime(&mut self) -> Lifetime {
+        let lifetime = Lifetime::new().expire_after(Duration::from_millis(1 + self.below(200)));
+        match self.rig.scenario.refresh.filter(|_| self.below(2) == 0) {
+            Some(age) => lifetime.refresh_after(age / 4),
+            None => lifetime,
+        }
+    }
+
+    fn peek(&self, key: u64) {
+        let (cache, expected) = (&self.rig.cache, self.origin.expect(key));
+        if let Some(value) = cache.peek(&key) {
+            expected.check(value.verify());
+        }
+        let weight = cache.entry_info(&key).map_or(1, |info| info.weight);
+        check!((1..=self.rig.scenario.capacity).contains(&weight), "key {key} weighs {weight}");
     }
 
     fn get(&mut self, key: u64) {
@@ -123,35 +191,107 @@ impl<'a, V: Payload> Worker<'a, V> {
         expected.check(value.verify());
     }
 
+    /// Starts to lead a load or to wait for one, and gives up.
+    fn cancel_a_load(&self, key: u64) {
+        let expected = self.origin.expect(key);
+        let mut load = pin!(self.rig.cache.get_or_load_async(&key, pending::<Result<V, Outage>>));
+        match load.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(Ok(value)) => expected.check(value.verify()),
+            _ => thread::yield_now(),
+        }
+    }
+
+    /// Batches overlap, in any order, and repeat keys.
+    fn load_many(&mut self) {
+        let keys: [u64; 5] = array::from_fn(|_| self.key());
+        let (cache, expected) = (&self.rig.cache, keys.map(|key| self.origin.expect(key)));
+        let loaded = if self.below(2) == 0 {
+            cache.load_many(&keys)
+        } else {
+            cache.get_or_load_many(&keys, |missing| {
+                let load = |key: V::Key| {
+                    let value = V::new(self.origin.current(*key.borrow()));
+                    (key, value)
+                };
+                Ok(missing.into_iter().map(load).collect::<Vec<_>>())
+            })
+        };
+        let Ok(values) = loaded else { return };
+        check!(values.len() == keys.len(), "{keys:?} gave {} values", values.len());
+        for (value, expected) in values.iter().zip(expected) {
+            value.iter().for_each(|value| expected.check(value.verify()));
+        }
+    }
+
     fn insert(&mut self, near: u64) {
+        let Scenario { controlled, listener, capacity, .. } = *self.rig.scenario;
+        let lifetime = (controlled && self.below(2) == 0).then(|| self.lifetime());
         self.write(near, |rig, record| {
-            let fits = weight(rig.scenario, record) <= rig.scenario.capacity;
-            let mut value = V::new(record);
-            if fits && rig.scenario.listener {
+            let fits = weight(rig.scenario, record) <= capacity;
+            let (key, mut value) = (record.key.into(), V::new(record));
+            if fits && listener && !controlled {
                 value.expect_notice();
             }
-            let outcome = rig.cache.insert(record.key.into(), value);
-            let refused = outcome == Inserted::Refused(Refusal::TooHeavy);
-            check!(refused != fits, "inserting {record:?} gave {outcome:?}");
+            let outcome = match lifetime {
+                Some(lifetime) => rig.cache.insert_with(key, value, lifetime),
+                None => rig.cache.insert(key, value),
+            };
+            let right = match outcome {
+                Inserted::Refused(Refusal::TooHeavy) => !fits,
+                Inserted::Refused(reason) => controlled && reason == Refusal::Pinned,
+                _ => fits,
+            };
+            check!(right, "inserting {record:?} gave {outcome:?}");
         });
     }
 
-    fn invalidate(&mut self, near: u64) {
-        self.write(near, |rig, record| {
-            rig.cache.invalidate(&record.key);
+    fn insert_if_absent(&mut self, near: u64) {
+        let (key, _) = self.writable_key(near);
+        let outcome = self.rig.cache.insert_if_absent(key.into(), V::new(self.origin.current(key)));
+        check!(outcome != Inserted::Replaced, "`insert_if_absent` replaced key {key}");
+    }
+
+    fn remove(&mut self, near: u64) {
+        let way = self.below(3);
+        self.write(near, |rig, Record { key, .. }| {
+            let expected = rig.context.origin.expect(key);
+            match way {
+                0 => rig.cache.remove(&key).iter().for_each(|old| expected.check(old.verify())),
+                1 => _ = rig.cache.invalidate(&key),
+                _ => {
+                    let left = rig.cache.compute(&key, |_| Change::Remove);
+                    check!(left.is_none(), "a stale value: key {key} outlived its removal");
+                }
+            }
         });
     }
 
-    /// Changes a key that this worker may write, and has `tell` tell the cache.
+    /// Puts back what it finds, under anyone's key. Unless that is atomic, it undoes newer writes.
+    fn compute(&mut self, key: u64) {
+        let (rig, expected) = (self.rig, self.origin.expect(key));
+        let value = rig.cache.compute(&key, |old| {
+            if self.below(8) == 0 {
+                thread::yield_now();
+            }
+            old.cloned().map_or(Change::Keep, Change::Put)
+        });
+        value.iter().for_each(|value| expected.check(value.verify()));
+    }
+
+    /// Changes a key in the origin, and has `tell` tell the cache.
     fn write(&mut self, near: u64, tell: impl FnOnce(&Rig<V>, Record)) {
-        let block = self.rig.workers + SHARED_KEYS;
-        let place =
-            if self.below(4) == 0 { block - 1 - self.below(SHARED_KEYS) } else { self.index };
-        let key = near / block * block + place;
+        let (key, own) = self.writable_key(near);
         let record = self.origin.change(key);
         tell(self.rig, record);
-        if place == self.index {
+        if own {
             self.origin.raise_floor(record);
         }
+    }
+
+    /// A key in the block of `near`, and whether it is this worker's own.
+    fn writable_key(&mut self, near: u64) -> (u64, bool) {
+        let (workers, own) = (self.rig.workers, self.below(4) != 0);
+        let place = if own { self.index } else { workers + self.below(SHARED_KEYS) };
+        (near - near % (workers + SHARED_KEYS) + place, own)
     }
 }
