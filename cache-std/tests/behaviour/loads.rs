@@ -12,6 +12,7 @@ use crate::support::{
 };
 
 type Words = Cache<Key, &'static str>;
+type Write = fn(&Words);
 type Answer = Result<&'static str, u8>;
 type Loaded = Result<&'static str, LoadError<u8>>;
 
@@ -45,7 +46,7 @@ fn waiter(cache: &Words) -> Task<Loaded> {
 }
 
 /// Each kind of write, and what it leaves.
-const WRITES: [(fn(&Words), Option<&str>); 5] = [
+const WRITES: [(Write, Option<&str>); 5] = [
     (|cache| _ = cache.invalidate(KEY), None),
     (Words::invalidate_all, None),
     (|cache| _ = cache.insert(Key(1), "new"), Some("new")),

@@ -25,6 +25,7 @@ const LOADED: u64 = 30;
 /// The keys that [`Rig::settle`] uses up.
 const MARKERS: std::ops::Range<u64> = 1_000..1_100;
 
+type Write = fn(&Cache<Key, u64>);
 type Answer = Result<Option<u64>, ()>;
 
 /// A reload that is running. It panics if this is dropped unanswered.
@@ -117,6 +118,13 @@ impl Rig {
     #[track_caller]
     fn settle(&self) {
         self.start(self.marker.replace(self.marker.get() + 1)).answer(Err(()));
+    }
+
+    /// Like `settle`, but works after the markers have been cleared away.
+    fn settle_after_clear(&self) {
+        self.cache.insert(Key(self.marker.get()), OLD);
+        self.clock.advance(AGE);
+        self.settle();
     }
 }
 
@@ -235,20 +243,11 @@ fn a_success_resets_the_back_off() {
 }
 
 /// Each kind of write to key 1, and what it leaves.
-const WRITES: [(fn(&Cache<Key, u64>), Option<u64>); 3] = [
+const WRITES: [(Write, Option<u64>); 3] = [
     (|cache| _ = cache.invalidate(&Key(1)), None),
     (|cache| _ = cache.insert(Key(1), 99), Some(99)),
     (Cache::invalidate_all, None),
 ];
-
-impl Rig {
-    /// Like `settle`, but works after the markers have been cleared away.
-    fn settle_after_clear(&self) {
-        self.cache.insert(Key(self.marker.get()), OLD);
-        self.clock.advance(AGE);
-        self.settle();
-    }
-}
 
 #[test]
 fn a_write_beats_a_running_reload_however_that_ends() {

@@ -11,6 +11,7 @@ use crate::support::{
     Dial, NANO, Notices, Rng, SECOND, Site, YEAR, eventually, fire, hooked, watchdog,
 };
 
+type Read = fn(&Cache<u64, u64>) -> bool;
 type Expiry = fn(Builder<u64, u64>, Duration) -> Builder<u64, u64>;
 
 const EXPIRIES: [Expiry; 2] = [Builder::expire_after_write, Builder::expire_after_access];
@@ -80,7 +81,7 @@ fn an_entry_expires_exactly_its_lifetime_after_its_write_however_it_is_read() {
 
 #[test]
 fn every_kind_of_read_puts_idle_expiry_off_by_at_most_one_percent_too_much() {
-    let reads: [fn(&Cache<u64, u64>) -> bool; 3] = [
+    let reads: [Read; 3] = [
         |cache| cache.get(&1).is_some(),
         |cache| cache.read(&1, |_| ()).is_some(),
         |cache| cache.get_or_load(&1, || Err(())).is_ok(),
