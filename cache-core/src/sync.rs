@@ -78,7 +78,11 @@ mod model {
 
     impl<T> Drop for Arc<T> {
         fn drop(&mut self) {
-            self.1.fetch_add(1, Ordering::AcqRel);
+            // As in the real one, only the last drop acquires. More could hide a user's race.
+            self.1.fetch_add(1, Ordering::Release);
+            if alloc::sync::Arc::strong_count(&self.0) == 1 {
+                loom::sync::atomic::fence(Ordering::Acquire);
+            }
         }
     }
 
