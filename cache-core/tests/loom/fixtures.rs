@@ -1,0 +1,192 @@
+//! The caches that models run on.
+
+#![allow(unsafe_code)]
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::task::{Context, Poll, Wake, Waker};
+
+use cache_core::crossbeam_epoch::{Collector, Guard, LocalHandle};
+use cache_core::{Config, DefaultHashBuilder, Platform, RemovalCause, SpinPlatform, Tick};
+use loom::sync::atomic::{AtomicU64, Ordering};
+use loom::thread::{self, Thread, ThreadId};
+
+use crate::explore::{Value, model};
+
+pub type Cache<V = Value, S = DefaultHashBuilder> = cache_core::Cache<u32, V, TwoThreads, S>;
+
+/// A platform with a ready epoch handle for each of two threads, and a clock that models set.
+///
+/// Registering handles during a race would multiply its executions. Sharing them, as
+/// [`SpinPlatform`] does, orders the threads, which could hide a missing `Release`.
+pub struct TwoThreads {
+    first: ThreadId,
+    handles: [LocalHandle; 2],
+    nanos: AtomicU64,
+}
+
+// SAFETY: loom runs a model on one real thread, and `pin` gives each modelled one its own handle.
+unsafe impl Send for TwoThreads {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for TwoThreads {}
+
+impl TwoThreads {
+    fn new() -> Self {
+        let collector = Collector::new();
+        let handles = [collector.register(), collector.register()];
+        // A handle's first pin also collects.
+        handles.iter().for_each(|handle| drop(handle.pin()));
+        Self { first: thread::current().id(), handles, nanos: AtomicU64::new(0) }
+    }
+
+    pub fn set_time(&self, nanos: u64) {
+        self.nanos.store(nanos, Ordering::Relaxed);
+    }
+}
+
+// SAFETY: both handles belong to one collector, and a pin is a plain guard.
+unsafe impl Platform for TwoThreads {
+    type Lock = <SpinPlatform<fn() -> Tick> as Platform>::Lock;
+    type Pin<'a> = Guard;
+
+    fn pin(&self) -> Guard {
+        self.handles[usize::from(thread::current().id() != self.first)].pin()
+    }
+
+    fn now(&self) -> Tick {
+        Tick::from_nanos(self.nanos.load(Ordering::Relaxed))
+    }
+}
+
+/// Keeps freed memory intact until the cache is gone, so that loom reports a late access to it,
+/// where the real allocator would hand it garbage.
+#[derive(Default)]
+struct Quarantine(Mutex<Vec<(usize, Layout)>>);
+
+// SAFETY: memory comes from `System`, and is only freed later than asked.
+unsafe impl GlobalAlloc for Quarantine {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's duties are the same.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
+        self.0.lock().unwrap().push((start.expose_provenance(), layout));
+    }
+}
+
+impl Drop for Quarantine {
+    fn drop(&mut self) {
+        for &(start, layout) in self.0.get_mut().unwrap().iter() {
+            // SAFETY: `System` allocated it with this layout, and the cache gave it up.
+            unsafe { System.dealloc(std::ptr::with_exposed_provenance_mut(start), layout) };
+        }
+    }
+}
+
+pub fn hasher() -> DefaultHashBuilder {
+    DefaultHashBuilder::with_seed(1)
+}
+
+pub fn build<V: Send + Sync + 'static>(config: Config<u32, V>) -> Cache<V> {
+    build_with(config, hasher())
+}
+
+pub fn build_with<V: Send + Sync + 'static, S: std::hash::BuildHasher>(
+    config: Config<u32, V>,
+    hasher: S,
+) -> Cache<V, S> {
+    Cache::new(config.page_source(Quarantine::default()), TwoThreads::new(), hasher).unwrap()
+}
+
+/// One shard with room to spare, where removed values wait for maintenance.
+pub fn roomy<V>() -> Config<u32, V> {
+    Config::new().max_entries(100)
+}
+
+/// A weight budget so small that each write tries to drop what it removed.
+pub fn eager() -> Config<u32, Value> {
+    Config::new().max_weight(20, |_, _| 1)
+}
+
+pub fn put<P: Platform, S: std::hash::BuildHasher>(
+    cache: &cache_core::Cache<u32, Value, P, S>,
+    key: u32,
+    number: u32,
+) {
+    cache.insert(key, Value::new(number)).unwrap();
+}
+
+pub fn get<P: Platform, S: std::hash::BuildHasher>(
+    cache: &cache_core::Cache<u32, Value, P, S>,
+    key: u32,
+) -> Option<u32> {
+    cache.read(&key, Value::get)
+}
+
+pub fn pages<V>(cache: &Cache<V>) -> usize {
+    cache.memory().classes.iter().map(|class| class.pages).sum()
+}
+
+/// Two keys from each shard of a cache that has two. Call it outside a model.
+///
+/// Shards share no pages, so a second key is in the other shard if it takes a second page.
+pub fn keys_by_shard() -> [[u32; 2]; 2] {
+    static KEYS: OnceLock<[[u32; 2]; 2]> = OnceLock::new();
+    model(&[], || {
+        let is_with_zero = |key: &u32| {
+            let cache = build(roomy().shards(2));
+            cache.insert(0, ()).unwrap();
+            cache.insert(*key, ()).unwrap();
+            pages(&cache) == 1
+        };
+        let near = (1..64).find(is_with_zero).expect("a key shares the first shard");
+        let mut far = (1..64).filter(|key| !is_with_zero(key));
+        let far = [(); 2].map(|()| far.next().expect("keys reach the second shard"));
+        KEYS.get_or_init(|| [[0, near], far]);
+    });
+    *KEYS.wait()
+}
+
+/// The removals that a listener was told of.
+#[derive(Clone, Default)]
+pub struct Notices(Arc<Mutex<Vec<(u32, RemovalCause)>>>);
+
+impl Notices {
+    pub fn listener(&self) -> impl Fn(&u32, &Value, RemovalCause) + Send + Sync + use<> {
+        let notices = self.clone();
+        move |_, value, cause| {
+            let number = value.get();
+            notices.0.lock().unwrap().push((number, cause));
+        }
+    }
+
+    /// Each value's number and cause, by number.
+    pub fn sorted(&self) -> Vec<(u32, RemovalCause)> {
+        let mut notices = self.0.lock().unwrap().clone();
+        notices.sort_by_key(|&(number, _)| number);
+        notices
+    }
+}
+
+/// Parks until `future` is ready, and says whether it had to. A lost wake-up is a deadlock.
+pub fn block_on<F: Future>(future: F) -> (F::Output, bool) {
+    struct Unpark(Thread);
+
+    impl Wake for Unpark {
+        fn wake(self: Arc<Self>) {
+            self.0.unpark();
+        }
+    }
+
+    let waker = Waker::from(Arc::new(Unpark(thread::current())));
+    let mut future = std::pin::pin!(future);
+    let mut parked = false;
+    loop {
+        if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            return (output, parked);
+        }
+        parked = true;
+        thread::park();
+    }
+}

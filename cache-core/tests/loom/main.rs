@@ -1,0 +1,14 @@
+//! loom models of the engine, on the code that ships and the real crossbeam-epoch. Run them with
+//! `scripts/loom`.
+
+#![cfg(loom)]
+
+mod budget;
+mod expiry;
+mod explore;
+mod fixtures;
+mod loads;
+mod reads;
+mod reclaim;
+mod refresh;
+mod updates;
