@@ -127,6 +127,12 @@ impl<K, V> Config<K, V> {
         self.lifetime.is_set() || self.after_access.is_some()
     }
 
+    /// Whether a write runs no user code, and leaves nothing to record.
+    pub(crate) fn is_plain(&self) -> bool {
+        let callbacks = self.weigher.is_some() || self.rule.is_some() || self.listener.is_some();
+        !(callbacks || self.is_timed() || self.counts_writes)
+    }
+
     /// Checks the settings, and returns the budget and the number of shards.
     pub(crate) fn check(&self, parallelism: usize) -> Result<(u64, usize), ConfigError> {
         let fault = |setting, problem| Err(ConfigError::new(setting, problem));

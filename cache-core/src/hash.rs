@@ -5,7 +5,7 @@ use core::hash::{BuildHasher, Hash, Hasher};
 /// 2^64 over the golden ratio: multiplying by it spreads any pattern of inputs evenly.
 pub(crate) const SPREAD: u64 = 0x9E37_79B9_7F4A_7C15;
 
-/// A key's hash. The high half picks the shard, and the low half is its [`ShortHash`].
+/// A key's hash. The top byte picks the shard, and the next four are its [`ShortHash`].
 #[derive(Clone, Copy)]
 pub(crate) struct KeyHash(u64);
 
@@ -20,18 +20,17 @@ impl KeyHash {
         key.hash(&mut state);
         let hash = state.finish();
         // A user's hasher may leave whole ranges of bits constant, as identity hashers do.
-        let product = u128::from(hash) * u128::from(SPREAD);
-        Self(product as u64 ^ (product >> 64) as u64)
+        Self(hash.wrapping_mul(SPREAD))
     }
 
     #[inline]
     pub(crate) fn shard(self) -> usize {
-        (self.0 >> 32) as usize
+        (self.0 >> 56) as usize
     }
 
     #[inline]
     pub(crate) fn short(self) -> ShortHash {
-        ShortHash(self.0 as u32)
+        ShortHash((self.0 >> 24) as u32)
     }
 
     pub(crate) fn bits(self) -> u64 {

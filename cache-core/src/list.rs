@@ -1,6 +1,9 @@
 //! Lists threaded through entries' headers. An entry is on one of them at a time.
 
+use core::mem::replace;
+
 use crate::raw::directory::{Handle, Slots};
+use crate::raw::slot::Slot;
 
 fn walk(first: Option<Handle>, slots: Slots<'_>) -> impl Iterator<Item = Handle> {
     core::iter::successors(first, move |&handle| slots.get(handle).header().next.get())
@@ -28,27 +31,35 @@ impl Queue {
         self.weight
     }
 
+    /// Prepares for a push, and for a look at the head.
     #[inline]
-    pub(crate) fn push(&mut self, handle: Handle, slots: Slots<'_>) {
-        let slot = slots.get(handle);
+    pub(crate) fn prefetch(&self, slots: Slots<'_>) {
+        slots.prefetch(self.head);
+        slots.prefetch(self.tail);
+    }
+
+    #[inline(always)]
+    pub(crate) fn push(&mut self, slot: Slot<'_>, slots: Slots<'_>) {
+        let handle = Some(slot.handle());
+        self.weight += slot.weight();
         slot.header().prev.set(self.tail);
         slot.header().next.set(None);
-        match self.tail.replace(handle) {
-            Some(tail) => slots.get(tail).header().next.set(Some(handle)),
-            None => self.head = Some(handle),
+        match replace(&mut self.tail, handle) {
+            Some(tail) => slots.get(tail).header().next.set(handle),
+            None => self.head = handle,
         }
-        self.weight += slot.weight();
     }
 
-    #[inline]
-    fn neighbours(&self, handle: Handle, slots: Slots<'_>) -> (Option<Handle>, Option<Handle>) {
-        let header = slots.get(handle).header();
-        (header.prev.get().filter(|_| self.head != Some(handle)), header.next.get())
+    #[inline(always)]
+    fn neighbours(&self, slot: Slot<'_>) -> (Option<Handle>, Option<Handle>) {
+        let header = slot.header();
+        (header.prev.get().filter(|_| self.head != Some(slot.handle())), header.next.get())
     }
 
-    #[inline]
-    pub(crate) fn remove(&mut self, handle: Handle, slots: Slots<'_>) {
-        let (prev, next) = self.neighbours(handle, slots);
+    #[inline(always)]
+    pub(crate) fn remove(&mut self, slot: Slot<'_>, slots: Slots<'_>) {
+        self.weight -= slot.weight();
+        let (prev, next) = self.neighbours(slot);
         match prev {
             Some(prev) => slots.get(prev).header().next.set(next),
             None => self.head = next,
@@ -58,28 +69,25 @@ impl Queue {
             Some(_) => {}
             None => self.tail = prev,
         }
-        self.weight -= slots.get(handle).weight();
     }
 
     /// Puts `new` where `old` is.
-    #[inline]
-    pub(crate) fn replace(&mut self, old: Handle, new: Handle, slots: Slots<'_>) {
-        let (prev, next) = self.neighbours(old, slots);
-        let slot = slots.get(new);
-        slot.header().prev.set(prev);
-        slot.header().next.set(next);
+    #[inline(always)]
+    pub(crate) fn replace(&mut self, old: Slot<'_>, new: Slot<'_>, slots: Slots<'_>) {
+        // A needless store would take this line from the other cores.
+        if old.weight() != new.weight() {
+            self.weight = self.weight - old.weight() + new.weight();
+        }
+        let ((prev, next), handle) = (self.neighbours(old), Some(new.handle()));
+        new.header().prev.set(prev);
+        new.header().next.set(next);
         match prev {
-            Some(prev) => slots.get(prev).header().next.set(Some(new)),
-            None => self.head = Some(new),
+            Some(prev) => slots.get(prev).header().next.set(handle),
+            None => self.head = handle,
         }
         match next {
-            Some(next) => slots.get(next).header().prev.set(Some(new)),
-            None => self.tail = Some(new),
-        }
-        let old_weight = slots.get(old).weight();
-        // A needless store would take this line from the other cores.
-        if old_weight != slot.weight() {
-            self.weight = self.weight - old_weight + slot.weight();
+            Some(next) => slots.get(next).header().prev.set(handle),
+            None => self.tail = handle,
         }
     }
 
@@ -90,7 +98,7 @@ impl Queue {
     pub(crate) fn validate(&self, slots: Slots<'_>) {
         let (mut last, mut weight) = (None, 0);
         for handle in self.iter(slots) {
-            assert_eq!(self.neighbours(handle, slots).0, last, "a queue's links agree");
+            assert_eq!(self.neighbours(slots.get(handle)).0, last, "a queue's links agree");
             weight += slots.get(handle).weight();
             last = Some(handle);
         }
@@ -123,14 +131,17 @@ impl Chain {
     }
 
     #[inline]
-    pub(crate) fn push(&mut self, handle: Handle, slots: Slots<'_>) {
-        self.append(Self { ends: Some((handle, handle)), len: 1 }, slots);
+    pub(crate) fn push(&mut self, slot: Slot<'_>) {
+        slot.header().next.set(self.top());
+        self.ends = Some((slot.handle(), self.ends.map_or(slot.handle(), |(_, bottom)| bottom)));
+        self.len += 1;
     }
 
     #[inline]
-    pub(crate) fn pop(&mut self, slots: Slots<'_>) -> Option<Handle> {
+    pub(crate) fn pop<'a>(&mut self, slots: Slots<'a>) -> Option<Slot<'a>> {
         let (top, bottom) = self.ends?;
-        self.ends = slots.get(top).header().next.get().map(|next| (next, bottom));
+        let top = slots.get(top);
+        self.ends = top.header().next.get().map(|next| (next, bottom));
         self.len -= 1;
         Some(top)
     }

@@ -17,8 +17,9 @@ use core::mem::take;
 
 use crate::list::Chain;
 use crate::platform::Platform;
-use crate::raw::directory::{Handle, Slots};
+use crate::raw::directory::Slots;
 use crate::raw::memory::OutOfMemory;
+use crate::raw::slot::Slot;
 use crate::raw::table::Array;
 use crate::sync::{AtomicU64, Ordering};
 
@@ -84,9 +85,9 @@ pub(crate) struct Batch {
 
 impl Batch {
     #[inline]
-    pub(crate) fn push(&mut self, handle: Handle, slots: Slots<'_>) {
-        self.entries.push(handle, slots);
-        self.weight = self.weight.saturating_add(slots.get(handle).weight());
+    pub(crate) fn push(&mut self, slot: Slot<'_>) {
+        self.entries.push(slot);
+        self.weight = self.weight.saturating_add(slot.weight());
     }
 
     #[inline]
@@ -126,8 +127,8 @@ impl Default for Retired {
 
 impl Retired {
     #[inline]
-    pub(crate) fn push(&mut self, handle: Handle, slots: Slots<'_>) {
-        self.open.push(handle, slots);
+    pub(crate) fn push(&mut self, slot: Slot<'_>) {
+        self.open.push(slot);
     }
 
     pub(crate) fn append(&mut self, batch: Batch, slots: Slots<'_>) {

@@ -88,10 +88,16 @@ impl Wheel {
         self.buckets.bytes()
     }
 
+    /// Whether the shard has ever had an entry with a timer.
+    #[inline]
+    pub(crate) fn is_reserved(&self) -> bool {
+        !self.buckets.is_empty()
+    }
+
     /// Allocates the buckets, which a cache without timers never needs.
     #[inline]
     pub(crate) fn reserve(&mut self, source: &Source) -> Result<(), OutOfMemory> {
-        if self.buckets.is_empty() {
+        if !self.is_reserved() {
             self.buckets = Buffer::from_fn(source, LEVELS * DIGITS, |index| Bucket {
                 first: Link::bucket(index),
                 last: Link::bucket(index),

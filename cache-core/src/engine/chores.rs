@@ -27,6 +27,7 @@ pub(super) enum Goal {
 
 impl<K, V, P: Platform> Engine<K, V, P> {
     /// Never waits: a pinned reader leaves the rest to a later call.
+    #[inline(never)]
     pub(super) fn reclaim(&self, shard: &Shard<K, V, P::Lock>, goal: Goal) {
         // A reader that is only passing through can spoil a round, and a later write tries again.
         let rounds = match goal {

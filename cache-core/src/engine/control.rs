@@ -34,13 +34,14 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         let mut writer = self.writer(self.shard(hash), self.now());
         let Some(spot) = writer.find_live(hash.short(), key) else { return false };
         let state = &mut *writer.state;
-        let slot = state.slot(spot.handle);
+        let slots = state.slab.slots();
+        let slot = slots.get(spot.handle);
         if !slot.is_pinned() {
             // Fails only for an entry that a write in progress has put over the budget.
             if self.budget.repin(0, slot.weight()).is_err() {
                 return false;
             }
-            state.policy.move_to(spot.handle, Segment::Pinned, state.slab.slots());
+            state.policy.move_to(slot, Segment::Pinned, slots);
         }
         writer.finish();
         true
@@ -59,7 +60,8 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             return false;
         };
         self.budget.unpin(state.slot(spot.handle).weight());
-        state.policy.move_to(spot.handle, Segment::Probation, state.slab.slots());
+        let slots = state.slab.slots();
+        state.policy.move_to(slots.get(spot.handle), Segment::Probation, slots);
         writer.finish();
         true
     }

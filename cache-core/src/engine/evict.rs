@@ -10,6 +10,7 @@ use core::cmp::Reverse;
 use core::ptr;
 
 use super::chores::Chores;
+use super::shard::State;
 use super::{Engine, Shard, Writer};
 use crate::RemovalCause;
 use crate::hash::ShortHash;
@@ -67,6 +68,11 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         } else {
             Payer::Fullest
         }
+    }
+
+    #[inline]
+    pub(super) fn pays_for_itself(&self, state: &State<K, V, P::Lock>, incoming: u64) -> bool {
+        self.payer(state.len, state.policy.weight(), state.policy.share(), incoming) == Payer::Home
     }
 
     #[inline]
@@ -197,10 +203,10 @@ impl<K, V, P: Platform> Writer<'_, K, V, P> {
     /// Evicts for a new entry of `weight`, if the cache is full and this shard is the one to pay.
     #[inline]
     pub(super) fn make_room(&mut self, weight: u64) {
-        let (engine, policy) = (self.engine, &self.state.policy);
+        let engine = self.engine;
         let needed = weight.saturating_sub(engine.budget.room());
         if self.credit < needed
-            && engine.payer(self.state.len, policy.weight(), policy.share(), weight) == Payer::Home
+            && engine.pays_for_itself(&self.state, weight)
             && !engine.has_timers_due(self.now)
         {
             self.evict(needed, weight, EVICTIONS_PER_HOLD);
@@ -216,6 +222,7 @@ impl<K, V, P: Platform> Writer<'_, K, V, P> {
             }
             let state = &mut *self.state;
             let Some(loser) = state.policy.evict(incoming, state.slab.slots()) else { return };
+            let loser = loser.handle();
             self.remove_resident(loser, RemovalCause::Evicted);
         }
     }
@@ -239,12 +246,14 @@ impl<K, V, P: Platform> Writer<'_, K, V, P> {
             return act(self, 0);
         };
         let state = &mut *self.state;
-        let segment = state.policy.remove(spot.handle, state.slab.slots());
+        let slots = state.slab.slots();
+        let segment = state.policy.remove(slots.get(spot.handle), slots);
         let in_window = matches!(segment, Segment::Window | Segment::Returning);
         let incoming = if in_window { state.slot(spot.handle).weight() } else { 0 };
         let result = act(self, incoming);
         let state = &mut *self.state;
-        state.policy.add(spot.handle, segment, state.slab.slots());
+        let slots = state.slab.slots();
+        state.policy.add(slots.get(spot.handle), segment, slots);
         result
     }
 }

@@ -14,6 +14,7 @@ mod read;
 mod scan;
 mod shard;
 mod sweep;
+mod trade;
 mod write;
 mod writer;
 
@@ -40,6 +41,7 @@ pub(crate) struct Engine<K, V, P: Platform> {
     pub(crate) budget: Budget<P::Lock>,
     /// Whether any entry has had a time setting. Until then, the clock is left alone.
     timed: AtomicBool,
+    plain_config: bool,
     grace: CachePadded<Grace>,
     /// No shard has a timer due before this.
     alarm: CachePadded<AtomicU64>,
@@ -52,6 +54,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         Ok(Self {
             shards: (0..shards).map(shard).collect(),
             timed: AtomicBool::new(config.is_timed()),
+            plain_config: config.is_plain(),
             platform,
             config,
             budget: Budget::new(budget),
@@ -83,6 +86,12 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             self.timed.store(true, Ordering::Relaxed);
         }
         self.read_clock()
+    }
+
+    /// Whether a write without a lifetime of its own can try the [short way](trade).
+    #[inline]
+    fn is_plain(&self) -> bool {
+        self.plain_config && !self.timed.load(Ordering::Relaxed)
     }
 
     fn share(&self) -> u64 {

@@ -6,7 +6,7 @@ use super::Engine;
 use super::shard::View;
 use crate::hash::KeyHash;
 use crate::platform::Platform;
-use crate::raw::slot::Entry;
+use crate::raw::slot::{Entry, Slot};
 use crate::time::Tick;
 
 impl<K, V, P: Platform> Engine<K, V, P> {
@@ -25,16 +25,20 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     {
         let view = View::new(self, self.shard(hash));
         let entry = view.find(hash.short(), key)?;
-        let mut now = Tick::ZERO;
-        if let Some(timer) = entry.slot.timer() {
-            now = self.read_clock();
-            timer.deadline.check(now)?;
-            if let Some(deadline) = entry.slot.idle() {
-                deadline.extend(now, self.config.after_access?)?;
-            }
-        }
+        let now = if entry.slot.timer().is_some() { self.touch(entry.slot)? } else { Tick::ZERO };
         entry.slot.hit();
         Some(with(entry, now))
+    }
+
+    /// The time, unless the entry has expired. Extends its idle deadline.
+    #[inline(always)]
+    fn touch(&self, slot: Slot<'_>) -> Option<Tick> {
+        let now = self.read_clock();
+        slot.timer()?.deadline.check(now)?;
+        if let Some(deadline) = slot.idle() {
+            deadline.extend(now, self.config.after_access?)?;
+        }
+        Some(now)
     }
 
     /// Lends `key`'s live value to `with`, and leaves the policy and the idle deadline alone.

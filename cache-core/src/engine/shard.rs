@@ -29,7 +29,7 @@ use crate::raw::directory::{Handle, SharedDirectory, Slots};
 use crate::raw::lock::{Lock, Locked};
 use crate::raw::memory::{OutOfMemory, Source};
 use crate::raw::slab::Slab;
-use crate::raw::slot::{Draft, Entry, Shape, needs_drop};
+use crate::raw::slot::{Draft, Entry, Shape, Slot, needs_drop};
 use crate::raw::table::{Buckets, SharedTable, Spot, Table};
 use crate::reclaim::{Batch, Grace, Period, Quota, Retired};
 use crate::report::WriteCounts;
@@ -41,8 +41,6 @@ use crate::wheel::Wheel;
 const MAX_SPARE: u32 = 512;
 /// Slots given back to their pages in one hold of the lock.
 const FREES_PER_HOLD: u32 = 128;
-/// Spare slots of other shapes that an allocation clears away.
-const MAX_MISFITS: u32 = 4;
 
 pub(crate) struct Shard<K, V, R: RawMutex> {
     /// All that readers load, on a line that writers seldom dirty.
@@ -113,6 +111,12 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
         self.state.lock()
     }
 
+    /// Starts on a write's first cache misses, to overlap them with that of the lock.
+    #[inline(always)]
+    pub(super) fn prefetch(&self, hash: ShortHash) {
+        self.shared.0.prefetch(hash);
+    }
+
     /// Makes the table large enough for one more entry. `state` is this shard's.
     #[inline]
     pub(super) fn reserve(
@@ -136,13 +140,23 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
         shape: Shape,
         source: &Source,
     ) -> Result<Vacant, OutOfMemory> {
-        for _ in 0..MAX_MISFITS {
-            let Some(handle) = state.spare.pop(state.slab.slots()) else { break };
-            if state.slab.slots().get(handle).header().shape == shape {
-                return Ok(Vacant(handle, shape));
-            }
+        match state.take_spare(shape) {
+            Some(vacant) => Ok(vacant),
+            None => self.allocate_from_pages(state, shape, source),
+        }
+    }
+
+    #[inline(never)]
+    fn allocate_from_pages(
+        &self,
+        state: &mut State<K, V, R>,
+        shape: Shape,
+        source: &Source,
+    ) -> Result<Vacant, OutOfMemory> {
+        // A spare slot of another shape would otherwise block those under it for ever.
+        if let Some(misfit) = state.spare.pop(state.slab.slots()).map(Slot::handle) {
             // SAFETY: a spare slot is past its grace period, and was on no other list.
-            unsafe { state.slab.free(handle) };
+            unsafe { state.slab.free(misfit) };
         }
         let handle = state.slab.allocate(shape.class::<K, V>(), &self.shared.1, source)?;
         Ok(Vacant(handle, shape))
@@ -179,7 +193,7 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
         while !slots.is_empty() {
             let slab = &mut self.lock().slab;
             for _ in 0..FREES_PER_HOLD {
-                let Some(handle) = slots.pop(slab.slots()) else { return };
+                let Some(handle) = slots.pop(slab.slots()).map(Slot::handle) else { return };
                 // SAFETY: the chain owned the slot, and no reader can reach it.
                 unsafe { slab.free(handle) };
             }
@@ -197,20 +211,27 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
 
 impl<K, V, R: RawMutex> State<K, V, R> {
     /// Looks among the resident entries, live or expired.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn find<Q>(&self, hash: ShortHash, key: &Q) -> Option<Spot>
     where
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        self.table.buckets()?.find(hash, |spot| {
+        self.table.buckets()?.find(hash, move |spot| {
             // SAFETY: the entry is resident, and stays so while the state is borrowed.
             let entry = unsafe { self.slab.slots().get(spot.handle).entry::<K, V>() };
             (entry.key().borrow() == key).then_some(spot)
         })
     }
 
-    #[inline]
+    #[inline(always)]
+    pub(super) fn take_spare(&mut self, shape: Shape) -> Option<Vacant> {
+        let slots = self.slab.slots();
+        let fits = slots.get(self.spare.top()?).header().shape == shape;
+        Some(Vacant(fits.then(|| self.spare.pop(slots))??.handle(), shape))
+    }
+
+    #[inline(always)]
     pub(super) fn fill(&mut self, vacant: Vacant, draft: &Draft, key: K, value: V) -> Handle {
         let Vacant(handle, shape) = vacant;
         assert!(shape == draft.shape());
@@ -291,13 +312,13 @@ impl<'e, K, V, P: Platform> View<'e, K, V, P> {
     }
 
     /// Finds an entry, live or expired, that was resident at some time during the call.
-    #[inline]
+    #[inline(always)]
     pub(super) fn find<Q>(&self, hash: ShortHash, key: &Q) -> Option<Entry<'_, K, V>>
     where
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        self.buckets()?.find(hash, |spot| {
+        self.buckets()?.find(hash, move |spot| {
             // SAFETY: the handle comes from the buckets.
             let entry = unsafe { self.entry(spot.handle) };
             (entry.key().borrow() == key).then_some(entry)
@@ -339,10 +360,10 @@ impl<'s, K, V, R: RawMutex> Unlinked<'s, K, V, R> {
     pub(super) fn report(&mut self, listener: &dyn Fn(&K, &V, RemovalCause)) {
         // SAFETY: the entries are ours until they are retired below.
         let slots = unsafe { self.shard.owned_slots() };
-        while let Some(handle) = self.unreported.pop(slots) {
-            self.reported.push(handle, slots);
+        while let Some(slot) = self.unreported.pop(slots) {
+            self.reported.push(slot);
             // SAFETY: nothing drops an entry before it is retired.
-            let entry = unsafe { slots.get(handle).entry::<K, V>() };
+            let entry = unsafe { slot.entry::<K, V>() };
             listener(entry.key(), entry.value(), entry.slot.header().cause.get());
         }
         if !self.reported.entries.is_empty() {
@@ -364,10 +385,10 @@ impl<K, V, R: RawMutex> Ripe<'_, K, V, R> {
     fn empty(mut self) {
         // SAFETY: the entries are ours until `self` is dropped.
         let slots = unsafe { self.shard.owned_slots() };
-        while let Some(handle) = self.whole.pop(slots) {
-            self.emptied.push(handle, slots);
+        while let Some(slot) = self.whole.pop(slots) {
+            self.emptied.push(slot);
             // SAFETY: no reader can reach the entry, and it has left `whole` for good.
-            unsafe { slots.get(handle).drop_payload::<K, V>() };
+            unsafe { slot.drop_payload::<K, V>() };
         }
     }
 }
@@ -377,8 +398,8 @@ impl<K, V, R: RawMutex> Drop for Ripe<'_, K, V, R> {
         let mut locked = self.shard.lock();
         let state = &mut *locked;
         // Only after a destructor panicked. The rest wait again, since a second panic would abort.
-        while let Some(handle) = self.whole.pop(state.slab.slots()) {
-            state.retired.push(handle, state.slab.slots());
+        while let Some(slot) = self.whole.pop(state.slab.slots()) {
+            state.retired.push(slot);
         }
         state.keep_spare(&mut self.emptied);
         drop(locked);

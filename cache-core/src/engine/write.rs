@@ -52,6 +52,25 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     where
         K: Eq,
     {
+        if self.is_plain() && !lifetime.is_set() {
+            self.insert_plain(hash, key, value)
+        } else {
+            self.insert_drafted(hash, key, value, lifetime)
+        }
+    }
+
+    #[inline(never)]
+    fn insert_drafted(
+        &self,
+        hash: KeyHash,
+        key: K,
+        value: V,
+        lifetime: Lifetime,
+    ) -> Result<Stored, Refused<K, V>>
+    where
+        K: Eq,
+    {
+        self.shard(hash).prefetch(hash.short());
         let (draft, now) = self.draft(hash, &key, &value, lifetime);
         let mut writer = self.writer(self.shard(hash), now);
         let old = writer.supersede(draft.hash, &key);

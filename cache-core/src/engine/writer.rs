@@ -46,7 +46,16 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         shard: &'e Shard<K, V, P::Lock>,
         now: Tick,
     ) -> Writer<'e, K, V, P> {
-        let state = shard.lock();
+        self.writer_with(shard, shard.lock(), now)
+    }
+
+    #[inline]
+    pub(super) fn writer_with<'e>(
+        &'e self,
+        shard: &'e Shard<K, V, P::Lock>,
+        state: Locked<'e, P::Lock, State<K, V, P::Lock>>,
+        now: Tick,
+    ) -> Writer<'e, K, V, P> {
         Writer {
             engine: self,
             shard,
@@ -141,6 +150,7 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
             Ok(vacant) => vacant,
             Err(reason) => return Err(Refused { key, value, reason }),
         };
+        self.state.policy.prefetch(draft.hash, self.state.slab.slots());
         let segment = self.state.policy.greet(draft.hash, weight);
         self.make_room(weight);
         let Ok(owed) = self.charge(weight) else {
@@ -154,7 +164,7 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         if owed == 0 {
             state.policy.spill(weight, slots);
         }
-        state.policy.add(handle, segment, slots);
+        state.policy.add(slots.get(handle), segment, slots);
         if draft.stamps.is_some() {
             state.wheel.schedule(handle, slots);
         }
@@ -183,7 +193,7 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         let state = &mut *self.state;
         let handle = state.fill(vacant, draft, key, value);
         let slots = state.slab.slots();
-        state.policy.replace(old.handle, handle, slots);
+        state.policy.replace(slots.get(old.handle), slots.get(handle), slots);
         state.wheel.cancel(old.handle, slots);
         if draft.stamps.is_some() {
             state.wheel.schedule(handle, slots);
@@ -266,7 +276,7 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         let slots = state.slab.slots();
         let slot = slots.get(spot.handle);
         state.table.remove(slot.header().hash, spot);
-        if state.policy.remove(spot.handle, slots) == Segment::Pinned {
+        if state.policy.remove(slot, slots) == Segment::Pinned {
             self.engine.budget.unpin(slot.weight());
         }
         state.wheel.cancel(spot.handle, slots);
@@ -285,16 +295,16 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
     #[inline]
     fn dispose(&mut self, handle: Handle, cause: RemovalCause) -> RemovalCause {
         let state = &mut *self.state;
-        let slots = state.slab.slots();
-        let cause = if slots.get(handle).is_live(self.now) { cause } else { RemovalCause::Expired };
+        let slot = state.slab.slots().get(handle);
+        let cause = if slot.is_live(self.now) { cause } else { RemovalCause::Expired };
         if self.engine.config.counts_writes {
             state.counts.count(cause);
         }
         if self.engine.config.listener.is_some() {
-            slots.get(handle).header().cause.set(cause);
-            self.unreported.push(handle, slots);
+            slot.header().cause.set(cause);
+            self.unreported.push(slot);
         } else {
-            state.retired.push(handle, slots);
+            state.retired.push(slot);
         }
         cause
     }

@@ -48,7 +48,17 @@ impl History {
         share: u64,
         source: &Source,
     ) -> Result<(), OutOfMemory> {
-        if self.sized_for.contains(&len) { Ok(()) } else { self.resize(len, weight, share, source) }
+        if self.is_sized_for(len) { Ok(()) } else { self.resize(len, weight, share, source) }
+    }
+
+    #[inline]
+    pub(super) fn is_sized_for(&self, len: usize) -> bool {
+        self.sized_for.contains(&len)
+    }
+
+    #[inline(always)]
+    pub(super) fn prefetch(&self, hash: ShortHash) {
+        self.sketch.prefetch(hash);
     }
 
     #[cold]
@@ -75,7 +85,7 @@ impl History {
             (self.rejected, self.evicted) =
                 (Ghosts::new(ghosts, source)?, Ghosts::new(ghosts, source)?);
         }
-        self.sized_for = len / 2..len + len / 4 + 1;
+        self.sized_for = len / 2..len + len / 4 + 2;
         Ok(())
     }
 

@@ -77,11 +77,11 @@ impl Slot<'_> {
 }
 
 /// Who must leave.
-struct Verdict {
-    loser: Handle,
+struct Verdict<'a> {
+    loser: Slot<'a>,
     exit: Exit,
     /// The candidate, if it beat the loser.
-    admitted: Option<Handle>,
+    admitted: Option<Slot<'a>>,
 }
 
 /// The fields that an insert writes come first, to fill one cache line.
@@ -147,6 +147,12 @@ impl Policy {
         self.history.bytes()
     }
 
+    /// Whether [`Self::reserve`] has nothing to do.
+    #[inline]
+    pub(crate) fn is_sized_for(&self, len: usize) -> bool {
+        self.history.is_sized_for(len)
+    }
+
     /// Prepares for a new entry of `weight`, which will make `len` in all.
     #[inline]
     pub(crate) fn reserve(
@@ -159,7 +165,7 @@ impl Policy {
     }
 
     /// Counts a new key, adapts the window, and says where the key is to be added.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn greet(&mut self, hash: ShortHash, weight: u64) -> Segment {
         self.history.count(hash, 1, weight, self.share);
         match self.history.recall(hash) {
@@ -189,42 +195,42 @@ impl Policy {
         }
     }
 
-    #[inline]
-    pub(crate) fn add(&mut self, handle: Handle, segment: Segment, slots: Slots<'_>) {
-        slots.get(handle).header().segment.set(segment);
-        self.queue(segment).push(handle, slots);
+    #[inline(always)]
+    pub(crate) fn add(&mut self, slot: Slot<'_>, segment: Segment, slots: Slots<'_>) {
+        slot.header().segment.set(segment);
+        self.queue(segment).push(slot, slots);
     }
 
     /// Takes an entry out, and says where it was.
-    #[inline]
-    pub(crate) fn remove(&mut self, handle: Handle, slots: Slots<'_>) -> Segment {
-        let segment = slots.get(handle).header().segment.get();
-        self.queue(segment).remove(handle, slots);
+    #[inline(always)]
+    pub(crate) fn remove(&mut self, slot: Slot<'_>, slots: Slots<'_>) -> Segment {
+        let segment = slot.header().segment.get();
+        self.queue(segment).remove(slot, slots);
         segment
     }
 
-    #[inline]
-    pub(crate) fn move_to(&mut self, handle: Handle, segment: Segment, slots: Slots<'_>) {
-        self.remove(handle, slots);
-        self.add(handle, segment, slots);
+    #[inline(always)]
+    pub(crate) fn move_to(&mut self, slot: Slot<'_>, segment: Segment, slots: Slots<'_>) {
+        self.remove(slot, slots);
+        self.add(slot, segment, slots);
     }
 
     /// Gives `new` the standing of `old`, and counts the update as a hit.
-    #[inline]
-    pub(crate) fn replace(&mut self, old: Handle, new: Handle, slots: Slots<'_>) {
-        let (from, to) = (slots.get(old).header(), slots.get(new).header());
-        let hits = (from.hits.load(Ordering::Relaxed) + 1).min(MAX_HITS);
-        to.hits.store(hits, Ordering::Relaxed);
-        to.segment.set(from.segment.get());
-        self.queue(from.segment.get()).replace(old, new, slots);
+    #[inline(always)]
+    pub(crate) fn replace(&mut self, old: Slot<'_>, new: Slot<'_>, slots: Slots<'_>) {
+        let (hits, segment) =
+            (old.header().hits.load(Ordering::Relaxed), old.header().segment.get());
+        new.header().hits.store((hits + 1).min(MAX_HITS), Ordering::Relaxed);
+        new.header().segment.set(segment);
+        self.queue(segment).replace(old, new, slots);
     }
 
     /// While the cache has room, the window's excess goes to probation without a duel.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn spill(&mut self, incoming: u64, slots: Slots<'_>) {
         for _ in 0..MAX_SPILLS {
             let Some(head) = self.window_excess(incoming) else { return };
-            self.move_to(head, Segment::Probation, slots);
+            self.move_to(slots.get(head), Segment::Probation, slots);
         }
     }
 
@@ -234,11 +240,18 @@ impl Policy {
         self.window.head().filter(|_| over)
     }
 
+    /// Starts on the cache misses of a new key and of the eviction that it brings.
+    #[inline(always)]
+    pub(crate) fn prefetch(&self, hash: ShortHash, slots: Slots<'_>) {
+        self.window.prefetch(slots);
+        self.history.prefetch(hash);
+    }
+
     /// Picks the entry that must make room for `incoming` weight. The caller removes it.
-    #[inline]
-    pub(crate) fn evict(&mut self, incoming: u64, slots: Slots<'_>) -> Option<Handle> {
+    #[inline(always)]
+    pub(crate) fn evict<'a>(&mut self, incoming: u64, slots: Slots<'a>) -> Option<Slot<'a>> {
         let Verdict { loser, exit, admitted } = self.judge(incoming, slots)?;
-        self.history.remember(slots.get(loser).header().hash, exit);
+        self.history.remember(loser.header().hash, exit);
         if let Some(candidate) = admitted {
             self.move_to(candidate, Segment::Probation, slots);
         }
@@ -253,70 +266,70 @@ impl Policy {
         if elapsed > 0 {
             self.history.pass_time(1, elapsed, self.share);
         }
-        Some(self.history.frequency(slots.get(loser).header().hash))
+        Some(self.history.frequency(loser.header().hash))
     }
 
-    #[inline]
-    fn judge(&mut self, incoming: u64, slots: Slots<'_>) -> Option<Verdict> {
+    #[inline(always)]
+    fn judge<'a>(&mut self, incoming: u64, slots: Slots<'a>) -> Option<Verdict<'a>> {
         let reject = |loser| Verdict { loser, exit: Exit::Rejected, admitted: None };
         let evict = |loser, admitted| Verdict { loser, exit: Exit::Evicted, admitted };
         match (self.candidate(incoming, slots), self.victim(slots)) {
-            (Some(candidate), Some(victim)) if self.wins(candidate, victim, slots) => {
+            (Some(candidate), Some(victim)) if self.wins(candidate, victim) => {
                 Some(evict(victim, Some(candidate)))
             }
             (Some(candidate), _) => Some(reject(candidate)),
             (None, Some(victim)) => Some(evict(victim, None)),
             (None, None) => match self.probation.head().or(self.protected.head()) {
-                Some(head) => Some(evict(head, None)),
-                None => self.window.head().map(reject),
+                Some(head) => Some(evict(slots.get(head), None)),
+                None => Some(reject(slots.get(self.window.head()?))),
             },
         }
     }
 
-    #[inline]
-    fn candidate(&mut self, incoming: u64, slots: Slots<'_>) -> Option<Handle> {
-        let mut head = self.window_excess(incoming)?;
+    #[inline(always)]
+    fn candidate<'a>(&mut self, incoming: u64, slots: Slots<'a>) -> Option<Slot<'a>> {
+        let mut head = slots.get(self.window_excess(incoming)?);
         for _ in 0..MAX_HOPS {
-            let slot = slots.get(head);
-            if slot.take_hits() == 0 {
+            if head.take_hits() == 0 {
                 break;
             }
             // Hits so soon after the insert are one burst, and say little about the long run.
-            self.history.count(slot.header().hash, 1, slot.weight(), self.share);
-            self.move_to(head, slot.header().segment.get(), slots);
-            head = self.window.head()?;
+            self.history.count(head.header().hash, 1, head.weight(), self.share);
+            self.window.remove(head, slots);
+            self.window.push(head, slots);
+            head = slots.get(self.window.head()?);
         }
         Some(head)
     }
 
     /// `None` if the main space is empty, or all that was looked at is in use.
-    #[inline]
-    fn victim(&mut self, slots: Slots<'_>) -> Option<Handle> {
+    #[inline(always)]
+    fn victim<'a>(&mut self, slots: Slots<'a>) -> Option<Slot<'a>> {
         for _ in 0..MAX_HOPS {
             // Protected may have 80% of the main space.
             let crowded = self.protected.weight() > self.probation.weight().saturating_mul(4);
-            let head = if crowded { self.protected.head() } else { self.probation.head() }?;
-            let slot = slots.get(head);
-            match slot.take_hits() {
-                0 if crowded => self.move_to(head, Segment::Probation, slots),
+            let head =
+                slots.get(if crowded { self.protected.head() } else { self.probation.head() }?);
+            let next = match head.take_hits() {
+                0 if crowded => Segment::Probation,
                 0 => return Some(head),
                 hits => {
-                    self.history.count(slot.header().hash, hits, slot.weight(), self.share);
-                    self.move_to(head, Segment::Protected, slots);
+                    self.history.count(head.header().hash, hits, head.weight(), self.share);
+                    Segment::Protected
                 }
-            }
+            };
+            self.move_to(head, next, slots);
         }
         None
     }
 
-    #[inline]
-    fn wins(&mut self, candidate: Handle, victim: Handle, slots: Slots<'_>) -> bool {
-        let candidate = slots.get(candidate).header();
-        if candidate.segment.get() == Segment::Returning {
+    #[inline(always)]
+    fn wins(&mut self, candidate: Slot<'_>, victim: Slot<'_>) -> bool {
+        if candidate.header().segment.get() == Segment::Returning {
             return true;
         }
-        let frequency = self.history.frequency(candidate.hash);
-        frequency > self.history.frequency(slots.get(victim).header().hash)
+        let frequency = self.history.frequency(candidate.header().hash);
+        frequency > self.history.frequency(victim.header().hash)
             || frequency >= LUCKY_FREQUENCY && self.rng.next_u32().is_multiple_of(LUCKY_ODDS)
     }
 

@@ -5,6 +5,7 @@
 
 use crate::hash::ShortHash;
 use crate::raw::memory::{Buffer, OutOfMemory, Source};
+use crate::raw::prefetch::prefetch;
 
 /// A line has 128 counters, which makes 16 an entry.
 const ENTRIES_PER_LINE: usize = 8;
@@ -23,14 +24,31 @@ pub(super) struct Sketch {
     unaged: usize,
 }
 
-/// A key's counters as a byte and a shift, one in each quarter of the line.
-#[inline]
-fn counters(hash: ShortHash) -> [(usize, u8); 4] {
+/// The bytes that hold a key's counters: two in their low halves, then two in their high halves.
+/// Fixed halves spare a variable shift for each.
+#[inline(always)]
+fn counters(hash: ShortHash) -> [usize; 4] {
     let bits = (hash.widen() >> 32) as usize;
-    core::array::from_fn(|quarter| {
-        let choice = bits >> (8 * quarter);
-        (quarter * 16 + choice % 16, (choice >> 2) as u8 & 4)
-    })
+    [bits % 32, 32 + (bits >> 8) % 32, (bits >> 16) % 32, 32 + (bits >> 24) % 32]
+}
+
+impl Line {
+    #[inline(always)]
+    fn lowest(&self, [a, b, c, d]: [usize; 4]) -> u8 {
+        let Self(bytes) = self;
+        (bytes[a] & MAX_COUNT).min(bytes[b] & MAX_COUNT).min(bytes[c].min(bytes[d]) >> 4)
+    }
+
+    #[inline(always)]
+    fn raise(&mut self, [a, b, c, d]: [usize; 4], count: u8) {
+        let Self(bytes) = self;
+        for low in [a, b] {
+            bytes[low] = bytes[low].max(bytes[low] & !MAX_COUNT | count);
+        }
+        for high in [c, d] {
+            bytes[high] = bytes[high].max(bytes[high] & MAX_COUNT | count << 4);
+        }
+    }
 }
 
 impl Sketch {
@@ -54,23 +72,23 @@ impl Sketch {
         Ok(())
     }
 
-    #[inline]
-    pub(super) fn estimate(&self, hash: ShortHash) -> u8 {
-        let Line(line) = &self.lines[hash.position(self.lines.len())];
-        let counts = counters(hash).map(|(byte, shift)| line[byte] >> shift & MAX_COUNT);
-        counts.into_iter().fold(MAX_COUNT, u8::min)
+    #[inline(always)]
+    pub(super) fn prefetch(&self, hash: ShortHash) {
+        prefetch(self.lines.as_ptr().wrapping_add(hash.position(self.lines.len())));
     }
 
-    #[inline]
+    #[inline(always)]
+    pub(super) fn estimate(&self, hash: ShortHash) -> u8 {
+        self.lines[hash.position(self.lines.len())].lowest(counters(hash))
+    }
+
+    #[inline(always)]
     pub(super) fn add(&mut self, hash: ShortHash, count: u8) {
-        let old = self.estimate(hash);
+        let (position, counters) = (hash.position(self.lines.len()), counters(hash));
+        let line = &mut self.lines[position];
+        let old = line.lowest(counters);
         if old < MAX_COUNT {
-            let new = (old + count).min(MAX_COUNT);
-            let position = hash.position(self.lines.len());
-            let Line(line) = &mut self.lines[position];
-            for (byte, shift) in counters(hash) {
-                line[byte] += new.saturating_sub(line[byte] >> shift & MAX_COUNT) << shift;
-            }
+            line.raise(counters, (old + count).min(MAX_COUNT));
         }
         if self.unaged > 0 {
             self.age_some();

@@ -12,7 +12,8 @@ use core::num::NonZeroU32;
 use core::ptr::NonNull;
 
 use super::memory::{Buffer, OutOfMemory, Source};
-use super::slot::Slot;
+use super::prefetch::prefetch;
+use super::slot::{Shape, Slot};
 use crate::sync::{AtomicPtr, Cell, Ordering};
 
 /// Slots start at multiples of this, which lets a handle count in these units.
@@ -82,7 +83,7 @@ impl SharedDirectory {
     /// this call, and whose slots stay allocated for `'a`.
     #[inline]
     pub(crate) unsafe fn slots<'a>(&self) -> Slots<'a> {
-        Slots { pages: self.0.load(Ordering::Acquire), slab: PhantomData }
+        Slots { pages: self.0.load(Ordering::Acquire), parts: Shape::ANY, slab: PhantomData }
     }
 }
 
@@ -124,7 +125,7 @@ impl Directory {
 
     #[inline]
     pub(super) fn slots(&self) -> Slots<'_> {
-        Slots { pages: self.current.start().as_ptr(), slab: PhantomData }
+        Slots { pages: self.current.start().as_ptr(), parts: Shape::ANY, slab: PhantomData }
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -140,10 +141,25 @@ impl Directory {
 #[derive(Clone, Copy)]
 pub(crate) struct Slots<'a> {
     pages: *const Element,
+    /// The optional parts that its slots are looked at for.
+    parts: Shape,
     slab: PhantomData<&'a ()>,
 }
 
 impl<'a> Slots<'a> {
+    /// For a shard whose entries have no optional parts, so that the checks for them compile away.
+    #[inline]
+    pub(crate) fn plain(self) -> Self {
+        Self { parts: Shape::PLAIN, ..self }
+    }
+
+    #[inline]
+    pub(crate) fn prefetch(self, handle: Option<Handle>) {
+        if let Some(handle) = handle {
+            prefetch(self.address(handle).as_ptr());
+        }
+    }
+
     #[inline]
     pub(super) fn address(self, handle: Handle) -> NonNull<u8> {
         let page = (handle.bits() >> OFFSET_BITS) as usize;
@@ -156,6 +172,6 @@ impl<'a> Slots<'a> {
     #[inline]
     pub(crate) fn get(self, handle: Handle) -> Slot<'a> {
         // SAFETY: a slot's header is written before anything is given its handle.
-        unsafe { Slot::at(self.address(handle)) }
+        unsafe { Slot::at(self.address(handle), handle, self.parts) }
     }
 }

@@ -6,6 +6,7 @@ pub(crate) mod directory;
 pub(crate) mod lock;
 pub(crate) mod memory;
 mod poison;
+pub(crate) mod prefetch;
 pub(crate) mod slab;
 pub(crate) mod slot;
 pub(crate) mod table;

@@ -68,6 +68,8 @@ pub(crate) const fn needs_drop<K, V>() -> bool {
 pub(crate) struct Shape(u8);
 
 impl Shape {
+    pub(crate) const PLAIN: Self = Self(0);
+    pub(super) const ANY: Self = Self(u8::MAX);
     const TIMER: u8 = 1;
     const IDLE: u8 = 2;
     const REFRESH: u8 = 4;
@@ -104,6 +106,11 @@ pub(crate) struct Draft {
 }
 
 impl Draft {
+    #[inline]
+    pub(crate) fn plain(hash: ShortHash) -> Self {
+        Self { hash, weight: None, stamps: None }
+    }
+
     #[inline]
     pub(crate) fn weight(&self) -> u64 {
         self.weight.unwrap_or(1)
@@ -165,6 +172,9 @@ impl Draft {
 #[derive(Clone, Copy)]
 pub(crate) struct Slot<'a> {
     header: NonNull<Header>,
+    handle: Handle,
+    /// Other parts are treated as missing.
+    parts: Shape,
     slab: PhantomData<&'a Header>,
 }
 
@@ -173,8 +183,13 @@ impl<'a> Slot<'a> {
     ///
     /// [`Draft::write`] has filled the slot at `address`, which stays allocated for `'a`.
     #[inline]
-    pub(super) unsafe fn at(address: NonNull<u8>) -> Self {
-        Self { header: address.cast(), slab: PhantomData }
+    pub(super) unsafe fn at(address: NonNull<u8>, handle: Handle, parts: Shape) -> Self {
+        Self { header: address.cast(), handle, parts, slab: PhantomData }
+    }
+
+    #[inline]
+    pub(crate) fn handle(self) -> Handle {
+        self.handle
     }
 
     #[inline]
@@ -189,8 +204,9 @@ impl<'a> Slot<'a> {
     #[inline]
     unsafe fn part<T>(self, part: u8) -> Option<&'a T> {
         let shape = self.header().shape;
+        let present = self.parts.has(part) && shape.has(part);
         // SAFETY: the shape says that the part was written, and where.
-        shape.has(part).then(|| unsafe { self.header.byte_sub(shape.offset(part)).cast().as_ref() })
+        present.then(|| unsafe { self.header.byte_sub(shape.offset(part)).cast().as_ref() })
     }
 
     #[inline]

@@ -14,6 +14,7 @@ use core::marker::PhantomData;
 
 use super::directory::Handle;
 use super::memory::{Buffer, OutOfMemory, Source};
+use super::prefetch::prefetch;
 use super::tags::{self, LANES};
 use crate::hash::ShortHash;
 use crate::sync::{AtomicPtr, AtomicU32, AtomicUsize, Ordering, RaceCheck};
@@ -43,6 +44,12 @@ fn tag(hash: ShortHash) -> u8 {
 #[inline]
 fn overflow_byte(hash: ShortHash) -> usize {
     LANES + (hash.0 >> 8) as usize % 4
+}
+
+#[inline]
+fn overflowed(control: u128, hash: ShortHash) -> bool {
+    let counts = (control >> (8 * LANES)) as u32;
+    (counts >> (8 * (overflow_byte(hash) - LANES))) as u8 != 0
 }
 
 impl Bucket {
@@ -107,34 +114,48 @@ impl<'a> Buckets<'a> {
         unsafe { &*self.first.add(index) }
     }
 
-    /// Offers `accept` each entry that may have `hash`, until it returns something.
-    #[inline]
+    /// Offers `accept` each entry that may have `hash`, until it returns something. It may be offered
+    /// one twice.
+    #[inline(always)]
     pub(crate) fn find<T>(
         self,
         hash: ShortHash,
-        mut accept: impl FnMut(Spot) -> Option<T>,
+        accept: impl Fn(Spot) -> Option<T> + Copy,
     ) -> Option<T> {
-        let mut index = self.home(hash);
-        loop {
-            // SAFETY: `home` and the mask below keep the index inside the array.
-            let bucket = unsafe { self.at(index) };
-            let control = bucket.control();
-            for lane in tags::matching(control, tag(hash)) {
-                if let Some(handle) = bucket.handle(lane)
-                    && let Some(found) = accept(Spot { bucket: index, lane, handle })
-                {
+        // The first match in the home bucket settles nearly every lookup, and needs no loop.
+        let index = self.home(hash);
+        // SAFETY: `home` is inside the array.
+        let bucket = unsafe { self.at(index) };
+        let control = bucket.control();
+        match tags::matching(control, tag(hash)).next() {
+            Some(lane) => {
+                let spot = bucket.handle(lane).map(|handle| Spot { bucket: index, lane, handle });
+                if let Some(found) = spot.and_then(accept) {
                     return Some(found);
                 }
             }
-            let counts = (control >> (8 * LANES)) as u32;
-            if (counts >> (8 * (overflow_byte(hash) - LANES))) as u8 == 0 {
-                return None;
-            }
-            index = (index + 1) & self.last();
-            if index == self.home(hash) {
-                return None;
+            None if !overflowed(control, hash) => return None,
+            None => {}
+        }
+        self.probe(hash, accept)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn probe<T>(self, hash: ShortHash, accept: impl Fn(Spot) -> Option<T>) -> Option<T> {
+        for passed in 0..=self.last() {
+            let index = (self.home(hash) + passed) & self.last();
+            // SAFETY: the mask keeps the index inside the array.
+            let bucket = unsafe { self.at(index) };
+            let control = bucket.control();
+            let found = tags::matching(control, tag(hash)).find_map(|lane| {
+                accept(Spot { bucket: index, lane, handle: bucket.handle(lane)? })
+            });
+            if found.is_some() || !overflowed(control, hash) {
+                return found;
             }
         }
+        None
     }
 
     /// Offers `visit` every entry that has the same home as `from`, and some others, with a test
@@ -162,6 +183,17 @@ impl<'a> Buckets<'a> {
 pub(crate) struct SharedTable(AtomicPtr<Bucket>);
 
 impl SharedTable {
+    #[inline]
+    pub(crate) fn prefetch(&self, hash: ShortHash) {
+        if cfg!(loom) {
+            return;
+        }
+        // SAFETY: only an address is taken from the array.
+        if let Some(buckets) = unsafe { self.buckets() } {
+            prefetch(buckets.first.wrapping_add(buckets.home(hash)));
+        }
+    }
+
     /// `None` until the first insert.
     ///
     /// # Safety
@@ -284,7 +316,7 @@ impl Table {
 
     #[inline]
     pub(crate) fn locate(&self, hash: ShortHash, handle: Handle) -> Option<Spot> {
-        self.buckets()?.find(hash, |spot| (spot.handle == handle).then_some(spot))
+        self.buckets()?.find(hash, move |spot| (spot.handle == handle).then_some(spot))
     }
 
     /// Any entry of the bucket at `index`.

@@ -4,8 +4,16 @@
 //! live cache has a seat: a small number, which is reused after it. Each thread keeps a list by
 //! seat, and replaces what a seat's former holder left. So a thread never has more handles than
 //! there were caches at one time.
+//!
+//! Reaching that list takes a fifth of a hit's instructions, so a table of shortcuts, which has no
+//! destructor and no borrow flag, points straight into it.
 
-use std::cell::RefCell;
+#![allow(unsafe_code)]
+
+use std::cell::{Cell, RefCell};
+use std::ptr;
+use std::rc::Rc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use crossbeam_epoch::{Collector, Guard, LocalHandle};
@@ -14,22 +22,58 @@ use slab::Slab;
 use crate::monitor::{Lookup, Tallies, Tally};
 use crate::sync::{thread_local, unpoisoned};
 
+/// With more caches than this, some share a shortcut and take turns at it.
+const SHORTCUTS_LEN: usize = 32;
+
 static SEATS: Mutex<Slab<()>> = Mutex::new(Slab::new());
 
 thread_local! {
-    static LOCALS: RefCell<Vec<Option<Local>>> = const { RefCell::new(Vec::new()) };
+    static LOCALS: RefCell<Vec<Option<Rc<Local>>>> = const { RefCell::new(Vec::new()) };
+}
+
+thread_local! {
+    static SHORTCUTS: [Cell<Shortcut>; SHORTCUTS_LEN] = const { [const { Cell::new(Shortcut::NONE) }; SHORTCUTS_LEN] };
+}
+
+/// Names a cache for ever. The low bits are those of its seat, and pick its shortcut.
+#[derive(Clone, Copy, PartialEq)]
+struct Owner(u64);
+
+impl Owner {
+    fn new(seat: usize) -> Self {
+        static SERIAL: AtomicU64 = AtomicU64::new(1);
+        let serial = SERIAL.fetch_add(1, Ordering::Relaxed);
+        Self(serial * SHORTCUTS_LEN as u64 + (seat % SHORTCUTS_LEN) as u64)
+    }
+
+    #[inline]
+    fn shortcut<R>(self, act: impl FnOnce(&Cell<Shortcut>) -> R) -> Option<R> {
+        SHORTCUTS.try_with(|shortcuts| act(&shortcuts[self.0 as usize % SHORTCUTS_LEN])).ok()
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Shortcut {
+    owner: Owner,
+    local: *const Local,
+}
+
+impl Shortcut {
+    const NONE: Self = Self { owner: Owner(0), local: ptr::null() };
 }
 
 struct Local {
+    owner: Owner,
     handle: LocalHandle,
     tally: Option<Arc<Tally>>,
 }
 
 impl Drop for Local {
-    /// A handle leaves a bag in the collector's queue as it goes. Collecting some first keeps
-    /// short-lived threads from burying the next grace period under them.
     fn drop(&mut self) {
-        // Under loom this would only multiply the executions.
+        self.owner.shortcut(|shortcut| shortcut.set(Shortcut::NONE));
+        // A handle leaves a bag in the collector's queue as it goes. Collecting some first keeps
+        // short-lived threads from burying the next grace period. Under loom it would only
+        // multiply the executions.
         if cfg!(not(loom)) {
             self.handle.pin().flush();
         }
@@ -37,15 +81,17 @@ impl Drop for Local {
 }
 
 pub(crate) struct Locals {
-    collector: Collector,
-    seat: usize,
+    owner: Owner,
     /// `None` without statistics.
     pub(crate) tallies: Option<Tallies>,
+    collector: Collector,
+    seat: usize,
 }
 
 impl Locals {
     pub(super) fn new(tallies: Option<Tallies>) -> Self {
-        Self { collector: Collector::new(), seat: unpoisoned(SEATS.lock()).insert(()), tallies }
+        let seat = unpoisoned(SEATS.lock()).insert(());
+        Self { owner: Owner::new(seat), tallies, collector: Collector::new(), seat }
     }
 
     #[inline]
@@ -56,35 +102,45 @@ impl Locals {
     #[inline]
     pub(crate) fn count(&self, lookup: Lookup) {
         if self.tallies.is_some() {
-            self.with(|local| local.tally.iter().for_each(|tally| tally.count(lookup)));
+            self.with(move |local| local.tally.iter().for_each(|tally| tally.count(lookup)));
         }
     }
 
-    #[inline]
-    fn with<R>(&self, act: impl Fn(&Local) -> R) -> R {
-        let found = LOCALS.try_with(|locals| {
-            let locals = locals.borrow();
-            let local = locals.get(self.seat)?.as_ref()?;
-            (*local.handle.collector() == self.collector).then(|| act(local))
-        });
-        found.ok().flatten().unwrap_or_else(|| self.register(act))
+    /// `act` must not use any cache.
+    #[inline(always)]
+    fn with<R>(&self, act: impl FnOnce(&Local) -> R) -> R {
+        match self.owner.shortcut(Cell::get) {
+            // SAFETY: a `Local` never leaves its thread, and clears its shortcut as it is dropped,
+            // which `act` cannot bring about.
+            Some(Shortcut { owner, local }) if owner == self.owner => act(unsafe { &*local }),
+            _ => self.without_shortcut(act),
+        }
     }
 
     /// In a thread-local destructor the list may be gone, and then nothing is kept. A guard stays
     /// valid without its handle.
     #[cold]
-    fn register<R>(&self, act: impl Fn(&Local) -> R) -> R {
+    #[inline(never)]
+    fn without_shortcut<R>(&self, act: impl FnOnce(&Local) -> R) -> R {
+        let listed = LOCALS.try_with(|locals| locals.borrow().get(self.seat).cloned().flatten());
+        let local = listed.ok().flatten().filter(|local| local.owner == self.owner);
+        let local = local.unwrap_or_else(|| self.register());
+        let shortcut = Shortcut { owner: self.owner, local: Rc::as_ptr(&local) };
+        self.owner.shortcut(|place| place.set(shortcut));
+        act(&local)
+    }
+
+    fn register(&self) -> Rc<Local> {
         let tally = self.tallies.as_ref().map(Tallies::lease);
-        let local = Local { handle: self.collector.register(), tally };
-        let result = act(&local);
+        let local = Rc::new(Local { owner: self.owner, handle: self.collector.register(), tally });
         let _former = LOCALS.try_with(|locals| {
             let mut locals = locals.borrow_mut();
             if locals.len() <= self.seat {
                 locals.resize_with(self.seat + 1, || None);
             }
-            locals[self.seat].replace(local)
+            locals[self.seat].replace(Rc::clone(&local))
         });
-        result
+        local
     }
 }
 

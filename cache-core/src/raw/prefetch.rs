@@ -1,0 +1,12 @@
+//! Hints that start a cache miss early, so that a write's several misses overlap.
+
+/// Asks for the line at `address`, to write to it. Any address will do: a hint never faults.
+#[inline(always)]
+pub(crate) fn prefetch<T>(_address: *const T) {
+    #[cfg(all(target_arch = "x86_64", target_feature = "sse", not(miri)))]
+    // SAFETY: a prefetch reads and writes nothing that the program can observe.
+    unsafe {
+        use core::arch::x86_64::{_MM_HINT_ET0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_ET0>(_address.cast());
+    }
+}
