@@ -36,7 +36,7 @@ impl Deadline {
     }
 
     #[inline]
-    fn get(&self) -> Tick {
+    pub(crate) fn get(&self) -> Tick {
         Tick(self.0.load(Ordering::Relaxed))
     }
 

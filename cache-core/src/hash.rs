@@ -23,6 +23,10 @@ impl KeyHash {
         Self(hash.wrapping_mul(SPREAD))
     }
 
+    pub(crate) fn from_parts(shard: usize, short: ShortHash) -> Self {
+        Self((shard as u64) << 56 | u64::from(short.0) << 24)
+    }
+
     #[inline]
     pub(crate) fn shard(self) -> usize {
         (self.0 >> 56) as usize

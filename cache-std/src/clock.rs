@@ -22,6 +22,8 @@ impl TimeSource {
     #[inline]
     pub(crate) fn now(&self) -> Tick {
         match self {
+            // loom replays a model many times, and real time would differ in each.
+            Self::System if cfg!(loom) => Tick::default(),
             Self::System => Tick::from_nanos(SYSTEM.delta_as_nanos(0, SYSTEM.raw())),
             Self::Custom(clock) => clock.now(),
         }

@@ -15,7 +15,7 @@ pub enum LoadError<E> {
     /// The loader panicked.
     Panicked,
     /// The load would have waited for itself: a loader asked for its own key, or for one whose
-    /// loader is waiting for it.
+    /// loader is waiting for it. A wait in a thread or task that a loader spawned is not seen.
     Cycle,
     /// The caller's time to wait ran out. No setting causes this yet.
     TimedOut,

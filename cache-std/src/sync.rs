@@ -22,6 +22,60 @@ macro_rules! model_thread_local {
 #[cfg(loom)]
 pub(crate) use model_thread_local as thread_local;
 
+/// Declares a locked value that all caches share, with a `with` method that lends it.
+macro_rules! global {
+    (static $name:ident: $type:ty = $init:expr;) => {
+        #[cfg(not(loom))]
+        static $name: $crate::sync::Global<$type> =
+            $crate::sync::Global(std::sync::Mutex::new($init));
+        #[cfg(loom)]
+        static $name: $crate::sync::Global<$type> = {
+            std::thread_local!(static VALUE: std::cell::RefCell<$type> = const {
+                std::cell::RefCell::new($init)
+            });
+            $crate::sync::Global(&VALUE)
+        };
+    };
+}
+pub(crate) use global;
+
+#[cfg(not(loom))]
+pub(crate) struct Global<T>(pub(crate) Mutex<T>);
+
+#[cfg(not(loom))]
+impl<T> Global<T> {
+    pub(crate) fn with<R>(&self, act: impl FnOnce(&mut T) -> R) -> R {
+        let mut value = unpoisoned(self.0.lock());
+        act(&mut value)
+    }
+}
+
+/// A model runs on one real thread, so this keeps those of parallel tests apart. loom's own statics
+/// would not do: they end with a model's first thread, which a worker may outlive.
+#[cfg(loom)]
+pub(crate) struct Global<T: 'static>(
+    pub(crate) &'static std::thread::LocalKey<std::cell::RefCell<T>>,
+);
+
+#[cfg(loom)]
+impl<T> Global<T> {
+    pub(crate) fn with<R>(&self, act: impl FnOnce(&mut T) -> R) -> R {
+        use std::cell::{OnceCell, RefCell};
+        use std::rc::{Rc, Weak};
+
+        // The lock that loom sees. The threads that have used it own it, so it ends with them, and
+        // each execution makes its own.
+        std::thread_local!(static CURRENT: RefCell<Weak<Mutex<()>>> = RefCell::default());
+        loom::thread_local!(static OWNED: OnceCell<Rc<Mutex<()>>> = OnceCell::new());
+
+        let lock = CURRENT.with_borrow(Weak::upgrade).unwrap_or_default();
+        CURRENT.set(Rc::downgrade(&lock));
+        _ = OWNED.try_with(|owned| owned.set(Rc::clone(&lock)));
+        let _held = lock.lock();
+        self.0.with_borrow_mut(act)
+    }
+}
+
 /// No user code runs under these locks, so poison carries no news.
 pub(crate) fn unpoisoned<T>(result: std::sync::LockResult<T>) -> T {
     result.unwrap_or_else(std::sync::PoisonError::into_inner)

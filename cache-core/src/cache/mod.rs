@@ -83,7 +83,7 @@ where
     /// If the budget has no room for the entry, or memory ran out. The key's older value is removed.
     #[inline]
     pub fn insert(&self, key: K, value: V) -> Result<Stored, Refused<K, V>> {
-        self.insert_with(key, value, Lifetime::new())
+        self.insert_for(key, value, Lifetime::new())
     }
 
     /// [`insert`](Self::insert) with times of the value's own.
@@ -92,7 +92,7 @@ where
     ///
     /// As for `insert`, or if the time to expiry is zero.
     #[inline]
-    pub fn insert_with(
+    pub fn insert_for(
         &self,
         key: K,
         value: V,

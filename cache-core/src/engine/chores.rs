@@ -29,10 +29,12 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     /// Never waits: a pinned reader leaves the rest to a later call.
     #[inline(never)]
     pub(super) fn reclaim(&self, shard: &Shard<K, V, P::Lock>, goal: Goal) {
-        // A reader that is only passing through can spoil a round, and a later write tries again.
+        // Two rounds can end a period, but a pin now and then advances the epoch itself and spoils
+        // one, as does a reader that is only passing through. A later write tries again.
         let rounds = match goal {
-            Goal::Everything if cfg!(not(loom)) => 32,
-            _ => 2,
+            _ if cfg!(loom) => 2,
+            Goal::WithinQuota => 3,
+            Goal::Everything => 64,
         };
         for turn in 1..=MAX_TURNS {
             let awaited = shard.reclaim(&self.grace, |state| match goal {

@@ -12,6 +12,9 @@ use crate::time::Span;
 
 impl<K, V, P: Platform> Engine<K, V, P> {
     pub(crate) fn set_capacity(&self, capacity: u64) -> Result<(), ConfigError> {
+        let now = self.now();
+        // Pins that have expired must not count.
+        self.expire_all(now);
         self.budget.set_max(capacity).map_err(|_| {
             ConfigError::new("set_capacity", "cannot go below the weight of the pinned entries")
         })?;
@@ -20,7 +23,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             let mut state = shard.lock();
             state.policy.set_share(self.share());
         }
-        self.evict_while(|| self.budget.excess(), self.now());
+        self.evict_while(|| self.budget.excess(), now);
         self.release_memory();
         Ok(())
     }

@@ -13,7 +13,7 @@ use super::chores::Chores;
 use super::shard::State;
 use super::{Engine, Shard, Writer};
 use crate::RemovalCause;
-use crate::hash::ShortHash;
+use crate::hash::{KeyHash, ShortHash};
 use crate::platform::Platform;
 use crate::policy::Segment;
 use crate::raw::directory::Handle;
@@ -21,6 +21,8 @@ use crate::sync::Ordering;
 use crate::time::Tick;
 
 const EVICTIONS_PER_HOLD: u32 = 32;
+/// Holds that only file timers again, after which a write stops looking for expired entries.
+const EXPIRY_HOLDS_PER_WRITE: u32 = 64;
 /// A shard with fewer entries has too little choice to pick a victim alone.
 const FEWEST_TO_CHOOSE: u32 = 32;
 /// An entry is small if this many fit in a shard's share.
@@ -127,7 +129,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
                 None => writer.evict_debtor(debt),
             }
             last_paid = writer.credit > 0;
-            debt.owed = if payer.is_some() { debt.owed.saturating_sub(writer.credit) } else { 0 };
+            debt.owed = debt.owed.saturating_sub(writer.credit);
             chores.push(writer.release());
         }
     }
@@ -141,14 +143,13 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         chores: &mut Chores<'e, K, V, P>,
     ) {
         self.alarm.swap(Tick::NEVER.0, Ordering::Acquire);
-        let mut earliest = Tick::NEVER.0;
+        let (mut earliest, mut holds) = (Tick::NEVER.0, 0);
         for shard in &self.shards {
             let due = || shard.gauges.due.load(Ordering::Relaxed);
-            let mut productive = true;
-            while productive && debt.owed > 0 && due() <= now.0 {
+            while holds < EXPIRY_HOLDS_PER_WRITE && debt.owed > 0 && due() <= now.0 {
                 let mut writer = self.writer(shard, now);
                 writer.expire();
-                productive = writer.credit > 0;
+                holds += u32::from(writer.credit == 0);
                 debt.owed = debt.owed.saturating_sub(writer.credit);
                 chores.push(writer.release());
             }
@@ -173,29 +174,43 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         })
     }
 
-    /// A debt needs room in the counter. Only weights near 2^64 can lack it, and they evict first.
+    /// Removes what would wrongly stand in the way of an entry of `weight`: expired pins, and
+    /// enough weight for its debt to fit in the counter, which only weights near 2^64 can fill.
     #[inline]
-    pub(super) fn avoid_overflow(&self, weight: u64, now: Tick) {
-        let overflow = || weight.saturating_sub(u64::MAX - self.budget.used());
-        if overflow() > 0 && weight <= self.budget.max() {
-            self.evict_while(overflow, now);
+    pub(super) fn clear_the_way(&self, hash: KeyHash, key: &K, weight: u64, now: Tick)
+    where
+        K: Eq,
+    {
+        let Some(rest) = self.budget.max().checked_sub(weight) else { return };
+        if rest < self.budget.pinned() && self.has_timers_due(now) {
+            self.expire_all(now);
+        }
+        if self.is_weighted() && self.budget.used().checked_add(weight).is_none() {
+            let growth =
+                || weight.saturating_sub(self.entry_info(hash, key).map_or(0, |old| old.weight));
+            self.evict_while(|| growth().saturating_sub(u64::MAX - self.budget.used()), now);
         }
     }
 
-    /// Removes expired entries, then the least frequent, while there is `excess` weight.
+    /// Removes expired entries, then the least frequent, while there is `excess` weight that is not
+    /// pinned.
     #[cold]
     pub(super) fn evict_while(&self, excess: impl Fn() -> u64, now: Tick) {
-        if excess() > 0 {
-            self.expire_all(now);
-        }
-        while excess() > 0 {
+        let mut chores = Chores::default();
+        while excess() > 0 && self.budget.used() > self.budget.pinned() {
+            let due =
+                self.shards.iter().find(|shard| shard.gauges.due.load(Ordering::Relaxed) <= now.0);
             let bid = |shard| Some((self.bid(shard, None, 0, now)?, shard));
-            let lowest = self.shards.iter().filter_map(bid).min_by_key(|&(bid, _)| bid);
-            let Some((_, shard)) = lowest else { return };
-            let mut writer = self.writer(shard, now);
-            writer.evict_weight(excess(), None);
-            writer.finish();
+            let lowest = || self.shards.iter().filter_map(bid).min_by_key(|&(bid, _)| bid);
+            let Some(shard) = due.or_else(|| Some(lowest()?.1)) else { continue };
+            let (needed, mut writer) = (excess(), self.writer(shard, now));
+            match due {
+                Some(_) => writer.expire(),
+                None => writer.evict_weight(needed, None),
+            }
+            chores.push(writer.release());
         }
+        chores.run();
     }
 }
 
@@ -235,7 +250,9 @@ impl<K, V, P: Platform> Writer<'_, K, V, P> {
 
     /// The last resort, when nothing else may be evicted.
     fn evict_debtor(&mut self, debt: Debt) {
-        if let Some(spot) = self.state.locate(debt.hash, debt.handle) {
+        if let Some(spot) = self.state.locate(debt.hash, debt.handle)
+            && !self.state.slot(spot.handle).is_pinned()
+        {
             self.remove(spot, RemovalCause::Evicted);
         }
     }

@@ -12,7 +12,7 @@ use crate::time::Tick;
 impl<K, V, P: Platform> Engine<K, V, P> {
     /// Counts a hit on `key`'s live entry, and lends it to `with`. The time is that of the hit if
     /// the entry has any time setting.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn hit<Q, R>(
         &self,
         hash: KeyHash,

@@ -5,17 +5,16 @@
 
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
+use core::fmt;
 use core::iter::FusedIterator;
-use core::{fmt, mem};
 
 use super::chores::Chores;
 use super::shard::View;
 use super::{Engine, Shard};
 use crate::RemovalCause;
-use crate::hash::ShortHash;
+use crate::hash::{KeyHash, ShortHash};
 use crate::platform::Platform;
 use crate::raw::slot::Entry;
-use crate::time::Tick;
 
 /// The first hash that a walk has not covered yet.
 #[derive(Clone, Copy)]
@@ -53,7 +52,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     }
 
     pub(crate) fn iter(&self) -> Iter<'_, K, V, P> {
-        Iter { engine: self, cursor: Cursor::START, copied: Vec::new() }
+        Iter { engine: self, cursor: Cursor::START, keys: Vec::new() }
     }
 
     /// Returns how many entries were removed.
@@ -115,8 +114,8 @@ impl<K, V, P: Platform> Engine<K, V, P> {
 pub struct Iter<'c, K, V, P: Platform> {
     engine: &'c Engine<K, V, P>,
     cursor: Cursor,
-    /// The rest of the last step, with each entry's deadline.
-    copied: Vec<(K, V, Tick)>,
+    /// The rest of the last step. Values are read as their turn comes, to be live and current.
+    keys: Vec<(KeyHash, K)>,
 }
 
 impl<K: Clone + Eq, V: Clone, P: Platform> Iterator for Iter<'_, K, V, P> {
@@ -124,28 +123,21 @@ impl<K: Clone + Eq, V: Clone, P: Platform> Iterator for Iter<'_, K, V, P> {
 
     fn next(&mut self) -> Option<(K, V)> {
         loop {
-            match self.copied.pop() {
-                // The caller may have dwelt on the entry before.
-                Some((key, value, deadline)) if self.engine.now() < deadline => {
+            while let Some((hash, key)) = self.keys.pop() {
+                if let Some(value) = self.engine.peek(hash, &key, V::clone) {
                     return Some((key, value));
                 }
-                Some(_) => continue,
-                None => {}
             }
-            let mut copied = mem::take(&mut self.copied);
+            let shard = self.cursor.shard;
             self.engine.step(&mut self.cursor, |step| {
                 for entry in step.entries {
                     // A key that was removed and stored again during the step can be in it twice.
-                    if copied.iter().all(|(key, ..)| key != entry.key()) {
-                        copied.push((
-                            entry.key().clone(),
-                            entry.value().clone(),
-                            entry.slot.deadline(),
-                        ));
+                    if self.keys.iter().all(|(_, key)| key != entry.key()) {
+                        let hash = KeyHash::from_parts(shard, entry.slot.header().hash);
+                        self.keys.push((hash, entry.key().clone()));
                     }
                 }
             })?;
-            self.copied = copied;
         }
     }
 }

@@ -202,6 +202,15 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
 
     /// # Safety
     ///
+    /// `handle` was loaded from this shard's table during a pin that outlasts the result.
+    #[inline]
+    unsafe fn pinned_entry(&self, handle: Handle) -> Entry<'_, K, V> {
+        // SAFETY: the entry was resident during the pin, so it cannot ripen before the pin ends.
+        unsafe { self.shared.1.slots().get(handle).entry() }
+    }
+
+    /// # Safety
+    ///
     /// The result is used only for slots that the caller already owns, and while it owns them.
     unsafe fn owned_slots(&self) -> Slots<'_> {
         // SAFETY: an owned slot is not freed, and its handle is older than this call.
@@ -302,15 +311,6 @@ impl<'e, K, V, P: Platform> View<'e, K, V, P> {
         unsafe { self.shard.shared.0.buckets() }
     }
 
-    /// # Safety
-    ///
-    /// `handle` was loaded from this view's buckets.
-    #[inline]
-    unsafe fn entry(&self, handle: Handle) -> Entry<'_, K, V> {
-        // SAFETY: the entry was resident during the pin, so it cannot ripen before the pin ends.
-        unsafe { self.shard.shared.1.slots().get(handle).entry() }
-    }
-
     /// Finds an entry, live or expired, that was resident at some time during the call.
     #[inline(always)]
     pub(super) fn find<Q>(&self, hash: ShortHash, key: &Q) -> Option<Entry<'_, K, V>>
@@ -318,11 +318,13 @@ impl<'e, K, V, P: Platform> View<'e, K, V, P> {
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        self.buckets()?.find(hash, move |spot| {
-            // SAFETY: the handle comes from the buckets.
-            let entry = unsafe { self.entry(spot.handle) };
+        let shard = self.shard;
+        let found = self.buckets()?.find(hash, move |spot| {
+            // SAFETY: the handle comes from the buckets, and the pin lasts as long as `self`.
+            let entry = unsafe { shard.pinned_entry(spot.handle) };
             (entry.key().borrow() == key).then_some(entry)
-        })
+        });
+        found.map(Entry::whole)
     }
 
     /// Shows `visit` the entries of a few hashes, starting at `from`. Returns the next hash.
@@ -332,8 +334,8 @@ impl<'e, K, V, P: Platform> View<'e, K, V, P> {
         mut visit: impl FnMut(Entry<'v, K, V>),
     ) -> Option<ShortHash> {
         self.buckets()?.scan(from, |handle, in_range| {
-            // SAFETY: the handle comes from the buckets.
-            let entry = unsafe { self.entry(handle) };
+            // SAFETY: the handle comes from the buckets, and the pin lasts as long as `self`.
+            let entry = unsafe { self.shard.pinned_entry(handle) };
             if in_range(entry.slot.header().hash) {
                 visit(entry);
             }

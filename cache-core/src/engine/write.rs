@@ -15,13 +15,10 @@ use crate::time::Tick;
 impl<K, V, P: Platform> Engine<K, V, P> {
     /// Weighs and times an entry. Returns the time as well.
     #[inline]
-    pub(crate) fn draft(
-        &self,
-        hash: KeyHash,
-        key: &K,
-        value: &V,
-        given: Lifetime,
-    ) -> (Draft, Tick) {
+    pub(crate) fn draft(&self, hash: KeyHash, key: &K, value: &V, given: Lifetime) -> (Draft, Tick)
+    where
+        K: Eq,
+    {
         let config = &self.config;
         self.platform.before_store();
         let weight = config.weigher.as_ref().map(|weigher| weigher(key, value).max(1));
@@ -29,9 +26,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         let lifetime = given.or(computed).or(config.lifetime);
         let timed = lifetime.is_set() || config.after_access.is_some();
         let now = if timed { self.start_timing() } else { self.now() };
-        if let Some(weight) = weight {
-            self.avoid_overflow(weight, now);
-        }
+        self.clear_the_way(hash, key, weight.unwrap_or(1), now);
         let stamps = timed.then(|| Stamps {
             written: now,
             deadline: lifetime.expire.map_or(Tick::NEVER, |span| now.after(span)),
@@ -72,11 +67,23 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     {
         self.shard(hash).prefetch(hash.short());
         let (draft, now) = self.draft(hash, &key, &value, lifetime);
-        let mut writer = self.writer(self.shard(hash), now);
-        let old = writer.supersede(draft.hash, &key);
-        let stored = writer.store(old, &draft, key, value);
-        writer.finish();
-        stored
+        let mut entry = (key, value);
+        loop {
+            let mut writer = self.writer(self.shard(hash), now);
+            let old = writer.supersede(draft.hash, &entry.0);
+            let stored = writer.store(old, &draft, entry.0, entry.1);
+            writer.finish();
+            match stored {
+                // Not too heavy at all: another write filled the counter after the way was cleared.
+                Err(Refused { key, value, reason: Refusal::TooHeavy })
+                    if draft.weight() <= self.budget.max().saturating_sub(self.budget.pinned()) =>
+                {
+                    self.clear_the_way(hash, &key, draft.weight(), now);
+                    entry = (key, value);
+                }
+                stored => return stored,
+            }
+        }
     }
 
     pub(crate) fn insert_if_absent(

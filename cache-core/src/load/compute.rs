@@ -7,12 +7,14 @@
 use alloc::borrow::ToOwned;
 use alloc::sync::Arc;
 use core::borrow::Borrow;
+use core::time::Duration;
 
 use super::records::Stage;
 use super::ticket::{Load, Ticket};
 use crate::engine::Engine;
 use crate::hash::KeyHash;
 use crate::platform::Platform;
+use crate::time::Tick;
 use crate::{Lifetime, RemovalCause};
 
 /// What a `compute` closure wants done with its key.
@@ -21,14 +23,24 @@ use crate::{Lifetime, RemovalCause};
 pub enum Change<V> {
     /// Leave it as it is, with a value or without.
     Keep,
-    /// Store this value.
+    /// Store this value, as an insert would.
     Put(V),
+    /// Store this value, with times of its own.
+    PutFor(V, Lifetime),
+    /// Store this value, to expire when the old one would have. With no old one, it is a `Put`.
+    Update(V),
     /// Remove its value.
     Remove,
 }
 
 /// The key changed while the closure ran.
 struct Conflict;
+
+/// What the closure was shown.
+struct Seen<V> {
+    value: V,
+    timed: bool,
+}
 
 impl<K: Eq, V: Clone, P: Platform> Engine<K, V, P> {
     pub(crate) fn compute<Q>(
@@ -46,8 +58,11 @@ impl<K: Eq, V: Clone, P: Platform> Engine<K, V, P> {
             let id =
                 self.shard(hash).lock().flights.register(hash.short(), &owned, Stage::Watching);
             let watch = Ticket::new(self, Load { id, hash, key: owned, suspended: None });
-            let seen = self.hit(hash, key, |entry, _| entry.value().clone());
-            let change = decide(seen.as_ref());
+            let seen = self.hit(hash, key, |entry, _| Seen {
+                value: entry.value().clone(),
+                timed: entry.slot.timer().is_some(),
+            });
+            let change = decide(seen.as_ref().map(|seen| &seen.value));
             if let Ok(value) = self.commit(hash, watch, seen, change) {
                 return value;
             }
@@ -58,12 +73,18 @@ impl<K: Eq, V: Clone, P: Platform> Engine<K, V, P> {
         &self,
         hash: KeyHash,
         mut watch: Ticket<'_, K, V, P>,
-        seen: Option<V>,
+        seen: Option<Seen<V>>,
         change: Change<V>,
     ) -> Result<Option<V>, Conflict> {
+        let lifetime = match (&change, &seen) {
+            (Change::PutFor(_, lifetime), _) => *lifetime,
+            // Only makes room for the deadline, which is copied under the lock.
+            (Change::Update(_), Some(Seen { timed: true, .. })) => Duration::MAX.into(),
+            _ => Lifetime::new(),
+        };
         let (put, now) = match &change {
-            Change::Put(value) => {
-                let (draft, now) = self.draft(hash, watch.key(), value, Lifetime::new());
+            Change::Put(value) | Change::PutFor(value, _) | Change::Update(value) => {
+                let (draft, now) = self.draft(hash, watch.key(), value, lifetime);
                 (Some((draft, value.clone())), now)
             }
             Change::Keep | Change::Remove => (None, self.now()),
@@ -78,18 +99,26 @@ impl<K: Eq, V: Clone, P: Platform> Engine<K, V, P> {
         let old = writer.supersede(hash.short(), watch.key());
         let (key, _) = watch.end(&mut writer);
         let key = Arc::into_inner(key).expect("only the record shared the key");
-        let Some((draft, copy)) = put else {
+        let Some((mut draft, copy)) = put else {
             let kept = matches!(change, Change::Keep);
             if let Some(old) = old.filter(|_| !kept) {
                 writer.remove(old, RemovalCause::Explicit);
             }
             writer.finish();
-            return Ok(seen.filter(|_| kept));
+            return Ok(seen.filter(|_| kept).map(|seen| seen.value));
         };
+        if let (Change::Update(_), Some(old), Some(stamps)) =
+            (&change, old.filter(|_| present), &mut draft.stamps)
+        {
+            let timer = writer.state.slot(old.handle).timer();
+            stamps.deadline = timer.map_or(Tick::NEVER, |timer| timer.deadline.get());
+        }
         let stored = writer.store(old, &draft, key, copy);
         writer.finish();
         Ok(match (change, stored) {
-            (Change::Put(value), Ok(_)) => Some(value),
+            (Change::Put(value) | Change::PutFor(value, _) | Change::Update(value), Ok(_)) => {
+                Some(value)
+            }
             _ => None,
         })
     }

@@ -16,6 +16,7 @@ use slab::Slab;
 use super::LoadId;
 use crate::platform::Platform;
 use crate::raw::lock::Lock;
+use crate::sync;
 
 /// A loader's error, with its type erased, since callers with different errors may share a key.
 pub type Failure = Arc<dyn Any + Send + Sync>;
@@ -36,7 +37,7 @@ pub enum Outcome<V> {
 
 enum Progress<V> {
     Waiting(Slab<Waker>),
-    Landed(Arc<Outcome<V>>),
+    Landed(sync::Arc<Outcome<V>>),
 }
 
 type Shared<V, R> = Arc<Lock<R, Progress<V>>>;
@@ -87,7 +88,7 @@ fn land<V, R: RawMutex>(shared: &Shared<V, R>, outcome: Outcome<V>) {
         }
     }
 
-    let landed = Progress::Landed(Arc::new(outcome));
+    let landed = Progress::Landed(sync::Arc::new(outcome));
     let before = replace(&mut *shared.lock(), landed);
     if let Progress::Waiting(wakers) = before {
         Wakers(wakers.into_iter()).wake();
@@ -121,7 +122,7 @@ impl<V: Clone, P: Platform> Future for Flight<V, P> {
         let this = self.get_mut();
         let mut waker = context.waker().clone();
         let outcome = match (&mut *this.shared.lock(), this.seat) {
-            (Progress::Landed(outcome), _) => Arc::clone(outcome),
+            (Progress::Landed(outcome), _) => sync::Arc::clone(outcome),
             (Progress::Waiting(wakers), Some(seat)) => {
                 core::mem::swap(&mut wakers[seat], &mut waker);
                 return Poll::Pending;

@@ -88,7 +88,7 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
                 Some((value, true)) => return Claim::Due(value),
                 None => {}
             }
-            if let Some(claim) = self.claim_missing(hash, key.to_owned().into()) {
+            if let Some(claim) = self.claim_missing(hash, key) {
                 return claim;
             }
         }
@@ -96,10 +96,14 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
 
     /// `None` if the key turns out to have an entry, and is worth another look.
     #[inline(never)]
-    fn claim_missing(&self, hash: KeyHash, key: K) -> Option<Claim<'_, K, V, P>> {
-        let (key, now) = (Arc::new(key), self.now());
+    fn claim_missing<Q>(&self, hash: KeyHash, wanted: &Q) -> Option<Claim<'_, K, V, P>>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ToOwned<Owned: Into<K>> + ?Sized,
+    {
+        let (key, now) = (Arc::new(wanted.to_owned().into()), self.now());
         let mut writer = self.writer(self.shard(hash), now);
-        if let Some(spot) = writer.state.find::<K>(hash.short(), &key) {
+        if let Some(spot) = writer.state.find(hash.short(), wanted) {
             // Its notice goes out before there is a ticket, or a listener that loads the key would
             // wait for its own caller.
             if !writer.state.slot(spot.handle).is_live(now) {

@@ -143,7 +143,7 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
         V: Clone,
     {
         let Some(engine) = self.home.visit() else { return value };
-        let (hash, copy) = (self.load().hash, value.clone());
+        let (id, hash, copy) = (self.id(), self.load().hash, value.clone());
         let (draft, now) = engine.draft(hash, self.key(), &copy, Lifetime::new());
         let mut writer = engine.writer(engine.shard(hash), now);
         let old = self.is_valid(&mut writer).then(|| writer.supersede(draft.hash, self.key()));
@@ -159,6 +159,7 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
         if let Some(waiters) = waiters {
             waiters.wake(Outcome::Loaded(value.clone()));
         }
+        engine.platform.after_load(id);
         chores.run();
         drop(unused);
         value
@@ -197,7 +198,7 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
         K: Eq,
     {
         let Some(engine) = self.home.visit() else { return };
-        let (hash, now) = (self.load().hash, engine.now());
+        let (id, hash, now) = (self.id(), self.load().hash, engine.now());
         let mut writer = engine.writer(engine.shard(hash), now);
         if self.is_valid(&mut writer)
             && let Some(spot) = writer.state.find(hash.short(), self.key())
@@ -209,6 +210,7 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
         if let Some(waiters) = waiters {
             waiters.wake(outcome);
         }
+        engine.platform.after_load(id);
         chores.run();
     }
 

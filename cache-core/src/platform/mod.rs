@@ -10,6 +10,7 @@ use crossbeam_epoch::Guard;
 use lock_api::RawMutex;
 
 pub use self::spin::SpinPlatform;
+use crate::load::LoadId;
 use crate::time::Tick;
 
 /// Gives a cache its lock, epoch pin and clock. [`SpinPlatform`] works anywhere.
@@ -36,6 +37,13 @@ pub unsafe trait Platform: Send + Sync + 'static {
     /// in the background can start doing so on the first call.
     #[inline]
     fn before_store(&self) {}
+
+    /// Called once a ticket has been filled or failed and nobody can wait for it any more, before
+    /// the listener runs. It is for a platform that tracks which loads a thread is inside.
+    #[inline]
+    fn after_load(&self, load: LoadId) {
+        let _ = load;
+    }
 
     /// How many threads may run at once, from which the number of shards follows.
     fn parallelism(&self) -> usize {

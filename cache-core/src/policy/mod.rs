@@ -274,7 +274,7 @@ impl Policy {
         let reject = |loser| Verdict { loser, exit: Exit::Rejected, admitted: None };
         let evict = |loser, admitted| Verdict { loser, exit: Exit::Evicted, admitted };
         match (self.candidate(incoming, slots), self.victim(slots)) {
-            (Some(candidate), Some(victim)) if self.wins(candidate, victim) => {
+            (Some(candidate), Some(victim)) if self.wins(candidate, victim, slots) => {
                 Some(evict(victim, Some(candidate)))
             }
             (Some(candidate), _) => Some(reject(candidate)),
@@ -324,13 +324,23 @@ impl Policy {
     }
 
     #[inline(always)]
-    fn wins(&mut self, candidate: Slot<'_>, victim: Slot<'_>) -> bool {
+    fn wins(&mut self, candidate: Slot<'_>, victim: Slot<'_>, slots: Slots<'_>) -> bool {
         if candidate.header().segment.get() == Segment::Returning {
             return true;
         }
         let frequency = self.history.frequency(candidate.header().hash);
         frequency > self.history.frequency(victim.header().hash)
-            || frequency >= LUCKY_FREQUENCY && self.rng.next_u32().is_multiple_of(LUCKY_ODDS)
+            || frequency >= LUCKY_FREQUENCY && self.is_lucky(slots)
+    }
+
+    /// Keys that collide could also keep probation churning while idle entries sit in protected, so
+    /// a lucky draw gives protected's head its turn as well.
+    fn is_lucky(&mut self, slots: Slots<'_>) -> bool {
+        let lucky = self.rng.next_u32().is_multiple_of(LUCKY_ODDS);
+        if let Some(head) = self.protected.head().filter(|_| lucky) {
+            self.move_to(slots.get(head), Segment::Probation, slots);
+        }
+        lucky
     }
 
     /// Checks every queue, and shows `queued` each entry.

@@ -273,6 +273,12 @@ pub(crate) struct Entry<'a, K, V> {
 }
 
 impl<'a, K, V> Entry<'a, K, V> {
+    /// Looks at every part. Saying so again after a call lets the compiler drop the mask.
+    #[inline]
+    pub(crate) fn whole(self) -> Self {
+        Self { slot: Slot { parts: Shape::ANY, ..self.slot }, ..self }
+    }
+
     #[inline]
     fn body(&self) -> &'a Body<K, V> {
         self.slot.header().payload.read();

@@ -9,7 +9,7 @@ use cache_core::ConfigError;
 
 use super::{Builder, NoLoader, at_least_one};
 use crate::loading::async_loader::BoxedLoader;
-use crate::loading::loader::FromFn;
+use crate::loading::loader::{Batching, FromFn};
 use crate::loading::spawner::Tasks;
 use crate::{AsyncLoader, AsyncLoadingCache, Spawner};
 
@@ -19,6 +19,7 @@ const DEFAULT_REFRESH_TASKS: usize = 64;
 /// The state of a [`Builder`] that will make an [`AsyncLoadingCache`].
 pub struct WithAsyncLoader<K, V, E> {
     loader: Arc<dyn BoxedLoader<K, V, E>>,
+    batching: Batching,
     spawner: Box<dyn Spawner>,
     refresh_tasks: usize,
 }
@@ -40,7 +41,9 @@ where
         E: Send + Sync + 'static,
         F: Future<Output = Result<Option<V>, E>> + Send,
     {
-        self.async_load_with(spawner, FromFn(loader))
+        let mut builder = self.async_load_with(spawner, FromFn(loader));
+        builder.loading.batching = Batching::KeyByKey;
+        builder
     }
 
     /// Makes the cache an [`AsyncLoadingCache`] with an [`AsyncLoader`], which can do more than a
@@ -52,6 +55,7 @@ where
     ) -> Builder<K, V, S, WithAsyncLoader<K, V, T::Error>> {
         let loading = WithAsyncLoader {
             loader: Arc::new(loader),
+            batching: Batching::Together,
             spawner: Box::new(spawner),
             refresh_tasks: DEFAULT_REFRESH_TASKS,
         };
@@ -87,7 +91,7 @@ where
         let (plain, loading) = self.replace_loading(NoLoader(()));
         at_least_one("refresh_tasks", loading.refresh_tasks)?;
         let tasks = Tasks::new(loading.spawner, loading.refresh_tasks);
-        Ok(AsyncLoadingCache::new(plain.build()?, loading.loader, tasks))
+        Ok(AsyncLoadingCache::new(plain.build()?, loading.loader, loading.batching, tasks))
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use cache_core::ConfigError;
 
 use super::{Builder, NoLoader, at_least_one};
-use crate::loading::loader::FromFn;
+use crate::loading::loader::{Batching, FromFn};
 use crate::loading::pool::{Pool, PoolSize};
 use crate::{Loader, LoadingCache};
 
@@ -18,6 +18,7 @@ const DEFAULT_POOL: PoolSize = PoolSize { threads: 4, queue: 1024 };
 /// The state of a [`Builder`] that will make a [`LoadingCache`].
 pub struct WithLoader<K, V, E> {
     loader: Arc<dyn Loader<K, V, Error = E>>,
+    batching: Batching,
     pool: PoolSize,
 }
 
@@ -32,7 +33,9 @@ where
         self,
         loader: impl Fn(&K) -> Result<Option<V>, E> + Send + Sync + 'static,
     ) -> Builder<K, V, S, WithLoader<K, V, E>> {
-        self.load_with(FromFn(loader))
+        let mut builder = self.load_with(FromFn(loader));
+        builder.loading.batching = Batching::KeyByKey;
+        builder
     }
 
     /// Makes the cache a [`LoadingCache`] with a [`Loader`], which can do more than a closure.
@@ -40,7 +43,12 @@ where
         self,
         loader: T,
     ) -> Builder<K, V, S, WithLoader<K, V, T::Error>> {
-        self.replace_loading(WithLoader { loader: Arc::new(loader), pool: DEFAULT_POOL }).0
+        self.replace_loading(WithLoader {
+            loader: Arc::new(loader),
+            batching: Batching::Together,
+            pool: DEFAULT_POOL,
+        })
+        .0
     }
 }
 
@@ -79,10 +87,10 @@ where
     ///
     /// If a setting makes no sense. The error names it.
     pub fn build(self) -> Result<LoadingCache<K, V, E, S>, ConfigError> {
-        let (plain, WithLoader { loader, pool }) = self.replace_loading(NoLoader(()));
+        let (plain, WithLoader { loader, batching, pool }) = self.replace_loading(NoLoader(()));
         at_least_one("refresh_threads", pool.threads)?;
         at_least_one("refresh_queue", pool.queue)?;
-        Ok(LoadingCache::new(plain.build()?, loader, Pool::new(pool)))
+        Ok(LoadingCache::new(plain.build()?, loader, batching, Pool::new(pool)))
     }
 }
 

@@ -87,7 +87,7 @@ impl<K, V, S, L> Builder<K, V, S, L> {
     }
 
     /// Bounds the sum of the entries' weights, in any unit. An entry is weighed once, as it is
-    /// written, and a weight of zero counts as one. `weigher` must not load the key that it weighs.
+    /// written, and a weight of zero counts as one.
     pub fn max_weight(
         self,
         weight: u64,
@@ -107,7 +107,7 @@ impl<K, V, S, L> Builder<K, V, S, L> {
     }
 
     /// Works out each value's own times as it is written, inserted or loaded: a `Duration` to expiry,
-    /// or a [`Lifetime`]. [`Cache::insert_with`] overrides it.
+    /// or a [`Lifetime`]. [`Cache::insert_for`] overrides it.
     ///
     /// ```
     /// use std::time::Duration;

@@ -46,7 +46,7 @@ where
     /// use std::time::Duration;
     ///
     /// let leases = cache_std::Cache::new(100);
-    /// leases.insert_with("lock", 7, Duration::from_secs(10));
+    /// leases.insert_for("lock", 7, Duration::from_secs(10));
     /// assert_eq!(leases.set_lifetime("lock", Duration::MAX), Ok(true));
     /// assert_eq!(leases.entry_info("lock").unwrap().expires_in, None);
     /// ```

@@ -42,7 +42,7 @@ where
     ///
     /// let clock = ManualClock::new();
     /// let cache = Cache::builder().max_entries(100).clock(clock.clone()).build()?;
-    /// cache.insert_with("a", 1, Duration::from_secs(60));
+    /// cache.insert_for("a", 1, Duration::from_secs(60));
     /// clock.advance(Duration::from_secs(15));
     ///
     /// let info = cache.entry_info("a").unwrap();

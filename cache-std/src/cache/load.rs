@@ -21,6 +21,11 @@ fn is_value_or_error<V, E>(loaded: &Loaded<V, E>) -> bool {
     !matches!(loaded, Ok(None))
 }
 
+/// A caller that cannot fail has no use for another's failure either.
+fn is_value_or_cycle<V>(loaded: &Loaded<V, Infallible>) -> bool {
+    matches!(loaded, Ok(Some(_)) | Err(LoadError::Cycle))
+}
+
 fn value_of<V, E>(loaded: Loaded<V, E>) -> Result<V, LoadError<E>> {
     loaded.map(|value| value.expect("an absence is not accepted"))
 }
@@ -77,18 +82,17 @@ where
         self.first_claim(key, || ()).unwrap_or_else(|claim| {
             let mut init = Some(init);
             let mut init = || init.take().expect("`init` runs once, and cannot fail")();
-            let accept = |loaded: &Loaded<V, Infallible>| {
-                matches!(loaded, Ok(Some(_)) | Err(LoadError::Cycle))
-            };
             let lead = |lead: Lead<'_, K, V>| or_resume(lead.run(|_| Ok(Some(init()))));
-            value_of(self.resolve(key, claim, accept, lead)).unwrap_or_else(|_cycle| init())
+            value_of(self.resolve(key, claim, is_value_or_cycle, lead))
+                .unwrap_or_else(|_cycle| init())
         })
     }
 
     /// [`get_or_load`](Self::get_or_load) for tasks, on any executor. Threads and tasks share loads.
     ///
     /// It is safe to cancel. If it was leading a load, the load is cancelled with it and one of the
-    /// waiters starts its own.
+    /// waiters starts its own. While it is kept but not polled, they wait. So a thread that runs
+    /// tasks must not call `get_or_load`, which could block it on a task of its own.
     ///
     /// ```
     /// # futures_executor::block_on(async {
@@ -124,6 +128,35 @@ where
                 or_resume(self.lead(ticket).run_async(async { loader().await.map(Some) }).await)
             }
         })
+    }
+
+    /// [`get_or_insert_with`](Self::get_or_insert_with) for tasks. It is safe to cancel.
+    ///
+    /// ```
+    /// # futures_executor::block_on(async {
+    /// let cache: cache_std::Cache<u32, u32> = cache_std::Cache::new(100);
+    /// assert_eq!(cache.get_or_insert_with_async(&1, || async { 2 }).await, 2);
+    /// # });
+    /// ```
+    pub async fn get_or_insert_with_async<Q, F>(&self, key: &Q, init: impl FnOnce() -> F) -> V
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
+        F: Future<Output = V>,
+    {
+        let claim = match self.first_claim(key, || ()) {
+            Ok(value) => return value,
+            Err(claim) => claim,
+        };
+        let _waiting = self.core.platform().monitor.begin_wait();
+        let loaded = match self.follow(key, claim, is_value_or_cycle).await {
+            Ok(Err(_cycle)) => return init().await,
+            Ok(loaded) => loaded,
+            Err(ticket) => {
+                or_resume(self.lead(ticket).run_async(async { Ok(Some(init().await)) }).await)
+            }
+        };
+        value_of(loaded).expect("`init` cannot fail")
     }
 
     /// The values of `keys`, in their order, with one call of `loader` for all that are missing.

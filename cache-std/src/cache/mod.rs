@@ -116,7 +116,7 @@ where
     /// be stored.
     #[inline]
     pub fn insert(&self, key: K, value: V) -> Inserted {
-        self.insert_with(key, value, Lifetime::new())
+        self.insert_for(key, value, Lifetime::new())
     }
 
     /// [`insert`](Self::insert) with times of the value's own, in any cache: a `Duration` to expiry,
@@ -129,15 +129,15 @@ where
     ///
     /// let clock = ManualClock::new();
     /// let codes = Cache::builder().max_entries(100).clock(clock.clone()).build()?;
-    /// codes.insert_with("once", 123, Duration::from_secs(30));
+    /// codes.insert_for("once", 123, Duration::from_secs(30));
     /// codes.insert("always", 456);
     /// clock.advance(Duration::from_secs(30));
     /// assert_eq!((codes.get("once"), codes.get("always")), (None, Some(456)));
     /// # Ok::<(), cache_std::ConfigError>(())
     /// ```
     #[inline]
-    pub fn insert_with(&self, key: K, value: V, lifetime: impl Into<Lifetime>) -> Inserted {
-        match self.core.insert_with(key, value, lifetime) {
+    pub fn insert_for(&self, key: K, value: V, lifetime: impl Into<Lifetime>) -> Inserted {
+        match self.core.insert_for(key, value, lifetime) {
             Ok(Stored::Added) => Inserted::Added,
             Ok(Stored::Replaced) => Inserted::Replaced,
             Err(refused) => Inserted::Refused(refused.reason),

@@ -43,17 +43,22 @@ where
     /// none, or the new one was refused. No load of `key` that began earlier will be stored.
     ///
     /// It never waits, so tasks may call it. `decide` runs with no lock held, and runs again if the
-    /// key changed meanwhile. So it should have no side effects, and must not write to `key` itself
-    /// each time.
+    /// key was written or invalidated meanwhile, by `invalidate_all` and `invalidate_if` too. So it
+    /// should have no side effects, and must not do any of that itself each time.
     ///
     /// ```
+    /// use std::time::Duration;
     /// use cache_std::{Cache, Change};
     ///
-    /// let visits: Cache<String, u64> = Cache::new(100);
-    /// let add_one = |count: Option<&u64>| Change::Put(count.map_or(1, |count| count + 1));
-    /// visits.compute("/", add_one);
-    /// assert_eq!(visits.compute("/", add_one), Some(2));
-    /// assert_eq!(visits.compute("/", |_| Change::Remove), None);
+    /// // Requests by client, in a window that starts with the first.
+    /// let requests: Cache<String, u64> = Cache::new(100);
+    /// let add_one = |count: Option<&u64>| match count {
+    ///     None => Change::PutFor(1, Duration::from_secs(60).into()),
+    ///     Some(count) => Change::Update(count + 1),
+    /// };
+    /// requests.compute("client", add_one);
+    /// assert_eq!(requests.compute("client", add_one), Some(2));
+    /// assert!(requests.entry_info("client").unwrap().expires_in.is_some());
     /// ```
     pub fn compute<Q>(&self, key: &Q, decide: impl FnMut(Option<&V>) -> Change<V>) -> Option<V>
     where

@@ -11,7 +11,7 @@ use std::hash::{BuildHasher, Hash};
 use std::mem::take;
 
 use super::cycle::Running;
-use super::{Claim, Flight, Ticket, wait};
+use super::{Claim, Flight, Loaded, Ticket, wait};
 use crate::monitor::{Lookup, WaitWatch};
 use crate::{Cache, LoadError};
 
@@ -82,6 +82,16 @@ where
         }
         self.waiting.get_or_insert_with(|| platform.monitor.begin_wait());
         Some(tickets)
+    }
+
+    /// Instead of rounds, loads each key by itself.
+    pub(crate) fn one_by_one<E>(
+        &mut self,
+        load: impl Fn(&Q) -> Loaded<V, E>,
+    ) -> Result<(), LoadError<E>> {
+        self.keys
+            .iter_mut()
+            .try_for_each(|(key, answer)| load(key).map(|value| *answer = Some(value)))
     }
 
     /// Takes the answers to this round's tickets.

@@ -7,11 +7,12 @@
 
 use std::cell::RefCell;
 use std::marker::PhantomData;
-use std::sync::Mutex;
+use std::mem::ManuallyDrop;
 
 use cache_core::LoadId;
+use smallvec::SmallVec;
 
-use crate::sync::{thread_local, unpoisoned};
+use crate::sync::{global, thread_local};
 
 #[derive(Clone, Copy, PartialEq)]
 struct Edge {
@@ -19,21 +20,24 @@ struct Edge {
     awaited: LoadId,
 }
 
-static EDGES: Mutex<Vec<Edge>> = Mutex::new(Vec::new());
+global! {
+    static EDGES: Vec<Edge> = Vec::new();
+}
+
+type Loads = SmallVec<[LoadId; 4]>;
 
 thread_local! {
-    static RUNNING: RefCell<Vec<LoadId>> = const { RefCell::new(Vec::new()) };
+    /// Has no destructor, so that it still works in those of others. It is freed as it empties.
+    static RUNNING: RefCell<ManuallyDrop<Loads>> = const { RefCell::new(ManuallyDrop::new(Loads::new_const())) };
 }
 
 /// Lists loads as this thread's until it is dropped, so it must not be held across an `await`.
-///
-/// In a thread-local destructor the list may be gone. Loads still work there, unwatched.
 pub(super) struct Running {
     outer: usize,
     _not_send: PhantomData<*const ()>,
 }
 
-fn change<R: Default>(change: impl FnOnce(&mut Vec<LoadId>) -> R) -> R {
+fn change<R: Default>(change: impl FnOnce(&mut Loads) -> R) -> R {
     RUNNING.try_with(|running| change(&mut running.borrow_mut())).unwrap_or_default()
 }
 
@@ -41,7 +45,7 @@ impl Running {
     pub(super) fn with<'a>(loads: impl IntoIterator<Item = &'a LoadId>) -> Self {
         let outer = change(|running| {
             let outer = running.len();
-            running.extend(loads);
+            running.extend(loads.into_iter().copied());
             outer
         });
         Self { outer, _not_send: PhantomData }
@@ -50,15 +54,25 @@ impl Running {
     pub(super) fn add(&mut self, load: LoadId) {
         change(|running| running.push(load));
     }
+}
 
-    pub(super) fn release_last(&mut self) {
-        change(Vec::pop);
-    }
+/// Takes a load off the list as it ends, or waits in the listener could be taken for its own.
+pub(crate) fn release(load: LoadId) {
+    change(|running| {
+        if running.last() == Some(&load) {
+            running.pop();
+        }
+    });
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
-        change(|running| running.truncate(self.outer));
+        change(|running| {
+            running.truncate(self.outer);
+            if running.is_empty() {
+                running.shrink_to_fit();
+            }
+        });
     }
 }
 
@@ -71,11 +85,22 @@ pub(super) fn wait_for(awaited: LoadId) -> Option<Waiting> {
     if waiters.is_empty() {
         return Some(Waiting(Vec::new()));
     }
-    let mut edges = unpoisoned(EDGES.lock());
-    let (mut reached, mut next) = (vec![awaited], 0);
-    while let Some(&load) = reached.get(next) {
-        if waiters.contains(&load) {
+    EDGES.with(|edges| {
+        if leads_to(edges, awaited, &waiters) {
             return None;
+        }
+        let own: Vec<_> = waiters.into_iter().map(|waiter| Edge { waiter, awaited }).collect();
+        edges.extend(&own);
+        Some(Waiting(own))
+    })
+}
+
+/// Whether `start` is one of `loads`, or waits for one, however indirectly.
+fn leads_to(edges: &[Edge], start: LoadId, loads: &[LoadId]) -> bool {
+    let (mut reached, mut next) = (vec![start], 0);
+    while let Some(&load) = reached.get(next) {
+        if loads.contains(&load) {
+            return true;
         }
         for edge in edges.iter().filter(|edge| edge.waiter == load) {
             if !reached.contains(&edge.awaited) {
@@ -84,9 +109,7 @@ pub(super) fn wait_for(awaited: LoadId) -> Option<Waiting> {
         }
         next += 1;
     }
-    let own: Vec<_> = waiters.into_iter().map(|waiter| Edge { waiter, awaited }).collect();
-    edges.extend(&own);
-    Some(Waiting(own))
+    false
 }
 
 impl Drop for Waiting {
@@ -94,11 +117,12 @@ impl Drop for Waiting {
         if self.0.is_empty() {
             return;
         }
-        let mut edges = unpoisoned(EDGES.lock());
-        for own in &self.0 {
-            if let Some(index) = edges.iter().position(|edge| edge == own) {
-                edges.swap_remove(index);
+        EDGES.with(|edges| {
+            for own in &self.0 {
+                if let Some(index) = edges.iter().position(|edge| edge == own) {
+                    edges.swap_remove(index);
+                }
             }
-        }
+        });
     }
 }

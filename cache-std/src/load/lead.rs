@@ -113,6 +113,8 @@ impl<K: Eq, V: Clone> Lead<'_, K, V> {
     }
 
     fn conclude<E>(self, result: Result<Option<V>, Fault<E>>) -> Result<Loaded<V, E>, Panic> {
+        // Storing runs user code, which must not wait for the ticket that is still held.
+        let _held = Running::with(&[self.ticket.id()]);
         match result {
             Ok(value) => Ok(Ok(answer(self.ticket, value))),
             Err((failure, own)) => {
@@ -166,9 +168,9 @@ impl<K: Hash + Eq + Clone, V: Clone> Batch<'_, K, V> {
     }
 
     fn conclude<E>(self, result: Result<HashMap<K, V>, Fault<E>>) -> Result<Answers<V, E>, Panic> {
-        // Storing one value may call the listener, which must not wait for a ticket still held.
-        let mut held = Running::with(self.ids().iter().rev());
-        let tickets = self.tickets.into_iter().inspect(|_| held.release_last());
+        // Each is released as it ends, so the first goes on top.
+        let _held = Running::with(self.ids().iter().rev());
+        let tickets = self.tickets.into_iter();
         match result {
             Ok(mut found) => Ok(Ok(tickets
                 .map(|ticket| {

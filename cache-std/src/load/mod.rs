@@ -11,6 +11,7 @@ use std::sync::Arc;
 use cache_core::Outcome;
 
 pub(crate) use self::bulk::Bulk;
+pub(crate) use self::cycle::release;
 pub(crate) use self::lead::{Batch, Lead, Panic};
 pub(crate) use self::park::block_on;
 use crate::LoadError;

@@ -3,14 +3,18 @@
 use std::borrow::Borrow;
 use std::collections::HashMap;
 use std::fmt;
+use std::future::poll_fn;
 use std::hash::{BuildHasher, Hash};
 use std::ops::Deref;
 use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::pin::pin;
 use std::sync::{Arc, Weak};
+use std::task::Poll;
 
 use cache_core::Reload;
 
 use super::async_loader::BoxedLoader;
+use super::loader::Batching;
 use super::spawner::Tasks;
 use crate::load::{self, Batch, Bulk, Lead, Loaded, Ticket};
 use crate::monitor::{Monitor, Purpose};
@@ -46,6 +50,7 @@ pub struct AsyncLoadingCache<K, V, E, S = DefaultHashBuilder> {
 
 struct Origin<K, V, E> {
     source: Source<K, V, E>,
+    batching: Batching,
     tasks: Tasks,
 }
 
@@ -68,7 +73,8 @@ where
     E: Send + Sync + 'static,
 {
     async fn load(&self, ticket: Ticket<'_, K, V>, purpose: Purpose) -> Loaded<V, E> {
-        let (key, old) = (ticket.key().clone(), ticket.current());
+        let old = (purpose == Purpose::Refresh).then(|| ticket.current()).flatten();
+        let key = ticket.key().clone();
         let lead = Lead { monitor: &self.monitor, purpose, ticket };
         let loaded = lead.run_async(async { self.loader.load(&key, old.as_ref()).await }).await;
         loaded.unwrap_or(Err(LoadError::Panicked))
@@ -90,10 +96,11 @@ impl<K, V, E, S> AsyncLoadingCache<K, V, E, S> {
     pub(crate) fn new(
         cache: Cache<K, V, S>,
         loader: Arc<dyn BoxedLoader<K, V, E>>,
+        batching: Batching,
         tasks: Tasks,
     ) -> Self {
         let source = Source { loader, monitor: Arc::clone(&cache.core.platform().monitor) };
-        Self { cache, origin: Arc::new(Origin { source, tasks }) }
+        Self { cache, origin: Arc::new(Origin { source, batching, tasks }) }
     }
 
     /// A handle that does not keep the cache alive, for its own listener and loader to hold.
@@ -131,8 +138,7 @@ where
             Ok(loaded) => return loaded,
             Err(ticket) => self.cache.core.hand_off(ticket),
         };
-        let source = self.origin.source.clone();
-        self.origin.tasks.spawn(async move { _ = source.load(ticket, Purpose::Miss).await });
+        self.spawn_load(ticket);
         if let Some(loaded) = load::wait(flight).await {
             return loaded;
         }
@@ -144,6 +150,7 @@ where
     }
 
     /// [`LoadingCache::load_many`](crate::LoadingCache::load_many) for tasks. It is safe to cancel.
+    /// A loader that is a closure gets a task for each key.
     ///
     /// # Errors
     ///
@@ -160,9 +167,15 @@ where
         while let Some(tickets) = bulk.claim(|key| _ = self.reload(key, Reload::IfDue)) {
             if !tickets.is_empty() && !spawned {
                 let handed = tickets.into_iter().map(|ticket| self.cache.core.hand_off(ticket));
-                let (tickets, flights) = handed.unzip();
-                let source = self.origin.source.clone();
-                self.origin.tasks.spawn(async move { _ = source.load_many(tickets).await });
+                let (tickets, flights): (Vec<_>, _) = handed.unzip();
+                match self.origin.batching {
+                    Batching::KeyByKey => {
+                        tickets.into_iter().for_each(|ticket| self.spawn_load(ticket))
+                    }
+                    Batching::Together => {
+                        self.spawn(|source| async move { _ = source.load_many(tickets).await })
+                    }
+                }
                 bulk.follow(flights);
                 spawned = true;
             } else if !tickets.is_empty() {
@@ -190,14 +203,33 @@ where
         let Some(ticket) = self.cache.core.claim_refresh(key.to_owned().into(), when) else {
             return false;
         };
-        let source = self.origin.source.clone();
-        self.origin.tasks.spawn(async move {
+        self.spawn(|source| async move {
             if let Some(ticket) = ticket.start() {
                 _ = source.load(ticket, Purpose::Refresh).await;
             }
             drop(place);
         });
         true
+    }
+
+    fn spawn_load(&self, ticket: Ticket<'static, K, V>) {
+        self.spawn(|source| async move { _ = source.load(ticket, Purpose::Miss).await });
+    }
+
+    /// A panic stays in the task, since some executors would lose a thread to it.
+    fn spawn<F>(&self, task: impl FnOnce(Source<K, V, E>) -> F)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let monitor = Arc::clone(&self.origin.source.monitor);
+        let task = task(self.origin.source.clone());
+        self.origin.tasks.spawn(async move {
+            let mut task = pin!(task);
+            poll_fn(|context| {
+                monitor.contain("task", || task.as_mut().poll(context)).unwrap_or(Poll::Ready(()))
+            })
+            .await;
+        });
     }
 }
 

@@ -10,8 +10,9 @@ use std::sync::{Arc, Weak};
 
 use cache_core::Reload;
 
+use super::loader::Batching;
 use super::pool::Pool;
-use crate::load::{Batch, Lead, Ticket};
+use crate::load::{Batch, Bulk, Lead, Ticket};
 use crate::monitor::{Monitor, Purpose};
 use crate::{Cache, DefaultHashBuilder, LoadError, Loader, WeakCache};
 
@@ -26,6 +27,7 @@ pub struct LoadingCache<K, V, E, S = DefaultHashBuilder> {
 
 struct Origin<K, V, E> {
     loader: Arc<dyn Loader<K, V, Error = E>>,
+    batching: Batching,
     pool: Pool,
 }
 
@@ -33,9 +35,10 @@ impl<K, V, E, S> LoadingCache<K, V, E, S> {
     pub(crate) fn new(
         cache: Cache<K, V, S>,
         loader: Arc<dyn Loader<K, V, Error = E>>,
+        batching: Batching,
         pool: Pool,
     ) -> Self {
-        Self { cache, origin: Arc::new(Origin { loader, pool }) }
+        Self { cache, origin: Arc::new(Origin { loader, batching, pool }) }
     }
 
     /// A handle that does not keep the cache alive, for its own listener and loader to hold.
@@ -75,7 +78,7 @@ where
     }
 
     /// The values of `keys`, in their order, with one call of [`Loader::load_many`] for all that
-    /// are missing and that nobody else is loading.
+    /// are missing and that nobody else is loading. A loader that is a closure gets them one by one.
     ///
     /// # Errors
     ///
@@ -88,6 +91,10 @@ where
         K: Borrow<Q> + Clone,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized + 'q,
     {
+        if self.origin.batching == Batching::KeyByKey {
+            let mut bulk = Bulk::new(&self.cache, keys);
+            return bulk.one_by_one(|key| self.load(key)).map(|()| bulk.into_values());
+        }
         let lead = |batch: Batch<'_, K, V>| {
             let load = |keys: Vec<K>| self.origin.loader.load_many(&keys).map(HashMap::from_iter);
             batch.run(load).unwrap_or(Err(LoadError::Panicked))
@@ -99,7 +106,7 @@ where
     /// old value meanwhile.
     ///
     /// Says whether a reload was queued. None is if the key is being loaded already, or if too many
-    /// reloads are waiting. So after a change to the origin, [`invalidate`](Cache::invalidate).
+    /// reloads are waiting, and the result is not reported. So after a change to the origin, [`invalidate`](Cache::invalidate).
     ///
     /// ```
     /// let (called, calls) = std::sync::mpsc::channel();
@@ -130,9 +137,9 @@ where
         };
         let loader = Arc::clone(&self.origin.loader);
         let monitor = Arc::clone(&self.cache.core.platform().monitor);
-        self.origin
-            .pool
-            .submit(move || monitor.contain("refresh", || run_reload(ticket, &*loader, &monitor)))
+        self.origin.pool.submit(move || {
+            _ = monitor.contain("refresh", || run_reload(ticket, &*loader, &monitor))
+        })
     }
 }
 

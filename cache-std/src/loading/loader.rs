@@ -49,7 +49,8 @@ pub trait Loader<K, V>: Send + Sync + 'static {
     }
 
     /// Loads distinct `keys` for [`load_many`](crate::LoadingCache::load_many), and returns the pairs
-    /// that exist, in any order. By default it loads them one after another.
+    /// that exist, in any order. By default it loads them one after another, as
+    /// one load: an error or a slow key affects them all.
     ///
     /// # Errors
     ///
@@ -80,6 +81,14 @@ impl<K, V, L: Loader<K, V> + ?Sized> Loader<K, V> for Arc<L> {
     {
         L::load_many(self, keys)
     }
+}
+
+/// How a cache's loader takes many keys.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Batching {
+    /// It is a closure, so a batch would only tie its keys' fates together.
+    KeyByKey,
+    Together,
 }
 
 pub(crate) struct FromFn<F>(pub(crate) F);

@@ -29,7 +29,7 @@ impl Spawner for tokio::runtime::Handle {
     }
 }
 
-/// A spawner, and a bound on the refreshes that it is given. Loads have their callers as a bound.
+/// A spawner, and a bound on the refreshes that it is given.
 pub(crate) struct Tasks {
     spawner: Box<dyn Spawner>,
     free: Arc<AtomicUsize>,

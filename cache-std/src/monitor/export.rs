@@ -24,10 +24,10 @@ pub(crate) fn report(cache: &Arc<str>, stats: &Stats) {
         ("cache_hits_total", "Keys found in the cache", stats.hits),
         ("cache_misses_total", "Keys not found in the cache", stats.misses),
         ("cache_loads_total", "Loader calls for missing keys", stats.loads),
-        ("cache_load_failures_total", "Loads that failed or panicked", stats.load_failures),
+        ("cache_load_failures_total", "Loads that gave no answer", stats.load_failures),
         ("cache_coalesced_waits_total", "Waits for another caller's load", stats.coalesced_waits),
         ("cache_refreshes_total", "Background reloads", stats.refreshes),
-        ("cache_refresh_failures_total", "Reloads that failed or panicked", stats.refresh_failures),
+        ("cache_refresh_failures_total", "Reloads that gave no answer", stats.refresh_failures),
         ("cache_refused_inserts_total", "Values that were not stored", stats.refused),
     ] {
         describe_counter!(metric, help);
@@ -43,6 +43,7 @@ pub(crate) fn report(cache: &Arc<str>, stats: &Stats) {
     for (metric, help, level) in [
         ("cache_entries", "Entries in the cache", stats.entries as f64),
         ("cache_weight", "Sum of the entries' weights", stats.weight as f64),
+        ("cache_capacity", "Bound on the entries or their weight", stats.capacity as f64),
         ("cache_memory_bytes", "Memory of the cache's own structures", stats.memory_bytes as f64),
         ("cache_load_duration_max_seconds", "Longest load ever", longest_load.as_secs_f64()),
         ("cache_wait_duration_max_seconds", "Longest wait ever", longest_wait.as_secs_f64()),

@@ -10,6 +10,7 @@ mod trace;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use cache_core::Tick;
 
@@ -22,7 +23,7 @@ use crate::cache::Core;
 use crate::clock::TimeSource;
 
 /// Why a loader is called.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Purpose {
     Miss,
     Refresh,
@@ -33,6 +34,7 @@ pub(crate) enum Ending {
     Answered,
     Failed,
     Panicked,
+    Cancelled,
 }
 
 /// Shared with background work, which must not keep the cache itself alive.
@@ -69,7 +71,13 @@ impl Monitor {
 
     pub(crate) fn begin_load(&self, purpose: Purpose, keys: usize) -> LoadWatch<'_> {
         let span = LoadSpan::new(&self.name, purpose, keys);
-        LoadWatch { monitor: self, purpose, span, started: self.stopwatch() }
+        LoadWatch {
+            monitor: self,
+            purpose,
+            span,
+            ending: Ending::Cancelled,
+            started: self.stopwatch(),
+        }
     }
 
     pub(crate) fn begin_wait(&self) -> WaitWatch<'_> {
@@ -83,10 +91,8 @@ impl Monitor {
     }
 
     /// Runs user code whose panic has no caller to go to. The panic hook reports it.
-    pub(crate) fn contain(&self, callback: &'static str, act: impl FnOnce()) {
-        if catch_unwind(AssertUnwindSafe(act)).is_err() {
-            trace::panicked(&self.name, callback);
-        }
+    pub(crate) fn contain<R>(&self, callback: &'static str, act: impl FnOnce() -> R) -> Option<R> {
+        catch_unwind(AssertUnwindSafe(act)).map_err(|_| trace::panicked(&self.name, callback)).ok()
     }
 }
 
@@ -108,16 +114,24 @@ pub(crate) fn snapshot<K, V, S>(core: &Core<K, V, S>) -> Option<Stats> {
         wait_time: counts.wait_time.snapshot(),
         entries: core.len(),
         weight: core.weight(),
+        capacity: core.capacity(),
         memory_bytes: core.memory().total_bytes(),
         removals: stats::removals(writes),
     })
 }
 
-/// One call of a loader. If it is cancelled, it is not counted.
+/// `None` during a panic, since the clock is user code and a second panic would abort.
+fn elapsed(started: Option<(&LoadCounts, Tick)>) -> Option<(&LoadCounts, Duration)> {
+    let (counts, started) = started.filter(|_| !std::thread::panicking())?;
+    Some((counts, counts.time.now().since(started)))
+}
+
+/// One call of a loader. It is counted when dropped, so one that is cancelled is counted too.
 pub(crate) struct LoadWatch<'m> {
     monitor: &'m Monitor,
     purpose: Purpose,
     span: LoadSpan,
+    ending: Ending,
     started: Option<(&'m LoadCounts, Tick)>,
 }
 
@@ -126,13 +140,18 @@ impl LoadWatch<'_> {
         self.span.in_scope(act)
     }
 
-    pub(crate) fn end(self, ending: Ending) {
-        self.span.end(&self.monitor.name, self.purpose, ending);
-        let Some((counts, started)) = self.started else { return };
-        let elapsed = counts.time.now().since(started);
+    pub(crate) fn end(mut self, ending: Ending) {
+        self.ending = ending;
+    }
+}
+
+impl Drop for LoadWatch<'_> {
+    fn drop(&mut self) {
+        self.span.end(&self.monitor.name, self.purpose, self.ending);
+        let Some((counts, elapsed)) = elapsed(self.started) else { return };
         counts.load_time.record(elapsed);
         counts.ended[self.purpose as usize].fetch_add(1, Ordering::Relaxed);
-        if ending != Ending::Answered {
+        if self.ending != Ending::Answered {
             counts.failed[self.purpose as usize].fetch_add(1, Ordering::Relaxed);
         }
         #[cfg(feature = "metrics")]
@@ -148,11 +167,7 @@ pub(crate) struct WaitWatch<'m> {
 
 impl Drop for WaitWatch<'_> {
     fn drop(&mut self) {
-        // The clock is user code, and a second panic would abort.
-        let Some((counts, started)) = self.started.filter(|_| !std::thread::panicking()) else {
-            return;
-        };
-        let elapsed = counts.time.now().since(started);
+        let Some((counts, elapsed)) = elapsed(self.started) else { return };
         counts.wait_time.record(elapsed);
         #[cfg(feature = "metrics")]
         export::sample(export::WAIT_TIME, &self._monitor.name, elapsed);

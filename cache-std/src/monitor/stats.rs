@@ -19,13 +19,13 @@ pub struct Stats {
     pub misses: u64,
     /// Loader calls for missing keys that ended, well or badly. A bulk load is one.
     pub loads: u64,
-    /// Those of the `loads` that returned an error or panicked.
+    /// Those of the `loads` that returned an error, panicked or were cancelled.
     pub load_failures: u64,
     /// Times that a caller waited for another's load instead of starting one.
     pub coalesced_waits: u64,
     /// Background reloads that ended, well or badly.
     pub refreshes: u64,
-    /// Those of the `refreshes` that returned an error or panicked.
+    /// Those of the `refreshes` that returned an error, panicked or were cancelled.
     pub refresh_failures: u64,
     /// Values that were refused, from inserts and loads alike. Finding the key occupied is not
     /// counted.
@@ -38,6 +38,8 @@ pub struct Stats {
     pub entries: usize,
     /// [`Cache::weight`](crate::Cache::weight).
     pub weight: u64,
+    /// [`Cache::capacity`](crate::Cache::capacity).
+    pub capacity: u64,
     /// The total of [`Cache::memory`](crate::Cache::memory).
     pub memory_bytes: usize,
     pub(super) removals: [u64; CAUSES.len()],

@@ -37,6 +37,7 @@ impl LoadSpan {
             (Purpose::Refresh, Ending::Failed) => {
                 tracing::warn!(target: "cache_std", cache, "the refresh failed");
             }
+            (_, Ending::Cancelled) => tracing::debug!(target: "cache_std", cache, "cancelled"),
             (_, Ending::Panicked) => panicked(cache, "loader"),
         });
     }

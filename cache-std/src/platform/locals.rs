@@ -13,19 +13,21 @@
 use std::cell::{Cell, RefCell};
 use std::ptr;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
 
 use crossbeam_epoch::{Collector, Guard, LocalHandle};
 use slab::Slab;
 
 use crate::monitor::{Lookup, Tallies, Tally};
-use crate::sync::{thread_local, unpoisoned};
+use crate::sync::{global, thread_local};
 
 /// With more caches than this, some share a shortcut and take turns at it.
 const SHORTCUTS_LEN: usize = 32;
 
-static SEATS: Mutex<Slab<()>> = Mutex::new(Slab::new());
+global! {
+    static SEATS: Slab<()> = Slab::new();
+}
 
 thread_local! {
     static LOCALS: RefCell<Vec<Option<Rc<Local>>>> = const { RefCell::new(Vec::new()) };
@@ -90,7 +92,7 @@ pub(crate) struct Locals {
 
 impl Locals {
     pub(super) fn new(tallies: Option<Tallies>) -> Self {
-        let seat = unpoisoned(SEATS.lock()).insert(());
+        let seat = SEATS.with(|seats| seats.insert(()));
         Self { owner: Owner::new(seat), tallies, collector: Collector::new(), seat }
     }
 
@@ -147,6 +149,12 @@ impl Locals {
 impl Drop for Locals {
     fn drop(&mut self) {
         let _own = LOCALS.try_with(|locals| locals.borrow_mut().get_mut(self.seat)?.take());
-        unpoisoned(SEATS.lock()).remove(self.seat);
+        SEATS.with(|seats| {
+            seats.remove(self.seat);
+            // Forgets the order in which they left, so each execution of a loom model starts alike.
+            if seats.is_empty() {
+                seats.clear();
+            }
+        });
     }
 }

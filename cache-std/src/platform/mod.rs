@@ -5,7 +5,7 @@ mod locals;
 
 use std::sync::{Arc, LazyLock};
 
-use cache_core::{Platform, Tick};
+use cache_core::{LoadId, Platform, Tick};
 use crossbeam_epoch::Guard;
 
 pub(crate) use self::janitor::Janitor;
@@ -54,8 +54,13 @@ unsafe impl Platform for StdPlatform {
         }
     }
 
+    fn after_load(&self, load: LoadId) {
+        crate::load::release(load);
+    }
+
     /// At least two: on one core, a thread can be preempted while it holds a shard.
     fn parallelism(&self) -> usize {
-        PARALLELISM.max(2)
+        // A loom model must take the same steps on every machine, and each shard adds some.
+        if cfg!(loom) { 1 } else { PARALLELISM.max(2) }
     }
 }

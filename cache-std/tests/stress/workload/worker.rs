@@ -233,7 +233,7 @@ impl<'a, V: Payload> Worker<'a, V> {
                 value.expect_notice();
             }
             let outcome = match lifetime {
-                Some(lifetime) => rig.cache.insert_with(key, value, lifetime),
+                Some(lifetime) => rig.cache.insert_for(key, value, lifetime),
                 None => rig.cache.insert(key, value),
             };
             let right = match outcome {
