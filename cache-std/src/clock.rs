@@ -9,7 +9,26 @@ use crate::sync::atomic::{AtomicU64, Ordering};
 
 /// The CPU's time-stamp counter where it is steady, and the monotonic clock elsewhere. It is
 /// calibrated once a process, when first needed.
-static SYSTEM: LazyLock<quanta::Clock> = LazyLock::new(quanta::Clock::new);
+static SYSTEM: LazyLock<SystemClock> = LazyLock::new(|| {
+    let counter = quanta::Clock::new();
+    SystemClock { scale: counter.delta_as_nanos(0, 1 << SCALE_BITS), counter }
+});
+
+const SCALE_BITS: u32 = 32;
+
+struct SystemClock {
+    counter: quanta::Clock,
+    /// Nanoseconds a count, in fixed point: cheaper on a hit than quanta's own scaling.
+    scale: u64,
+}
+
+impl SystemClock {
+    #[inline]
+    fn now(&self) -> Tick {
+        let scaled = u128::from(self.counter.raw()) * u128::from(self.scale);
+        Tick::from_nanos((scaled >> SCALE_BITS) as u64)
+    }
+}
 
 #[derive(Clone, Default)]
 pub(crate) enum TimeSource {
@@ -24,7 +43,7 @@ impl TimeSource {
         match self {
             // loom replays a model many times, and real time would differ in each.
             Self::System if cfg!(loom) => Tick::default(),
-            Self::System => Tick::from_nanos(SYSTEM.delta_as_nanos(0, SYSTEM.raw())),
+            Self::System => SYSTEM.now(),
             Self::Custom(clock) => clock.now(),
         }
     }

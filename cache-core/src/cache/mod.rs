@@ -67,7 +67,7 @@ where
 
     /// Lends `key`'s value to `with`, which may use the cache. No removed value is dropped while it
     /// runs, so keep it short.
-    #[inline]
+    #[inline(always)]
     pub fn read<Q, R>(&self, key: &Q, with: impl FnOnce(&V) -> R) -> Option<R>
     where
         K: Borrow<Q>,

@@ -37,6 +37,8 @@ use crate::time::Tick;
 pub(crate) struct Engine<K, V, P: Platform> {
     pub(crate) platform: P,
     shards: Box<[Shard<K, V, P::Lock>]>,
+    /// The number of shards is a power of two, and this is one less.
+    last_shard: usize,
     config: Config<K, V>,
     pub(crate) budget: Budget<P::Lock>,
     /// Whether any entry has had a time setting. Until then, the clock is left alone.
@@ -54,6 +56,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         Ok(Self {
             shards: (0..shards).map(shard).collect(),
             timed: AtomicBool::new(config.is_timed()),
+            last_shard: shards - 1,
             plain_config: config.is_plain(),
             platform,
             config,
@@ -64,8 +67,10 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     }
 
     #[inline]
+    #[allow(unsafe_code)]
     pub(crate) fn shard(&self, hash: KeyHash) -> &Shard<K, V, P::Lock> {
-        &self.shards[hash.shard() & (self.shards.len() - 1)]
+        // SAFETY: the mask keeps the index at or below that of the last shard.
+        unsafe { self.shards.get_unchecked(hash.shard() & self.last_shard) }
     }
 
     #[inline]

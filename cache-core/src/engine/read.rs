@@ -4,9 +4,10 @@ use core::borrow::Borrow;
 
 use super::Engine;
 use super::shard::View;
+use crate::expiry::Deadline;
 use crate::hash::KeyHash;
 use crate::platform::Platform;
-use crate::raw::slot::{Entry, Slot};
+use crate::raw::slot::{Entry, Timer};
 use crate::time::Tick;
 
 impl<K, V, P: Platform> Engine<K, V, P> {
@@ -25,17 +26,20 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     {
         let view = View::new(self, self.shard(hash));
         let entry = view.find(hash.short(), key)?;
-        let now = if entry.slot.timer().is_some() { self.touch(entry.slot)? } else { Tick::ZERO };
+        let now = match entry.slot.timer() {
+            Some(timer) => self.touch(timer, entry.slot.idle())?,
+            None => Tick::ZERO,
+        };
         entry.slot.hit();
         Some(with(entry, now))
     }
 
     /// The time, unless the entry has expired. Extends its idle deadline.
     #[inline(always)]
-    fn touch(&self, slot: Slot<'_>) -> Option<Tick> {
+    fn touch(&self, timer: &Timer, idle: Option<&Deadline>) -> Option<Tick> {
         let now = self.read_clock();
-        slot.timer()?.deadline.check(now)?;
-        if let Some(deadline) = slot.idle() {
+        timer.deadline.check(now)?;
+        if let Some(deadline) = idle {
             deadline.extend(now, self.config.after_access?)?;
         }
         Some(now)

@@ -87,7 +87,7 @@ where
     S: BuildHasher,
 {
     /// A copy of `key`'s value, unless it is missing or has expired. Never loads or refreshes.
-    #[inline]
+    #[inline(always)]
     pub fn get<Q>(&self, key: &Q) -> Option<V>
     where
         K: Borrow<Q>,
@@ -101,14 +101,17 @@ where
     ///
     /// `with` may use the cache. Keep it short: until it returns, the cache can drop none of the
     /// values that are removed.
-    #[inline]
+    #[inline(always)]
     pub fn read<Q, R>(&self, key: &Q, with: impl FnOnce(&V) -> R) -> Option<R>
     where
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        let found = self.core.read(key, with);
-        self.core.platform().locals.count(if found.is_some() { Lookup::Hit } else { Lookup::Miss });
+        let (found, locals) = (self.core.read(key, with), &self.core.platform().locals);
+        match found {
+            Some(_) => locals.count(Lookup::Hit),
+            None => locals.count(Lookup::Miss),
+        }
         found
     }
 

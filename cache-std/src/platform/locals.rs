@@ -96,12 +96,12 @@ impl Locals {
         Self { owner: Owner::new(seat), tallies, collector: Collector::new(), seat }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn pin(&self) -> Guard {
         self.with(|local| local.handle.pin())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn count(&self, lookup: Lookup) {
         if self.tallies.is_some() {
             self.with(move |local| local.tally.iter().for_each(|tally| tally.count(lookup)));
