@@ -92,6 +92,7 @@ fn run<V: Payload>(
             rig = Rig::new(scenario);
         } else {
             rig.audit();
+            rig.audit_bound();
         }
         heartbeat.send(()).unwrap();
     }

@@ -15,6 +15,7 @@ use super::worker::{SHARED_KEYS, Worker};
 use super::{PATIENCE, Scenario, Tally, fail};
 
 const OPERATIONS_PER_ROUND: u64 = 32_000;
+const LONE_INSERTS: usize = 2_000;
 const THREADS_PER_CORE: usize = 4;
 const REFRESH_THREADS: u64 = 2;
 /// Short enough to fill up.
@@ -172,6 +173,15 @@ impl<V: Payload> Rig<V> {
         check!(loads == 0, "a leak: {loads} loads are in flight, at rest");
         let (walked, len) = (self.cache.iter().count(), self.cache.len());
         check!(walked == len, "a walk finds {walked} of {len} entries, at rest");
+    }
+
+    /// Under load, removals soon hide a small excess. A lone writer must leave none at all.
+    pub fn audit_bound(&self) {
+        for key in (0..self.keys).rev().take(LONE_INSERTS) {
+            self.cache.insert(key.into(), V::new(self.context.origin.current(key)));
+            let (held, capacity) = (self.cache.weight(), self.cache.capacity());
+            check!(held <= capacity, "a broken bound: {held} of {capacity}, after a lone insert");
+        }
     }
 
     /// Empties the cache, by time if its entries expire. It must have passed an audit.
