@@ -100,11 +100,11 @@ fn maintenance_drops_what_was_retired_while_other_threads_came_and_went() {
         shared.insert(key, values.value(key));
         assert!(shared.read(&key, |_| ()).is_some() && shared.invalidate(&key));
     };
-    let meeting = Barrier::new(300);
+    let meeting = Barrier::new(600);
     std::thread::scope(|scope| {
         let (visit, meeting) = (&visit, &meeting);
         let threads: Vec<_> =
-            (0..300).map(|key| scope.spawn(move || (visit(key), meeting.wait()))).collect();
+            (0..600).map(|key| scope.spawn(move || (visit(key), meeting.wait()))).collect();
         threads.into_iter().for_each(|thread| _ = thread.join().unwrap());
     });
     cache.run_maintenance();

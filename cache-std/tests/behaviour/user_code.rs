@@ -273,20 +273,21 @@ fn keys_whose_hash_and_equality_are_nonsense_cannot_break_the_cache() {
 
     impl Hash for Fickle {
         fn hash<H: Hasher>(&self, state: &mut H) {
-            state.write_u64(WHIM.with_borrow_mut(|rng| rng.below(5)));
+            state.write_u64(WHIM.with_borrow_mut(|rng| rng.below(1_000)));
         }
     }
 
     impl PartialEq for Fickle {
         fn eq(&self, _: &Self) -> bool {
-            WHIM.with_borrow_mut(|rng| rng.below(7) == 0)
+            WHIM.with_borrow_mut(|rng| rng.below(2) == 0)
         }
     }
 
     impl Eq for Fickle {}
 
     watchdog(|| {
-        let (cache, census) = (Cache::<Fickle, Counted>::new(20), Census::default());
+        let builder = Cache::<Fickle, Counted>::builder().hasher(Colliding(u64::MAX));
+        let (cache, census) = (builder.max_entries(100).build().unwrap(), Census::default());
         for step in 0..2_000 {
             cache.insert(Fickle, census.value(step));
             cache.get_or_insert_with(&Fickle, || census.value(step));
@@ -296,4 +297,35 @@ fn keys_whose_hash_and_equality_are_nonsense_cannot_break_the_cache() {
         drop(cache);
         assert_eq!(census.live(), 0);
     });
+}
+
+#[test]
+fn equal_keys_with_different_hashes_cannot_break_the_cache() {
+    struct Sloppy(u64);
+
+    impl Hash for Sloppy {
+        fn hash<H: Hasher>(&self, state: &mut H) {
+            state.write_u64(self.0);
+        }
+    }
+
+    impl PartialEq for Sloppy {
+        fn eq(&self, _: &Self) -> bool {
+            true
+        }
+    }
+
+    impl Eq for Sloppy {}
+
+    // Tables at several loads, since the danger is in buckets that overflow.
+    for capacity in [36, 72, 80, 150, 300] {
+        let builder = Cache::builder().hasher(Colliding(u64::MAX));
+        let cache = builder.max_entries(capacity).build().unwrap();
+        for key in 0..6_000 {
+            cache.insert(Sloppy(key), ());
+            if key % 100 == 0 {
+                cache.__validate();
+            }
+        }
+    }
 }
