@@ -61,7 +61,8 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         K: Eq,
     {
         // A load has no value to judge yet, so none of them may land.
-        self.shards.iter().for_each(|shard| shard.lock().flights.revoke_all());
+        let revoke_all = || self.shards.iter().for_each(|shard| shard.lock().flights.revoke_all());
+        revoke_all();
         let (mut cursor, mut removed) = (Cursor::START, 0);
         loop {
             // Outlives the step, so that the listener runs unpinned.
@@ -79,6 +80,8 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             });
             chores.run();
             if more.is_none() {
+                // Again, for a refresh that began meanwhile on an entry that was then evicted.
+                revoke_all();
                 return removed;
             }
         }

@@ -36,6 +36,8 @@ impl<K, V, P: Platform> Engine<K, V, P> {
                     break;
                 }
             }
+            // Again, for a refresh that began meanwhile on an entry that was then evicted.
+            shard.lock().flights.revoke_all();
         }
         self.release_memory();
     }

@@ -33,6 +33,9 @@ const MAX_HITS: u8 = 3;
 const MAX_HOPS: u32 = 128;
 /// Entries that leave the window for each that joins it, so that it can shrink, but not at once.
 const MAX_SPILLS: u32 = 2;
+/// Entries by which a returning key moves the window's target. With one, a large cache adapts too
+/// slowly; with four, a loop can push the window past its best size.
+const WINDOW_STEP: u64 = 2;
 /// A candidate this frequent wins one lost duel in [`LUCKY_ODDS`], so that keys that collide with
 /// a victim cannot hold it in place for ever.
 const LUCKY_FREQUENCY: u8 = 6;
@@ -168,12 +171,13 @@ impl Policy {
     #[inline(always)]
     pub(crate) fn greet(&mut self, hash: ShortHash, weight: u64) -> Segment {
         self.history.count(hash, 1, weight, self.share);
+        let step = weight.saturating_mul(WINDOW_STEP);
         match self.history.recall(hash) {
             Some(Exit::Rejected) => {
-                self.aim_window(self.window_target.saturating_add(weight));
+                self.aim_window(self.window_target.saturating_add(step));
                 return Segment::Returning;
             }
-            Some(Exit::Evicted) => self.aim_window(self.window_target.saturating_sub(weight)),
+            Some(Exit::Evicted) => self.aim_window(self.window_target.saturating_sub(step)),
             None => {}
         }
         Segment::Window
