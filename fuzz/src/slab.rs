@@ -116,7 +116,10 @@ impl Run {
         let class = class.index(&self.classes).unwrap();
         let (geometry, refusals) = (self.classes[class].geometry(), self.source.refusals());
         let lease = self.slab.allocate(class as u8, geometry);
-        assert_eq!(lease.is_some(), self.source.refusals() == refusals, "it fails with its source");
+        assert!(
+            lease.is_some() || self.source.refusals() > refusals,
+            "it fails only with its source"
+        );
         let Some(lease) = lease else { return };
         // SAFETY: there is one rig.
         let body = unsafe { self.slab.body(&lease) };

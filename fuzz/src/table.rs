@@ -15,12 +15,25 @@ pub type Input = Vec<Op>;
 #[derive(Arbitrary, Debug)]
 pub enum Op {
     Insert(u32),
-    InsertMany { first: u32, step: u32, count: u8 },
+    InsertMany {
+        first: u32,
+        step: u32,
+        count: u8,
+    },
     Replace(Pick),
     Remove(Pick),
-    RemoveMany { each: Pick, count: u8 },
-    Sweep { bucket: u8 },
+    RemoveMany {
+        each: Pick,
+        count: u8,
+    },
+    Sweep {
+        bucket: u8,
+    },
     Grow,
+    /// Goes on with a walk, across whatever has changed since its last step.
+    Walk {
+        steps: u8,
+    },
     FailAllocations(u8),
 }
 
@@ -30,12 +43,20 @@ struct Run {
     present: Vec<Item>,
     /// What was present when the table last grew.
     before_growth: Vec<Item>,
+    walk: Option<Walk>,
+}
+
+struct Walk {
+    next: u32,
+    at_start: Vec<Item>,
+    met: Vec<Item>,
 }
 
 pub fn run(input: Input) {
     let source = Source::default();
     let table = TableRig::new(source.clone());
-    let mut run = Run { table, source: source.clone(), present: vec![], before_growth: vec![] };
+    let mut run =
+        Run { table, source: source.clone(), present: vec![], before_growth: vec![], walk: None };
     for op in input {
         run.apply(op);
         run.present.sort_unstable();
@@ -71,6 +92,7 @@ impl Run {
             }
             Op::Grow if self.table.capacity() < MAX_ITEMS => drop(self.grow()),
             Op::Grow => {}
+            Op::Walk { steps } => self.walk(steps),
             Op::FailAllocations(plan) => self.source.fail(plan),
         }
     }
@@ -100,6 +122,24 @@ impl Run {
             self.before_growth.clone_from(&self.present);
         }
         grown
+    }
+
+    fn walk(&mut self, steps: u8) {
+        let start = || Walk { next: 0, at_start: self.present.clone(), met: Vec::new() };
+        let mut walk = self.walk.take().unwrap_or_else(start);
+        for _ in 0..steps {
+            let (items, next) = self.table.scan(walk.next);
+            walk.met.extend(items);
+            let Some(next) = next else {
+                walk.met.sort_unstable();
+                assert!(walk.met.is_sorted_by(|a, b| a < b), "a walk met an item twice");
+                walk.at_start.retain(|item| self.present.binary_search(item).is_ok());
+                let met = |item| walk.met.binary_search(item).is_ok();
+                return assert!(walk.at_start.iter().all(met), "a walk missed an item");
+            };
+            walk.next = next;
+        }
+        self.walk = Some(walk);
     }
 
     fn look_up_all(&self) {

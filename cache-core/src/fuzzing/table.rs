@@ -91,6 +91,17 @@ impl TableRig {
         self.outgrown.last().is_some_and(|&(view, _)| self.is_in(view, item))
     }
 
+    /// One step of a walk: the items from the hash `from` on, and where the next step starts.
+    pub fn scan(&self, from: u32) -> (Vec<Item>, Option<u32>) {
+        let mut items = Vec::new();
+        let next = self.view().and_then(|view| {
+            view.scan(ShortHash(from), |handle, in_range| {
+                items.extend(in_range(self.hash(Item(handle))).then_some(Item(handle)));
+            })
+        });
+        (items, next.map(|hash| hash.0))
+    }
+
     /// Recounts the table, and returns what it holds, sorted.
     pub fn validate(&self) -> Vec<Item> {
         self.table.validate(|handle| hash_of(&self.hashes, handle));
