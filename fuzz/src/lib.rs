@@ -5,6 +5,7 @@ mod pick;
 mod poison;
 mod source;
 
+pub mod cache;
 pub mod slab;
 pub mod table;
 pub mod wheel;

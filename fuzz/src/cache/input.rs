@@ -1,0 +1,137 @@
+//! What the fuzzer chooses: the settings of a cache, and a script of operations on it.
+
+use std::time::Duration;
+
+use arbitrary::Arbitrary;
+use cache_core::Lifetime;
+
+use super::hooks::{Hook, Site};
+use crate::pick::{Amount, Jump, Pick};
+
+#[derive(Arbitrary, Debug)]
+pub struct Input {
+    pub(super) settings: Settings,
+    pub(super) script: Vec<Op>,
+}
+
+#[derive(Arbitrary, Clone, Copy, Debug)]
+pub struct Settings {
+    pub capacity: Amount,
+    pub weighted: bool,
+    pub listens: bool,
+    /// Whether a rule gives each value its [`Item::times`].
+    pub has_rule: bool,
+    pub shard_bits: u8,
+    /// Few keys make operations meet, and many make structures grow.
+    pub key_bits: u8,
+    /// How many different hashes there are, less one.
+    pub last_hash: u8,
+    pub hash_seed: u8,
+    pub times: Times,
+    pub idle: Option<Amount>,
+}
+
+#[derive(Arbitrary, Clone, Copy, Debug, Default)]
+pub struct Times {
+    pub expire: Option<Amount>,
+    pub refresh: Option<Amount>,
+}
+
+impl Times {
+    pub fn or(self, other: Self) -> Self {
+        Self { expire: self.expire.or(other.expire), refresh: self.refresh.or(other.refresh) }
+    }
+}
+
+pub fn duration(nanos: Amount) -> Duration {
+    Duration::from_nanos(nanos.get())
+}
+
+impl From<Times> for Lifetime {
+    fn from(Times { expire, refresh }: Times) -> Self {
+        let lifetime = expire.map(duration).map_or(Self::new(), Self::from);
+        refresh.map_or(lifetime, |age| lifetime.refresh_after(duration(age)))
+    }
+}
+
+/// What the weigher and the lifetime rule will say of a value.
+#[derive(Arbitrary, Clone, Copy, Debug)]
+pub struct Item {
+    pub weight: Amount,
+    pub times: Times,
+}
+
+/// A key, before it is cut down to [`Settings::key_bits`].
+#[derive(Arbitrary, Clone, Copy, Debug)]
+pub struct AnyKey(pub u8);
+
+#[derive(Arbitrary, Clone, Copy, Debug)]
+pub enum Decision {
+    Keep,
+    Put(Item),
+    Remove,
+}
+
+#[derive(Arbitrary, Clone, Copy, Debug)]
+pub enum Ending {
+    Fill(Item),
+    Absent,
+    Fail,
+    Drop,
+}
+
+#[derive(Arbitrary, Clone, Copy, Debug)]
+pub enum Op {
+    Get(AnyKey),
+    GetMany {
+        first: AnyKey,
+        count: u8,
+    },
+    Read(AnyKey),
+    Peek(AnyKey),
+    Info(AnyKey),
+    /// Peeks at every key that may have a value.
+    Census,
+    /// Goes on with the open iterator, or starts one.
+    Iterate {
+        steps: u8,
+    },
+    Hottest(u8),
+
+    Insert(AnyKey, Item),
+    InsertMany {
+        first: AnyKey,
+        count: u8,
+        item: Item,
+    },
+    InsertWith(AnyKey, Item, Times),
+    InsertIfAbsent(AnyKey, Item),
+    Compute(AnyKey, Decision),
+    Invalidate(AnyKey),
+    Remove(AnyKey),
+    InvalidateAll,
+    /// Removes the keys that have all these bits.
+    InvalidateIf(u8),
+
+    Maintain,
+    Resize(Amount),
+    Retime(AnyKey, Times),
+    Pin(AnyKey),
+    Unpin(AnyKey),
+
+    Claim(AnyKey),
+    ClaimRefresh {
+        key: AnyKey,
+        only_if_due: bool,
+    },
+    Start(Pick),
+    HandOff(Pick),
+    Current(Pick),
+    End(Pick, Ending),
+    Poll(Pick),
+    DropFlight(Pick),
+
+    Clock(Jump),
+    FailAllocations(u8),
+    Arm(Site, Hook),
+}
