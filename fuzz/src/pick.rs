@@ -1,6 +1,17 @@
 //! Inputs that reach the interesting cases in few bytes.
 
-use arbitrary::Arbitrary;
+use arbitrary::{Arbitrary, Unstructured};
+
+/// All the rest of the input, as operations. A `Vec` would end at the first even byte between two.
+#[derive(Debug)]
+pub struct Script<T>(pub Vec<T>);
+
+impl<'a, T: Arbitrary<'a>> Arbitrary<'a> for Script<T> {
+    fn arbitrary(bytes: &mut Unstructured<'a>) -> arbitrary::Result<Self> {
+        let ops = std::iter::from_fn(|| (!bytes.is_empty()).then(|| bytes.arbitrary()));
+        ops.collect::<Result<_, _>>().map(Self)
+    }
+}
 
 /// One of however many things there are.
 #[derive(Arbitrary, Clone, Copy, Debug)]
@@ -20,9 +31,10 @@ impl Pick {
     }
 }
 
-/// A number of any magnitude, and often beside a power of two or the top of the range.
+/// A number of any magnitude, and often tiny, or beside a power of two or the top of the range.
 #[derive(Arbitrary, Clone, Copy, Debug)]
 pub enum Amount {
+    Tiny(u8),
     Small(u8),
     Scaled { digits: u8, shift: u8 },
     NearPower { shift: u8, offset: i8 },
@@ -32,6 +44,7 @@ pub enum Amount {
 impl Amount {
     pub fn get(self) -> u64 {
         match self {
+            Self::Tiny(amount) => u64::from(amount % 8),
             Self::Small(amount) => amount.into(),
             Self::Scaled { digits, shift } => u64::from(digits) << (shift % 64),
             Self::NearPower { shift, offset } => {

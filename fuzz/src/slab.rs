@@ -8,7 +8,7 @@ use std::slice;
 use arbitrary::Arbitrary;
 use cache_core::fuzzing::{Geometry, Lease, SlabRig};
 
-use crate::pick::Pick;
+use crate::pick::{Pick, Script};
 use crate::poison::assert_poisoned;
 use crate::source::Source;
 
@@ -22,7 +22,7 @@ const LINK_BYTES: usize = 8;
 #[derive(Arbitrary, Debug)]
 pub struct Input {
     classes: [Class; CLASSES],
-    ops: Vec<Op>,
+    ops: Script<Op>,
 }
 
 #[derive(Arbitrary, Clone, Copy, Debug)]
@@ -81,7 +81,7 @@ pub fn run(Input { classes, ops }: Input) {
     let source = Source::default();
     let slab = SlabRig::new(source.clone());
     let mut run = Run { slab, source: source.clone(), classes, slots: vec![], allocations: 0 };
-    for op in ops {
+    for op in ops.0 {
         run.apply(op);
         run.validate();
     }

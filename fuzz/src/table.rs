@@ -4,13 +4,13 @@
 use arbitrary::Arbitrary;
 use cache_core::fuzzing::{Item, TableRig};
 
-use crate::pick::Pick;
+use crate::pick::{Pick, Script};
 use crate::source::Source;
 
 /// Enough to saturate an overflow count twice over.
 const MAX_ITEMS: usize = 640;
 
-pub type Input = Vec<Op>;
+pub type Input = Script<Op>;
 
 #[derive(Arbitrary, Debug)]
 pub enum Op {
@@ -57,7 +57,7 @@ pub fn run(input: Input) {
     let table = TableRig::new(source.clone());
     let mut run =
         Run { table, source: source.clone(), present: vec![], before_growth: vec![], walk: None };
-    for op in input {
+    for op in input.0 {
         run.apply(op);
         run.present.sort_unstable();
         assert_eq!(run.table.validate(), run.present, "the table holds what was put in it");

@@ -4,7 +4,7 @@
 use arbitrary::Arbitrary;
 use cache_core::fuzzing::{TimerId, WheelRig};
 
-use crate::pick::{Amount, Jump, LATEST, Pick};
+use crate::pick::{Amount, Jump, LATEST, Pick, Script};
 
 const MAX_TIMERS: usize = 200;
 /// To catch up, a timer is visited at most once on each of the wheel's levels, and once more if a
@@ -12,7 +12,7 @@ const MAX_TIMERS: usize = 200;
 const VISITS_PER_TIMER: u32 = 12;
 const NEVER: u64 = u64::MAX;
 
-pub type Input = Vec<Op>;
+pub type Input = Script<Op>;
 
 #[derive(Arbitrary, Debug)]
 pub enum Op {
@@ -62,7 +62,7 @@ struct Run {
 
 pub fn run(input: Input) {
     let mut run = Run::default();
-    for op in input.into_iter().chain([Op::Clock(Jump::To(Amount::BelowMax(0))), Op::ExpireAll]) {
+    for op in input.0.into_iter().chain([Op::Clock(Jump::To(Amount::BelowMax(0))), Op::ExpireAll]) {
         run.apply(op);
         run.validate();
     }

@@ -6,12 +6,19 @@ use arbitrary::Arbitrary;
 use cache_core::Lifetime;
 
 use super::hooks::{Hook, Site};
-use crate::pick::{Amount, Jump, Pick};
+use crate::pick::{Amount, Jump, Pick, Script};
 
 #[derive(Arbitrary, Debug)]
 pub struct Input {
     pub(super) settings: Settings,
-    pub(super) script: Vec<Op>,
+    pub(super) script: Script<Line>,
+}
+
+#[derive(Arbitrary, Clone, Copy, Debug)]
+pub struct Line {
+    /// Armed before the operation. It stays so until its site is visited.
+    pub hook: Option<(Site, Hook)>,
+    pub op: Op,
 }
 
 #[derive(Arbitrary, Clone, Copy, Debug)]
@@ -69,6 +76,8 @@ pub struct AnyKey(pub u8);
 pub enum Decision {
     Keep,
     Put(Item),
+    PutFor(Item, Times),
+    Update(Item),
     Remove,
 }
 
@@ -104,7 +113,7 @@ pub enum Op {
         count: u8,
         item: Item,
     },
-    InsertWith(AnyKey, Item, Times),
+    InsertFor(AnyKey, Item, Times),
     InsertIfAbsent(AnyKey, Item),
     Compute(AnyKey, Decision),
     Invalidate(AnyKey),
@@ -133,5 +142,4 @@ pub enum Op {
 
     Clock(Jump),
     FailAllocations(u8),
-    Arm(Site, Hook),
 }

@@ -37,7 +37,7 @@ pub fn run(Input { settings, script }: Input) {
     let source = Source::default();
     let Ok(cache) = build(settings, source.clone()) else { return };
     MODEL.set(Some(Model::new(settings, source.clone())));
-    ops::play(cache, script, settings, source.clone());
+    ops::play(cache, script.0, settings, source.clone());
     MODEL.set(None);
     probes::assert_all_dropped();
     assert_eq!(source.bytes(), 0, "the page source did not get everything back");

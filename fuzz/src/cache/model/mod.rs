@@ -31,7 +31,7 @@ use crate::source::Source;
 
 pub type KeyId = u8;
 /// The order of events.
-pub type Step = u64;
+type Step = u64;
 const NOT_YET: Step = Step::MAX;
 
 /// What a call does to values and loads.
@@ -143,7 +143,7 @@ impl Model {
         }
     }
 
-    pub fn step(&mut self) -> Step {
+    fn step(&mut self) -> Step {
         self.step += 1;
         self.step
     }

@@ -2,7 +2,7 @@
 
 use cache_core::EntryInfo;
 
-use super::{KeyId, Model, Step, ValueId};
+use super::{KeyId, Model, ValueId};
 
 impl Model {
     /// The call says whether its key had a live value.
@@ -26,10 +26,9 @@ impl Model {
     /// The call returned this for its key.
     pub fn saw(&mut self, value: Option<ValueId>) {
         self.found(value.is_some());
-        let Some(id) = value else { return };
-        self.met(self.key(), id, self.call().began);
-        let record = &self.values[id.0];
-        assert!(!record.times.has_expired(*self.readings.start()), "expired: {record:?}");
+        if let Some(id) = value {
+            self.met(self.key(), id);
+        }
     }
 
     /// The call may count as a use of its key, even if it goes on to panic.
@@ -60,13 +59,13 @@ impl Model {
         assert!(seen.is_none_or(|id| self.values[id.0].hidden > call.ready), "a lost update");
     }
 
-    /// Something that `began` earlier came upon this entry.
-    pub fn met(&mut self, key: KeyId, id: ValueId, began: Step) {
+    /// The call came upon this entry.
+    pub fn met(&mut self, key: KeyId, id: ValueId) {
         self.was_stored(id);
         let record = &self.values[id.0];
         assert_eq!(record.key, key, "another key's value");
-        assert!(record.hidden > began, "a value came back: {record:?}");
-        assert!(!record.times.copy_has_expired(*self.readings.start()), "expired: {record:?}");
+        assert!(record.hidden > self.call().began, "a value came back: {record:?}");
+        assert!(!record.times.has_expired(*self.readings.start()), "expired: {record:?}");
     }
 
     pub fn walked(&self, at_start: &[ValueId], met: &[KeyId]) {

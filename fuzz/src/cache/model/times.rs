@@ -34,8 +34,6 @@ pub struct Deadlines {
     fixed: Moment,
     idle: Moment,
     pub refresh: Moment,
-    /// The latest that `fixed` has ever been, which is what an earlier copy may go by.
-    longest: u64,
 }
 
 fn after(now: u64, span: Option<Amount>) -> u64 {
@@ -45,7 +43,7 @@ fn after(now: u64, span: Option<Amount>) -> u64 {
 impl Deadlines {
     pub fn new(now: u64, times: Times, idle: Option<Amount>) -> Self {
         let (never, idle_at) = (Moment::at(NEVER), Moment::at(after(now, idle)));
-        let mut new = Self { fixed: never, idle: idle_at, refresh: never, longest: 0 };
+        let mut new = Self { fixed: never, idle: idle_at, refresh: never };
         new = new.retimed(now, times);
         new.may_touch(now, idle);
         new
@@ -58,9 +56,12 @@ impl Deadlines {
         if times.refresh.is_some() {
             self.refresh = Moment::at(after(now, times.refresh).min(LATEST));
         }
-        self.longest = self.longest.max(self.fixed.latest);
         self.notice(now);
         self
+    }
+
+    pub fn keep_deadline_of(&mut self, old: Self) {
+        self.fixed = old.fixed;
     }
 
     /// Bounds that hold whichever is true.
@@ -69,14 +70,13 @@ impl Deadlines {
             fixed: self.fixed.or(other.fixed),
             idle: self.idle.or(other.idle),
             refresh: self.refresh.or(other.refresh),
-            longest: self.longest.max(other.longest),
         }
     }
 
     /// Gives up on a value whose times came from one of several clock readings.
     pub fn blur(&mut self) {
         let unknown = Moment { earliest: 0, latest: NEVER, may_have_come: true };
-        *self = Self { fixed: unknown, idle: unknown, refresh: unknown, longest: NEVER };
+        *self = Self { fixed: unknown, idle: unknown, refresh: unknown };
     }
 
     pub fn notice(&mut self, now: u64) {
@@ -111,10 +111,6 @@ impl Deadlines {
 
     pub fn has_expired(&self, now: u64) -> bool {
         self.fixed.latest.min(self.idle.latest) <= now
-    }
-
-    pub fn copy_has_expired(&self, now: u64) -> bool {
-        self.longest.min(self.idle.latest) <= now
     }
 
     pub fn may_expire_at(&self, time: u64) -> bool {

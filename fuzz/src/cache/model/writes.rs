@@ -48,6 +48,13 @@ impl Model {
         id
     }
 
+    /// The value on offer is to expire when `old` would have.
+    pub fn keep_deadline_of(&mut self, old: ValueId) {
+        let (id, old) = (self.own_value(), self.values[old.0].times);
+        self.values[id.0].times.keep_deadline_of(old);
+        self.values[id.0].has_no_life = false;
+    }
+
     /// A callback has just answered for the value, which therefore is not stored yet.
     pub fn prepared(&mut self, id: ValueId) {
         assert_eq!(self.call().effect, Some(Effect::Put(self.key(), id)));

@@ -10,7 +10,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::vec;
 
 use super::hooks::{self, Injected};
-use super::input::{AnyKey, Op, Settings};
+use super::input::{AnyKey, Line, Op, Settings};
 use super::model::{KeyId, Model};
 use super::probes::Key;
 use super::{Cache, model, platform};
@@ -22,7 +22,7 @@ const MAX_BULK_CALLS: usize = 1500;
 /// What operations leave for later ones. Nothing is dropped while this is borrowed.
 struct Stage {
     cache: &'static Cache,
-    script: vec::IntoIter<Op>,
+    script: vec::IntoIter<Line>,
     source: Source,
     key_mask: u8,
     bulk_calls: usize,
@@ -43,7 +43,7 @@ fn cache() -> &'static Cache {
     stage(|stage| stage.cache)
 }
 
-pub fn play(cache: Cache, script: Vec<Op>, settings: Settings, source: Source) {
+pub fn play(cache: Cache, script: Vec<Line>, settings: Settings, source: Source) {
     STAGE.set(Some(Stage {
         // SAFETY: `cache` does not move, and all that borrows it is dropped before it is.
         cache: unsafe { &*&raw const cache },
@@ -76,7 +76,10 @@ pub fn run_next() -> bool {
     let next = STAGE.with_borrow_mut(|stage| {
         stage.as_mut().and_then(|stage| Some((stage.script.next()?, stage.key_mask)))
     });
-    let Some((op, mask)) = next else { return false };
+    let Some((Line { hook, op }, mask)) = next else { return false };
+    if let Some((site, hook)) = hook {
+        hooks::arm(site, hook);
+    }
     let id = |AnyKey(key)| key & mask;
     let many = |AnyKey(first), count: u8| {
         let spent = stage(|stage| {
@@ -99,7 +102,7 @@ pub fn run_next() -> bool {
         Op::InsertMany { first, count, item } => {
             many(first, count).for_each(|key| writes::insert(key, item, None));
         }
-        Op::InsertWith(key, item, times) => writes::insert(id(key), item, Some(times)),
+        Op::InsertFor(key, item, times) => writes::insert(id(key), item, Some(times)),
         Op::InsertIfAbsent(key, item) => writes::insert_if_absent(id(key), item),
         Op::Compute(key, decision) => writes::compute(id(key), decision),
         Op::Invalidate(key) => writes::invalidate(id(key)),
@@ -124,7 +127,6 @@ pub fn run_next() -> bool {
 
         Op::Clock(jump) => model(|model| model.set_clock(jump.from(model.clock()))),
         Op::FailAllocations(plan) => stage(|stage| stage.source.fail(plan)),
-        Op::Arm(site, hook) => hooks::arm(site, hook),
     }
     true
 }
@@ -147,14 +149,14 @@ fn call_with(id: KeyId, act: impl FnOnce(&Key)) {
 fn audit() {
     let cache = cache();
     assert!(!platform::is_pinned(), "a pin was left held");
-    let (tickets, has_copies) =
-        stage(|stage| (stage.tickets.len(), !stage.flights.is_empty() || stage.walk.is_some()));
+    let (tickets, has_flights) = stage(|stage| (stage.tickets.len(), !stage.flights.is_empty()));
     assert_eq!(cache.__validate(), tickets, "each ticket has one record");
     let counts = cache.write_counts().expect("writes are counted");
     model(|model| {
         model.audit_contents(cache.len(), cache.weight(), cache.capacity(), counts);
         model.audit_flights();
-        if !has_copies {
+        // A flight that has landed holds a copy of its value.
+        if !has_flights {
             model.audit_drops(cache.len());
         }
     });

@@ -5,7 +5,7 @@ use cache_core::Iter;
 use super::{cache, call, call_with, stage};
 use crate::cache::hooks::{Site, visit};
 use crate::cache::model;
-use crate::cache::model::{KeyId, Model, Step, ValueId};
+use crate::cache::model::{KeyId, Model, ValueId};
 use crate::cache::platform::Watched;
 use crate::cache::probes::{Key, Value};
 
@@ -68,7 +68,6 @@ pub fn hottest(count: usize) {
 
 pub struct Walk {
     iter: Iter<'static, Key, Value, Watched>,
-    began: Step,
     at_start: Vec<ValueId>,
     met: Vec<KeyId>,
 }
@@ -76,8 +75,8 @@ pub struct Walk {
 pub fn iterate(steps: u8) {
     call(None, || {
         let mut walk = stage(|stage| stage.walk.take()).unwrap_or_else(|| {
-            let (began, at_start) = model(|model| (model.step(), model.certain_values()));
-            Walk { iter: cache().iter(), began, at_start, met: Vec::new() }
+            let at_start = model(|model| model.certain_values());
+            Walk { iter: cache().iter(), at_start, met: Vec::new() }
         });
         for _ in 0..steps {
             let Some((key, value)) = walk.iter.next() else {
@@ -85,7 +84,7 @@ pub fn iterate(steps: u8) {
             };
             assert!(!walk.met.contains(&key.id()), "a walk met a key twice");
             walk.met.push(key.id());
-            model(|model| model.met(key.id(), value.id(), walk.began));
+            model(|model| model.met(key.id(), value.id()));
         }
         drop(stage(|stage| stage.walk.replace(walk)));
     });

@@ -28,7 +28,7 @@ pub fn insert(key: KeyId, item: Item, given: Option<Times>) {
         let value = offer(item, given.unwrap_or_default());
         let id = value.id();
         let result = match given {
-            Some(times) => cache().insert_with(Key::new(key), value, times),
+            Some(times) => cache().insert_for(Key::new(key), value, times),
             None => cache().insert(Key::new(key), value),
         };
         match &result {
@@ -62,26 +62,37 @@ pub fn compute(id: KeyId, decision: Decision) {
                 model.hit(seen);
             });
             visit(Site::Closure);
-            let effect = match decision {
-                Decision::Keep => Effect::Revoke(id),
-                Decision::Remove => Effect::Remove(id),
-                Decision::Put(item) => {
-                    let value = offer(item, Times::default());
-                    put = Some(value.id());
-                    return Change::Put(value);
-                }
+            let mut offer = |item, given| {
+                let value = offer(item, given);
+                put = Some(value.id());
+                value
             };
-            model(|model| model.intend(effect));
-            if effect == Effect::Remove(id) { Change::Remove } else { Change::Keep }
+            match decision {
+                Decision::Keep => {
+                    model(|model| model.intend(Effect::Revoke(id)));
+                    Change::Keep
+                }
+                Decision::Remove => {
+                    model(|model| model.intend(Effect::Remove(id)));
+                    Change::Remove
+                }
+                Decision::Put(item) => Change::Put(offer(item, Times::default())),
+                Decision::PutFor(item, times) => Change::PutFor(offer(item, times), times.into()),
+                Decision::Update(item) => {
+                    let value = offer(item, Times::default());
+                    seen.into_iter().for_each(|old| model(|model| model.keep_deadline_of(old)));
+                    Change::Update(value)
+                }
+            }
         });
         let after = result.as_ref().map(Value::id);
         model(|model| {
             model.built_on(seen);
-            match (decision, after) {
-                (Decision::Put(_), None) => model.refused(None),
-                (Decision::Put(_), _) if after == put => model.stored(),
-                (Decision::Keep, _) if after == seen => model.confirm(),
-                (Decision::Remove, None) => model.confirm(),
+            match (decision, put, after) {
+                (_, Some(_), None) => model.refused(None),
+                (_, Some(_), _) if after == put => model.stored(),
+                (Decision::Keep, ..) if after == seen => model.confirm(),
+                (Decision::Remove, _, None) => model.confirm(),
                 _ => panic!("{decision:?} on {seen:?} gave {after:?}"),
             }
         });
@@ -116,14 +127,11 @@ pub fn invalidate_all() {
 
 pub fn invalidate_if(bits: u8) {
     call(None, || {
-        let began = model(|model| {
-            model.intend(Effect::RemoveMatching(bits));
-            model.step()
-        });
+        model(|model| model.intend(Effect::RemoveMatching(bits)));
         let mut matched = 0;
         let removed = cache().invalidate_if(|key, value| {
             visit(Site::Closure);
-            model(|model| model.met(key.id(), value.id(), began));
+            model(|model| model.met(key.id(), value.id()));
             let matches = key.id() & bits == bits;
             matched += usize::from(matches);
             matches
