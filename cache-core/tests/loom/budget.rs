@@ -103,23 +103,24 @@ fn entries_that_grow_in_two_shards_stay_within_the_budget() {
     });
 }
 
-/// `__validate` also checks that the cache-wide alarm is not later than any shard's timer.
+/// Paying with expired entries resets the cache-wide alarm. `__validate` checks that it is not
+/// left later than any shard's timer.
 #[test]
 fn a_debt_paid_with_expired_entries_loses_no_timer() {
-    let [[old, a], [b, _]] = keys_by_shard();
+    let [[old, _], [kept, new]] = keys_by_shard();
     model(&[], move || {
-        let notices = Notices::default();
-        let config = two_shards(2).expire_after_write(Duration::from_nanos(10));
+        let (notices, short) = (Notices::default(), Duration::from_nanos(10));
+        let config = two_shards(2).expire_after_write(Duration::from_secs(1));
         let cache = build(config.on_removal(notices.listener()));
         put(&cache, old, old);
-        cache.platform().set_time(5);
-        put(&cache, a, a);
+        put(&cache, kept, kept);
+        cache.set_lifetime(&old, short).unwrap();
         cache.platform().set_time(10);
 
-        race(|| put(&cache, b, b), || cache.invalidate(&a));
+        race(|| put(&cache, new, new), || cache.set_lifetime(&kept, short).unwrap());
 
-        assert!(survivors(&cache, &notices, &[old, a, b]).contains(&b));
-        assert!(notices.sorted().contains(&(old, RemovalCause::Expired)));
+        assert_eq!(survivors(&cache, &notices, &[old, kept, new]), [kept, new]);
+        assert_eq!(notices.sorted(), [(old, RemovalCause::Expired)]);
     });
 }
 
