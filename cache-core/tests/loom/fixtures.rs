@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::RefCell;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Context, Poll, Wake, Waker};
 
@@ -13,30 +14,31 @@ use loom::thread::{self, Thread, ThreadId};
 
 use crate::explore::{Value, model};
 
-pub type Cache<V = Value, S = DefaultHashBuilder> = cache_core::Cache<u32, V, TwoThreads, S>;
+pub type Cache<V = Value, S = DefaultHashBuilder> = cache_core::Cache<u32, V, ReadyHandles, S>;
 
-/// A platform with a ready epoch handle for each of two threads, and a clock that models set.
+/// A platform with a ready epoch handle for each thread, and a clock that models set.
 ///
 /// Registering handles during a race would multiply its executions. Sharing them, as
 /// [`SpinPlatform`] does, orders the threads, which could hide a missing `Release`.
-pub struct TwoThreads {
-    first: ThreadId,
-    handles: [LocalHandle; 2],
+pub struct ReadyHandles {
+    handles: Vec<LocalHandle>,
+    /// Whose each handle is, in the order in which they first pinned.
+    owners: RefCell<Vec<ThreadId>>,
     nanos: AtomicU64,
 }
 
 // SAFETY: loom runs a model on one real thread, and `pin` gives each modelled one its own handle.
-unsafe impl Send for TwoThreads {}
+unsafe impl Send for ReadyHandles {}
 // SAFETY: as for `Send`.
-unsafe impl Sync for TwoThreads {}
+unsafe impl Sync for ReadyHandles {}
 
-impl TwoThreads {
-    fn new() -> Self {
+impl ReadyHandles {
+    fn new(threads: usize) -> Self {
         let collector = Collector::new();
-        let handles = [collector.register(), collector.register()];
+        let handles: Vec<_> = (0..threads).map(|_| collector.register()).collect();
         // A handle's first pin also collects.
         handles.iter().for_each(|handle| drop(handle.pin()));
-        Self { first: thread::current().id(), handles, nanos: AtomicU64::new(0) }
+        Self { handles, owners: RefCell::default(), nanos: AtomicU64::new(0) }
     }
 
     pub fn set_time(&self, nanos: u64) {
@@ -44,13 +46,19 @@ impl TwoThreads {
     }
 }
 
-// SAFETY: both handles belong to one collector, and a pin is a plain guard.
-unsafe impl Platform for TwoThreads {
+// SAFETY: the handles belong to one collector, and a pin is a plain guard.
+unsafe impl Platform for ReadyHandles {
     type Lock = <SpinPlatform<fn() -> Tick> as Platform>::Lock;
     type Pin<'a> = Guard;
 
     fn pin(&self) -> Guard {
-        self.handles[usize::from(thread::current().id() != self.first)].pin()
+        let (thread, mut owners) = (thread::current().id(), self.owners.borrow_mut());
+        let own = owners.iter().position(|&owner| owner == thread).unwrap_or_else(|| {
+            owners.push(thread);
+            owners.len() - 1
+        });
+        drop(owners);
+        self.handles[own].pin()
     }
 
     fn now(&self) -> Tick {
@@ -88,15 +96,18 @@ pub fn hasher() -> DefaultHashBuilder {
     DefaultHashBuilder::with_seed(1)
 }
 
+/// A cache for two threads.
 pub fn build<V: Send + Sync + 'static>(config: Config<u32, V>) -> Cache<V> {
-    build_with(config, hasher())
+    build_with(config, hasher(), 2)
 }
 
 pub fn build_with<V: Send + Sync + 'static, S: std::hash::BuildHasher>(
     config: Config<u32, V>,
     hasher: S,
+    threads: usize,
 ) -> Cache<V, S> {
-    Cache::new(config.page_source(Quarantine::default()), TwoThreads::new(), hasher).unwrap()
+    Cache::new(config.page_source(Quarantine::default()), ReadyHandles::new(threads), hasher)
+        .unwrap()
 }
 
 /// One shard with room to spare, where removed values wait for maintenance.

@@ -6,11 +6,11 @@ use std::task::{Context, Waker};
 use cache_core::{Claim, Outcome, Ticket};
 
 use crate::explore::{Value, model, race, reach, reach_if};
-use crate::fixtures::{Cache, TwoThreads, block_on, build, get, put, roomy};
+use crate::fixtures::{Cache, ReadyHandles, block_on, build, get, put, roomy};
 
 const KEY: u32 = 1;
 
-fn lead(cache: &Cache) -> Ticket<'_, u32, Value, TwoThreads> {
+fn lead(cache: &Cache) -> Ticket<'_, u32, Value, ReadyHandles> {
     match cache.claim(&KEY) {
         Claim::Load(ticket) => ticket,
         other => panic!("expected a ticket, and got {other:?}"),

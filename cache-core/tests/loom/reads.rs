@@ -6,8 +6,10 @@
 use std::hash::{BuildHasherDefault, Hasher};
 use std::mem::MaybeUninit;
 
+use cache_core::Config;
+
 use crate::explore::{Value, model, on_large_stack, race, reach, reach_if};
-use crate::fixtures::{build, build_with, get, pages, put, roomy};
+use crate::fixtures::{Cache, build, build_with, get, pages, put, roomy};
 
 /// Notes whether a read of a key that was being set to `number` came before or after.
 fn before_or_after(seen: Option<u32>, before: Option<u32>, number: u32) {
@@ -51,6 +53,42 @@ fn reads_during_an_update_never_miss_or_go_back() {
             _ => panic!("the reads gave {seen:?}"),
         });
         cache.__validate();
+    });
+}
+
+fn slots_used(cache: &Cache) -> usize {
+    cache.memory().classes.iter().map(|class| class.slots_used).sum()
+}
+
+/// Races `write` with `read` in a full cache whose key 1 holds 10, and which has a reclaimed slot to
+/// spare. Such writes take a short way of their own.
+fn trade<R: Send>(write: fn(&Cache), read: fn(&Cache) -> R) -> R {
+    let cache = build(Config::new().max_entries(1));
+    while slots_used(&cache) as isize == Value::alive() {
+        put(&cache, 1, 10);
+    }
+    let before = slots_used(&cache);
+
+    let ((), seen) = race(|| write(&cache), || read(&cache));
+
+    assert_eq!((slots_used(&cache), cache.len()), (before, 1), "a spare slot was used");
+    cache.__validate();
+    seen
+}
+
+#[test]
+fn a_read_sees_an_update_in_a_spare_slot_whole() {
+    model(&["before", "after"], || {
+        before_or_after(trade(|cache| put(cache, 1, 11), |cache| get(cache, 1)), Some(10), 11);
+    });
+}
+
+#[test]
+fn a_read_of_an_evicted_key_never_gets_its_successor() {
+    model(&["before", "after"], || {
+        let (new, old) = trade(|cache| put(cache, 2, 20), |cache| (get(cache, 2), get(cache, 1)));
+        before_or_after(new, None, 20);
+        assert!(matches!((new, old), (None, Some(10)) | (_, None)));
     });
 }
 
@@ -131,7 +169,7 @@ fn a_read_follows_an_overflow_while_its_neighbours_change() {
     /// A bucket holds twelve, so two keys are in the next one.
     const KEYS: u32 = 14;
     model(&["moved key missed"], || {
-        let cache = build_with(roomy(), BuildHasherDefault::<Colliding>::default());
+        let cache = build_with(roomy(), BuildHasherDefault::<Colliding>::default(), 2);
         (0..KEYS).for_each(|key| put(&cache, key, key));
         let (moved, still) = (KEYS - 2, KEYS - 1);
         cache.invalidate(&0);

@@ -1,10 +1,13 @@
 //! A read against the drop of its value, the reuse of its slot and the release of its page.
 
-use cache_core::{Cache as CoreCache, Config, RemovalCause, SpinPlatform, Tick};
+use std::rc::Rc;
+
+use cache_core::{Cache as CoreCache, Platform, RemovalCause, SpinPlatform, Tick};
+use loom::thread;
 
 use crate::explore::{Value, model, race, reach, reach_if};
 use crate::fixtures::{
-    Cache, Notices, build, eager, get, hasher, keys_by_shard, pages, put, roomy,
+    Cache, Notices, build, build_with, eager, get, hasher, keys_by_shard, pages, put, roomy,
 };
 
 fn address(cache: &Cache, key: u32) -> usize {
@@ -128,12 +131,34 @@ fn a_grace_period_that_the_reader_ends_orders_its_read() {
         };
         let read_then_collect = || {
             let seen = get(&cache, 1);
-            cache_core::Platform::pin(cache.platform()).flush();
+            cache.platform().pin().flush();
             seen
         };
         let (waited, seen) = race(remove, read_then_collect);
 
         reach_if(waited && seen == Some(10) && Value::alive() == 0, "read, then dropped");
+    });
+}
+
+#[test]
+fn a_grace_period_that_a_third_thread_ends_orders_the_read() {
+    model(&["dropped by another thread"], || {
+        let cache = Rc::new(build_with(roomy(), hasher(), 3));
+        put(&cache, 1, 10);
+
+        let others = cache.read(&1, |value| {
+            // Starts the grace period, which then lacks only the end of this read.
+            cache.invalidate(&1);
+            cache.run_maintenance();
+            let (collector, dropper) = (cache.clone(), cache.clone());
+            let collect = thread::spawn(move || collector.platform().pin().flush());
+            let reclaim = thread::spawn(move || dropper.run_maintenance());
+            assert_eq!(value.get(), 10);
+            [collect, reclaim]
+        });
+
+        others.unwrap().into_iter().for_each(|other| other.join().unwrap());
+        reach_if(Value::alive() == 0, "dropped by another thread");
     });
 }
 
@@ -159,8 +184,7 @@ fn a_value_outlives_a_reader_that_removes_it() {
 #[test]
 fn the_spin_platform_shares_its_handles_safely() {
     model(&["read, then dropped", "drop put off"], || {
-        let config: Config<u32, Value> = eager();
-        let cache = CoreCache::new(config, SpinPlatform::new(Tick::default), hasher()).unwrap();
+        let cache = CoreCache::new(eager(), SpinPlatform::new(Tick::default), hasher()).unwrap();
         put(&cache, 1, 10);
 
         let ((), seen) = race(|| put(&cache, 1, 11), || get(&cache, 1));

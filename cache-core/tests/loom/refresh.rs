@@ -5,7 +5,7 @@ use std::time::Duration;
 use cache_core::{Claim, Reload, Ticket};
 
 use crate::explore::{Value, model, race, reach, reach_if};
-use crate::fixtures::{Cache, TwoThreads, build, get, put, roomy};
+use crate::fixtures::{Cache, ReadyHandles, build, get, put, roomy};
 
 const KEY: u32 = 1;
 
@@ -19,7 +19,7 @@ fn due() -> Cache {
 }
 
 /// What a worker does. Says whether the loader ran.
-fn reload(ticket: Option<Ticket<'static, u32, Value, TwoThreads>>) -> bool {
+fn reload(ticket: Option<Ticket<'static, u32, Value, ReadyHandles>>) -> bool {
     ticket.and_then(Ticket::start).map(|ticket| ticket.fill(Value::new(11))).is_some()
 }
 

@@ -17,12 +17,15 @@ fn increment(cache: &Cache) -> u32 {
 
 #[test]
 fn two_increments_both_count() {
-    model(&["retried"], || {
-        let cache = build(roomy());
-        let runs = race(|| increment(&cache), || increment(&cache));
-        assert_eq!((get(&cache, 1), cache.__validate()), (Some(2), 0));
-        reach_if(runs != (1, 1), "retried");
-    });
+    for start in [None, Some(10)] {
+        model(&["retried"], move || {
+            let cache = build(roomy());
+            start.inspect(|&number| put(&cache, 1, number));
+            let runs = race(|| increment(&cache), || increment(&cache));
+            assert_eq!((get(&cache, 1), cache.__validate()), (Some(start.unwrap_or(0) + 2), 0));
+            reach_if(runs != (1, 1), "retried");
+        });
+    }
 }
 
 #[test]
