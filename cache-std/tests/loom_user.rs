@@ -6,8 +6,10 @@
 //! RUSTFLAGS="--cfg loom --cfg crossbeam_loom" LOOM_MAX_PREEMPTIONS=2 cargo test --release
 //! ```
 //!
-//! Build each cache inside the model. Its refresh threads count towards loom's limit of five. The
-//! system clock stands still, so use a [`ManualClock`] to make time pass.
+//! - Keep `--release`. A debug build can overflow the small stacks of loom's threads.
+//! - Build each cache inside the model. Its refresh threads count towards loom's limit of five.
+//! - The system clock stands still, so use a [`ManualClock`] to make time pass.
+//! - A model with many cache calls may need `LOOM_MAX_BRANCHES` above its default of 1,000.
 
 #![cfg(loom)]
 
