@@ -56,7 +56,8 @@ fn the_closure_runs_again_on_what_a_write_left() {
 
 #[test]
 fn nothing_is_built_on_a_value_that_expired_or_was_evicted_meanwhile() {
-    let losses: [fn(&Cache<u64, u64>, &ManualClock); 3] = [
+    type Loss = fn(&Cache<u64, u64>, &ManualClock);
+    let losses: [Loss; 3] = [
         |_, clock| clock.advance(SECOND),
         |cache, _| _ = cache.set_lifetime(&1, std::time::Duration::ZERO),
         |cache, _| [0, 10].into_iter().for_each(|capacity| cache.set_capacity(capacity).unwrap()),

@@ -169,7 +169,8 @@ fn a_slow_iterator_yields_nothing_that_has_expired() {
 
 #[test]
 fn a_slow_iterator_yields_the_entries_that_were_kept_alive() {
-    let touches: [fn(&Cache<u64, u64>, u64); 2] =
+    type Touch = fn(&Cache<u64, u64>, u64);
+    let touches: [Touch; 2] =
         [|cache, key| _ = cache.get(&key).unwrap(), |cache, key| _ = cache.insert(key, key)];
     for touch in touches {
         let count = yielded(seeded(10).expire_after_access(3 * SECOND), |cache, clock| {
