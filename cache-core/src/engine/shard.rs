@@ -229,7 +229,9 @@ impl<K, V, R: RawMutex> State<K, V, R> {
         self.table.buckets()?.find(hash, move |spot| {
             // SAFETY: the entry is resident, and stays so while the state is borrowed.
             let entry = unsafe { self.slab.slots().get(spot.handle).entry::<K, V>() };
-            (entry.key().borrow() == key).then_some(spot)
+            // With keys that are equal but hash apart, a slot would otherwise be counted under one
+            // hash and removed under another.
+            (entry.slot.header().hash == hash && entry.key().borrow() == key).then_some(spot)
         })
     }
 
