@@ -59,9 +59,11 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     #[inline]
     fn payer(&self, len: u32, weight: u64, share: u64, incoming: u64) -> Payer {
         let tolerance = if self.is_weighted() { share / SHARE_TOLERANCE } else { 0 };
+        // Entries that weigh the same are spread evenly, so even a few are a fair sample.
+        let few = self.is_weighted() && len < FEWEST_TO_CHOOSE;
         if self.shards.len() == 1 {
             Payer::Home
-        } else if len < FEWEST_TO_CHOOSE || incoming > share / SMALL_ENTRIES_PER_SHARE {
+        } else if few || incoming > share / SMALL_ENTRIES_PER_SHARE {
             Payer::LowestOfAll
         } else if weight >= share - tolerance {
             Payer::Home

@@ -90,8 +90,12 @@ impl<K: Eq, V: Clone, P: Platform> Engine<K, V, P> {
             Change::Keep | Change::Remove => (None, self.now()),
         };
         let mut writer = self.writer(self.shard(hash), now);
+        // Read before the entry is found live, since a reader may mark it dead at any moment.
+        let old = writer.state.find(hash.short(), watch.key());
+        let timer = old.and_then(|old| writer.state.slot(old.handle).timer());
+        let deadline = timer.map_or(Tick::NEVER, |timer| timer.deadline.get());
         // Eviction and expiry revoke nothing, yet a value built on a vanished one must not appear.
-        let present = writer.find_live(hash.short(), watch.key()).is_some();
+        let present = old.is_some_and(|old| writer.state.slot(old.handle).is_live(now));
         if !watch.is_valid(&mut writer) || present != seen.is_some() {
             drop(writer);
             return Err(Conflict);
@@ -107,11 +111,8 @@ impl<K: Eq, V: Clone, P: Platform> Engine<K, V, P> {
             writer.finish();
             return Ok(seen.filter(|_| kept).map(|seen| seen.value));
         };
-        if let (Change::Update(_), Some(old), Some(stamps)) =
-            (&change, old.filter(|_| present), &mut draft.stamps)
-        {
-            let timer = writer.state.slot(old.handle).timer();
-            stamps.deadline = timer.map_or(Tick::NEVER, |timer| timer.deadline.get());
+        if let (Change::Update(_), true, Some(stamps)) = (&change, present, &mut draft.stamps) {
+            stamps.deadline = deadline;
         }
         let stored = writer.store(old, &draft, key, copy);
         writer.finish();

@@ -124,13 +124,15 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
     pub(crate) fn claim_refresh(&self, hash: KeyHash, key: K, when: Reload) -> Option<Load<K>> {
         let (key, now) = (Arc::new(key), self.now());
         let mut writer = self.writer(self.shard(hash), now);
-        let loading = writer.state.flights.is_loading(hash.short(), &key);
+        if writer.state.flights.is_loading(hash.short(), &key) {
+            return None;
+        }
         let suspended = writer.find_live::<K>(hash.short(), &key).and_then(|spot| {
             let refresh = writer.state.slot(spot.handle).refresh()?;
-            let wanted = when == Reload::Now && !loading || refresh.is_due(now);
+            let wanted = when == Reload::Now || refresh.is_due(now);
             wanted.then(|| Suspended { handle: spot.handle, due: refresh.suspend() })
         });
-        if loading || (when == Reload::IfDue && suspended.is_none()) {
+        if when == Reload::IfDue && suspended.is_none() {
             return None;
         }
         let id = writer.state.flights.register(hash.short(), &key, Stage::Queued);

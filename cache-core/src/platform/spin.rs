@@ -14,7 +14,7 @@ use crossbeam_epoch::{Collector, Guard, LocalHandle};
 use lock_api::{GuardSend, RawMutex};
 
 use super::Platform;
-use crate::sync::{AtomicBool, AtomicPtr, Ordering, spin_loop};
+use crate::sync::{AtomicBool, AtomicPtr, Ordering, RaceCheck, spin_loop};
 use crate::time::{Clock, Tick};
 
 /// A [`Platform`] for any target with compare-and-swap.
@@ -99,6 +99,8 @@ unsafe impl RawMutex for SpinLock {
 struct Node {
     leased: AtomicBool,
     handle: LocalHandle,
+    /// Stands for the handle's counters.
+    counters: RaceCheck,
     next: *mut Node,
 }
 
@@ -114,6 +116,7 @@ impl HandlePool {
         // SAFETY: nodes were published with `Release`, and live as long as the pool.
         while let Some(node) = unsafe { next.as_ref() } {
             if !node.leased.swap(true, Ordering::Acquire) {
+                node.counters.write();
                 return Lease(node);
             }
             next = node.next;
@@ -126,6 +129,7 @@ impl HandlePool {
         let node = Box::into_raw(Box::new(Node {
             leased: AtomicBool::new(true),
             handle: self.collector.register(),
+            counters: RaceCheck::default(),
             next: ptr::null_mut(),
         }));
         let mut first = self.first.load(Ordering::Relaxed);
@@ -156,6 +160,7 @@ struct Lease<'a>(&'a Node);
 impl Drop for Lease<'_> {
     #[inline]
     fn drop(&mut self) {
+        self.0.counters.write();
         self.0.leased.store(false, Ordering::Release);
     }
 }
