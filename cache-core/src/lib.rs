@@ -31,6 +31,7 @@ mod cache;
 mod config;
 mod engine;
 mod expiry;
+mod filter;
 #[cfg(fuzzing)]
 #[doc(hidden)]
 pub mod fuzzing;
@@ -54,6 +55,7 @@ pub use {crossbeam_epoch, lock_api};
 pub use self::cache::{Cache, WeakCache};
 pub use self::config::{Config, ConfigError};
 pub use self::engine::Iter;
+pub use self::filter::{ExistenceFilter, Rebuild, RebuildError};
 pub use self::hasher::DefaultHashBuilder;
 pub use self::lifetime::Lifetime;
 pub use self::load::{Change, Claim, Failure, Flight, LoadId, Outcome, Reload, Ticket};

@@ -6,6 +6,7 @@
 mod budget;
 mod expiry;
 mod explore;
+mod filter;
 mod fixtures;
 mod loads;
 mod reads;
