@@ -6,6 +6,7 @@ mod poison;
 mod source;
 
 pub mod cache;
+pub mod filter;
 pub mod slab;
 pub mod table;
 pub mod wheel;
