@@ -8,6 +8,7 @@ use core::fmt;
 use core::time::Duration;
 
 use crate::RemovalCause;
+use crate::expiry::Backoff;
 use crate::lifetime::Lifetime;
 use crate::raw::memory::Source;
 use crate::time::Span;
@@ -20,6 +21,8 @@ const LEAST_SHARE: u64 = 256;
 
 pub(crate) type Weigher<K, V> = Box<dyn Fn(&K, &V) -> u64 + Send + Sync>;
 pub(crate) type LifetimeRule<K, V> = Box<dyn Fn(&K, &V) -> Lifetime + Send + Sync>;
+pub(crate) type TagRule<K, V> = Box<dyn Fn(&K, &V, &mut dyn FnMut(&str)) + Send + Sync>;
+pub(crate) type KeyHook<K> = Box<dyn Fn(&K) + Send + Sync>;
 pub(crate) type Listener<K, V> = Box<dyn Fn(&K, &V, RemovalCause) + Send + Sync>;
 
 /// The settings of a [`Cache`](crate::Cache). One of [`max_entries`](Self::max_entries) and
@@ -36,6 +39,14 @@ pub struct Config<K, V> {
     pub(crate) after_access: Option<Span>,
     pub(crate) counts_writes: bool,
     pub(crate) source: Source,
+    pub(crate) jitter: Option<f64>,
+    pub(crate) beta: Option<f64>,
+    pub(crate) linger: Option<Span>,
+    pub(crate) negative_ttl: Option<Span>,
+    pub(crate) backoff: Option<Backoff>,
+    max_absences: Option<u64>,
+    pub(crate) tag_rule: Option<TagRule<K, V>>,
+    pub(crate) on_store: Option<KeyHook<K>>,
 }
 
 impl<K, V> Config<K, V> {
@@ -52,6 +63,14 @@ impl<K, V> Config<K, V> {
             after_access: None,
             counts_writes: false,
             source: Source::Global,
+            jitter: None,
+            beta: None,
+            linger: None,
+            negative_ttl: None,
+            backoff: None,
+            max_absences: None,
+            tag_rule: None,
+            on_store: None,
         }
     }
 
@@ -93,6 +112,57 @@ impl<K, V> Config<K, V> {
         Self { rule: Some(Box::new(move |key, value| rule(key, value).into())), ..self }
     }
 
+    /// Shortens each time to expiry, time to refresh and absence by a random part, up to `fraction`.
+    pub fn ttl_jitter(self, fraction: f64) -> Self {
+        Self { jitter: Some(fraction), ..self }
+    }
+
+    /// Reports a loaded value as due for a reload at random before it expires: when
+    /// `now - load time * beta * ln(U) >= expiry`, with U uniform in (0, 1].
+    pub fn xfetch_beta(self, beta: f64) -> Self {
+        Self { beta: Some(beta), ..self }
+    }
+
+    /// Keeps an entry this long after it expires, for [`get_stale`](crate::Cache::get_stale) alone.
+    pub fn keep_stale(self, window: Duration) -> Self {
+        // Capped at 146 years, so that an entry's expiry can be worked out from the window's end.
+        Self { linger: Some(Span::from(window).min(Span(1 << 62))), ..self }
+    }
+
+    /// Lets [`recall`](crate::Cache::recall) report for this long that a load found no value.
+    pub fn negative_ttl(self, lifetime: Duration) -> Self {
+        Self { negative_ttl: Some(lifetime.into()), ..self }
+    }
+
+    /// Lets [`recall`](crate::Cache::recall) report a failed load, and puts reloads off: for `first`,
+    /// and twice as long after each failure in a row, up to `max`, less a random part of up to half.
+    pub fn backoff(self, first: Duration, max: Duration) -> Self {
+        Self { backoff: Some(Backoff { first: first.into(), max: max.into() }), ..self }
+    }
+
+    /// Bounds the absences and failures that are remembered, apart from the entries. By default it
+    /// is a quarter of `max_entries`, but at least 1,024, or 16,384 with `max_weight`.
+    pub fn max_absences(self, keys: u64) -> Self {
+        Self { max_absences: Some(keys), ..self }
+    }
+
+    /// Works out each value's tags as it is written, for
+    /// [`invalidate_tag`](crate::Cache::invalidate_tag).
+    pub fn tags<I>(self, rule: impl Fn(&K, &V) -> I + Send + Sync + 'static) -> Self
+    where
+        I: IntoIterator<Item: AsRef<str>>,
+    {
+        let rule = move |key: &K, value: &V, add: &mut dyn FnMut(&str)| {
+            rule(key, value).into_iter().for_each(|tag| add(tag.as_ref()));
+        };
+        Self { tag_rule: Some(Box::new(rule)), ..self }
+    }
+
+    /// Shows `hook` each key that a value is about to be stored for, with no lock held.
+    pub fn on_store(self, hook: impl Fn(&K) + Send + Sync + 'static) -> Self {
+        Self { on_store: Some(Box::new(hook)), ..self }
+    }
+
     /// Keeps the counts that [`Cache::write_counts`](crate::Cache::write_counts) returns.
     pub fn count_writes(self) -> Self {
         Self { counts_writes: true, ..self }
@@ -124,13 +194,26 @@ impl<K, V> Config<K, V> {
     }
 
     pub(crate) fn is_timed(&self) -> bool {
-        self.lifetime.is_set() || self.after_access.is_some()
+        self.lifetime.is_set()
+            || self.after_access.is_some()
+            || self.takes_notes()
+            || self.beta.is_some()
+    }
+
+    pub(crate) fn takes_notes(&self) -> bool {
+        self.negative_ttl.is_some() || self.backoff.is_some()
+    }
+
+    pub(crate) fn max_notes(&self) -> u64 {
+        let default = self.max_entries.map_or(16_384, |entries| (entries / 4).max(1024));
+        self.max_absences.unwrap_or(default)
     }
 
     /// Whether a write runs no user code, and leaves nothing to record.
     pub(crate) fn is_plain(&self) -> bool {
         let callbacks = self.weigher.is_some() || self.rule.is_some() || self.listener.is_some();
-        !(callbacks || self.is_timed() || self.counts_writes)
+        let hooks = self.tag_rule.is_some() || self.on_store.is_some();
+        !(callbacks || hooks || self.is_timed() || self.counts_writes)
     }
 
     /// Checks the settings, and returns the budget and the number of shards.
@@ -145,6 +228,9 @@ impl<K, V> Config<K, V> {
             ("expire_after_write", self.lifetime.expire),
             ("expire_after_access", self.after_access),
             ("refresh_after_write", self.lifetime.refresh),
+            ("keep_stale", self.linger),
+            ("negative_ttl", self.negative_ttl),
+            ("backoff", self.backoff.map(|backoff| backoff.first)),
         ] {
             if span == Some(Span(0)) {
                 return fault(setting, "must be longer than zero");
@@ -160,6 +246,25 @@ impl<K, V> Config<K, V> {
                 "refresh_after_write",
                 "must be shorter than `expire_after_write`, or entries would expire first",
             );
+        }
+        if self.jitter.is_some_and(|fraction| !(0.0..=1.0).contains(&fraction)) {
+            return fault("ttl_jitter", "must be a fraction from 0 to 1");
+        }
+        if self.beta.is_some_and(|beta| !(beta > 0.0 && beta.is_finite())) {
+            return fault("xfetch_beta", "must be a finite number above zero");
+        }
+        if self.beta.is_some() && self.lifetime.expire.is_none() && self.rule.is_none() {
+            return fault("xfetch", "needs `expire_after_write` or `lifetime`, to reload ahead of");
+        }
+        if self.backoff.is_some_and(|backoff| backoff.first > backoff.max) {
+            return fault("backoff", "must not start above its maximum");
+        }
+        match self.max_absences {
+            Some(0) => return fault("max_absences", "must be at least one"),
+            Some(_) if !self.takes_notes() => {
+                return fault("max_absences", "needs `negative_ttl` or `backoff`");
+            }
+            _ => {}
         }
         let shards = self.shards.unwrap_or_else(|| default_shards(budget, parallelism));
         if !shards.is_power_of_two() || shards > MAX_SHARDS {

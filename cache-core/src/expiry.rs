@@ -6,7 +6,7 @@
 //! enough.
 
 use crate::raw::slot::Slot;
-use crate::sync::{AtomicU64, Cell, Ordering};
+use crate::sync::{AtomicU8, AtomicU64, Ordering};
 use crate::time::{Span, Tick};
 
 /// An idle deadline is pushed this fraction too far, so that a hot entry is seldom written.
@@ -16,6 +16,9 @@ const FIRST_BACKOFF: Span = Span(1_000_000_000);
 /// The back-off doubles up to this, which bounds how late a recovered origin is noticed.
 const MAX_BACKOFF: Span = Span(60_000_000_000);
 
+/// Just over -ln(2^-32), the most that a 32-bit draw can bring a reload forward.
+const MAX_LEADS: f64 = 22.2;
+
 /// The times that a new entry starts with.
 #[derive(Clone, Copy)]
 pub(crate) struct Stamps {
@@ -23,6 +26,56 @@ pub(crate) struct Stamps {
     pub(crate) deadline: Tick,
     pub(crate) idle: Option<Tick>,
     pub(crate) refresh: Option<Tick>,
+    /// The load time times beta, in nanoseconds, or zero for no early refresh.
+    pub(crate) lead: f32,
+    /// How long it stays after it expires.
+    pub(crate) linger: Option<Span>,
+}
+
+/// How long to leave the origin alone after failures.
+#[derive(Clone, Copy)]
+pub(crate) struct Backoff {
+    pub(crate) first: Span,
+    pub(crate) max: Span,
+}
+
+impl Backoff {
+    /// For a cache that sets none, and an entry of this `age`.
+    pub(crate) fn default_for(age: Span) -> Self {
+        Self { first: age.clamp(Span(1), FIRST_BACKOFF), max: MAX_BACKOFF }
+    }
+
+    /// The delay after a failure that follows `failures` others.
+    pub(crate) fn delay(self, failures: u8) -> Span {
+        Span(self.first.0.saturating_mul(2u64.saturating_pow(failures.into()))).min(self.max)
+    }
+}
+
+/// When an entry that stays after its expiry finally goes. Unlike a deadline it survives being
+/// found passed, so it also tells how stale the entry is.
+pub(crate) struct Linger(AtomicU64);
+
+impl Linger {
+    #[inline]
+    pub(crate) fn new(at: Tick) -> Self {
+        Self(AtomicU64::new(at.0))
+    }
+
+    #[inline]
+    pub(crate) fn get(&self) -> Tick {
+        Tick(self.0.load(Ordering::Relaxed))
+    }
+
+    pub(crate) fn set(&self, at: Tick) {
+        self.0.store(at.0, Ordering::Relaxed);
+    }
+
+    /// Follows an idle deadline that was extended.
+    pub(crate) fn raise(&self, at: Tick) {
+        if self.get() < at {
+            self.0.fetch_max(at.0, Ordering::Relaxed);
+        }
+    }
 }
 
 pub(crate) struct Deadline(AtomicU64);
@@ -71,7 +124,8 @@ impl Deadline {
 /// When an entry is next to be reloaded. Written only under the shard's lock.
 pub(crate) struct Refresh {
     at: AtomicU64,
-    failures: Cell<u8>,
+    lead: f32,
+    failures: AtomicU8,
 }
 
 impl Refresh {
@@ -79,13 +133,30 @@ impl Refresh {
     const RUNNING: u64 = Tick::NEVER.0;
 
     #[inline]
-    pub(crate) fn new(at: Tick) -> Self {
-        Self { at: AtomicU64::new(at.min(Tick::LATEST).0), failures: Cell::new(0) }
+    pub(crate) fn new(at: Tick, lead: f32) -> Self {
+        Self { lead, at: AtomicU64::new(at.min(Tick::LATEST).0), failures: AtomicU8::new(0) }
     }
 
     #[inline]
     pub(crate) fn is_due(&self, now: Tick) -> bool {
         self.at.load(Ordering::Relaxed) <= now.0
+    }
+
+    /// Whether a reload may start before its time: none is running, and none failed lately.
+    #[inline]
+    pub(crate) fn is_open(&self, now: Tick) -> bool {
+        let at = self.at.load(Ordering::Relaxed);
+        at != Self::RUNNING && (at <= now.0 || self.failures.load(Ordering::Relaxed) == 0)
+    }
+
+    /// The time to `deadline` in units of the lead, if a draw could reach that far.
+    #[inline]
+    pub(crate) fn early_odds(&self, now: Tick, deadline: Tick) -> Option<f64> {
+        if self.lead == 0.0 {
+            return None;
+        }
+        let leads = deadline.0.saturating_sub(now.0) as f64 / f64::from(self.lead);
+        (leads <= MAX_LEADS && self.is_open(now)).then_some(leads)
     }
 
     pub(crate) fn set(&self, at: Tick) {
@@ -107,13 +178,11 @@ impl Refresh {
         }
     }
 
-    /// Counts a failed reload of an entry from `written`, and puts the next attempt off.
-    pub(crate) fn back_off(&self, written: Tick, now: Tick) {
-        let failures = self.failures.get();
-        self.failures.set(failures.saturating_add(1));
-        let first = now.0.saturating_sub(written.0).clamp(1, FIRST_BACKOFF.0);
-        let delay = first.saturating_mul(2u64.saturating_pow(failures.into()));
-        self.set(now.after(Span(delay).min(MAX_BACKOFF)));
+    /// Counts a failed reload, and puts the next off by `delay` of the failures before it.
+    pub(crate) fn back_off(&self, now: Tick, delay: impl FnOnce(u8) -> Span) {
+        let failures = self.failures.load(Ordering::Relaxed);
+        self.failures.store(failures.saturating_add(1), Ordering::Relaxed);
+        self.set(now.after(delay(failures)));
     }
 }
 
@@ -129,6 +198,18 @@ impl Slot<'_> {
     #[inline]
     pub(crate) fn is_live(self, now: Tick) -> bool {
         self.expiry(now).is_some()
+    }
+
+    /// Whether it is live, or expired and still kept as a fallback.
+    #[inline]
+    pub(crate) fn is_kept(self, now: Tick) -> bool {
+        self.is_live(now) || self.linger().is_some_and(|linger| now < linger.get())
+    }
+
+    /// When it is to be removed, passed or not.
+    #[inline]
+    pub(crate) fn removal_time(self) -> Tick {
+        self.linger().map_or(Tick::ZERO, Linger::get).max(self.deadline())
     }
 
     /// The earlier deadline, passed or not.

@@ -47,6 +47,7 @@ mod raw;
 mod reclaim;
 mod report;
 mod sync;
+mod tag;
 mod time;
 mod wheel;
 
@@ -58,7 +59,9 @@ pub use self::engine::Iter;
 pub use self::filter::{ExistenceFilter, Rebuild, RebuildError};
 pub use self::hasher::DefaultHashBuilder;
 pub use self::lifetime::Lifetime;
-pub use self::load::{Change, Claim, Failure, Flight, LoadId, Outcome, Reload, Ticket};
+pub use self::load::{
+    Change, Claim, Failure, Flight, Hit, LoadId, Outcome, Recalled, Reload, Stale, Ticket,
+};
 pub use self::outcome::{Refusal, Refused, RemovalCause, Stored};
 pub use self::platform::{Platform, SpinPlatform};
 pub use self::report::{ClassMemory, EntryInfo, Memory, WriteCounts};

@@ -35,6 +35,12 @@ pub struct WriteCounts {
     pub evicted: u64,
     /// Values that were refused, other than because the key had one already.
     pub refused: u64,
+    /// Values stored for a key that had no entry.
+    pub added: u64,
+    /// Those of the `added` whose key was evicted lately, within about one cacheful of evictions.
+    pub returned: u64,
+    /// Those of the `evicted` that were never read or updated.
+    pub evicted_unread: u64,
 }
 
 impl WriteCounts {
@@ -54,6 +60,9 @@ impl WriteCounts {
             expired: self.expired + other.expired,
             evicted: self.evicted + other.evicted,
             refused: self.refused + other.refused,
+            added: self.added + other.added,
+            returned: self.returned + other.returned,
+            evicted_unread: self.evicted_unread + other.evicted_unread,
         }
     }
 }

@@ -44,6 +44,18 @@ impl From<Duration> for Tick {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Span(pub(crate) u64);
 
+impl Span {
+    /// Takes off up to `fraction` of it, by `random`, and leaves something. Never stays never.
+    #[inline]
+    pub(crate) fn jitter(self, fraction: f64, random: u32) -> Self {
+        if self.0 == u64::MAX {
+            return self;
+        }
+        let cut = self.0 as f64 * fraction * f64::from(random) / f64::from(u32::MAX);
+        Self(self.0.saturating_sub(cut as u64).max(self.0.min(1)))
+    }
+}
+
 impl From<Duration> for Span {
     #[inline]
     fn from(duration: Duration) -> Self {

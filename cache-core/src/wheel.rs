@@ -109,7 +109,7 @@ impl Wheel {
     /// Files an entry that is not filed, unless it never expires.
     #[inline]
     pub(crate) fn schedule(&mut self, handle: Handle, slots: Slots<'_>) {
-        let deadline = slots.get(handle).deadline();
+        let deadline = slots.get(handle).removal_time();
         if deadline != Tick::NEVER {
             self.file(handle, deadline.0, slots);
         }
@@ -142,7 +142,7 @@ impl Wheel {
                 unreachable!("an occupied bucket has a timer");
             };
             self.unfile(timer(handle, slots), slots);
-            if !slots.get(handle).is_live(now) {
+            if !slots.get(handle).is_kept(now) {
                 return Some(handle);
             }
             self.schedule(handle, slots);
@@ -223,7 +223,7 @@ impl Wheel {
             let (mut before, mut link) = (Link::bucket(index), bucket.first);
             while let Target::Timer(handle) = link.target() {
                 assert_eq!(timer(handle, slots).prev.get(), before, "a ring's links agree");
-                let (start, deadline) = (self.start(index), slots.get(handle).deadline());
+                let (start, deadline) = (self.start(index), slots.get(handle).removal_time());
                 assert!(self.due <= start && self.cursor <= start.0, "a bucket was passed over");
                 assert!(start <= deadline || deadline == Tick::ZERO, "a timer is filed late");
                 filed(handle);

@@ -1,6 +1,7 @@
 //! The handle that users hold.
 
 mod inspect;
+mod load;
 
 use alloc::borrow::ToOwned;
 use core::borrow::Borrow;
@@ -12,7 +13,7 @@ use crate::engine::Engine;
 use crate::hash::KeyHash;
 use crate::hasher::DefaultHashBuilder;
 use crate::lifetime::Lifetime;
-use crate::load::{Change, Claim, Flight, Reload, Ticket};
+use crate::load::Change;
 use crate::outcome::{Refused, Stored};
 use crate::platform::Platform;
 use crate::sync::{Arc, Weak};
@@ -99,6 +100,29 @@ where
         lifetime: impl Into<Lifetime>,
     ) -> Result<Stored, Refused<K, V>> {
         self.engine.insert(self.hash(&key), key, value, lifetime.into())
+    }
+
+    /// [`insert_for`](Self::insert_for) with tags beside those of [`Config::tags`]. They pass to a
+    /// reloaded value, but not to an inserted one.
+    ///
+    /// # Errors
+    ///
+    /// As for `insert_for`.
+    pub fn insert_tagged(
+        &self,
+        key: K,
+        value: V,
+        lifetime: impl Into<Lifetime>,
+        tags: impl IntoIterator<Item: AsRef<str>>,
+    ) -> Result<Stored, Refused<K, V>> {
+        let tags = tags.into_iter().map(|tag| self.engine.tag(tag.as_ref())).collect();
+        self.engine.insert_drafted(self.hash(&key), key, value, lifetime.into(), tags)
+    }
+
+    /// Removes the entries with `tag`, and returns how many. No load that began earlier will store
+    /// a value with it.
+    pub fn invalidate_tag(&self, tag: &str) -> usize {
+        self.engine.invalidate_tag(self.engine.tag(tag))
     }
 
     /// Stores `value` unless `key` has a live one.
@@ -201,52 +225,6 @@ where
         Q: Hash + Eq + ?Sized,
     {
         self.engine.unpin(self.hash(key), key)
-    }
-
-    /// The one step of a coalesced load: gives a hit, a ticket to load, or a flight to wait on.
-    ///
-    /// ```
-    /// use cache_core::{Cache, Claim, Config, DefaultHashBuilder, SpinPlatform, Tick};
-    ///
-    /// let (config, platform) = (Config::new().max_entries(10), SpinPlatform::new(Tick::default));
-    /// let squares = Cache::<u32, u32, _>::new(config, platform, DefaultHashBuilder::with_seed(1))?;
-    ///
-    /// let Claim::Load(ticket) = squares.claim(&7) else { unreachable!() };
-    /// assert!(matches!(squares.claim(&7), Claim::Wait(_)));
-    /// ticket.fill(49);
-    /// assert!(matches!(squares.claim(&7), Claim::Hit(49)));
-    /// # Ok::<(), cache_core::ConfigError>(())
-    /// ```
-    #[inline]
-    pub fn claim<Q>(&self, key: &Q) -> Claim<'_, K, V, P>
-    where
-        K: Borrow<Q>,
-        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
-        V: Clone,
-    {
-        self.engine.claim(self.hash(key), key)
-    }
-
-    /// Makes a ticket independent of its caller, for another thread or task to load with, and gives
-    /// the caller a flight to wait on. The ticket does not keep the cache alive.
-    ///
-    /// # Panics
-    ///
-    /// If the ticket is another cache's.
-    pub fn hand_off(
-        &self,
-        ticket: Ticket<'_, K, V, P>,
-    ) -> (Ticket<'static, K, V, P>, Flight<V, P>) {
-        ticket.hand_off(&self.engine)
-    }
-
-    /// A ticket to reload `key`, as after [`Claim::Due`], unless something is loading it already.
-    ///
-    /// The ticket does not keep the cache alive. It counts as queued until it is
-    /// [started](Ticket::start), and a caller that misses meanwhile loads the key itself.
-    pub fn claim_refresh(&self, key: K, when: Reload) -> Option<Ticket<'static, K, V, P>> {
-        let load = self.engine.claim_refresh(self.hash(&key), key, when)?;
-        Some(Ticket::detached(Arc::downgrade(&self.engine), load))
     }
 }
 

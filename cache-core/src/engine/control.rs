@@ -104,6 +104,9 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         if let Some((span, timer)) = expire {
             // A reader with a later clock reading may have found it expired just now.
             live = timer.deadline.update(now, |_| now.after(span)).is_some();
+            if let Some((linger, span)) = slot.linger().zip(self.config.linger).filter(|_| live) {
+                linger.set(slot.deadline().after(span));
+            }
             state.wheel.cancel(spot.handle, slots);
             state.wheel.schedule(spot.handle, slots);
         }

@@ -38,7 +38,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     }
 
     pub(crate) fn write_counts(&self) -> Option<WriteCounts> {
-        let counts = self.shards.iter().map(|shard| shard.lock().counts);
+        let counts = self.shards.iter().map(|shard| shard.lock().ledger.counts);
         self.config.counts_writes.then(|| counts.fold(WriteCounts::default(), WriteCounts::plus))
     }
 
@@ -49,7 +49,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             let state = shard.lock();
             state.slab.report(&mut memory.classes);
             memory.table_bytes += state.table.bytes() + state.retired.array_bytes();
-            memory.policy_bytes += state.policy.bytes();
+            memory.policy_bytes += state.policy.bytes() + state.ledger.bytes();
             memory.other_bytes += state.slab.overhead() + state.wheel.bytes();
         }
         memory
@@ -79,8 +79,12 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             state.wheel.validate(slots, |handle| filed.push(handle));
             let filed = sorted(filed);
             assert!(filed.iter().all(|handle| resident.binary_search(handle).is_ok()));
-            let mut mortal = resident.iter().filter(|&&h| slots.get(h).deadline() != Tick::NEVER);
+            let mut mortal =
+                resident.iter().filter(|&&h| slots.get(h).removal_time() != Tick::NEVER);
             assert!(mortal.all(|handle| filed.binary_search(handle).is_ok()), "a timer is lost");
+
+            assert!(state.tags.validate().all(|handle| resident.binary_search(&handle).is_ok()));
+            assert!(state.flights.notes.len() <= self.notes_per_shard(), "too many notes");
 
             let mut owned = resident;
             for chain in state.retired.chains().into_iter().chain([state.spare()]) {

@@ -10,6 +10,7 @@ mod chores;
 mod control;
 mod evict;
 mod inspect;
+mod ledger;
 mod read;
 mod scan;
 mod shard;
@@ -19,6 +20,7 @@ mod write;
 mod writer;
 
 use alloc::boxed::Box;
+use core::hash::BuildHasher;
 
 use crossbeam_utils::CachePadded;
 
@@ -28,10 +30,12 @@ pub(crate) use self::writer::Writer;
 use crate::budget::Budget;
 use crate::config::{Config, ConfigError};
 use crate::hash::KeyHash;
+use crate::hasher::DefaultHashBuilder;
 use crate::platform::Platform;
 use crate::policy::Policy;
 use crate::reclaim::Grace;
 use crate::sync::{AtomicBool, AtomicU64, Ordering};
+use crate::tag::Tag;
 use crate::time::Tick;
 
 pub(crate) struct Engine<K, V, P: Platform> {
@@ -39,7 +43,8 @@ pub(crate) struct Engine<K, V, P: Platform> {
     shards: Box<[Shard<K, V, P::Lock>]>,
     /// The number of shards is a power of two, and this is one less.
     last_shard: usize,
-    config: Config<K, V>,
+    pub(crate) config: Config<K, V>,
+    tag_hasher: DefaultHashBuilder,
     pub(crate) budget: Budget<P::Lock>,
     /// Whether any entry has had a time setting. Until then, the clock is left alone.
     timed: AtomicBool,
@@ -56,6 +61,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         Ok(Self {
             shards: (0..shards).map(shard).collect(),
             timed: AtomicBool::new(config.is_timed()),
+            tag_hasher: DefaultHashBuilder::with_seed(seed.into()),
             last_shard: shards - 1,
             plain_config: config.is_plain(),
             platform,
@@ -97,6 +103,15 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     #[inline]
     fn is_plain(&self) -> bool {
         self.plain_config && !self.timed.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn tag(&self, name: &str) -> Tag {
+        Tag(self.tag_hasher.hash_one(name))
+    }
+
+    pub(crate) fn notes_per_shard(&self) -> usize {
+        let notes = self.config.max_notes().div_ceil(self.shards.len() as u64);
+        usize::try_from(notes).unwrap_or(usize::MAX)
     }
 
     fn share(&self) -> u64 {

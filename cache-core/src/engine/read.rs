@@ -4,10 +4,10 @@ use core::borrow::Borrow;
 
 use super::Engine;
 use super::shard::View;
-use crate::expiry::Deadline;
 use crate::hash::KeyHash;
+use crate::load::Stale;
 use crate::platform::Platform;
-use crate::raw::slot::{Entry, Timer};
+use crate::raw::slot::{Entry, Slot, Timer};
 use crate::time::Tick;
 
 impl<K, V, P: Platform> Engine<K, V, P> {
@@ -27,7 +27,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         let view = View::new(self, self.shard(hash));
         let entry = view.find(hash.short(), key)?;
         let now = match entry.slot.timer() {
-            Some(timer) => self.touch(timer, entry.slot.idle())?,
+            Some(timer) => self.touch(entry.slot, timer)?,
             None => Tick::ZERO,
         };
         entry.slot.hit();
@@ -36,13 +36,53 @@ impl<K, V, P: Platform> Engine<K, V, P> {
 
     /// The time, unless the entry has expired. Extends its idle deadline.
     #[inline(always)]
-    fn touch(&self, timer: &Timer, idle: Option<&Deadline>) -> Option<Tick> {
+    fn touch(&self, slot: Slot<'_>, timer: &Timer) -> Option<Tick> {
         let now = self.read_clock();
-        timer.deadline.check(now)?;
-        if let Some(deadline) = idle {
-            deadline.extend(now, self.config.after_access?)?;
+        let deadline = timer.deadline.check(now)?;
+        if let Some(idle) = slot.idle() {
+            let expiry = idle.extend(now, self.config.after_access?)?.min(deadline);
+            if let Some((linger, span)) = slot.linger().zip(self.config.linger) {
+                linger.raise(expiry.after(span));
+            }
         }
         Some(now)
+    }
+
+    /// Whether a hit at `now` should start a reload.
+    #[inline]
+    pub(crate) fn is_due(&self, slot: Slot<'_>, now: Tick) -> bool {
+        let Some((refresh, timer)) = slot.refresh().zip(slot.timer()) else { return false };
+        refresh.is_due(now)
+            || refresh
+                .early_odds(now, timer.deadline.get())
+                .is_some_and(|leads| self.draw_reaches(leads))
+    }
+
+    /// XFetch's test: whether -ln(U) is at least `leads`, with U uniform in (0, 1].
+    #[cold]
+    fn draw_reaches(&self, leads: f64) -> bool {
+        let uniform = (f64::from(self.platform.random()) + 1.0) / (f64::from(u32::MAX) + 1.0);
+        -libm::log(uniform) >= leads
+    }
+
+    /// Counts a hit on `key`'s entry if it has expired and is still kept.
+    pub(crate) fn get_stale<Q>(&self, hash: KeyHash, key: &Q) -> Option<Stale<V>>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+        V: Clone,
+    {
+        let window = self.config.linger?;
+        let view = View::new(self, self.shard(hash));
+        let (entry, now) = (view.find(hash.short(), key)?, self.read_clock());
+        let gone = entry.slot.linger()?.get();
+        if entry.slot.is_live(now) || gone <= now {
+            return None;
+        }
+        entry.slot.hit();
+        let expiry = Tick(gone.0.saturating_sub(window.0));
+        let due = entry.slot.refresh().is_some_and(|refresh| refresh.is_open(now));
+        Some(Stale { value: entry.value().clone(), since_expiry: now.since(expiry), due })
     }
 
     /// Lends `key`'s live value to `with`, and leaves the policy and the idle deadline alone.

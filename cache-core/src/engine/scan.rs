@@ -27,7 +27,7 @@ impl Cursor {
     const START: Self = Self { shard: 0, hash: ShortHash(0) };
 }
 
-/// Some live entries of one shard, which stay readable while the step lasts.
+/// Some entries of one shard, live or kept as fallbacks, which stay readable while the step lasts.
 struct Step<'v, 'e, K, V, P: Platform> {
     shard: &'e Shard<K, V, P::Lock>,
     entries: Vec<Entry<'v, K, V>>,
@@ -47,7 +47,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             Some(hash) => Cursor { hash, ..*cursor },
             None => Cursor { shard: cursor.shard + 1, ..Cursor::START },
         };
-        entries.retain(|entry| entry.slot.is_live(now));
+        entries.retain(|entry| entry.slot.is_kept(now));
         Some(visit(Step { shard, entries }))
     }
 
@@ -92,7 +92,9 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         K: Clone,
     {
         let (mut best, mut serial) = (BTreeMap::new(), 0usize);
-        let mut rank = |Step { shard, entries }: Step<'_, '_, K, V, P>| {
+        let mut rank = |Step { shard, mut entries }: Step<'_, '_, K, V, P>| {
+            let now = self.now();
+            entries.retain(|entry| entry.slot.is_live(now));
             let state = shard.lock();
             let heats: Vec<_> = entries.iter().map(|entry| state.policy.heat(entry.slot)).collect();
             drop(state);

@@ -19,6 +19,7 @@ use crossbeam_utils::CachePadded;
 use lock_api::RawMutex;
 
 use super::Engine;
+use super::ledger::Ledger;
 use crate::RemovalCause;
 use crate::hash::ShortHash;
 use crate::list::Chain;
@@ -29,11 +30,11 @@ use crate::raw::directory::{Handle, SharedDirectory, Slots};
 use crate::raw::lock::{Lock, Locked};
 use crate::raw::memory::{OutOfMemory, Source};
 use crate::raw::slab::Slab;
-use crate::raw::slot::{Draft, Entry, Shape, Slot, needs_drop};
+use crate::raw::slot::{Draft, Entry, Fate, Shape, Slot, needs_drop};
 use crate::raw::table::{Buckets, SharedTable, Spot, Table};
 use crate::reclaim::{Batch, Grace, Period, Quota, Retired};
-use crate::report::WriteCounts;
 use crate::sync::{AtomicU32, AtomicU64};
+use crate::tag::TagIndex;
 use crate::time::Tick;
 use crate::wheel::Wheel;
 
@@ -68,7 +69,8 @@ pub(crate) struct State<K, V, R: RawMutex> {
     pub(super) slab: Slab,
     pub(crate) flights: Flights<K, V, R>,
     pub(super) wheel: Wheel,
-    pub(super) counts: WriteCounts,
+    pub(crate) tags: TagIndex,
+    pub(super) ledger: Ledger,
     /// The pages own keys and values, and the types can be neither widened nor narrowed.
     entries: PhantomData<*mut (K, V)>,
 }
@@ -96,7 +98,8 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
             slab: Slab::default(),
             flights: Flights::default(),
             wheel: Wheel::default(),
-            counts: WriteCounts::default(),
+            tags: TagIndex::default(),
+            ledger: Ledger::default(),
             entries: PhantomData,
         };
         Self {
@@ -368,7 +371,9 @@ impl<'s, K, V, R: RawMutex> Unlinked<'s, K, V, R> {
             self.reported.push(slot);
             // SAFETY: nothing drops an entry before it is retired.
             let entry = unsafe { slot.entry::<K, V>() };
-            listener(entry.key(), entry.value(), entry.slot.header().cause.get());
+            if let Fate::Removed(cause) = slot.header().fate.get() {
+                listener(entry.key(), entry.value(), cause);
+            }
         }
         if !self.reported.entries.is_empty() {
             let state = &mut *self.shard.lock();

@@ -4,9 +4,11 @@ use super::Engine;
 use super::chores::Goal;
 use crate::RemovalCause;
 use crate::platform::Platform;
+use crate::tag::Tag;
 use crate::time::Tick;
 
 const BUCKETS_PER_HOLD: usize = 8;
+const TAGGED_PER_HOLD: usize = 64;
 
 impl<K, V, P: Platform> Engine<K, V, P> {
     pub(crate) fn invalidate_all(&self) {
@@ -37,14 +39,51 @@ impl<K, V, P: Platform> Engine<K, V, P> {
                 }
             }
             // Again, for a refresh that began meanwhile on an entry that was then evicted.
-            shard.lock().flights.revoke_all();
+            let flights = &mut shard.lock().flights;
+            flights.revoke_all();
+            flights.notes.void_all();
         }
         self.release_memory();
     }
 
     pub(crate) fn run_maintenance(&self) {
-        self.expire_all(self.now());
+        let now = self.now();
+        self.expire_all(now);
+        for shard in self.shards.iter().filter(|_| self.config.takes_notes()) {
+            let notes = shard.lock().flights.notes.len();
+            for _ in 0..notes {
+                // In its own statement, to be dropped with no lock held.
+                let _gone = shard.lock().flights.notes.sweep_one(now);
+            }
+        }
         self.release_memory();
+    }
+
+    /// Returns how many live entries were removed.
+    pub(crate) fn invalidate_tag(&self, tag: Tag) -> usize {
+        let (now, mut removed) = (self.now(), 0);
+        for shard in &self.shards {
+            // Handles only go up, so writers that add more of the tag cannot keep this going.
+            let mut from = None;
+            loop {
+                let mut writer = self.writer(shard, now);
+                // In each hold, or a refresh that began after the first could outlive its entry.
+                writer.state.flights.log_invalidation(tag);
+                for _ in 0..TAGGED_PER_HOLD {
+                    from = writer.state.tags.next(tag, from);
+                    let Some(handle) = from else { break };
+                    let hash = writer.state.slot(handle).header().hash;
+                    writer.state.flights.revoke_hash(hash);
+                    let cause = writer.remove_resident(handle, RemovalCause::Explicit);
+                    removed += usize::from(cause == RemovalCause::Explicit);
+                }
+                writer.finish();
+                if from.is_none() {
+                    break;
+                }
+            }
+        }
+        removed
     }
 
     pub(super) fn expire_all(&self, now: Tick) {

@@ -32,7 +32,9 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
         let state = &mut *locked;
         let old = state.find(hash, &key);
         state.flights.revoke(hash, &key);
-        let even = !state.wheel.is_reserved() && (old.is_some() || self.can_trade(state));
+        let even = !state.wheel.is_reserved()
+            && state.tags.is_empty()
+            && (old.is_some() || self.can_trade(state));
         let Some(vacant) = even.then(|| state.take_spare(Shape::PLAIN)).flatten() else {
             return self.insert_unevenly(shard, locked, old, hash, key, value);
         };

@@ -1,6 +1,8 @@
 //! Writes to one key, from the user code before the lock to the chores after it.
 
+use alloc::vec::Vec;
 use core::borrow::Borrow;
+use core::mem::take;
 
 use super::Engine;
 use super::shard::View;
@@ -10,7 +12,8 @@ use crate::lifetime::Lifetime;
 use crate::outcome::{Refusal, Refused, RemovalCause, Stored};
 use crate::platform::Platform;
 use crate::raw::slot::Draft;
-use crate::time::Tick;
+use crate::tag::{Tag, Tags};
+use crate::time::{Span, Tick};
 
 impl<K, V, P: Platform> Engine<K, V, P> {
     /// Weighs and times an entry. Returns the time as well.
@@ -21,19 +24,45 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     {
         let config = &self.config;
         self.platform.before_store();
+        if let Some(hook) = &config.on_store {
+            hook(key);
+        }
         let weight = config.weigher.as_ref().map(|weigher| weigher(key, value).max(1));
         let computed = config.rule.as_ref().map_or(Lifetime::new(), |rule| rule(key, value));
         let lifetime = given.or(computed).or(config.lifetime);
         let timed = lifetime.is_set() || config.after_access.is_some();
         let now = if timed { self.start_timing() } else { self.now() };
         self.clear_the_way(hash, key, weight.unwrap_or(1), now);
-        let stamps = timed.then(|| Stamps {
-            written: now,
-            deadline: lifetime.expire.map_or(Tick::NEVER, |span| now.after(span)),
-            idle: config.after_access.map(|span| now.after(span)),
-            refresh: lifetime.refresh.map(|span| now.after(span)),
+        let stamps = timed.then(|| {
+            let jitter = self.jitter();
+            // Early and stale reloads need the part that a refresh time has.
+            let reloads = (config.beta.is_some() || config.linger.is_some()).then_some(Tick::NEVER);
+            Stamps {
+                written: now,
+                deadline: lifetime.expire.map_or(Tick::NEVER, |span| now.after(jitter(span))),
+                idle: config.after_access.map(|span| now.after(span)),
+                refresh: lifetime.refresh.map(|span| now.after(jitter(span))).or(reloads),
+                lead: 0.0,
+                linger: config.linger,
+            }
         });
         (Draft { hash: hash.short(), weight, stamps }, now)
+    }
+
+    /// One draw for all of a value's times, so that they keep their order.
+    #[inline]
+    pub(crate) fn jitter(&self) -> impl Fn(Span) -> Span + use<K, V, P> {
+        let draw = self.config.jitter.map(|fraction| (fraction, self.platform.random()));
+        move |span| draw.map_or(span, |(fraction, random)| span.jitter(fraction, random))
+    }
+
+    #[inline]
+    pub(crate) fn derive_tags(&self, key: &K, value: &V) -> Tags {
+        let mut tags = Tags::default();
+        if let Some(rule) = &self.config.tag_rule {
+            rule(key, value, &mut |name| tags.derived.push(self.tag(name)));
+        }
+        tags
     }
 
     #[inline]
@@ -50,28 +79,33 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         if self.is_plain() && !lifetime.is_set() {
             self.insert_plain(hash, key, value)
         } else {
-            self.insert_drafted(hash, key, value, lifetime)
+            self.insert_drafted(hash, key, value, lifetime, Vec::new())
         }
     }
 
     #[inline(never)]
-    fn insert_drafted(
+    pub(crate) fn insert_drafted(
         &self,
         hash: KeyHash,
         key: K,
         value: V,
         lifetime: Lifetime,
+        given: Vec<Tag>,
     ) -> Result<Stored, Refused<K, V>>
     where
         K: Eq,
     {
         self.shard(hash).prefetch(hash.short());
         let (draft, now) = self.draft(hash, &key, &value, lifetime);
+        let mut tags = Tags { given, ..self.derive_tags(&key, &value) };
         let mut entry = (key, value);
         loop {
             let mut writer = self.writer(self.shard(hash), now);
             let old = writer.supersede(draft.hash, &entry.0);
             let stored = writer.store(old, &draft, entry.0, entry.1);
+            if stored.is_ok() {
+                writer.tag(take(&mut tags));
+            }
             writer.finish();
             match stored {
                 // Not too heavy at all: another write filled the counter after the way was cleared.
@@ -96,12 +130,14 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         K: Eq,
     {
         let (draft, now) = self.draft(hash, &key, &value, Lifetime::new());
+        let tags = self.derive_tags(&key, &value);
         let mut writer = self.writer(self.shard(hash), now);
         if writer.find_live(draft.hash, &key).is_some() {
             return Err(Refused { key, value, reason: Refusal::Occupied });
         }
         let old = writer.supersede(draft.hash, &key);
         let stored = writer.store(old, &draft, key, value);
+        writer.tag(tags);
         writer.finish();
         stored.map(drop)
     }

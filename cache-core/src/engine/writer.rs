@@ -17,9 +17,10 @@ use crate::policy::Segment;
 use crate::raw::directory::Handle;
 use crate::raw::lock::Locked;
 use crate::raw::memory::OutOfMemory;
-use crate::raw::slot::{Draft, Slot};
+use crate::raw::slot::{Draft, Fate, Slot};
 use crate::raw::table::Spot;
 use crate::sync::Ordering;
+use crate::tag::Tags;
 use crate::time::Tick;
 
 /// Timers looked at in one hold of the lock. An entry needs a handful of visits in its life, so
@@ -29,13 +30,15 @@ const VISITS_PER_HOLD: u32 = 32;
 /// One hold of a shard's lock. It must end in [`Self::finish`] or [`Self::unlock`] once anything
 /// has changed, so no user code may run after [`Self::supersede`].
 pub(crate) struct Writer<'e, K, V, P: Platform> {
-    pub(super) engine: &'e Engine<K, V, P>,
+    pub(crate) engine: &'e Engine<K, V, P>,
     pub(super) shard: &'e Shard<K, V, P::Lock>,
     pub(crate) state: Locked<'e, P::Lock, State<K, V, P::Lock>>,
     pub(super) now: Tick,
     /// Weight removed and not yet refunded. Spending it leaves the shared counter alone.
     pub(super) credit: u64,
     debt: Option<Debt>,
+    /// The entry that this hold stored.
+    written: Option<Handle>,
     unreported: Chain,
 }
 
@@ -63,6 +66,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             now,
             credit: 0,
             debt: None,
+            written: None,
             unreported: Chain::default(),
         }
     }
@@ -126,9 +130,29 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         stored
     }
 
+    /// Adds the tags that `key`'s entry was inserted with, for a value that carries it on.
+    pub(crate) fn inherit_tags(&self, hash: ShortHash, key: &K, tags: &mut Tags)
+    where
+        K: Eq,
+    {
+        if !self.state.tags.is_empty()
+            && let Some(spot) = self.state.find(hash, key)
+        {
+            tags.given.extend(self.state.tags.given(spot.handle));
+        }
+    }
+
+    /// Tags the entry that was just stored, if it was.
+    #[inline]
+    pub(crate) fn tag(&mut self, tags: Tags) {
+        if let Some(handle) = self.written.filter(|_| !tags.is_empty()) {
+            self.state.tags.insert(handle, tags);
+        }
+    }
+
     #[cold]
     fn note_refusal(&mut self, reason: Refusal) {
-        self.state.counts.refused += 1;
+        self.state.ledger.counts.refused += 1;
         if reason == Refusal::OutOfMemory {
             // So that the next attempt finds the slots of what has been removed.
             self.state.retired.hurry();
@@ -170,7 +194,11 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         }
         state.table.insert(draft.hash, handle);
         state.len += 1;
+        if self.engine.config.counts_writes {
+            state.ledger.added(draft.hash);
+        }
         self.debt = Debt::new(owed, draft.hash, handle);
+        self.written = Some(handle);
         Ok(Stored::Added)
     }
 
@@ -200,6 +228,7 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         }
         state.table.replace(old, handle);
         self.debt = Debt::new(owed, draft.hash, handle);
+        self.written = Some(handle);
         let cause = self.dispose(old.handle, RemovalCause::Replaced);
         self.expire();
         Ok(if cause == RemovalCause::Replaced { Stored::Replaced } else { Stored::Added })
@@ -286,9 +315,9 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
     }
 
     #[inline]
-    pub(super) fn remove_resident(&mut self, handle: Handle, cause: RemovalCause) {
+    pub(super) fn remove_resident(&mut self, handle: Handle, cause: RemovalCause) -> RemovalCause {
         let spot = self.state.locate(self.state.slot(handle).header().hash, handle);
-        self.remove(spot.expect("the table has every resident entry"), cause);
+        self.remove(spot.expect("the table has every resident entry"), cause)
     }
 
     /// Sends an unlinked entry on to the listener, or straight to retirement.
@@ -298,10 +327,13 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         let slot = state.slab.slots().get(handle);
         let cause = if slot.is_live(self.now) { cause } else { RemovalCause::Expired };
         if self.engine.config.counts_writes {
-            state.counts.count(cause);
+            state.ledger.removed(slot, cause, state.len, &self.engine.config.source);
+        }
+        if !state.tags.is_empty() {
+            state.tags.remove(handle);
         }
         if self.engine.config.listener.is_some() {
-            slot.header().cause.set(cause);
+            slot.header().fate.set(Fate::Removed(cause));
             self.unreported.push(slot);
         } else {
             state.retired.push(slot);
@@ -328,7 +360,7 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         loop {
             let state = &mut *self.state;
             match state.wheel.next_expired(self.now, &mut visits, state.slab.slots()) {
-                Some(handle) => self.remove_resident(handle, RemovalCause::Expired),
+                Some(handle) => _ = self.remove_resident(handle, RemovalCause::Expired),
                 None => return,
             }
         }

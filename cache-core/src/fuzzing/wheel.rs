@@ -26,7 +26,14 @@ pub struct WheelRig {
 impl WheelRig {
     pub fn add(&mut self, deadline: u64, idle: Option<u64>) -> TimerId {
         let (deadline, idle) = (Tick(deadline), idle.map(Tick));
-        let stamps = Some(Stamps { written: Tick::ZERO, deadline, idle, refresh: None });
+        let stamps = Some(Stamps {
+            written: Tick::ZERO,
+            deadline,
+            idle,
+            refresh: None,
+            lead: 0.0,
+            linger: None,
+        });
         let draft = Draft { hash: ShortHash(0), weight: None, stamps };
         self.wheel.reserve(&Source::Global).expect("there is memory");
         let class = draft.shape().class::<(), ()>();

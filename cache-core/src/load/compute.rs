@@ -14,6 +14,7 @@ use super::ticket::{Load, Ticket};
 use crate::engine::Engine;
 use crate::hash::KeyHash;
 use crate::platform::Platform;
+use crate::tag::Tags;
 use crate::time::Tick;
 use crate::{Lifetime, RemovalCause};
 
@@ -27,7 +28,8 @@ pub enum Change<V> {
     Put(V),
     /// Store this value, with times of its own.
     PutFor(V, Lifetime),
-    /// Store this value, to expire when the old one would have. With no old one, it is a `Put`.
+    /// Store this value, to expire when the old one would have, and with the tags it was
+    /// inserted with. With no old one, it is a `Put`.
     Update(V),
     /// Remove its value.
     Remove,
@@ -57,7 +59,10 @@ impl<K: Eq, V: Clone, P: Platform> Engine<K, V, P> {
             let owned = Arc::new(key.to_owned().into());
             let id =
                 self.shard(hash).lock().flights.register(hash.short(), &owned, Stage::Watching);
-            let watch = Ticket::new(self, Load { id, hash, key: owned, suspended: None });
+            let watch = Ticket::new(
+                self,
+                Load { id, hash, key: owned, suspended: None, started: Tick::ZERO },
+            );
             let seen = self.hit(hash, key, |entry, _| Seen {
                 value: entry.value().clone(),
                 timed: entry.slot.timer().is_some(),
@@ -82,9 +87,11 @@ impl<K: Eq, V: Clone, P: Platform> Engine<K, V, P> {
             (Change::Update(_), Some(Seen { timed: true, .. })) => Duration::MAX.into(),
             _ => Lifetime::new(),
         };
+        let mut tags = Tags::default();
         let (put, now) = match &change {
             Change::Put(value) | Change::PutFor(value, _) | Change::Update(value) => {
                 let (draft, now) = self.draft(hash, watch.key(), value, lifetime);
+                tags = self.derive_tags(watch.key(), value);
                 (Some((draft, value.clone())), now)
             }
             Change::Keep | Change::Remove => (None, self.now()),
@@ -96,7 +103,11 @@ impl<K: Eq, V: Clone, P: Platform> Engine<K, V, P> {
         let deadline = timer.map_or(Tick::NEVER, |timer| timer.deadline.get());
         // Eviction and expiry revoke nothing, yet a value built on a vanished one must not appear.
         let present = old.is_some_and(|old| writer.state.slot(old.handle).is_live(now));
-        if !watch.is_valid(&mut writer) || present != seen.is_some() {
+        if present && matches!(change, Change::Update(_)) {
+            writer.inherit_tags(hash.short(), watch.key(), &mut tags);
+        }
+        let overtaken = writer.state.flights.overtaken(hash.short(), watch.id(), &tags).is_some();
+        if overtaken || !watch.is_valid(&mut writer) || present != seen.is_some() {
             drop(writer);
             return Err(Conflict);
         }
@@ -115,6 +126,7 @@ impl<K: Eq, V: Clone, P: Platform> Engine<K, V, P> {
             stamps.deadline = deadline;
         }
         let stored = writer.store(old, &draft, key, copy);
+        writer.tag(tags);
         writer.finish();
         Ok(match (change, stored) {
             (Change::Put(value) | Change::PutFor(value, _) | Change::Update(value), Ok(_)) => {

@@ -17,6 +17,7 @@ use super::LoadId;
 use crate::platform::Platform;
 use crate::raw::lock::Lock;
 use crate::sync;
+use crate::tag::Stamp;
 
 /// A loader's error, with its type erased, since callers with different errors may share a key.
 pub type Failure = Arc<dyn Any + Send + Sync>;
@@ -31,13 +32,14 @@ pub enum Outcome<V> {
     Absent,
     /// It failed.
     Failed(Failure),
-    /// Its ticket was dropped. Claim the key again.
+    /// Its ticket was dropped, or its value was invalidated before this waiter came. Claim the key again.
     Abandoned,
 }
 
 enum Progress<V> {
     Waiting(Slab<Waker>),
-    Landed(sync::Arc<Outcome<V>>),
+    /// Waiters stamped later than this came after an invalidation of the value's tags.
+    Landed(sync::Arc<Outcome<V>>, Stamp),
 }
 
 type Shared<V, R> = Arc<Lock<R, Progress<V>>>;
@@ -46,20 +48,20 @@ type Shared<V, R> = Arc<Lock<R, Progress<V>>>;
 pub(super) struct Waiters<V, R: RawMutex>(Option<Shared<V, R>>);
 
 /// A place on a flight, taken under the shard's lock.
-pub(super) struct Boarding<V, R>(Shared<V, R>, LoadId);
+pub(super) struct Boarding<V, R>(Shared<V, R>, LoadId, Stamp);
 
 impl<V, R: RawMutex> Waiters<V, R> {
     pub(super) fn new() -> Self {
         Self(Some(Arc::new(Lock::new(Progress::Waiting(Slab::new())))))
     }
 
-    pub(super) fn board(&self, id: LoadId) -> Boarding<V, R> {
-        Boarding(Arc::clone(self.0.as_ref().expect("waking consumes the waiters")), id)
+    pub(super) fn board(&self, id: LoadId, stamp: Stamp) -> Boarding<V, R> {
+        Boarding(Arc::clone(self.0.as_ref().expect("waking consumes the waiters")), id, stamp)
     }
 
-    pub(super) fn wake(mut self, outcome: Outcome<V>) {
+    pub(super) fn wake(mut self, outcome: Outcome<V>, valid_to: Stamp) {
         if let Some(shared) = self.0.take() {
-            land(&shared, outcome);
+            land(&shared, outcome, valid_to);
         }
     }
 }
@@ -67,12 +69,12 @@ impl<V, R: RawMutex> Waiters<V, R> {
 impl<V, R: RawMutex> Drop for Waiters<V, R> {
     fn drop(&mut self) {
         if let Some(shared) = self.0.take() {
-            land(&shared, Outcome::Abandoned);
+            land(&shared, Outcome::Abandoned, Stamp::MAX);
         }
     }
 }
 
-fn land<V, R: RawMutex>(shared: &Shared<V, R>, outcome: Outcome<V>) {
+fn land<V, R: RawMutex>(shared: &Shared<V, R>, outcome: Outcome<V>, valid_to: Stamp) {
     /// Wakes the rest even if one waker panics.
     struct Wakers(slab::IntoIter<Waker>);
 
@@ -88,7 +90,7 @@ fn land<V, R: RawMutex>(shared: &Shared<V, R>, outcome: Outcome<V>) {
         }
     }
 
-    let landed = Progress::Landed(sync::Arc::new(outcome));
+    let landed = Progress::Landed(sync::Arc::new(outcome), valid_to);
     let before = replace(&mut *shared.lock(), landed);
     if let Progress::Waiting(wakers) = before {
         Wakers(wakers.into_iter()).wake();
@@ -100,13 +102,14 @@ fn land<V, R: RawMutex>(shared: &Shared<V, R>, outcome: Outcome<V>) {
 pub struct Flight<V, P: Platform> {
     shared: Shared<V, P::Lock>,
     id: LoadId,
+    stamp: Stamp,
     /// Where this future's waker is in the list.
     seat: Option<usize>,
 }
 
 impl<V, P: Platform> Flight<V, P> {
-    pub(super) fn new(Boarding(shared, id): Boarding<V, P::Lock>) -> Self {
-        Self { shared, id, seat: None }
+    pub(super) fn new(Boarding(shared, id, stamp): Boarding<V, P::Lock>) -> Self {
+        Self { shared, id, stamp, seat: None }
     }
 
     /// The [`id`](crate::Ticket::id) of the ticket that this waits for.
@@ -122,7 +125,9 @@ impl<V: Clone, P: Platform> Future for Flight<V, P> {
         let this = self.get_mut();
         let mut waker = context.waker().clone();
         let outcome = match (&mut *this.shared.lock(), this.seat) {
-            (Progress::Landed(outcome), _) => sync::Arc::clone(outcome),
+            (Progress::Landed(outcome, valid_to), _) => {
+                (this.stamp <= *valid_to).then(|| sync::Arc::clone(outcome))
+            }
             (Progress::Waiting(wakers), Some(seat)) => {
                 core::mem::swap(&mut wakers[seat], &mut waker);
                 return Poll::Pending;
@@ -133,7 +138,7 @@ impl<V: Clone, P: Platform> Future for Flight<V, P> {
             }
         };
         this.seat = None;
-        Poll::Ready(Outcome::clone(&outcome))
+        Poll::Ready(outcome.as_deref().cloned().unwrap_or(Outcome::Abandoned))
     }
 }
 
@@ -142,7 +147,7 @@ impl<V, P: Platform> Drop for Flight<V, P> {
         // Callers that give up on a hung load must not pile up behind it.
         let _waker = take(&mut self.seat).and_then(|seat| match &mut *self.shared.lock() {
             Progress::Waiting(wakers) => Some(wakers.remove(seat)),
-            Progress::Landed(_) => None,
+            Progress::Landed(..) => None,
         });
     }
 }

@@ -15,6 +15,7 @@
 
 mod compute;
 mod flight;
+mod notes;
 mod records;
 mod ticket;
 
@@ -22,9 +23,11 @@ use alloc::borrow::ToOwned;
 use alloc::sync::Arc;
 use core::borrow::Borrow;
 use core::fmt;
+use core::time::Duration;
 
 pub use self::compute::Change;
 pub use self::flight::{Failure, Flight, Outcome};
+pub use self::notes::Recalled;
 pub(crate) use self::records::Flights;
 pub use self::records::LoadId;
 use self::records::Stage;
@@ -49,11 +52,33 @@ pub enum Claim<'c, K, V, P: Platform> {
     Wait(Flight<V, P>),
 }
 
+/// A live value. See [`Cache::lookup`](crate::Cache::lookup).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Hit<V> {
+    /// A copy of it.
+    pub value: V,
+    /// Whether a reload should start.
+    pub due: bool,
+}
+
+/// A value that has expired. See [`Cache::get_stale`](crate::Cache::get_stale).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Stale<V> {
+    /// A copy of it.
+    pub value: V,
+    /// How long ago it expired.
+    pub since_expiry: Duration,
+    /// Whether a reload may start: none is running, and none failed lately.
+    pub due: bool,
+}
+
 /// When [`Cache::claim_refresh`](crate::Cache::claim_refresh) gives a ticket.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Reload {
-    /// Only for a live entry whose refresh time has come.
+    /// Only for an entry that was reported as due.
     IfDue,
     /// For any key, with an entry or without.
     Now,
@@ -71,6 +96,28 @@ impl<K, V, P: Platform> fmt::Debug for Claim<'_, K, V, P> {
 }
 
 impl<K: Eq, V, P: Platform> Engine<K, V, P> {
+    #[inline(always)]
+    pub(crate) fn lookup<Q>(&self, hash: KeyHash, key: &Q) -> Option<Hit<V>>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+        V: Clone,
+    {
+        self.hit(hash, key, |entry, now| Hit {
+            due: self.is_due(entry.slot, now),
+            value: entry.value().clone(),
+        })
+    }
+
+    pub(crate) fn recall<Q>(&self, hash: KeyHash, key: &Q) -> Option<Recalled>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        let now = self.config.takes_notes().then(|| self.now())?;
+        self.shard(hash).lock().flights.notes.recall(hash.short(), key, now)
+    }
+
     #[inline]
     pub(crate) fn claim<Q>(&self, hash: KeyHash, key: &Q) -> Claim<'_, K, V, P>
     where
@@ -79,13 +126,9 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
         V: Clone,
     {
         loop {
-            let hit = self.hit(hash, key, |entry, now| {
-                let due = entry.slot.refresh().is_some_and(|refresh| refresh.is_due(now));
-                (entry.value().clone(), due)
-            });
-            match hit {
-                Some((value, false)) => return Claim::Hit(value),
-                Some((value, true)) => return Claim::Due(value),
+            match self.lookup(hash, key) {
+                Some(Hit { value, due: false }) => return Claim::Hit(value),
+                Some(Hit { value, due: true }) => return Claim::Due(value),
                 None => {}
             }
             if let Some(claim) = self.claim_missing(hash, key) {
@@ -104,20 +147,24 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
         let (key, now) = (Arc::new(wanted.to_owned().into()), self.now());
         let mut writer = self.writer(self.shard(hash), now);
         if let Some(spot) = writer.state.find(hash.short(), wanted) {
+            let slot = writer.state.slot(spot.handle);
+            if slot.is_live(now) {
+                return None;
+            }
             // Its notice goes out before there is a ticket, or a listener that loads the key would
             // wait for its own caller.
-            if !writer.state.slot(spot.handle).is_live(now) {
+            if !slot.is_kept(now) {
                 writer.remove(spot, RemovalCause::Expired);
                 writer.finish();
+                return None;
             }
-            return None;
         }
         let flights = &mut writer.state.flights;
         if let Some(flight) = flights.join(hash.short(), &key) {
             return Some(Claim::Wait(Flight::new(flight)));
         }
         let id = flights.register(hash.short(), &key, Stage::Running);
-        Some(Claim::Load(Ticket::new(self, Load { id, hash, key, suspended: None })))
+        Some(Claim::Load(Ticket::new(self, Load { id, hash, key, suspended: None, started: now })))
     }
 
     /// A queued ticket to reload `key`, unless something is loading it.
@@ -127,15 +174,21 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
         if writer.state.flights.is_loading(hash.short(), &key) {
             return None;
         }
-        let suspended = writer.find_live::<K>(hash.short(), &key).and_then(|spot| {
-            let refresh = writer.state.slot(spot.handle).refresh()?;
-            let wanted = when == Reload::Now || refresh.is_due(now);
+        let suspended = writer.state.find::<K>(hash.short(), &key).and_then(|spot| {
+            let slot = writer.state.slot(spot.handle);
+            let (refresh, deadline) = (slot.refresh()?, slot.timer()?.deadline.get());
+            let due = if slot.is_live(now) {
+                refresh.is_due(now) || refresh.early_odds(now, deadline).is_some()
+            } else {
+                slot.is_kept(now) && refresh.is_open(now)
+            };
+            let wanted = due || when == Reload::Now;
             wanted.then(|| Suspended { handle: spot.handle, due: refresh.suspend() })
         });
         if when == Reload::IfDue && suspended.is_none() {
             return None;
         }
         let id = writer.state.flights.register(hash.short(), &key, Stage::Queued);
-        Some(Load { id, hash, key, suspended })
+        Some(Load { id, hash, key, suspended, started: now })
     }
 }

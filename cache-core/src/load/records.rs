@@ -8,7 +8,9 @@ use hashbrown::HashTable;
 use lock_api::RawMutex;
 
 use super::flight::{Boarding, Waiters};
+use super::notes::Notes;
 use crate::hash::ShortHash;
+use crate::tag::{Stamp, Tag, TagLog, Tags};
 
 /// Tells one load from all others, in every cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -32,6 +34,7 @@ struct Record<K, V, R: RawMutex> {
     /// Shared with the ticket, which outlives the record, so no key is dropped under the lock.
     key: Arc<K>,
     stage: Stage,
+    stamp: Stamp,
     /// Made by the first caller to join. Most loads have none.
     waiters: Option<Waiters<V, R>>,
 }
@@ -54,6 +57,8 @@ impl<K, V, R: RawMutex> Record<K, V, R> {
 
 pub(crate) struct Flights<K, V, R: RawMutex> {
     records: HashTable<Record<K, V, R>>,
+    pub(crate) notes: Notes<K>,
+    log: TagLog,
     last: LoadId,
 }
 
@@ -61,7 +66,7 @@ impl<K, V, R: RawMutex> Default for Flights<K, V, R> {
     fn default() -> Self {
         static SHARDS: AtomicUsize = AtomicUsize::new(0);
         let last = LoadId { shard: SHARDS.fetch_add(1, Ordering::Relaxed), serial: 0 };
-        Self { records: HashTable::new(), last }
+        Self { records: HashTable::new(), notes: Notes::default(), log: TagLog::default(), last }
     }
 }
 
@@ -73,7 +78,8 @@ impl<K, V, R: RawMutex> Flights<K, V, R> {
     pub(super) fn register(&mut self, hash: ShortHash, key: &Arc<K>, stage: Stage) -> LoadId {
         self.last.serial += 1;
         let id = self.last;
-        let record = Record { id, hash, key: Arc::clone(key), stage, waiters: None };
+        let record =
+            Record { id, hash, key: Arc::clone(key), stage, stamp: self.log.now(), waiters: None };
         self.records.insert_unique(hash.widen(), record, |record| record.hash.widen());
         id
     }
@@ -96,7 +102,7 @@ impl<K, V, R: RawMutex> Flights<K, V, R> {
             record.stage = Stage::Revoked;
             return None;
         }
-        Some(record.waiters.get_or_insert_with(Waiters::new).board(record.id))
+        Some(record.waiters.get_or_insert_with(Waiters::new).board(record.id, self.log.now()))
     }
 
     #[inline]
@@ -104,7 +110,7 @@ impl<K, V, R: RawMutex> Flights<K, V, R> {
     where
         K: Borrow<Q>,
     {
-        if !self.records.is_empty() {
+        if self.records.len() + self.notes.len() > 0 {
             self.revoke_among_some(hash, key);
         }
     }
@@ -114,6 +120,7 @@ impl<K, V, R: RawMutex> Flights<K, V, R> {
     where
         K: Borrow<Q>,
     {
+        self.notes.void(hash, key);
         for record in self.records.iter_hash_mut(hash.widen()) {
             if record.is_valid_for(hash, key) {
                 record.stage = Stage::Revoked;
@@ -131,6 +138,18 @@ impl<K, V, R: RawMutex> Flights<K, V, R> {
         self.records.iter_mut().for_each(|record| record.stage = Stage::Revoked);
     }
 
+    pub(crate) fn log_invalidation(&mut self, tag: Tag) {
+        if !self.records.is_empty() {
+            self.log.push(tag);
+        }
+    }
+
+    /// If one of `tags` was invalidated during a load, the stamp of the last waiter from before.
+    pub(super) fn overtaken(&mut self, hash: ShortHash, id: LoadId, tags: &Tags) -> Option<Stamp> {
+        let stamp = self.record(hash, id).stamp;
+        self.log.overtaken(stamp, tags)
+    }
+
     fn record(&mut self, hash: ShortHash, id: LoadId) -> &mut Record<K, V, R> {
         let record = self.records.find_mut(hash.widen(), |record| record.id == id);
         record.expect("a ticket has its record")
@@ -142,12 +161,17 @@ impl<K, V, R: RawMutex> Flights<K, V, R> {
 
     /// Joins the load of a ticket's own holder, revoked or not.
     pub(super) fn join_own(&mut self, hash: ShortHash, id: LoadId) -> Boarding<V, R> {
-        self.record(hash, id).waiters.get_or_insert_with(Waiters::new).board(id)
+        let record = self.record(hash, id);
+        record.waiters.get_or_insert_with(Waiters::new).board(id, record.stamp)
     }
 
     /// Ends a record. Its waiters must be woken, or dropped, after the lock is released.
     pub(super) fn remove(&mut self, hash: ShortHash, id: LoadId) -> Option<Waiters<V, R>> {
         let entry = self.records.find_entry(hash.widen(), |record| record.id == id);
-        entry.ok().expect("a ticket has its record").remove().0.waiters
+        let waiters = entry.ok().expect("a ticket has its record").remove().0.waiters;
+        if self.records.is_empty() {
+            self.log.clear();
+        }
+        waiters
     }
 }

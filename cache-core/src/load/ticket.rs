@@ -5,22 +5,28 @@ use core::ops::Deref;
 use core::{fmt, ptr};
 
 use super::flight::{Failure, Flight, Outcome, Waiters};
+use super::notes::{Finding, Recalled};
 use super::records::{LoadId, Stage};
 use crate::RemovalCause;
 use crate::engine::{Engine, Writer};
+use crate::expiry::Backoff;
 use crate::hash::KeyHash;
 use crate::lifetime::Lifetime;
 use crate::platform::Platform;
 use crate::raw::directory::Handle;
-use crate::raw::table::Spot;
 use crate::sync;
+use crate::tag::Stamp;
 use crate::time::Tick;
+
+/// The most that is taken off a back-off at random, so that failed keys do not retry together.
+const BACKOFF_JITTER: f64 = 0.5;
 
 pub(crate) struct Load<K> {
     pub(super) id: LoadId,
     pub(super) hash: KeyHash,
     pub(super) key: Arc<K>,
     pub(super) suspended: Option<Suspended>,
+    pub(super) started: Tick,
 }
 
 /// The entry whose refresh time a reload holds in suspense, and what that time was.
@@ -124,7 +130,7 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
 
     /// Takes a ticket from [`claim_refresh`](crate::Cache::claim_refresh) out of the queue, so that
     /// callers who miss will wait for it. `None` if it was revoked, or the cache is gone.
-    pub fn start(self) -> Option<Self> {
+    pub fn start(mut self) -> Option<Self> {
         let (engine, load) = (self.home.visit()?, self.load());
         let mut state = engine.shard(load.hash).lock();
         let stage = state.flights.stage(load.hash.short(), load.id);
@@ -133,7 +139,15 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
         }
         *stage = Stage::Running;
         drop(state);
+        self.restart_timing();
         Some(self)
+    }
+
+    /// Measures the load's time from now, and not from the claim, as after a wait for a connection.
+    pub fn restart_timing(&mut self) {
+        if let Some((load, engine)) = self.load.as_mut().zip(self.home.visit()) {
+            load.started = engine.now();
+        }
     }
 
     /// Stores `value` unless the ticket was revoked, gives it to the waiters, and returns it.
@@ -144,74 +158,130 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
     {
         let Some(engine) = self.home.visit() else { return value };
         let (id, hash, copy) = (self.id(), self.load().hash, value.clone());
-        let (draft, now) = engine.draft(hash, self.key(), &copy, Lifetime::new());
+        let (mut draft, now) = engine.draft(hash, self.key(), &copy, Lifetime::new());
+        if let Some((stamps, beta)) = draft.stamps.as_mut().zip(engine.config.beta) {
+            stamps.lead = (now.0.saturating_sub(self.load().started.0) as f64 * beta) as f32;
+        }
+        let mut tags = engine.derive_tags(self.key(), &copy);
         let mut writer = engine.writer(engine.shard(hash), now);
-        let old = self.is_valid(&mut writer).then(|| writer.supersede(draft.hash, self.key()));
+        writer.inherit_tags(draft.hash, self.key(), &mut tags);
+        let overtaken = writer.state.flights.overtaken(draft.hash, id, &tags);
+        let valid = overtaken.is_none() && self.is_valid(&mut writer);
+        let old = valid.then(|| writer.supersede(draft.hash, self.key()));
         let (key, waiters) = self.end(&mut writer);
         let unused = match old {
             Some(old) => {
                 let key = Arc::into_inner(key).expect("only the record shared the key");
-                (writer.store(old, &draft, key, copy).err(), None)
+                let stored = writer.store(old, &draft, key, copy);
+                writer.tag(tags);
+                (stored.err(), None)
             }
             None => (None, Some((key, copy))),
         };
-        let chores = writer.unlock();
-        if let Some(waiters) = waiters {
-            waiters.wake(Outcome::Loaded(value.clone()));
-        }
-        engine.platform.after_load(id);
-        chores.run();
+        land(writer, id, waiters, || Outcome::Loaded(value.clone()), overtaken);
         drop(unused);
         value
     }
 
-    /// Tells the waiters that the key does not exist. A reload removes the entry.
+    /// Gives `value` to the waiters and returns it, but does not store it.
+    pub fn share(mut self, value: V) -> V
+    where
+        V: Clone,
+    {
+        let Some(engine) = self.home.visit() else { return value };
+        let (id, hash) = (self.id(), self.load().hash);
+        let tags = engine.derive_tags(self.key(), &value);
+        let mut writer = engine.writer(engine.shard(hash), Tick::ZERO);
+        let overtaken = writer.state.flights.overtaken(hash.short(), id, &tags);
+        let (_key, waiters) = self.end(&mut writer);
+        land(writer, id, waiters, || Outcome::Loaded(value.clone()), overtaken);
+        value
+    }
+
+    /// Tells the waiters that the key does not exist. Any entry for it is removed, and with
+    /// [`negative_ttl`](crate::Config::negative_ttl) the absence is remembered.
     pub fn absent(self)
     where
         K: Eq,
     {
-        self.conclude(Outcome::Absent, |writer, spot, _| {
-            writer.remove(spot, RemovalCause::Explicit);
-        });
+        self.conclude(Recalled::Absent);
     }
 
-    /// Shares a failure with the waiters. A reload keeps the entry, and the next one is put off:
-    /// by a second at first, and twice as long each time, up to a minute.
+    /// Shares the origin's failure with the waiters. Any entry is kept, and its next reload is put
+    /// off: by [`backoff`](crate::Config::backoff), or else by a second, doubling up to a minute.
     pub fn fail(self, failure: Failure)
     where
         K: Eq,
     {
-        self.conclude(Outcome::Failed(failure), |writer, spot, now| {
-            let slot = writer.state.slot(spot.handle);
-            if let Some((refresh, timer)) = slot.refresh().zip(slot.timer()) {
-                refresh.back_off(timer.written, now);
-            }
-        });
+        self.conclude(Recalled::Failed(failure));
     }
 
-    /// Ends with no value. Unless the ticket was revoked, `reloaded` is given the key's entry.
-    fn conclude(
-        mut self,
-        outcome: Outcome<V>,
-        reloaded: impl FnOnce(&mut Writer<'_, K, V, P>, Spot, Tick),
-    ) where
+    /// Shares a failure that says nothing about the origin, and so brings no back-off.
+    pub fn reject(mut self, failure: Failure) {
+        let Some(engine) = self.home.visit() else { return };
+        let (id, hash) = (self.id(), self.load().hash);
+        let mut writer = engine.writer(engine.shard(hash), Tick::ZERO);
+        let (_key, waiters) = self.end(&mut writer);
+        land(writer, id, waiters, || Outcome::Failed(Arc::clone(&failure)), None);
+    }
+
+    fn conclude(mut self, what: Recalled)
+    where
         K: Eq,
     {
         let Some(engine) = self.home.visit() else { return };
         let (id, hash, now) = (self.id(), self.load().hash, engine.now());
+        let absence = engine.config.negative_ttl.map(engine.jitter());
+        let backoff = engine.config.backoff.map(|backoff| (backoff, engine.platform.random()));
+        let delay = |(backoff, random): (Backoff, u32), failures| {
+            backoff.delay(failures).jitter(BACKOFF_JITTER, random)
+        };
+
+        let mut _displaced = None;
         let mut writer = engine.writer(engine.shard(hash), now);
-        if self.is_valid(&mut writer)
-            && let Some(spot) = writer.state.find(hash.short(), self.key())
-        {
-            reloaded(&mut writer, spot, now);
+        if self.is_valid(&mut writer) {
+            let spot = writer.state.find(hash.short(), self.key());
+            let mut note = |finding: &dyn Fn(u8) -> Finding| {
+                let (notes, limit) = (&mut writer.state.flights.notes, engine.notes_per_shard());
+                _displaced = Some(notes.put(hash.short(), &self.load().key, now, limit, finding));
+            };
+            match (&what, absence, backoff) {
+                (Recalled::Absent, Some(span), _) => note(&|_| {
+                    let until = now.after(span);
+                    Finding { what: Recalled::Absent, until, forget_at: until, failures: 0 }
+                }),
+                (Recalled::Failed(_), _, Some(backoff)) => note(&|failures| {
+                    let until = now.after(delay(backoff, failures));
+                    let forget_at = until.after(backoff.0.max);
+                    Finding {
+                        what: what.clone(),
+                        until,
+                        forget_at,
+                        failures: failures.saturating_add(1),
+                    }
+                }),
+                _ => {}
+            }
+            match (&what, spot) {
+                (_, None) => {}
+                (Recalled::Absent, Some(spot)) => _ = writer.remove(spot, RemovalCause::Explicit),
+                (Recalled::Failed(_), Some(spot)) => {
+                    let slot = writer.state.slot(spot.handle);
+                    if let Some((refresh, timer)) = slot.refresh().zip(slot.timer()) {
+                        let default = Backoff::default_for(now.since(timer.written).into());
+                        refresh.back_off(now, |failures| {
+                            backoff.map_or(default.delay(failures), |set| delay(set, failures))
+                        });
+                    }
+                }
+            }
         }
         let (_key, waiters) = self.end(&mut writer);
-        let chores = writer.unlock();
-        if let Some(waiters) = waiters {
-            waiters.wake(outcome);
-        }
-        engine.platform.after_load(id);
-        chores.run();
+        let outcome = || match &what {
+            Recalled::Absent => Outcome::Absent,
+            Recalled::Failed(failure) => Outcome::Failed(Arc::clone(failure)),
+        };
+        land(writer, id, waiters, outcome, None);
     }
 
     pub(super) fn is_valid(&self, writer: &mut Writer<'_, K, V, P>) -> bool {
@@ -224,7 +294,7 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
         &mut self,
         writer: &mut Writer<'_, K, V, P>,
     ) -> (Arc<K>, Option<Waiters<V, P::Lock>>) {
-        let Load { id, hash, key, suspended } = self.load.take().expect("a ticket ends once");
+        let Load { id, hash, key, suspended, .. } = self.load.take().expect("a ticket ends once");
         let state = &mut *writer.state;
         // If the slot has since gone to another entry, at worst that one's next hit takes the lock.
         if let Some(Suspended { handle, due }) = suspended
@@ -235,6 +305,23 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
         }
         (key, state.flights.remove(hash.short(), id))
     }
+}
+
+/// Unlocks, wakes the waiters with `outcome`, and only then runs the listener, which may be slow.
+fn land<K, V, P: Platform>(
+    writer: Writer<'_, K, V, P>,
+    id: LoadId,
+    waiters: Option<Waiters<V, P::Lock>>,
+    outcome: impl FnOnce() -> Outcome<V>,
+    overtaken: Option<Stamp>,
+) {
+    let engine = writer.engine;
+    let chores = writer.unlock();
+    if let Some(waiters) = waiters {
+        waiters.wake(outcome(), overtaken.unwrap_or(Stamp::MAX));
+    }
+    engine.platform.after_load(id);
+    chores.run();
 }
 
 impl<K, V, P: Platform> Drop for Ticket<'_, K, V, P> {

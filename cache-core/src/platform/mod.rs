@@ -5,9 +5,12 @@
 mod spin;
 
 use core::borrow::Borrow;
+use core::sync::atomic::{AtomicU32, Ordering};
 
 use crossbeam_epoch::Guard;
 use lock_api::RawMutex;
+use rand_xoshiro::SplitMix64;
+use rand_xoshiro::rand_core::{Rng, SeedableRng};
 
 pub use self::spin::SpinPlatform;
 use crate::load::LoadId;
@@ -32,6 +35,14 @@ pub unsafe trait Platform: Send + Sync + 'static {
     /// The time, as a [`Clock`](crate::Clock) gives it. Only called if entries can expire or
     /// refresh.
     fn now(&self) -> Tick;
+
+    /// A random number, for jitter and early refresh. It need not be secret. Called with no lock held.
+    ///
+    /// The default is a fixed sequence, so devices that share an origin should supply their own.
+    fn random(&self) -> u32 {
+        static DRAWS: AtomicU32 = AtomicU32::new(0);
+        SplitMix64::seed_from_u64(DRAWS.fetch_add(1, Ordering::Relaxed).into()).next_u32()
+    }
 
     /// Called before each value is stored, with no lock held. A platform that maintains the cache
     /// in the background can start doing so on the first call.

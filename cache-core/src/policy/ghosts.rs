@@ -6,7 +6,7 @@ use crate::raw::memory::{Buffer, OutOfMemory, Source};
 const EMPTY: u16 = 0;
 
 #[derive(Default)]
-pub(super) struct Ghosts(Buffer<u16>);
+pub(crate) struct Ghosts(Buffer<u16>);
 
 #[inline]
 fn fingerprint(hash: ShortHash) -> u16 {
@@ -14,15 +14,15 @@ fn fingerprint(hash: ShortHash) -> u16 {
 }
 
 impl Ghosts {
-    pub(super) fn new(len: usize, source: &Source) -> Result<Self, OutOfMemory> {
+    pub(crate) fn new(len: usize, source: &Source) -> Result<Self, OutOfMemory> {
         Buffer::from_fn(source, len, |_| EMPTY).map(Self)
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.0.len()
     }
 
-    pub(super) fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         self.0.bytes()
     }
 
@@ -33,13 +33,13 @@ impl Ghosts {
     }
 
     #[inline]
-    pub(super) fn remember(&mut self, hash: ShortHash) {
+    pub(crate) fn remember(&mut self, hash: ShortHash) {
         *self.place(hash) = fingerprint(hash);
     }
 
     /// Whether the key was remembered. It no longer is.
     #[inline]
-    pub(super) fn take(&mut self, hash: ShortHash) -> bool {
+    pub(crate) fn take(&mut self, hash: ShortHash) -> bool {
         let place = self.place(hash);
         let found = *place == fingerprint(hash);
         if found {

@@ -19,12 +19,13 @@ mod sketch;
 use rand_xoshiro::Xoshiro128PlusPlus;
 use rand_xoshiro::rand_core::{Rng, SeedableRng};
 
+pub(crate) use self::ghosts::Ghosts;
 use self::history::{Exit, History};
 use crate::hash::ShortHash;
 use crate::list::Queue;
 use crate::raw::directory::{Handle, Slots};
 use crate::raw::memory::{OutOfMemory, Source};
-use crate::raw::slot::Slot;
+use crate::raw::slot::{Fate, Slot};
 use crate::sync::Ordering;
 
 /// An entry's counter stops here, so that a hot entry is no longer written.
@@ -69,11 +70,17 @@ impl Slot<'_> {
         self.header().segment.get() == Segment::Pinned
     }
 
+    /// Whether it was neither read nor updated. Only for the holder of the shard's lock.
+    pub(crate) fn is_unread(self) -> bool {
+        self.header().fate.get() == Fate::Unread && self.header().hits.load(Ordering::Relaxed) == 0
+    }
+
     #[inline]
     fn take_hits(self) -> u8 {
         let hits = self.header().hits.load(Ordering::Relaxed);
         if hits > 0 {
             self.header().hits.store(0, Ordering::Relaxed);
+            self.header().fate.set(Fate::Read);
         }
         hits
     }

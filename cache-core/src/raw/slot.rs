@@ -1,8 +1,8 @@
 //! The layout of one entry.
 //!
 //! ```text
-//! [weight] [refresh] [idle deadline] [timer] | header | key | value
-//!                                            ^ the handle points here
+//! [linger] [weight] [refresh] [idle deadline] [timer] | header | key | value
+//!                                                     ^ the handle points here
 //! ```
 //!
 //! The parts in brackets exist only if the entry's [`Shape`] says so, and each shape is a size
@@ -20,7 +20,7 @@ use super::directory::Handle;
 use super::poison::{poison, unpoison};
 use super::slab::SizeClass;
 use crate::RemovalCause;
-use crate::expiry::{Deadline, Refresh, Stamps};
+use crate::expiry::{Deadline, Linger, Refresh, Stamps};
 use crate::hash::ShortHash;
 use crate::policy::Segment;
 use crate::sync::{AtomicU8, Cell, RaceCheck};
@@ -36,9 +36,18 @@ pub(crate) struct Header {
     pub(crate) hits: AtomicU8,
     pub(crate) shape: Shape,
     pub(crate) segment: Cell<Segment>,
-    /// Meaningful once the entry is unlinked.
-    pub(crate) cause: Cell<RemovalCause>,
+    pub(crate) fate: Cell<Fate>,
     payload: RaceCheck,
+}
+
+/// What has become of an entry.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Fate {
+    Unread,
+    /// The policy has settled a hit of it.
+    Read,
+    /// It is unlinked, and the listener is to hear why.
+    Removed(RemovalCause),
 }
 
 /// What an entry with any time setting has.
@@ -74,6 +83,7 @@ impl Shape {
     const IDLE: u8 = 2;
     const REFRESH: u8 = 4;
     const WEIGHT: u8 = 8;
+    const LINGER: u8 = 16;
 
     #[inline]
     fn has(self, part: u8) -> bool {
@@ -88,11 +98,12 @@ impl Shape {
             + size(Self::IDLE, size_of::<Deadline>())
             + size(Self::REFRESH, size_of::<Refresh>())
             + size(Self::WEIGHT, size_of::<u64>())
+            + size(Self::LINGER, size_of::<Linger>())
     }
 
     #[inline]
     pub(crate) fn class<K, V>(self) -> SizeClass {
-        SizeClass::new(self.0, self.offset(Self::WEIGHT), Layout::new::<Body<K, V>>())
+        SizeClass::new(self.0, self.offset(Self::LINGER), Layout::new::<Body<K, V>>())
     }
 }
 
@@ -123,6 +134,7 @@ impl Draft {
             Shape::TIMER
                 | part(stamps.idle.is_some(), Shape::IDLE)
                 | part(stamps.refresh.is_some(), Shape::REFRESH)
+                | part(stamps.linger.is_some(), Shape::LINGER)
         });
         Shape(timing | part(self.weight.is_some(), Shape::WEIGHT))
     }
@@ -140,7 +152,7 @@ impl Draft {
             hits: AtomicU8::new(0),
             shape,
             segment: Cell::new(Segment::Window),
-            cause: Cell::new(RemovalCause::Explicit),
+            fate: Cell::new(Fate::Unread),
             payload: RaceCheck::default(),
         };
         unpoison(address, size_of::<Body<K, V>>());
@@ -151,7 +163,10 @@ impl Draft {
             if let Some(weight) = self.weight {
                 part(Shape::WEIGHT).cast().write(weight);
             }
-            let Some(Stamps { written, deadline, idle, refresh }) = self.stamps else { return };
+            let Some(Stamps { written, deadline, idle, refresh, lead, linger }) = self.stamps
+            else {
+                return;
+            };
             part(Shape::TIMER).cast().write(Timer {
                 written,
                 prev: Cell::new(Link::UNFILED),
@@ -162,7 +177,11 @@ impl Draft {
                 part(Shape::IDLE).cast().write(Deadline::new(idle));
             }
             if let Some(refresh) = refresh {
-                part(Shape::REFRESH).cast().write(Refresh::new(refresh));
+                part(Shape::REFRESH).cast().write(Refresh::new(refresh, lead));
+            }
+            if let Some(linger) = linger {
+                let expiry = idle.map_or(deadline, |idle| idle.min(deadline));
+                part(Shape::LINGER).cast().write(Linger::new(expiry.after(linger)));
             }
         }
     }
@@ -225,6 +244,12 @@ impl<'a> Slot<'a> {
     pub(crate) fn refresh(self) -> Option<&'a Refresh> {
         // SAFETY: this is the part's type.
         unsafe { self.part(Shape::REFRESH) }
+    }
+
+    #[inline]
+    pub(crate) fn linger(self) -> Option<&'a Linger> {
+        // SAFETY: this is the part's type.
+        unsafe { self.part(Shape::LINGER) }
     }
 
     #[inline]

@@ -1,0 +1,94 @@
+//! The steps from which a front builds its loads.
+
+use alloc::borrow::ToOwned;
+use core::borrow::Borrow;
+use core::hash::{BuildHasher, Hash};
+
+use super::Cache;
+use crate::load::{Claim, Flight, Hit, Recalled, Reload, Stale, Ticket};
+use crate::platform::Platform;
+use crate::sync::Arc;
+
+impl<K, V, P: Platform, S> Cache<K, V, P, S>
+where
+    K: Hash + Eq + Send + Sync + 'static,
+    V: Send + Sync + 'static,
+    S: BuildHasher,
+{
+    /// Like [`get`](Self::get), and says whether the value is due for a reload.
+    #[inline(always)]
+    pub fn lookup<Q>(&self, key: &Q) -> Option<Hit<V>>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ?Sized,
+        V: Clone,
+    {
+        self.engine.lookup(self.hash(key), key)
+    }
+
+    /// `key`'s value, if it has expired and is [still kept](crate::Config::keep_stale).
+    pub fn get_stale<Q>(&self, key: &Q) -> Option<Stale<V>>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ?Sized,
+        V: Clone,
+    {
+        self.engine.get_stale(self.hash(key), key)
+    }
+
+    /// What the last load of `key` found instead of a value, while that is remembered. Any write to
+    /// the key ends it. Ask again with a ticket in hand, since a load may end in between.
+    pub fn recall<Q>(&self, key: &Q) -> Option<Recalled>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ?Sized,
+    {
+        self.engine.recall(self.hash(key), key)
+    }
+
+    /// The one step of a coalesced load: gives a hit, a ticket to load, or a flight to wait on.
+    ///
+    /// ```
+    /// use cache_core::{Cache, Claim, Config, DefaultHashBuilder, SpinPlatform, Tick};
+    ///
+    /// let (config, platform) = (Config::new().max_entries(10), SpinPlatform::new(Tick::default));
+    /// let squares = Cache::<u32, u32, _>::new(config, platform, DefaultHashBuilder::with_seed(1))?;
+    ///
+    /// let Claim::Load(ticket) = squares.claim(&7) else { unreachable!() };
+    /// assert!(matches!(squares.claim(&7), Claim::Wait(_)));
+    /// ticket.fill(49);
+    /// assert!(matches!(squares.claim(&7), Claim::Hit(49)));
+    /// # Ok::<(), cache_core::ConfigError>(())
+    /// ```
+    #[inline]
+    pub fn claim<Q>(&self, key: &Q) -> Claim<'_, K, V, P>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
+        V: Clone,
+    {
+        self.engine.claim(self.hash(key), key)
+    }
+
+    /// Makes a ticket independent of its caller, for another thread or task to load with, and gives
+    /// the caller a flight to wait on. The ticket does not keep the cache alive.
+    ///
+    /// # Panics
+    ///
+    /// If the ticket is another cache's.
+    pub fn hand_off(
+        &self,
+        ticket: Ticket<'_, K, V, P>,
+    ) -> (Ticket<'static, K, V, P>, Flight<V, P>) {
+        ticket.hand_off(&self.engine)
+    }
+
+    /// A ticket to reload `key`, as after [`Claim::Due`], unless something is loading it already.
+    ///
+    /// The ticket does not keep the cache alive. It counts as queued until it is
+    /// [started](Ticket::start), and a caller that misses meanwhile loads the key itself.
+    pub fn claim_refresh(&self, key: K, when: Reload) -> Option<Ticket<'static, K, V, P>> {
+        let load = self.engine.claim_refresh(self.hash(&key), key, when)?;
+        Some(Ticket::detached(Arc::downgrade(&self.engine), load))
+    }
+}

@@ -1,0 +1,126 @@
+//! Tags, by which one call invalidates a group of entries.
+
+use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
+use alloc::vec::Vec;
+
+use crate::raw::directory::Handle;
+
+/// Invalidations that a load may overlap before it is distrusted whatever its tags.
+const LOG_LEN: usize = 4096;
+
+/// A tag's keyed hash. Two tags that collide only invalidate each other's entries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Tag(pub(crate) u64);
+
+/// An entry's tags, by where they came from.
+#[derive(Default)]
+pub(crate) struct Tags {
+    /// From the cache's rule, which is asked again for each new value.
+    pub(crate) derived: Vec<Tag>,
+    /// From an insert. A reload has no other way to know them, so it inherits them.
+    pub(crate) given: Vec<Tag>,
+}
+
+impl Tags {
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.derived.is_empty() && self.given.is_empty()
+    }
+
+    fn iter(&self) -> impl Iterator<Item = Tag> {
+        self.derived.iter().chain(&self.given).copied()
+    }
+}
+
+/// Which of a shard's resident entries have which tags. Untagged entries are not in it.
+#[derive(Default)]
+pub(crate) struct TagIndex {
+    by_entry: BTreeMap<Handle, Tags>,
+    by_tag: BTreeSet<(Tag, Option<Handle>)>,
+}
+
+impl TagIndex {
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.by_entry.is_empty()
+    }
+
+    #[inline(never)]
+    pub(crate) fn insert(&mut self, handle: Handle, tags: Tags) {
+        self.by_tag.extend(tags.iter().map(|tag| (tag, Some(handle))));
+        self.by_entry.insert(handle, tags);
+    }
+
+    #[inline(never)]
+    pub(crate) fn remove(&mut self, handle: Handle) {
+        for tag in self.by_entry.remove(&handle).iter().flat_map(Tags::iter) {
+            self.by_tag.remove(&(tag, Some(handle)));
+        }
+    }
+
+    pub(crate) fn given(&self, handle: Handle) -> &[Tag] {
+        self.by_entry.get(&handle).map_or(&[], |tags| &tags.given)
+    }
+
+    /// The entry with `tag` whose handle comes next from `from`.
+    pub(crate) fn next(&self, tag: Tag, from: Option<Handle>) -> Option<Handle> {
+        self.by_tag.range((tag, from)..).next().filter(|(found, _)| *found == tag)?.1
+    }
+
+    /// Checks that the two directions agree, and returns the tagged entries.
+    pub(crate) fn validate(&self) -> impl Iterator<Item = Handle> {
+        let pairs =
+            self.by_entry.iter().flat_map(|(&h, tags)| tags.iter().map(move |t| (t, Some(h))));
+        assert_eq!(pairs.collect::<BTreeSet<_>>(), self.by_tag, "the tag index agrees with itself");
+        self.by_entry.keys().copied()
+    }
+}
+
+/// A count of a shard's tag invalidations.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Stamp(u64);
+
+impl Stamp {
+    pub(crate) const MAX: Self = Self(u64::MAX);
+}
+
+/// The tags invalidated while a shard has had loads in flight. A load's tags are known only when it
+/// ends, so it is judged then, against all that came after its stamp.
+#[derive(Default)]
+pub(crate) struct TagLog {
+    recent: VecDeque<Tag>,
+    now: Stamp,
+}
+
+impl TagLog {
+    pub(crate) fn now(&self) -> Stamp {
+        self.now
+    }
+
+    pub(crate) fn push(&mut self, tag: Tag) {
+        if self.recent.len() == LOG_LEN {
+            self.recent.pop_front();
+        }
+        self.recent.push_back(tag);
+        self.now.0 += 1;
+    }
+
+    /// For when no stamp is held any more.
+    pub(crate) fn clear(&mut self) {
+        self.recent.clear();
+    }
+
+    /// The last stamp before any of `tags` was invalidated after `since`, if one may have been.
+    pub(crate) fn overtaken(&self, since: Stamp, tags: &Tags) -> Option<Stamp> {
+        if tags.is_empty() {
+            return None;
+        }
+        let missed = usize::try_from(self.now.0 - since.0).ok();
+        let Some(first) = missed.and_then(|missed| self.recent.len().checked_sub(missed)) else {
+            return Some(since);
+        };
+        let hit =
+            self.recent.range(first..).position(|&gone| tags.iter().any(|tag| tag == gone))?;
+        Some(Stamp(since.0 + hit as u64))
+    }
+}
