@@ -4,7 +4,8 @@ use std::error::Error;
 use std::fmt;
 use std::sync::Arc;
 
-/// Why a load gave no value. Nothing is stored, so the next call loads again.
+/// Why a load gave no value. Nothing is stored, so unless the cache has a `backoff`, the next call
+/// loads again.
 ///
 /// It is an [`Error`] for any `E` that can be printed, so `anyhow::Error` and `String` both fit.
 #[derive(Debug, PartialEq, Eq)]
@@ -17,10 +18,16 @@ pub enum LoadError<E> {
     /// The load would have waited for itself: a loader asked for its own key, or for one whose
     /// loader is waiting for it. A wait in a thread or task that a loader spawned is not seen.
     Cycle,
-    /// The caller's time to wait ran out. No setting causes this yet.
+    /// The caller's `wait_timeout` ran out, or the load's `load_timeout`.
     TimedOut,
-    /// Too many loads were waiting to start. No setting causes this yet.
+    /// The queue behind `max_concurrent_loads` was full.
     Overloaded,
+}
+
+impl<E> LoadError<E> {
+    pub(crate) fn failed(error: E) -> Self {
+        Self::Failed(Arc::new(error))
+    }
 }
 
 impl<E> Clone for LoadError<E> {

@@ -25,7 +25,7 @@
 //! # What you can rely on
 //!
 //! - Operations on one key are linearizable, except that an entry may be evicted or expire at any
-//!   time. An expired value is never returned.
+//!   time. An expired value is never returned, unless you ask for stale ones.
 //! - A hit takes no lock and allocates nothing.
 //! - The bound belongs to the whole cache: N keys fit a cache of N.
 //! - A key has one load at a time, and a failure is shared with its waiters but not stored.
@@ -54,20 +54,24 @@ mod load;
 mod loading;
 mod monitor;
 mod platform;
+mod shield;
 mod sync;
 
 pub use cache_core::{
     Change, ClassMemory, Clock, ConfigError, DefaultHashBuilder, EntryInfo, Lifetime, Memory,
-    Refusal, RemovalCause, Tick,
+    RebuildError, Refusal, RemovalCause, Tick,
 };
 
-pub use self::builder::{Builder, NoLoader, WithAsyncLoader, WithLoader};
+pub use self::builder::{Builder, NoLoader, OnTasks, OnThreads, WithLoader};
 pub use self::cache::{Cache, Inserted, WeakCache};
 pub use self::clock::ManualClock;
 pub use self::error::LoadError;
 pub use self::loading::async_loader::AsyncLoader;
 pub use self::loading::asynchronous::{AsyncLoadingCache, WeakAsyncLoadingCache};
 pub use self::loading::blocking::{LoadingCache, WeakLoadingCache};
+pub use self::loading::driver::Freshness;
 pub use self::loading::loader::Loader;
 pub use self::loading::spawner::{Spawner, Task};
 pub use self::monitor::{Histogram, Stats};
+pub use self::shield::filter::{ExistenceFilter, FilterRebuild};
+pub use self::shield::warm_up::{Progress, WarmUp, WarmUpReport};

@@ -3,22 +3,28 @@
 use std::fmt;
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
-use std::time::Duration;
 
 use cache_core::ConfigError;
 
-use super::{Builder, NoLoader, at_least_one};
+use super::{Builder, WithLoader, at_least_one};
+use crate::loading::executor::Executor;
 use crate::loading::loader::{Batching, FromFn};
+use crate::loading::origin::{Inline, Offloaded, Origin, SharedLoader};
 use crate::loading::pool::{Pool, PoolSize};
+use crate::loading::runner::Runner;
 use crate::{Loader, LoadingCache};
 
+/// With time-outs, the most threads that watch over loads and store their values. They are busy
+/// only briefly, so few ever start.
+const WATCHING_THREADS: usize = 64;
+/// With time-outs, threads for loaders beyond the load limit, since nested loads borrow a permit.
+const NESTED_THREADS: usize = 256;
 /// Few enough to leave an origin's connections to callers, and the queue holds a burst.
 const DEFAULT_POOL: PoolSize = PoolSize { threads: 4, queue: 1024 };
 
-/// The state of a [`Builder`] that will make a [`LoadingCache`].
-pub struct WithLoader<K, V, E> {
-    loader: Arc<dyn Loader<K, V, Error = E>>,
-    batching: Batching,
+/// The kind of a [`WithLoader`] that will make a [`LoadingCache`].
+pub struct OnThreads<K, V, E> {
+    loader: SharedLoader<K, V, E>,
     pool: PoolSize,
 }
 
@@ -32,7 +38,7 @@ where
     pub fn loader<E: Send + Sync + 'static>(
         self,
         loader: impl Fn(&K) -> Result<Option<V>, E> + Send + Sync + 'static,
-    ) -> Builder<K, V, S, WithLoader<K, V, E>> {
+    ) -> Builder<K, V, S, WithLoader<K, OnThreads<K, V, E>>> {
         let mut builder = self.load_with(FromFn(loader));
         builder.loading.batching = Batching::KeyByKey;
         builder
@@ -42,42 +48,28 @@ where
     pub fn load_with<T: Loader<K, V>>(
         self,
         loader: T,
-    ) -> Builder<K, V, S, WithLoader<K, V, T::Error>> {
-        self.replace_loading(WithLoader {
-            loader: Arc::new(loader),
-            batching: Batching::Together,
-            pool: DEFAULT_POOL,
-        })
-        .0
+    ) -> Builder<K, V, S, WithLoader<K, OnThreads<K, V, T::Error>>> {
+        self.with_loader(OnThreads { loader: Arc::new(loader), pool: DEFAULT_POOL })
     }
 }
 
-impl<K, V, S, E> Builder<K, V, S, WithLoader<K, V, E>>
+impl<K, V, S, E> Builder<K, V, S, WithLoader<K, OnThreads<K, V, E>>>
 where
     K: Hash + Eq + Send + Sync + 'static,
     V: Send + Sync + 'static,
+    E: Send + Sync + 'static,
     S: BuildHasher + Send + Sync + 'static,
 {
-    /// Reloads an entry in the background when [`load`](LoadingCache::load) finds it this old.
-    /// Callers keep getting the old value meanwhile.
-    ///
-    /// If the reload finds no value, the entry is removed. If it fails, the entry stays until it
-    /// expires, and the next attempt is put off: by a second at first (or by `age`, if that is
-    /// less), and twice as long each time, up to a minute.
-    pub fn refresh_after_write(self, age: Duration) -> Self {
-        Self { config: self.config.refresh_after_write(age), ..self }
-    }
-
     /// The most threads that reload entries, 4 by default. They start when first needed.
     pub fn refresh_threads(mut self, threads: usize) -> Self {
-        self.loading.pool.threads = threads;
+        self.loading.kind.pool.threads = threads;
         self
     }
 
     /// The most reloads that wait for a thread, 1,024 by default. An entry that finds no place
     /// stays due, and a later `load` tries again.
     pub fn refresh_queue(mut self, reloads: usize) -> Self {
-        self.loading.pool.queue = reloads;
+        self.loading.kind.pool.queue = reloads;
         self
     }
 
@@ -87,15 +79,30 @@ where
     ///
     /// If a setting makes no sense. The error names it.
     pub fn build(self) -> Result<LoadingCache<K, V, E, S>, ConfigError> {
-        let (plain, WithLoader { loader, batching, pool }) = self.replace_loading(NoLoader(()));
+        let (cache, loading) = self.build_plain()?;
+        let OnThreads { loader, pool } = &loading.kind;
         at_least_one("refresh_threads", pool.threads)?;
         at_least_one("refresh_queue", pool.queue)?;
-        Ok(LoadingCache::new(plain.build()?, loader, batching, Pool::new(pool)))
+        let (loader, refreshes) = (Arc::clone(loader), Pool::new("cache-refresh", *pool));
+        let (origin, loads): (Box<dyn Origin<K, V, E>>, _) = match loading.clone_key {
+            Some(clone_key) => {
+                let limit = loading.shield.limit().unwrap_or_default();
+                let threads = Executor::new("cache-load", limit.saturating_add(NESTED_THREADS));
+                (
+                    Box::new(Offloaded { loader, threads, clone_key }),
+                    Some(Executor::new("cache-watch", WATCHING_THREADS)),
+                )
+            }
+            None => (Box::new(Inline(loader)), None),
+        };
+        let driver =
+            loading.into_driver(&cache, |_| (origin, Runner::Threads { refreshes, loads }));
+        Ok(LoadingCache::new(cache, driver))
     }
 }
 
-impl<K, V, E> fmt::Debug for WithLoader<K, V, E> {
+impl<K, V, E> fmt::Debug for OnThreads<K, V, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("WithLoader").field("pool", &self.pool).finish_non_exhaustive()
+        f.debug_struct("OnThreads").field("pool", &self.pool).finish_non_exhaustive()
     }
 }

@@ -2,19 +2,22 @@
 
 mod asynchronous;
 mod blocking;
+mod loading;
 
 use std::fmt;
-use std::hash::{BuildHasher, Hash, RandomState};
+use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 use std::time::Duration;
 
 use cache_core::{Clock, Config, ConfigError, Lifetime, RemovalCause};
 
-pub use self::asynchronous::WithAsyncLoader;
-pub use self::blocking::WithLoader;
+pub use self::asynchronous::OnTasks;
+pub use self::blocking::OnThreads;
+pub use self::loading::WithLoader;
 use crate::clock::TimeSource;
 use crate::monitor::Monitor;
-use crate::platform::{Janitor, StdPlatform};
+use crate::platform::{Janitor, StdPlatform, random};
+use crate::shield::limiter::Limiter;
 use crate::{Cache, DefaultHashBuilder};
 
 type Listener<K, V> = Box<dyn Fn(&K, &V, RemovalCause) + Send + Sync>;
@@ -44,6 +47,7 @@ struct Front<K, V> {
     listener: Option<Listener<K, V>>,
     stats: bool,
     maintenance: Option<Duration>,
+    limiter: Option<Arc<Limiter>>,
 }
 
 /// The state of a [`Builder`] that will make a [`Cache`].
@@ -52,15 +56,6 @@ pub struct NoLoader(());
 
 fn at_least_one(setting: &'static str, size: usize) -> Result<(), ConfigError> {
     if size == 0 { Err(ConfigError::new(setting, "must be at least one")) } else { Ok(()) }
-}
-
-fn random_seed() -> u128 {
-    // loom replays a model many times, and keys must land in the same places each time.
-    if cfg!(loom) {
-        return 0;
-    }
-    let random = RandomState::new();
-    u128::from(random.hash_one(0u8)) << 64 | u128::from(random.hash_one(1u8))
 }
 
 impl<K, V> Builder<K, V> {
@@ -73,8 +68,9 @@ impl<K, V> Builder<K, V> {
                 listener: None,
                 stats: false,
                 maintenance: None,
+                limiter: None,
             },
-            hasher: DefaultHashBuilder::with_seed(random_seed()),
+            hasher: DefaultHashBuilder::with_seed(random::seed()),
             loading: NoLoader(()),
         }
     }
@@ -104,6 +100,49 @@ impl<K, V, S, L> Builder<K, V, S, L> {
     /// Expires an entry this long after it was last written or read, or up to 1% later.
     pub fn expire_after_access(self, idle: Duration) -> Self {
         Self { config: self.config.expire_after_access(idle), ..self }
+    }
+
+    /// Shortens each time to expiry, time to refresh and absence by a random part, up to `fraction`,
+    /// so that keys written together do not all miss together. With 0.2, a value lives from 80% to
+    /// 100% of its lifetime, which therefore still bounds how old it can be.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let lifetime = Duration::from_secs(100);
+    /// let cache = cache_std::Cache::builder()
+    ///     .max_entries(100)
+    ///     .expire_after_write(lifetime)
+    ///     .ttl_jitter(0.2)
+    ///     .clock(cache_std::ManualClock::new())
+    ///     .build()?;
+    /// cache.insert(1, ());
+    /// let drawn = cache.entry_info(&1).unwrap().expires_in.unwrap();
+    /// assert!((lifetime * 4 / 5..=lifetime).contains(&drawn));
+    /// # Ok::<(), cache_std::ConfigError>(())
+    /// ```
+    pub fn ttl_jitter(self, fraction: f64) -> Self {
+        Self { config: self.config.ttl_jitter(fraction), ..self }
+    }
+
+    /// Works out each value's tags as it is written, inserted or loaded, for
+    /// [`Cache::invalidate_tag`]. A loader that learns of a tag puts it in the value.
+    ///
+    /// ```
+    /// let listings = cache_std::Cache::<u32, Vec<u32>>::builder()
+    ///     .max_entries(100)
+    ///     .tags(|_, shown| shown.iter().map(|id| format!("product:{id}")).collect::<Vec<_>>())
+    ///     .loader(|page| Ok::<_, String>(Some(vec![page * 10, page * 10 + 1])))
+    ///     .build()?;
+    /// listings.load(&4)?;
+    /// assert_eq!(listings.invalidate_tag("product:41"), 1);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn tags<I>(self, rule: impl Fn(&K, &V) -> I + Send + Sync + 'static) -> Self
+    where
+        I: IntoIterator<Item: AsRef<str>>,
+    {
+        Self { config: self.config.tags(rule), ..self }
     }
 
     /// Works out each value's own times as it is written, inserted or loaded: a `Duration` to expiry,
@@ -224,7 +263,7 @@ where
     ///
     /// If a setting makes no sense. The error names it.
     pub fn build(self) -> Result<Cache<K, V, S>, ConfigError> {
-        let Front { name, time, listener, stats, maintenance } = self.front;
+        let Front { name, time, listener, stats, maintenance, limiter } = self.front;
         if maintenance.is_some_and(|interval| interval.is_zero()) {
             return Err(ConfigError::new("maintenance_interval", "must be longer than zero"));
         }
@@ -237,7 +276,8 @@ where
                 monitor.contain("listener", || listener(key, value, cause));
             });
         }
-        let platform = StdPlatform::new(time, Arc::clone(&monitor), maintenance.map(Janitor::new));
+        let platform =
+            StdPlatform::new(time, Arc::clone(&monitor), maintenance.map(Janitor::new), limiter);
         let cache = Cache::from_core(cache_core::Cache::new(config, platform, self.hasher)?);
         if let Some(janitor) = &cache.core.platform().janitor {
             let cache = cache.downgrade();

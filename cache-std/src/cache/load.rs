@@ -9,7 +9,7 @@ use std::panic::resume_unwind;
 use super::Cache;
 use crate::LoadError;
 use crate::load::{self, Batch, Bulk, Claim, Lead, Loaded, Panic, Ticket, block_on};
-use crate::monitor::{Lookup, Purpose};
+use crate::monitor::{Event, Lookup, Purpose};
 
 /// A closure's panic goes on to its own caller.
 fn or_resume<T>(result: Result<T, Panic>) -> T {
@@ -63,7 +63,7 @@ where
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
         E: Send + Sync + 'static,
     {
-        self.first_claim(key, || ()).or_else(|claim| {
+        self.first_claim(key).or_else(|claim| {
             let lead = |lead: Lead<'_, K, V>| or_resume(lead.run(|_| loader().map(Some)));
             value_of(self.resolve(key, claim, is_value_or_error, lead))
         })
@@ -79,7 +79,7 @@ where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        self.first_claim(key, || ()).unwrap_or_else(|claim| {
+        self.first_claim(key).unwrap_or_else(|claim| {
             let mut init = Some(init);
             let mut init = || init.take().expect("`init` runs once, and cannot fail")();
             let lead = |lead: Lead<'_, K, V>| or_resume(lead.run(|_| Ok(Some(init()))));
@@ -117,7 +117,7 @@ where
         E: Send + Sync + 'static,
         F: Future<Output = Result<V, E>>,
     {
-        let claim = match self.first_claim(key, || ()) {
+        let claim = match self.first_claim(key) {
             Ok(value) => return Ok(value),
             Err(claim) => claim,
         };
@@ -144,7 +144,7 @@ where
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
         F: Future<Output = V>,
     {
-        let claim = match self.first_claim(key, || ()) {
+        let claim = match self.first_claim(key) {
             Ok(value) => return value,
             Err(claim) => claim,
         };
@@ -190,10 +190,14 @@ where
         E: Send + Sync + 'static,
         I: IntoIterator<Item = (K, V)>,
     {
-        let lead = |batch: Batch<'_, K, V>| {
-            or_resume(batch.run(|keys| loader(keys).map(HashMap::from_iter)))
-        };
-        self.resolve_many(keys, |_| (), lead)
+        let mut bulk = self.bulk(keys);
+        while let Some(tickets) = bulk.claim() {
+            if let Some(batch) = self.batch(tickets) {
+                bulk.answer(Ok(or_resume(batch.run(|keys| loader(keys).map(HashMap::from_iter)))?));
+            }
+            block_on(bulk.wait());
+        }
+        bulk.into_answers().collect()
     }
 
     /// [`get_or_load_many`](Self::get_or_load_many) for tasks. It is safe to cancel.
@@ -213,35 +217,30 @@ where
         I: IntoIterator<Item = (K, V)>,
         F: Future<Output = Result<I, E>>,
     {
-        let mut bulk = Bulk::new(self, keys);
-        while let Some(tickets) = bulk.claim(|_| ()) {
+        let mut bulk = self.bulk(keys);
+        while let Some(tickets) = bulk.claim() {
             if let Some(batch) = self.batch(tickets) {
                 let load = |keys| {
                     let found = loader(keys);
-                    async { found.await.map(HashMap::from_iter) }
+                    async { found.await.map(HashMap::from_iter).map_err(LoadError::failed) }
                 };
                 let answers = or_resume(batch.run_async(load).await)?;
-                bulk.answer(answers);
+                bulk.answer(Ok(answers));
             }
-            bulk.wait().await?;
+            bulk.wait().await;
         }
-        Ok(bulk.into_values())
+        bulk.into_answers().collect()
     }
 
     /// The step that every loading call starts with: counts the lookup, and returns a hit's value.
-    /// `due` is called if that value wants a refresh.
     #[inline]
-    pub(crate) fn first_claim<Q>(&self, key: &Q, due: impl FnOnce()) -> Result<V, Claim<'_, K, V>>
+    fn first_claim<Q>(&self, key: &Q) -> Result<V, Claim<'_, K, V>>
     where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
         let found = match self.core.claim(key) {
-            Claim::Hit(value) => Ok(value),
-            Claim::Due(value) => {
-                due();
-                Ok(value)
-            }
+            Claim::Hit(value) | Claim::Due(value) => Ok(value),
             claim => Err(claim),
         };
         self.core.platform().locals.count(if found.is_ok() { Lookup::Hit } else { Lookup::Miss });
@@ -266,8 +265,8 @@ where
                 Claim::Load(ticket) => return Err(ticket),
                 Claim::Wait(flight) => flight,
             };
-            self.core.platform().monitor.count_coalesced();
-            if let Some(loaded) = load::wait(flight).await.filter(accept) {
+            self.core.platform().monitor.count(Event::Coalesced);
+            if let Some(loaded) = load::wait(flight, self.core.platform()).await.filter(accept) {
                 return Ok(loaded);
             }
             claim = self.core.claim(key);
@@ -276,7 +275,7 @@ where
 
     /// Takes a thread from a miss to its result.
     #[inline(never)]
-    pub(crate) fn resolve<'c, Q, E>(
+    fn resolve<'c, Q, E>(
         &'c self,
         key: &Q,
         claim: Claim<'c, K, V>,
@@ -292,33 +291,23 @@ where
         block_on(self.follow(key, claim, accept)).unwrap_or_else(|ticket| lead(self.lead(ticket)))
     }
 
-    /// Takes a thread through a bulk load.
-    pub(crate) fn resolve_many<'q, Q, E>(
-        &self,
-        keys: impl IntoIterator<Item = &'q Q>,
-        due: impl Fn(&Q),
-        mut lead: impl FnMut(Batch<'_, K, V>) -> Result<Vec<Option<V>>, LoadError<E>>,
-    ) -> Result<Vec<Option<V>>, LoadError<E>>
+    /// Starts a bulk load with its hits.
+    fn bulk<'q, Q, E>(&self, keys: impl IntoIterator<Item = &'q Q>) -> Bulk<'_, 'q, K, V, E, S, Q>
     where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized + 'q,
         E: Send + Sync + 'static,
     {
         let mut bulk = Bulk::new(self, keys);
-        while let Some(tickets) = bulk.claim(&due) {
-            if let Some(batch) = self.batch(tickets) {
-                bulk.answer(lead(batch)?);
-            }
-            block_on(bulk.wait())?;
-        }
-        Ok(bulk.into_values())
+        bulk.answer_at_once(|key| self.get(key).map(Some).map(Ok));
+        bulk
     }
 
-    pub(crate) fn lead<'c>(&'c self, ticket: Ticket<'c, K, V>) -> Lead<'c, K, V> {
+    fn lead<'c>(&'c self, ticket: Ticket<'c, K, V>) -> Lead<'c, K, V> {
         Lead { monitor: &self.core.platform().monitor, purpose: Purpose::Miss, ticket }
     }
 
-    pub(crate) fn batch<'c>(&'c self, tickets: Vec<Ticket<'c, K, V>>) -> Option<Batch<'c, K, V>> {
+    fn batch<'c>(&'c self, tickets: Vec<Ticket<'c, K, V>>) -> Option<Batch<'c, K, V>> {
         (!tickets.is_empty()).then(|| Batch { monitor: &self.core.platform().monitor, tickets })
     }
 }

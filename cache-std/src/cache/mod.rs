@@ -11,7 +11,7 @@ use std::fmt;
 use std::hash::{BuildHasher, Hash};
 use std::panic::{RefUnwindSafe, UnwindSafe};
 
-use cache_core::{Lifetime, Refusal, Stored};
+use cache_core::{Lifetime, Refusal, Refused, Stored};
 
 pub use self::weak::WeakCache;
 use crate::monitor::Lookup;
@@ -31,6 +31,17 @@ pub enum Inserted {
     /// The value was not stored. Unless the reason is [`Refusal::Occupied`], the key's older value
     /// is gone all the same.
     Refused(Refusal),
+}
+
+impl Inserted {
+    #[inline]
+    fn from_core<K, V>(stored: Result<Stored, Refused<K, V>>) -> Self {
+        match stored {
+            Ok(Stored::Added) => Self::Added,
+            Ok(Stored::Replaced) => Self::Replaced,
+            Err(refused) => Self::Refused(refused.reason),
+        }
+    }
 }
 
 /// A handle to a bounded concurrent cache. Clones share it, and the last one drops its entries.
@@ -140,11 +151,36 @@ where
     /// ```
     #[inline]
     pub fn insert_for(&self, key: K, value: V, lifetime: impl Into<Lifetime>) -> Inserted {
-        match self.core.insert_for(key, value, lifetime) {
-            Ok(Stored::Added) => Inserted::Added,
-            Ok(Stored::Replaced) => Inserted::Replaced,
-            Err(refused) => Inserted::Refused(refused.reason),
-        }
+        Inserted::from_core(self.core.insert_for(key, value, lifetime))
+    }
+
+    /// [`insert`](Self::insert) with tags, for [`invalidate_tag`](Self::invalidate_tag).
+    ///
+    /// They pass to a value that refreshes this one, but not to one that is inserted, or loaded after
+    /// this one has gone. For tags that every value has, see [`Builder::tags`].
+    ///
+    /// ```
+    /// let pages = cache_std::Cache::new(100);
+    /// pages.insert_tagged("/kettle", "..", ["product:7"]);
+    /// pages.insert_tagged("/kitchen", "..", ["product:7", "product:8"]);
+    /// pages.insert_tagged("/toaster", "..", ["product:8"]);
+    /// assert_eq!(pages.invalidate_tag("product:7"), 2);
+    /// assert!(pages.contains_key("/toaster"));
+    /// ```
+    pub fn insert_tagged(
+        &self,
+        key: K,
+        value: V,
+        tags: impl IntoIterator<Item: AsRef<str>>,
+    ) -> Inserted {
+        Inserted::from_core(self.core.insert_tagged(key, value, Lifetime::new(), tags))
+    }
+
+    /// Removes the entries with `tag`, stale ones too, and returns how many were live. It visits no
+    /// other entry. No load that began earlier will store a value with that tag, or give one to a
+    /// later caller. Remembered absences have no tags, and stay.
+    pub fn invalidate_tag(&self, tag: &str) -> usize {
+        self.core.invalidate_tag(tag)
     }
 
     /// Removes `key`, and says whether it had a live value. No load of it that began earlier will

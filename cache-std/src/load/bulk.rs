@@ -12,13 +12,13 @@ use std::mem::take;
 
 use super::cycle::Running;
 use super::{Claim, Flight, Loaded, Ticket, wait};
-use crate::monitor::{Lookup, WaitWatch};
+use crate::monitor::{Event, WaitWatch};
 use crate::{Cache, LoadError};
 
-pub(crate) struct Bulk<'c, 'q, K, V, S, Q: ?Sized> {
+pub(crate) struct Bulk<'c, 'q, K, V, E, S, Q: ?Sized> {
     cache: &'c Cache<K, V, S>,
     /// The distinct keys, each with its answer once there is one.
-    keys: Vec<(&'q Q, Option<Option<V>>)>,
+    keys: Vec<(&'q Q, Option<Loaded<V, E>>)>,
     /// For each key as it was given, its place in `keys`.
     order: Vec<usize>,
     /// The places of this round's tickets.
@@ -28,10 +28,11 @@ pub(crate) struct Bulk<'c, 'q, K, V, S, Q: ?Sized> {
     waiting: Option<WaitWatch<'c>>,
 }
 
-impl<'c, 'q, K, V, S, Q> Bulk<'c, 'q, K, V, S, Q>
+impl<'c, 'q, K, V, E, S, Q> Bulk<'c, 'q, K, V, E, S, Q>
 where
     K: Borrow<Q> + Hash + Eq + Send + Sync + 'static,
     V: Clone + Send + Sync + 'static,
+    E: Send + Sync + 'static,
     S: BuildHasher,
     Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
 {
@@ -47,9 +48,14 @@ where
         Self { cache, keys, order, leading: Vec::new(), flights: Vec::new(), waiting: None }
     }
 
-    /// Starts a round, and shows `due` the keys that want a refresh. `None` once all are answered.
-    pub(crate) fn claim(&mut self, due: impl Fn(&Q)) -> Option<Vec<Ticket<'c, K, V>>> {
-        let platform = self.cache.core.platform();
+    /// Before the rounds, takes the answers that `answer` has ready.
+    pub(crate) fn answer_at_once(&mut self, mut answer: impl FnMut(&Q) -> Option<Loaded<V, E>>) {
+        self.keys.iter_mut().for_each(|(key, place)| *place = answer(key));
+    }
+
+    /// Starts a round. `None` once all are answered.
+    pub(crate) fn claim(&mut self) -> Option<Vec<Ticket<'c, K, V>>> {
+        let monitor = &self.cache.core.platform().monitor;
         // A claim may call the listener, which must not wait for a ticket already held.
         let mut held = Running::with([]);
         let mut tickets = Vec::new();
@@ -58,46 +64,31 @@ where
                 continue;
             }
             match self.cache.core.claim(*key) {
-                Claim::Hit(value) => *answer = Some(Some(value)),
-                Claim::Due(value) => {
-                    due(key);
-                    *answer = Some(Some(value));
-                }
+                Claim::Hit(value) | Claim::Due(value) => *answer = Some(Ok(Some(value))),
                 Claim::Load(ticket) => {
                     held.add(ticket.id());
                     tickets.push(ticket);
                     self.leading.push(place);
                 }
                 Claim::Wait(flight) => {
-                    platform.monitor.count_coalesced();
+                    monitor.count(Event::Coalesced);
                     self.flights.push((place, flight));
                 }
-            }
-            if self.waiting.is_none() {
-                platform.locals.count(if answer.is_some() { Lookup::Hit } else { Lookup::Miss });
             }
         }
         if tickets.is_empty() && self.flights.is_empty() {
             return None;
         }
-        self.waiting.get_or_insert_with(|| platform.monitor.begin_wait());
+        self.waiting.get_or_insert_with(|| monitor.begin_wait());
         Some(tickets)
     }
 
-    /// Instead of rounds, loads each key by itself.
-    pub(crate) fn one_by_one<E>(
-        &mut self,
-        load: impl Fn(&Q) -> Loaded<V, E>,
-    ) -> Result<(), LoadError<E>> {
-        self.keys
-            .iter_mut()
-            .try_for_each(|(key, answer)| load(key).map(|value| *answer = Some(value)))
-    }
-
     /// Takes the answers to this round's tickets.
-    pub(crate) fn answer(&mut self, answers: Vec<Option<V>>) {
-        for (place, answer) in self.leading.drain(..).zip(answers) {
-            self.keys[place].1 = Some(answer);
+    pub(crate) fn answer(&mut self, answers: Result<Vec<Option<V>>, LoadError<E>>) {
+        let mut answers = answers.map(Vec::into_iter);
+        for place in self.leading.drain(..) {
+            let answer = answers.as_mut().map(|values| values.next().flatten());
+            self.keys[place].1 = Some(answer.map_err(|error| error.clone()));
         }
     }
 
@@ -107,14 +98,24 @@ where
     }
 
     /// Ends a round.
-    pub(crate) async fn wait<E: Send + Sync + 'static>(&mut self) -> Result<(), LoadError<E>> {
+    pub(crate) async fn wait(&mut self) {
         for (place, flight) in take(&mut self.flights) {
-            self.keys[place].1 = wait(flight).await.transpose()?;
+            self.keys[place].1 = wait(flight, self.cache.core.platform()).await;
         }
-        Ok(())
     }
 
-    pub(crate) fn into_values(self) -> Vec<Option<V>> {
-        self.order.iter().map(|&place| self.keys[place].1.clone().flatten()).collect()
+    /// Passes each key's answer through `revise`.
+    pub(crate) fn revise(&mut self, revise: impl Fn(&Q, Loaded<V, E>) -> Loaded<V, E>) {
+        for (key, answer) in &mut self.keys {
+            *answer = Some(revise(key, answer.take().unwrap_or(Err(LoadError::TimedOut))));
+        }
+    }
+
+    /// An answer for each key as it was given. A key has none only if the rounds were cut short.
+    pub(crate) fn into_answers(self) -> impl Iterator<Item = Loaded<V, E>> {
+        let Self { keys, order, .. } = self;
+        order
+            .into_iter()
+            .map(move |place| keys[place].1.clone().unwrap_or(Err(LoadError::TimedOut)))
     }
 }

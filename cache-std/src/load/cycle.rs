@@ -32,7 +32,7 @@ thread_local! {
 }
 
 /// Lists loads as this thread's until it is dropped, so it must not be held across an `await`.
-pub(super) struct Running {
+pub(crate) struct Running {
     outer: usize,
     _not_send: PhantomData<*const ()>,
 }
@@ -42,7 +42,7 @@ fn change<R: Default>(change: impl FnOnce(&mut Loads) -> R) -> R {
 }
 
 impl Running {
-    pub(super) fn with<'a>(loads: impl IntoIterator<Item = &'a LoadId>) -> Self {
+    pub(crate) fn with<'a>(loads: impl IntoIterator<Item = &'a LoadId>) -> Self {
         let outer = change(|running| {
             let outer = running.len();
             running.extend(loads.into_iter().copied());
@@ -54,6 +54,11 @@ impl Running {
     pub(super) fn add(&mut self, load: LoadId) {
         change(|running| running.push(load));
     }
+}
+
+/// The loads whose loaders this thread is inside.
+pub(crate) fn running() -> Loads {
+    change(|running| running.clone())
 }
 
 /// Takes a load off the list as it ends, or waits in the listener could be taken for its own.
@@ -81,7 +86,7 @@ pub(super) struct Waiting(Vec<Edge>);
 
 /// Records that the caller will wait for `awaited`. `None` if that would close a cycle.
 pub(super) fn wait_for(awaited: LoadId) -> Option<Waiting> {
-    let waiters = change(|running| running.clone());
+    let waiters = running();
     if waiters.is_empty() {
         return Some(Waiting(Vec::new()));
     }

@@ -12,7 +12,7 @@ use std::task::Poll;
 use cache_core::{Failure, LoadId};
 
 use super::cycle::Running;
-use super::{Loaded, Panicked, Ticket};
+use super::{Loaded, Mishap, Ticket};
 use crate::LoadError;
 use crate::monitor::{Ending, LoadWatch, Monitor, Purpose};
 
@@ -20,7 +20,7 @@ use crate::monitor::{Ending, LoadWatch, Monitor, Purpose};
 pub(crate) type Panic = Box<dyn Any + Send>;
 
 /// One call of a loader, which may be a future.
-struct Call<'a> {
+pub(crate) struct Call<'a> {
     watch: LoadWatch<'a>,
     loads: &'a [LoadId],
 }
@@ -38,13 +38,13 @@ impl Call<'_> {
     where
         E: Send + Sync + 'static,
     {
-        let result = self.guard(loader);
+        let result = self.guard(|| loader().map_err(LoadError::failed));
         self.end(result)
     }
 
-    async fn run_async<T, E>(
+    pub(crate) async fn run_async<T, E>(
         self,
-        loader: impl Future<Output = Result<T, E>>,
+        loader: impl Future<Output = Result<T, LoadError<E>>>,
     ) -> Result<T, Fault<E>>
     where
         E: Send + Sync + 'static,
@@ -58,29 +58,43 @@ impl Call<'_> {
         self.end(result)
     }
 
-    fn end<T, E>(self, result: Result<Result<T, E>, Panic>) -> Result<T, Fault<E>>
+    fn end<T, E>(self, result: Result<Result<T, LoadError<E>>, Panic>) -> Result<T, Fault<E>>
     where
         E: Send + Sync + 'static,
     {
         let (ending, result): (_, Result<T, Fault<E>>) = match result {
             Ok(Ok(answer)) => (Ending::Answered, Ok(answer)),
             Ok(Err(error)) => {
-                let error = Arc::new(error);
-                (Ending::Failed, Err((error.clone(), Ok(LoadError::Failed(error)))))
+                let failure: Failure = match &error {
+                    LoadError::Failed(error) => error.clone(),
+                    LoadError::TimedOut => Arc::new(Mishap::TimedOut),
+                    _ => Arc::new(Mishap::Overloaded),
+                };
+                (Ending::Failed, Err((failure, Ok(error))))
             }
-            Err(panic) => (Ending::Panicked, Err((Arc::new(Panicked), Err(panic)))),
+            Err(panic) => (Ending::Panicked, Err((Arc::new(Mishap::Panicked), Err(panic)))),
         };
         self.watch.end(ending);
         result
     }
 }
 
-fn answer<K: Eq, V: Clone>(ticket: Ticket<'_, K, V>, value: Option<V>) -> Option<V> {
+/// What becomes of a loaded value, beside going to its callers.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Keep {
+    Store,
+    Bypass,
+}
+
+fn answer<K: Eq, V: Clone>(ticket: Ticket<'_, K, V>, value: Option<V>, keep: Keep) -> Option<V> {
     let Some(value) = value else {
         ticket.absent();
         return None;
     };
-    Some(ticket.fill(value))
+    Some(match keep {
+        Keep::Store => ticket.fill(value),
+        Keep::Bypass => ticket.share(value),
+    })
 }
 
 /// The load of one key.
@@ -96,7 +110,7 @@ impl<K: Eq, V: Clone> Lead<'_, K, V> {
         loader: impl FnOnce(&K) -> Result<Option<V>, E>,
     ) -> Result<Loaded<V, E>, Panic> {
         let result = self.call(&[self.ticket.id()]).run(|| loader(self.ticket.key()));
-        self.conclude(result)
+        self.conclude(result, Keep::Store)
     }
 
     /// `loader` must do nothing until it is polled.
@@ -104,19 +118,24 @@ impl<K: Eq, V: Clone> Lead<'_, K, V> {
         self,
         loader: impl Future<Output = Result<Option<V>, E>>,
     ) -> Result<Loaded<V, E>, Panic> {
+        let loader = async { loader.await.map_err(LoadError::failed) };
         let result = self.call(&[self.ticket.id()]).run_async(loader).await;
-        self.conclude(result)
+        self.conclude(result, Keep::Store)
     }
 
-    fn call<'a>(&'a self, loads: &'a [LoadId]) -> Call<'a> {
+    pub(crate) fn call<'a>(&'a self, loads: &'a [LoadId]) -> Call<'a> {
         Call { watch: self.monitor.begin_load(self.purpose, 1), loads }
     }
 
-    fn conclude<E>(self, result: Result<Option<V>, Fault<E>>) -> Result<Loaded<V, E>, Panic> {
+    pub(crate) fn conclude<E>(
+        self,
+        result: Result<Option<V>, Fault<E>>,
+        keep: Keep,
+    ) -> Result<Loaded<V, E>, Panic> {
         // Storing runs user code, which must not wait for the ticket that is still held.
         let _held = Running::with(&[self.ticket.id()]);
         match result {
-            Ok(value) => Ok(Ok(answer(self.ticket, value))),
+            Ok(value) => Ok(Ok(answer(self.ticket, value, keep))),
             Err((failure, own)) => {
                 self.ticket.fail(failure);
                 own.map(Err)
@@ -149,13 +168,13 @@ impl<K: Hash + Eq + Clone, V: Clone> Batch<'_, K, V> {
     ) -> Result<Answers<V, E>, Panic>
     where
         E: Send + Sync + 'static,
-        F: Future<Output = Result<HashMap<K, V>, E>>,
+        F: Future<Output = Result<HashMap<K, V>, LoadError<E>>>,
     {
         let result = self.call(&self.ids()).run_async(async { loader(self.keys()).await }).await;
         self.conclude(result)
     }
 
-    fn ids(&self) -> Vec<LoadId> {
+    pub(crate) fn ids(&self) -> Vec<LoadId> {
         self.tickets.iter().map(Ticket::id).collect()
     }
 
@@ -175,7 +194,7 @@ impl<K: Hash + Eq + Clone, V: Clone> Batch<'_, K, V> {
             Ok(mut found) => Ok(Ok(tickets
                 .map(|ticket| {
                     let value = found.remove(ticket.key());
-                    answer(ticket, value)
+                    answer(ticket, value, Keep::Store)
                 })
                 .collect())),
             Err((failure, own)) => {

@@ -8,11 +8,11 @@ mod park;
 
 use std::sync::Arc;
 
-use cache_core::Outcome;
+use cache_core::{Failure, Outcome};
 
 pub(crate) use self::bulk::Bulk;
-pub(crate) use self::cycle::release;
-pub(crate) use self::lead::{Batch, Lead, Panic};
+pub(crate) use self::cycle::{Running, release, running};
+pub(crate) use self::lead::{Batch, Keep, Lead, Panic};
 pub(crate) use self::park::block_on;
 use crate::LoadError;
 use crate::platform::StdPlatform;
@@ -24,19 +24,34 @@ pub(crate) type Flight<V> = cache_core::Flight<V, StdPlatform>;
 /// What a load comes to, for its leader and its waiters alike.
 pub(crate) type Loaded<V, E> = Result<Option<V>, LoadError<E>>;
 
-/// The failure that waiters get when the loader panics.
-struct Panicked;
+/// A failure that is not the loader's own error, as waiters get it.
+pub(crate) enum Mishap {
+    Panicked,
+    TimedOut,
+    Overloaded,
+}
+
+/// `None` if it is the error of a loader of another type.
+pub(crate) fn error_of<E: Send + Sync + 'static>(failure: Failure) -> Option<LoadError<E>> {
+    match failure.downcast_ref() {
+        Some(Mishap::Panicked) => Some(LoadError::Panicked),
+        Some(Mishap::TimedOut) => Some(LoadError::TimedOut),
+        Some(Mishap::Overloaded) => Some(LoadError::Overloaded),
+        None => Arc::downcast(failure).ok().map(LoadError::Failed),
+    }
+}
 
 /// Waits until `flight` lands. `None` if it has nothing for this caller, who must claim again.
 pub(crate) async fn wait<V: Clone, E: Send + Sync + 'static>(
     flight: Flight<V>,
+    platform: &StdPlatform,
 ) -> Option<Loaded<V, E>> {
     let Some(_waiting) = cycle::wait_for(flight.id()) else { return Some(Err(LoadError::Cycle)) };
+    let _loan = platform.limiter.as_ref().and_then(|limiter| limiter.lend(flight.id()));
     match flight.await {
         Outcome::Loaded(value) => Some(Ok(Some(value))),
         Outcome::Absent => Some(Ok(None)),
-        Outcome::Failed(failure) if failure.is::<Panicked>() => Some(Err(LoadError::Panicked)),
-        Outcome::Failed(failure) => Arc::downcast(failure).ok().map(LoadError::Failed).map(Err),
+        Outcome::Failed(failure) => error_of(failure).map(Err),
         _ => None,
     }
 }

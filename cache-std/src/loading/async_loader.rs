@@ -1,6 +1,5 @@
 //! Where an async loading cache gets its values.
 
-use std::pin::Pin;
 use std::sync::Arc;
 
 use super::loader::FromFn;
@@ -92,32 +91,5 @@ where
 
     fn load(&self, key: &K) -> impl Future<Output = Result<Option<V>, E>> + Send {
         self.0(key.clone())
-    }
-}
-
-type Boxed<'a, T, E> = Pin<Box<dyn Future<Output = Result<T, E>> + Send + 'a>>;
-
-/// An [`AsyncLoader`] whose type can be erased.
-pub(crate) trait BoxedLoader<K, V, E>: Send + Sync {
-    fn load<'a>(&'a self, key: &'a K, old: Option<&'a V>) -> Boxed<'a, Option<V>, E>;
-
-    fn load_many<'a>(&'a self, keys: &'a [K]) -> Boxed<'a, Vec<(K, V)>, E>;
-}
-
-impl<K, V, L> BoxedLoader<K, V, L::Error> for L
-where
-    K: Clone + Send + Sync + 'static,
-    V: Send + 'static,
-    L: AsyncLoader<K, V>,
-{
-    fn load<'a>(&'a self, key: &'a K, old: Option<&'a V>) -> Boxed<'a, Option<V>, L::Error> {
-        match old {
-            Some(old) => Box::pin(self.reload(key, old)),
-            None => Box::pin(AsyncLoader::load(self, key)),
-        }
-    }
-
-    fn load_many<'a>(&'a self, keys: &'a [K]) -> Boxed<'a, Vec<(K, V)>, L::Error> {
-        Box::pin(AsyncLoader::load_many(self, keys))
     }
 }

@@ -1,24 +1,20 @@
 //! A cache with an async loader of its own.
 
 use std::borrow::Borrow;
-use std::collections::HashMap;
 use std::fmt;
 use std::future::poll_fn;
 use std::hash::{BuildHasher, Hash};
 use std::ops::Deref;
 use std::panic::{RefUnwindSafe, UnwindSafe};
-use std::pin::pin;
 use std::sync::{Arc, Weak};
 use std::task::Poll;
 
-use cache_core::Reload;
+use cache_core::{ConfigError, Reload};
 
-use super::async_loader::BoxedLoader;
-use super::loader::Batching;
-use super::spawner::Tasks;
-use crate::load::{self, Batch, Bulk, Lead, Loaded, Ticket};
-use crate::monitor::{Monitor, Purpose};
-use crate::{Cache, DefaultHashBuilder, LoadError, WeakCache};
+use super::driver::{Driver, Freshness, unmarked};
+use crate::load::Keep;
+use crate::shield::warm_up::Run;
+use crate::{Cache, DefaultHashBuilder, LoadError, WarmUp, WarmUpReport, WeakCache};
 
 /// A [`LoadingCache`](crate::LoadingCache) for tasks, whose loads and refreshes run on a
 /// [`Spawner`](crate::Spawner). It has all of [`Cache`]'s methods, which stay plain calls. Make one
@@ -45,71 +41,7 @@ use crate::{Cache, DefaultHashBuilder, LoadError, WeakCache};
 /// ```
 pub struct AsyncLoadingCache<K, V, E, S = DefaultHashBuilder> {
     cache: Cache<K, V, S>,
-    origin: Arc<Origin<K, V, E>>,
-}
-
-struct Origin<K, V, E> {
-    source: Source<K, V, E>,
-    batching: Batching,
-    tasks: Tasks,
-}
-
-/// What a task needs, which is not the cache.
-struct Source<K, V, E> {
-    loader: Arc<dyn BoxedLoader<K, V, E>>,
-    monitor: Arc<Monitor>,
-}
-
-impl<K, V, E> Clone for Source<K, V, E> {
-    fn clone(&self) -> Self {
-        Self { loader: Arc::clone(&self.loader), monitor: Arc::clone(&self.monitor) }
-    }
-}
-
-impl<K, V, E> Source<K, V, E>
-where
-    K: Hash + Eq + Clone + Send + Sync + 'static,
-    V: Clone + Send + Sync + 'static,
-    E: Send + Sync + 'static,
-{
-    async fn load(&self, ticket: Ticket<'_, K, V>, purpose: Purpose) -> Loaded<V, E> {
-        let old = (purpose == Purpose::Refresh).then(|| ticket.current()).flatten();
-        let key = ticket.key().clone();
-        let lead = Lead { monitor: &self.monitor, purpose, ticket };
-        let loaded = lead.run_async(async { self.loader.load(&key, old.as_ref()).await }).await;
-        loaded.unwrap_or(Err(LoadError::Panicked))
-    }
-
-    async fn load_many(
-        &self,
-        tickets: Vec<Ticket<'_, K, V>>,
-    ) -> Result<Vec<Option<V>>, LoadError<E>> {
-        let load = |keys: Vec<K>| async move {
-            self.loader.load_many(&keys).await.map(HashMap::from_iter)
-        };
-        let answers = Batch { monitor: &self.monitor, tickets }.run_async(load).await;
-        answers.unwrap_or(Err(LoadError::Panicked))
-    }
-}
-
-impl<K, V, E, S> AsyncLoadingCache<K, V, E, S> {
-    pub(crate) fn new(
-        cache: Cache<K, V, S>,
-        loader: Arc<dyn BoxedLoader<K, V, E>>,
-        batching: Batching,
-        tasks: Tasks,
-    ) -> Self {
-        let source = Source { loader, monitor: Arc::clone(&cache.core.platform().monitor) };
-        Self { cache, origin: Arc::new(Origin { source, batching, tasks }) }
-    }
-
-    /// A handle that does not keep the cache alive, for its own listener and loader to hold.
-    pub fn downgrade(&self) -> WeakAsyncLoadingCache<K, V, E, S> {
-        WeakAsyncLoadingCache {
-            cache: self.cache.downgrade(),
-            origin: Arc::downgrade(&self.origin),
-        }
-    }
+    driver: Arc<Driver<K, V, E>>,
 }
 
 impl<K, V, E, S> AsyncLoadingCache<K, V, E, S>
@@ -129,23 +61,42 @@ where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        let claim = match self.cache.first_claim(key, || _ = self.reload(key, Reload::IfDue)) {
-            Ok(value) => return Ok(Some(value)),
-            Err(claim) => claim,
-        };
-        let _waiting = self.origin.source.monitor.begin_wait();
-        let (ticket, flight) = match self.cache.follow(key, claim, |_| true).await {
-            Ok(loaded) => return loaded,
-            Err(ticket) => self.cache.core.hand_off(ticket),
-        };
-        self.spawn_load(ticket);
-        if let Some(loaded) = load::wait(flight).await {
-            return loaded;
+        unmarked(self.load_with_freshness(key).await)
+    }
+
+    /// [`LoadingCache::load_with_freshness`](crate::LoadingCache::load_with_freshness) for tasks.
+    ///
+    /// # Errors
+    ///
+    /// As for `load`.
+    pub async fn load_with_freshness<Q>(
+        &self,
+        key: &Q,
+    ) -> Result<Option<(V, Freshness)>, LoadError<E>>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
+    {
+        match self.driver.hit(&self.cache, key) {
+            Some(value) => Ok(Some((value, Freshness::Fresh))),
+            // Boxed, so that the future of a hit stays small.
+            None => Box::pin(self.driver.miss(&self.cache, key, Keep::Store)).await,
         }
-        // The executor dropped the task, as it does while shutting down, so load here.
-        match self.cache.follow(key, self.cache.core.claim(key), |_| true).await {
-            Ok(loaded) => loaded,
-            Err(ticket) => self.origin.source.load(ticket, Purpose::Miss).await,
+    }
+
+    /// [`LoadingCache::load_bypassing`](crate::LoadingCache::load_bypassing) for tasks.
+    ///
+    /// # Errors
+    ///
+    /// As for `load`.
+    pub async fn load_bypassing<Q>(&self, key: &Q) -> Result<Option<V>, LoadError<E>>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
+    {
+        match Driver::<K, V, E>::peek(&self.cache, key) {
+            Some(value) => Ok(Some(value)),
+            None => unmarked(self.driver.miss(&self.cache, key, Keep::Bypass).await),
         }
     }
 
@@ -163,29 +114,29 @@ where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized + 'q,
     {
-        let (mut bulk, mut spawned) = (Bulk::new(&self.cache, keys), false);
-        while let Some(tickets) = bulk.claim(|key| _ = self.reload(key, Reload::IfDue)) {
-            if !tickets.is_empty() && !spawned {
-                let handed = tickets.into_iter().map(|ticket| self.cache.core.hand_off(ticket));
-                let (tickets, flights): (Vec<_>, _) = handed.unzip();
-                match self.origin.batching {
-                    Batching::KeyByKey => {
-                        tickets.into_iter().for_each(|ticket| self.spawn_load(ticket))
-                    }
-                    Batching::Together => {
-                        self.spawn(|source| async move { _ = source.load_many(tickets).await })
-                    }
-                }
-                bulk.follow(flights);
-                spawned = true;
-            } else if !tickets.is_empty() {
-                // The executor may be dropping tasks, so later rounds load here.
-                let answers = self.origin.source.load_many(tickets).await?;
-                bulk.answer(answers);
-            }
-            bulk.wait().await?;
-        }
-        Ok(bulk.into_values())
+        self.driver.many(&self.cache, keys).await
+    }
+
+    /// [`LoadingCache::warm_up`](crate::LoadingCache::warm_up) for tasks. If it is cancelled, the
+    /// batches in progress go on.
+    ///
+    /// # Errors
+    ///
+    /// If `plan` makes no sense.
+    pub async fn warm_up(
+        &self,
+        keys: impl IntoIterator<Item = K>,
+        plan: WarmUp<'_>,
+    ) -> Result<WarmUpReport<K, E>, ConfigError> {
+        let run = Run::new(keys.into_iter().fuse(), plan)?;
+        let mut workers = Vec::new();
+        workers.resize_with(run.workers, || Box::pin(run.work(&self.driver, &self.cache)));
+        poll_fn(move |context| {
+            workers.retain_mut(|worker| worker.as_mut().poll(context).is_pending());
+            if workers.is_empty() { Poll::Ready(()) } else { Poll::Pending }
+        })
+        .await;
+        Ok(run.into_report())
     }
 
     /// As [`LoadingCache::refresh`](crate::LoadingCache::refresh).
@@ -194,42 +145,7 @@ where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        self.reload(key, Reload::Now)
-    }
-
-    #[cold]
-    fn reload<Q: ToOwned<Owned: Into<K>> + ?Sized>(&self, key: &Q, when: Reload) -> bool {
-        let Some(place) = self.origin.tasks.reserve_refresh() else { return false };
-        let Some(ticket) = self.cache.core.claim_refresh(key.to_owned().into(), when) else {
-            return false;
-        };
-        self.spawn(|source| async move {
-            if let Some(ticket) = ticket.start() {
-                _ = source.load(ticket, Purpose::Refresh).await;
-            }
-            drop(place);
-        });
-        true
-    }
-
-    fn spawn_load(&self, ticket: Ticket<'static, K, V>) {
-        self.spawn(|source| async move { _ = source.load(ticket, Purpose::Miss).await });
-    }
-
-    /// A panic stays in the task, since some executors would lose a thread to it.
-    fn spawn<F>(&self, task: impl FnOnce(Source<K, V, E>) -> F)
-    where
-        F: Future<Output = ()> + Send + 'static,
-    {
-        let monitor = Arc::clone(&self.origin.source.monitor);
-        let task = task(self.origin.source.clone());
-        self.origin.tasks.spawn(async move {
-            let mut task = pin!(task);
-            poll_fn(|context| {
-                monitor.contain("task", || task.as_mut().poll(context)).unwrap_or(Poll::Ready(()))
-            })
-            .await;
-        });
+        self.driver.reload(&self.cache, key, Reload::Now)
     }
 }
 

@@ -2,19 +2,21 @@
 
 use std::borrow::Borrow;
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::fmt;
 use std::hash::{BuildHasher, Hash};
 use std::ops::Deref;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, Weak};
+use std::thread;
 
-use cache_core::Reload;
+use cache_core::{ConfigError, Reload};
 
+use super::driver::{Driver, Freshness, Served, unmarked};
 use super::loader::Batching;
-use super::pool::Pool;
-use crate::load::{Batch, Bulk, Lead, Ticket};
-use crate::monitor::{Monitor, Purpose};
-use crate::{Cache, DefaultHashBuilder, LoadError, Loader, WeakCache};
+use crate::load::{Keep, block_on};
+use crate::shield::warm_up::Run;
+use crate::{Cache, DefaultHashBuilder, LoadError, WarmUp, WarmUpReport, WeakCache};
 
 /// A [`Cache`] with a loader, which fills misses and reloads old entries in the background. It has
 /// all of `Cache`'s methods. Make one with [`Builder::loader`](crate::Builder::loader).
@@ -22,29 +24,7 @@ use crate::{Cache, DefaultHashBuilder, LoadError, Loader, WeakCache};
 /// Dropping the last handle discards the queued reloads, and does not wait for running ones.
 pub struct LoadingCache<K, V, E, S = DefaultHashBuilder> {
     cache: Cache<K, V, S>,
-    origin: Arc<Origin<K, V, E>>,
-}
-
-struct Origin<K, V, E> {
-    loader: Arc<dyn Loader<K, V, Error = E>>,
-    batching: Batching,
-    pool: Pool,
-}
-
-impl<K, V, E, S> LoadingCache<K, V, E, S> {
-    pub(crate) fn new(
-        cache: Cache<K, V, S>,
-        loader: Arc<dyn Loader<K, V, Error = E>>,
-        batching: Batching,
-        pool: Pool,
-    ) -> Self {
-        Self { cache, origin: Arc::new(Origin { loader, batching, pool }) }
-    }
-
-    /// A handle that does not keep the cache alive, for its own listener and loader to hold.
-    pub fn downgrade(&self) -> WeakLoadingCache<K, V, E, S> {
-        WeakLoadingCache { cache: self.cache.downgrade(), origin: Arc::downgrade(&self.origin) }
-    }
+    driver: Arc<Driver<K, V, E>>,
 }
 
 impl<K, V, E, S> LoadingCache<K, V, E, S>
@@ -56,28 +36,97 @@ where
 {
     /// The value of `key`, or `None` if the loader finds that it does not exist.
     ///
-    /// A miss runs the loader on this thread, or waits for the caller that does. A hit that is due
+    /// A miss runs the loader (on this thread, unless there is a time-out), or waits for the caller that does. A hit that is due
     /// for a refresh returns at once, and starts one reload in the background.
     ///
     /// # Errors
     ///
-    /// If the loader fails or panics, or would wait for itself.
+    /// If the loader fails, panics or would wait for itself, if time runs out or too many loads are
+    /// queued, and there is no stale value to serve.
     #[inline]
     pub fn load<Q>(&self, key: &Q) -> Result<Option<V>, LoadError<E>>
     where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        let lead = |lead: Lead<'_, K, V>| {
-            lead.run(|key| self.origin.loader.load(key)).unwrap_or(Err(LoadError::Panicked))
-        };
-        match self.cache.first_claim(key, || _ = self.reload(key, Reload::IfDue)) {
-            Ok(value) => Ok(Some(value)),
-            Err(claim) => self.cache.resolve(key, claim, |_| true, lead),
+        match self.driver.hit(&self.cache, key) {
+            Some(value) => Ok(Some(value)),
+            None => unmarked(self.miss(key, Keep::Store)),
         }
     }
 
-    /// The values of `keys`, in their order, with one call of [`Loader::load_many`] for all that
+    /// [`load`](Self::load), which also says whether the value has expired.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use cache_std::{Cache, Freshness, ManualClock};
+    ///
+    /// let clock = ManualClock::new();
+    /// let rates = Cache::<u8, f64>::builder()
+    ///     .max_entries(100)
+    ///     .expire_after_write(Duration::from_secs(60))
+    ///     .clock(clock.clone())
+    ///     .loader(|_| Err("the origin is down"))
+    ///     .stale_if_error(Duration::from_secs(600))
+    ///     .build()?;
+    /// rates.insert(1, 0.9);
+    /// clock.advance(Duration::from_secs(300));
+    /// assert_eq!(rates.load_with_freshness(&1), Ok(Some((0.9, Freshness::Stale))));
+    /// assert_eq!(rates.get(&1), None);
+    /// # Ok::<(), cache_std::ConfigError>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for `load`.
+    pub fn load_with_freshness<Q>(&self, key: &Q) -> Result<Option<(V, Freshness)>, LoadError<E>>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
+    {
+        match self.driver.hit(&self.cache, key) {
+            Some(value) => Ok(Some((value, Freshness::Fresh))),
+            None => self.miss(key, Keep::Store),
+        }
+    }
+
+    /// [`load`](Self::load) for a scan: it uses what is cached and shares loads, but stores no value
+    /// and counts for nothing with the policy.
+    ///
+    /// ```
+    /// let rows = cache_std::Cache::<u32, u32>::builder()
+    ///     .max_entries(100)
+    ///     .loader(|id| Ok::<_, String>(Some(id + 1)))
+    ///     .build()?;
+    /// assert_eq!(rows.load_bypassing(&1), Ok(Some(2)));
+    /// assert!(rows.is_empty());
+    /// # Ok::<(), cache_std::ConfigError>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for `load`.
+    pub fn load_bypassing<Q>(&self, key: &Q) -> Result<Option<V>, LoadError<E>>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
+    {
+        match Driver::<K, V, E>::peek(&self.cache, key) {
+            Some(value) => Ok(Some(value)),
+            None => unmarked(self.miss(key, Keep::Bypass)),
+        }
+    }
+
+    #[inline(never)]
+    fn miss<Q>(&self, key: &Q, keep: Keep) -> Served<V, E>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
+    {
+        block_on(self.driver.miss(&self.cache, key, keep))
+    }
+
+    /// The values of `keys`, in their order, with one call of [`load_many`](crate::Loader::load_many) for all that
     /// are missing and that nobody else is loading. A loader that is a closure gets them one by one.
     ///
     /// # Errors
@@ -91,15 +140,57 @@ where
         K: Borrow<Q> + Clone,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized + 'q,
     {
-        if self.origin.batching == Batching::KeyByKey {
-            let mut bulk = Bulk::new(&self.cache, keys);
-            return bulk.one_by_one(|key| self.load(key)).map(|()| bulk.into_values());
+        if self.driver.batching == Batching::Together {
+            return block_on(self.driver.many(&self.cache, keys));
         }
-        let lead = |batch: Batch<'_, K, V>| {
-            let load = |keys: Vec<K>| self.origin.loader.load_many(&keys).map(HashMap::from_iter);
-            batch.run(load).unwrap_or(Err(LoadError::Panicked))
+        let mut loaded = HashMap::<&Q, Option<V>>::new();
+        let load = |key| match loaded.entry(key) {
+            Entry::Occupied(earlier) => Ok(earlier.get().clone()),
+            Entry::Vacant(place) => Ok(place.insert(self.load(key)?).clone()),
         };
-        self.cache.resolve_many(keys, |key| _ = self.reload(key, Reload::IfDue), lead)
+        keys.into_iter().map(load).collect()
+    }
+
+    /// Loads those of `keys` that are missing, on this thread and as many more as `plan` allows. It
+    /// goes on past failures, and like any load it never restores a value that was invalidated.
+    ///
+    /// ```
+    /// use cache_std::{Cache, WarmUp};
+    ///
+    /// let cache = Cache::<u32, u32>::builder()
+    ///     .max_entries(1000)
+    ///     .loader(|&id| if id == 13 { Err("unlucky") } else { Ok(Some(id)) })
+    ///     .build()?;
+    /// let plan = WarmUp::new().batch_size(25).on_progress(|so_far| println!("{so_far:?}"));
+    /// let report = cache.warm_up(0..100, plan)?;
+    /// assert_eq!((report.loaded, report.failed[0].0), (99, 13));
+    /// # Ok::<(), cache_std::ConfigError>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If `plan` makes no sense.
+    pub fn warm_up(
+        &self,
+        keys: impl IntoIterator<Item = K, IntoIter: Send>,
+        plan: WarmUp<'_>,
+    ) -> Result<WarmUpReport<K, E>, ConfigError>
+    where
+        K: Clone,
+        S: Send + Sync,
+    {
+        let run = Run::new(keys.into_iter().fuse(), plan)?;
+        let work = || block_on(run.work(&self.driver, &self.cache));
+        thread::scope(|scope| {
+            for _ in 1..run.workers {
+                // With fewer threads it only takes longer.
+                _ = thread::Builder::new()
+                    .name("cache-warm-up".to_owned())
+                    .spawn_scoped(scope, work);
+            }
+            work();
+        });
+        Ok(run.into_report())
     }
 
     /// Loads `key` again in the background, due or not, present or not. Callers keep getting the
@@ -124,37 +215,8 @@ where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        self.reload(key, Reload::Now)
+        self.driver.reload(&self.cache, key, Reload::Now)
     }
-
-    #[cold]
-    fn reload<Q: ToOwned<Owned: Into<K>> + ?Sized>(&self, key: &Q, when: Reload) -> bool {
-        if self.origin.pool.is_full() {
-            return false;
-        }
-        let Some(ticket) = self.cache.core.claim_refresh(key.to_owned().into(), when) else {
-            return false;
-        };
-        let loader = Arc::clone(&self.origin.loader);
-        let monitor = Arc::clone(&self.cache.core.platform().monitor);
-        self.origin.pool.submit(move || {
-            _ = monitor.contain("refresh", || run_reload(ticket, &*loader, &monitor))
-        })
-    }
-}
-
-fn run_reload<K: Eq + 'static, V: Clone + 'static, E: Send + Sync + 'static>(
-    ticket: Ticket<'_, K, V>,
-    loader: &dyn Loader<K, V, Error = E>,
-    monitor: &Monitor,
-) {
-    let Some(ticket) = ticket.start() else { return };
-    // Read under the ticket, so that a reload never builds on a value that has been overwritten.
-    let old = ticket.current();
-    let reload =
-        |key: &K| old.as_ref().map_or_else(|| loader.load(key), |old| loader.reload(key, old));
-    // The ticket tells all who need to know.
-    _ = Lead { monitor, purpose: Purpose::Refresh, ticket }.run(reload);
 }
 
 loading_handle!(LoadingCache, WeakLoadingCache);

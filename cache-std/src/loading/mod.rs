@@ -1,8 +1,19 @@
 //! Caches with a loader of their own: one for threads and one for tasks.
 
-/// What both have alike: they are a `cache` and an `Arc` of their module's `Origin`.
+/// What both have alike: they are a `cache` and a shared `driver`.
 macro_rules! loading_handle {
     ($Handle:ident, $Weak:ident) => {
+        impl<K, V, E, S> $Handle<K, V, E, S> {
+            pub(crate) fn new(cache: Cache<K, V, S>, driver: Driver<K, V, E>) -> Self {
+                Self { cache, driver: Arc::new(driver) }
+            }
+
+            /// A handle that does not keep the cache alive, for its own listener and loader to hold.
+            pub fn downgrade(&self) -> $Weak<K, V, E, S> {
+                $Weak { cache: self.cache.downgrade(), driver: Arc::downgrade(&self.driver) }
+            }
+        }
+
         impl<K, V, E, S> Deref for $Handle<K, V, E, S> {
             type Target = Cache<K, V, S>;
 
@@ -14,7 +25,7 @@ macro_rules! loading_handle {
 
         impl<K, V, E, S> Clone for $Handle<K, V, E, S> {
             fn clone(&self) -> Self {
-                Self { cache: self.cache.clone(), origin: Arc::clone(&self.origin) }
+                Self { cache: self.cache.clone(), driver: Arc::clone(&self.driver) }
             }
         }
 
@@ -31,19 +42,19 @@ macro_rules! loading_handle {
         /// See [`WeakCache`].
         pub struct $Weak<K, V, E, S = DefaultHashBuilder> {
             cache: WeakCache<K, V, S>,
-            origin: Weak<Origin<K, V, E>>,
+            driver: Weak<Driver<K, V, E>>,
         }
 
         impl<K, V, E, S> $Weak<K, V, E, S> {
             /// The cache, unless its last handle has been dropped.
             pub fn upgrade(&self) -> Option<$Handle<K, V, E, S>> {
-                Some($Handle { cache: self.cache.upgrade()?, origin: self.origin.upgrade()? })
+                Some($Handle { cache: self.cache.upgrade()?, driver: self.driver.upgrade()? })
             }
         }
 
         impl<K, V, E, S> Clone for $Weak<K, V, E, S> {
             fn clone(&self) -> Self {
-                Self { cache: self.cache.clone(), origin: self.origin.clone() }
+                Self { cache: self.cache.clone(), driver: self.driver.clone() }
             }
         }
 
@@ -58,6 +69,11 @@ macro_rules! loading_handle {
 pub(crate) mod async_loader;
 pub(crate) mod asynchronous;
 pub(crate) mod blocking;
+pub(crate) mod driver;
+pub(crate) mod executor;
 pub(crate) mod loader;
+pub(crate) mod origin;
 pub(crate) mod pool;
+pub(crate) mod runner;
+pub(crate) mod source;
 pub(crate) mod spawner;

@@ -21,6 +21,7 @@ pub(crate) struct PoolSize {
 pub(crate) struct Pool(Arc<Shared>);
 
 struct Shared {
+    name: &'static str,
     size: PoolSize,
     /// A copy of whether the queue is full, which hits can read without the lock.
     full: AtomicBool,
@@ -37,9 +38,15 @@ struct State {
 }
 
 impl Pool {
-    pub(crate) fn new(size: PoolSize) -> Self {
+    pub(crate) fn new(name: &'static str, size: PoolSize) -> Self {
         let state = Mutex::new(State::default());
-        Self(Arc::new(Shared { size, full: AtomicBool::new(false), state, work: Condvar::new() }))
+        Self(Arc::new(Shared {
+            name,
+            size,
+            full: AtomicBool::new(false),
+            state,
+            work: Condvar::new(),
+        }))
     }
 
     pub(crate) fn is_full(&self) -> bool {
@@ -56,7 +63,7 @@ impl Pool {
         }
         if state.queue.len() >= state.idle && state.threads < self.0.size.threads {
             let shared = Arc::clone(&self.0);
-            let builder = thread::Builder::new().name("cache-refresh".to_owned());
+            let builder = thread::Builder::new().name(self.0.name.to_owned());
             state.threads += usize::from(builder.spawn(move || shared.work()).is_ok());
         }
         if state.threads > 0 {

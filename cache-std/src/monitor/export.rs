@@ -29,6 +29,23 @@ pub(crate) fn report(cache: &Arc<str>, stats: &Stats) {
         ("cache_refreshes_total", "Background reloads", stats.refreshes),
         ("cache_refresh_failures_total", "Reloads that gave no answer", stats.refresh_failures),
         ("cache_refused_inserts_total", "Values that were not stored", stats.refused),
+        ("cache_stale_served_total", "Expired values that were served", stats.stale_served),
+        (
+            "cache_absences_served_total",
+            "Misses answered by a remembered absence",
+            stats.absences_served,
+        ),
+        ("cache_filtered_total", "Misses answered by the existence filter", stats.filtered),
+        ("cache_backed_off_total", "Misses answered by a remembered failure", stats.backed_off),
+        ("cache_overloads_total", "Loads turned away by the limit", stats.overloads),
+        ("cache_timeouts_total", "Waits and loads that ran out of time", stats.timeouts),
+        ("cache_added_total", "Values stored for a key without an entry", stats.added),
+        ("cache_returned_total", "Added keys that were evicted lately", stats.returned),
+        (
+            "cache_evicted_unread_total",
+            "Evicted entries that were never read",
+            stats.evicted_unread,
+        ),
     ] {
         describe_counter!(metric, help);
         counter!(metric, "cache" => Arc::clone(cache)).absolute(count);

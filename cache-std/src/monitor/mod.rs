@@ -22,8 +22,20 @@ use self::trace::LoadSpan;
 use crate::cache::Core;
 use crate::clock::TimeSource;
 
-/// Why a loader is called.
-#[derive(Clone, Copy, PartialEq)]
+/// Something that is only counted.
+#[derive(Clone, Copy)]
+pub(crate) enum Event {
+    Coalesced,
+    StaleServed,
+    AbsenceServed,
+    Filtered,
+    BackedOff,
+    Overload,
+    Timeout,
+}
+
+/// Why a loader is called, in order of priority.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Purpose {
     Miss,
     Refresh,
@@ -50,7 +62,7 @@ struct LoadCounts {
     /// By [`Purpose`].
     ended: [AtomicU64; 2],
     failed: [AtomicU64; 2],
-    coalesced: AtomicU64,
+    events: [AtomicU64; Event::Timeout as usize + 1],
     load_time: Recorder,
     wait_time: Recorder,
 }
@@ -84,9 +96,9 @@ impl Monitor {
         WaitWatch { _monitor: self, started: self.stopwatch() }
     }
 
-    pub(crate) fn count_coalesced(&self) {
+    pub(crate) fn count(&self, event: Event) {
         if let Some(counts) = &self.counts {
-            counts.coalesced.fetch_add(1, Ordering::Relaxed);
+            counts.events[event as usize].fetch_add(1, Ordering::Relaxed);
         }
     }
 
@@ -101,12 +113,22 @@ pub(crate) fn snapshot<K, V, S>(core: &Core<K, V, S>) -> Option<Stats> {
     let (counts, tallies) = (platform.monitor.counts.as_ref()?, platform.locals.tallies.as_ref()?);
     let writes = core.write_counts()?;
     let read = |counts: &[AtomicU64; 2], purpose| counts[purpose as usize].load(Ordering::Relaxed);
+    let events = |event: Event| counts.events[event as usize].load(Ordering::Relaxed);
     Some(Stats {
         hits: tallies.total(Lookup::Hit),
         misses: tallies.total(Lookup::Miss),
         loads: read(&counts.ended, Purpose::Miss),
         load_failures: read(&counts.failed, Purpose::Miss),
-        coalesced_waits: counts.coalesced.load(Ordering::Relaxed),
+        coalesced_waits: events(Event::Coalesced),
+        stale_served: events(Event::StaleServed),
+        absences_served: events(Event::AbsenceServed),
+        filtered: events(Event::Filtered),
+        backed_off: events(Event::BackedOff),
+        overloads: events(Event::Overload),
+        timeouts: events(Event::Timeout),
+        added: writes.added,
+        returned: writes.returned,
+        evicted_unread: writes.evicted_unread,
         refreshes: read(&counts.ended, Purpose::Refresh),
         refresh_failures: read(&counts.failed, Purpose::Refresh),
         refused: writes.refused,

@@ -30,6 +30,24 @@ pub struct Stats {
     /// Values that were refused, from inserts and loads alike. Finding the key occupied is not
     /// counted.
     pub refused: u64,
+    /// Expired values that were served, while revalidating (a hit) or after an error (a miss).
+    pub stale_served: u64,
+    /// Misses that a remembered absence answered.
+    pub absences_served: u64,
+    /// Misses that the existence filter answered.
+    pub filtered: u64,
+    /// Misses that a remembered failure answered.
+    pub backed_off: u64,
+    /// Loads that were turned away because the queue was full.
+    pub overloads: u64,
+    /// Waits and loads that ran out of time.
+    pub timeouts: u64,
+    /// Values stored for a key that had no entry.
+    pub added: u64,
+    /// Those of the `added` whose key was among about the last cacheful to be evicted.
+    pub returned: u64,
+    /// Evicted entries that were never read or updated.
+    pub evicted_unread: u64,
     /// How long loads and refreshes took.
     pub load_time: Histogram,
     /// How long each loading call that missed was held up, whoever ran the load.
@@ -60,9 +78,23 @@ impl Stats {
 
     /// Hits as a fraction of lookups, or `None` if there were none.
     pub fn hit_ratio(&self) -> Option<f64> {
-        let lookups = self.hits + self.misses;
-        (lookups > 0).then(|| self.hits as f64 / lookups as f64)
+        ratio(self.hits, self.hits + self.misses)
     }
+
+    /// The share of evicted entries that were never read. Near one, with few keys
+    /// [returning](Self::returning_ratio), the keys do not repeat: look for a timestamp in them.
+    pub fn unread_eviction_ratio(&self) -> Option<f64> {
+        ratio(self.evicted_unread, self.removals(RemovalCause::Evicted))
+    }
+
+    /// The share of filled misses whose key was evicted lately. If it is high, the cache is too small.
+    pub fn returning_ratio(&self) -> Option<f64> {
+        ratio(self.returned, self.added)
+    }
+}
+
+fn ratio(part: u64, whole: u64) -> Option<f64> {
+    (whole > 0).then(|| part as f64 / whole as f64)
 }
 
 impl Sub for &Stats {
@@ -79,6 +111,15 @@ impl Sub for &Stats {
             refreshes: between(|stats| stats.refreshes),
             refresh_failures: between(|stats| stats.refresh_failures),
             refused: between(|stats| stats.refused),
+            stale_served: between(|stats| stats.stale_served),
+            absences_served: between(|stats| stats.absences_served),
+            filtered: between(|stats| stats.filtered),
+            backed_off: between(|stats| stats.backed_off),
+            overloads: between(|stats| stats.overloads),
+            timeouts: between(|stats| stats.timeouts),
+            added: between(|stats| stats.added),
+            returned: between(|stats| stats.returned),
+            evicted_unread: between(|stats| stats.evicted_unread),
             load_time: self.load_time.since(&earlier.load_time),
             wait_time: self.wait_time.since(&earlier.wait_time),
             removals: CAUSES

@@ -2,6 +2,7 @@
 
 mod janitor;
 mod locals;
+pub(crate) mod random;
 
 use std::sync::{Arc, LazyLock};
 
@@ -12,6 +13,7 @@ pub(crate) use self::janitor::Janitor;
 use self::locals::Locals;
 use crate::clock::TimeSource;
 use crate::monitor::{Monitor, Tallies};
+use crate::shield::limiter::Limiter;
 
 /// Asking reads files on Linux, which is too slow for each new cache.
 static PARALLELISM: LazyLock<usize> =
@@ -19,15 +21,22 @@ static PARALLELISM: LazyLock<usize> =
 
 pub(crate) struct StdPlatform {
     pub(crate) locals: Locals,
-    time: TimeSource,
+    pub(crate) time: TimeSource,
     pub(crate) monitor: Arc<Monitor>,
     pub(crate) janitor: Option<Janitor>,
+    /// Here, so that a loader lends its permit whichever call it waits in.
+    pub(crate) limiter: Option<Arc<Limiter>>,
 }
 
 impl StdPlatform {
-    pub(crate) fn new(time: TimeSource, monitor: Arc<Monitor>, janitor: Option<Janitor>) -> Self {
+    pub(crate) fn new(
+        time: TimeSource,
+        monitor: Arc<Monitor>,
+        janitor: Option<Janitor>,
+        limiter: Option<Arc<Limiter>>,
+    ) -> Self {
         let tallies = monitor.keeps_stats().then(Tallies::default);
-        Self { locals: Locals::new(tallies), time, monitor, janitor }
+        Self { locals: Locals::new(tallies), time, monitor, janitor, limiter }
     }
 }
 
@@ -52,6 +61,10 @@ unsafe impl Platform for StdPlatform {
         if let Some(janitor) = &self.janitor {
             janitor.start();
         }
+    }
+
+    fn random(&self) -> u32 {
+        random::draw()
     }
 
     fn after_load(&self, load: LoadId) {

@@ -1,0 +1,204 @@
+//! The settings that come with any loader, most of which shield its origin.
+
+use std::fmt;
+use std::hash::{BuildHasher, Hash};
+use std::sync::Arc;
+use std::time::Duration;
+
+use cache_core::ConfigError;
+
+use super::{Builder, NoLoader};
+use crate::loading::driver::Driver;
+use crate::loading::loader::Batching;
+use crate::loading::origin::Origin;
+use crate::loading::runner::Runner;
+use crate::loading::source::Source;
+use crate::shield::Shield;
+use crate::shield::timer::Timer;
+use crate::{Cache, ExistenceFilter};
+
+/// The state of a [`Builder`] that has a loader, of a kind that blocks or one that is async.
+pub struct WithLoader<K, Kind> {
+    pub(super) kind: Kind,
+    pub(super) batching: Batching,
+    pub(super) shield: Shield<K>,
+    /// Set with a time-out, for a blocking loader to take its key to another thread.
+    pub(super) clone_key: Option<fn(&K) -> K>,
+}
+
+impl<K, V, S> Builder<K, V, S> {
+    pub(super) fn with_loader<Kind>(self, kind: Kind) -> Builder<K, V, S, WithLoader<K, Kind>> {
+        let (batching, shield) = (Batching::Together, Shield::default());
+        self.replace_loading(WithLoader { kind, batching, shield, clone_key: None }).0
+    }
+}
+
+impl<K, V, S, Kind> Builder<K, V, S, WithLoader<K, Kind>> {
+    /// Reloads an entry in the background when `load` finds it this old.
+    /// Callers keep getting the old value meanwhile.
+    ///
+    /// If the reload finds no value, the entry is removed. If it fails, the entry stays until it
+    /// expires, and the next attempt is put off: by [`backoff`](Self::backoff), or else by
+    /// a second at first (or by `age`, if that is
+    /// less), and twice as long each time, up to a minute.
+    pub fn refresh_after_write(self, age: Duration) -> Self {
+        Self { config: self.config.refresh_after_write(age), ..self }
+    }
+
+    /// Reloads a value in the background at a random moment shortly before it expires, sooner the
+    /// longer it took to load and the more it is wanted. This is XFetch with a beta of 1.
+    ///
+    /// A `load` starts the reload when `now - load time * beta * ln(U) >= expiry`, with U uniform in
+    /// (0, 1]. An inserted value has no load time, and is not reloaded early.
+    pub fn xfetch(self) -> Self {
+        self.xfetch_beta(1.0)
+    }
+
+    /// [`xfetch`](Self::xfetch) with another beta. Above 1 it reloads sooner.
+    pub fn xfetch_beta(self, beta: f64) -> Self {
+        Self { config: self.config.xfetch_beta(beta), ..self }
+    }
+
+    /// For this long after a value expires, `load` still returns it at once, and starts one reload
+    /// behind it. An expired entry keeps its place in the cache until its window ends.
+    pub fn stale_while_revalidate(mut self, window: Duration) -> Self {
+        self.loading.shield.stale_while_revalidate = Some(window);
+        self
+    }
+
+    /// For this long after a value expires, `load` returns it in place of an error of any kind. A
+    /// value that was invalidated, or that a load found absent, is never served.
+    pub fn stale_if_error(mut self, window: Duration) -> Self {
+        self.loading.shield.stale_if_error = Some(window);
+        self
+    }
+
+    /// Remembers for this long that the loader found no value for a key. Any write to the key ends
+    /// that at once.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let users = cache_std::Cache::<u32, String>::builder()
+    ///     .max_entries(100)
+    ///     .record_stats()
+    ///     .loader(|_| Ok::<_, String>(None))
+    ///     .negative_ttl(Duration::from_secs(45))
+    ///     .build()?;
+    /// assert_eq!((users.load(&1), users.load(&1)), (Ok(None), Ok(None)));
+    /// assert_eq!(users.stats().unwrap().loads, 1);
+    /// # Ok::<(), cache_std::ConfigError>(())
+    /// ```
+    pub fn negative_ttl(self, lifetime: Duration) -> Self {
+        Self { config: self.config.negative_ttl(lifetime), ..self }
+    }
+
+    /// Bounds the keys whose absence or failure is remembered, rounded up to a multiple of the
+    /// shards. They have this share to themselves, beside the entries, so they push none out. By
+    /// default it is a quarter of `max_entries` but at least 1,024, or 16,384 with `max_weight`.
+    pub fn max_absences(self, keys: u64) -> Self {
+        Self { config: self.config.max_absences(keys), ..self }
+    }
+
+    /// After a key's load fails, answers with the same error for `first` without asking the origin,
+    /// and twice as long after each failure in a row, up to `max`. A random part of up to half is
+    /// taken off each. Reloads back off the same way, and any write to the key starts it afresh.
+    pub fn backoff(self, first: Duration, max: Duration) -> Self {
+        Self { config: self.config.backoff(first, max), ..self }
+    }
+
+    /// A caller that has waited this long gets a [stale value](Self::stale_if_error) or
+    /// [`TimedOut`](crate::LoadError::TimedOut), while the load goes on and is stored.
+    ///
+    /// With either time-out, a blocking loader runs on threads of the cache, and
+    /// [`max_concurrent_loads`](Self::max_concurrent_loads) is 256 unless it is set.
+    pub fn wait_timeout(mut self, limit: Duration) -> Self
+    where
+        K: Clone,
+    {
+        self.loading.shield.wait_timeout = Some(limit);
+        self.loading.clone_key = Some(K::clone);
+        self
+    }
+
+    /// A load that has been at the origin this long fails with
+    /// [`TimedOut`](crate::LoadError::TimedOut), and frees its key.
+    ///
+    /// An async loader is cancelled. A blocking one cannot be: it keeps its thread and its place
+    /// under the load limit until it returns, and its result is dropped.
+    pub fn load_timeout(mut self, limit: Duration) -> Self
+    where
+        K: Clone,
+    {
+        self.loading.shield.load_timeout = Some(limit);
+        self.loading.clone_key = Some(K::clone);
+        self
+    }
+
+    /// The most calls of the loader at one time, such as the size of the origin's connection pool.
+    ///
+    /// Others queue, callers ahead of refreshes. A batch is one call, and a load that a loader
+    /// starts or waits for shares that loader's place. Closures given to `get_or_load` do not count.
+    pub fn max_concurrent_loads(mut self, loads: usize) -> Self {
+        self.loading.shield.max_concurrent_loads = Some(loads);
+        self
+    }
+
+    /// The most callers' loads that wait behind the limit, 1,024 by default. The next fails at once
+    /// with [`Overloaded`](crate::LoadError::Overloaded).
+    pub fn load_queue(mut self, loads: usize) -> Self {
+        self.loading.shield.load_queue = Some(loads);
+        self
+    }
+
+    /// Asks `filter` before the origin, and answers `None` for a key that it denies. Every key that
+    /// the cache stores a value for is added to it.
+    pub fn existence_filter(mut self, filter: Arc<ExistenceFilter<K>>) -> Self {
+        self.loading.shield.filter = Some(filter);
+        self
+    }
+
+    /// Makes the cache under the loader.
+    #[expect(clippy::type_complexity, reason = "a pair of the builder's own parts")]
+    pub(super) fn build_plain(self) -> Result<(Cache<K, V, S>, WithLoader<K, Kind>), ConfigError>
+    where
+        K: Hash + Eq + Send + Sync + 'static,
+        V: Send + Sync + 'static,
+        S: BuildHasher + Send + Sync + 'static,
+    {
+        let (mut plain, loading) = self.replace_loading(NoLoader(()));
+        loading.shield.check()?;
+        plain.front.limiter = loading.shield.limiter();
+        if let Some(window) = loading.shield.stale_window() {
+            plain.config = plain.config.keep_stale(window);
+        }
+        if let Some(filter) = loading.shield.filter.clone() {
+            plain.config = plain.config.on_store(move |key| filter.ensure(key));
+        }
+        Ok((plain.build()?, loading))
+    }
+}
+
+impl<K, Kind> WithLoader<K, Kind> {
+    pub(super) fn into_driver<V, E, S>(
+        self,
+        cache: &Cache<K, V, S>,
+        parts: impl FnOnce(Kind) -> (Box<dyn Origin<K, V, E>>, Runner),
+    ) -> Driver<K, V, E> {
+        let ((origin, runner), platform) = (parts(self.kind), cache.core.platform());
+        let source = Source {
+            origin,
+            monitor: Arc::clone(&platform.monitor),
+            limiter: platform.limiter.clone(),
+            timer: Timer::new(platform.time.clone(), Arc::clone(&platform.monitor)),
+            load_timeout: self.shield.load_timeout,
+        };
+        Driver { source: Arc::new(source), runner, batching: self.batching, shield: self.shield }
+    }
+}
+
+impl<K, Kind: fmt::Debug> fmt::Debug for WithLoader<K, Kind> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("WithLoader").field("kind", &self.kind).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,32 @@
+//! Runs futures on a pool, for a blocking cache whose loads must outlive their callers.
+
+use std::sync::Arc;
+
+use async_task::Task;
+
+use super::pool::{Pool, PoolSize};
+
+/// Dropping it cancels each task when that is next woken.
+pub(crate) struct Executor(Arc<Pool>);
+
+impl Executor {
+    /// The queue needs no bound of its own, since the load limit has one.
+    pub(crate) fn new(name: &'static str, threads: usize) -> Self {
+        Self(Arc::new(Pool::new(name, PoolSize { threads, queue: usize::MAX })))
+    }
+
+    /// `future` must not panic.
+    pub(super) fn spawn<F>(&self, future: F) -> Task<F::Output>
+    where
+        F: Future<Output: Send> + Send + 'static,
+    {
+        let pool = Arc::downgrade(&self.0);
+        let (runnable, task) = async_task::spawn(future, move |runnable: async_task::Runnable| {
+            if let Some(pool) = pool.upgrade() {
+                pool.submit(move || _ = runnable.run());
+            }
+        });
+        runnable.schedule();
+        task
+    }
+}

@@ -1,0 +1,86 @@
+//! Where a loading cache's background work runs.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::Poll;
+
+use super::executor::Executor;
+use super::pool::Pool;
+use super::spawner::{Place, Tasks};
+use crate::load::block_on;
+use crate::monitor::Monitor;
+
+pub(crate) enum Runner {
+    Threads {
+        refreshes: Pool,
+        /// Without time-outs, a load runs in its caller.
+        loads: Option<Executor>,
+    },
+    Tasks(Tasks),
+}
+
+/// Room for one refresh, found before its ticket is claimed.
+pub(super) enum Room<'r> {
+    Queue(&'r Pool),
+    Task(&'r Tasks, Place),
+}
+
+/// A panic stays in its task, since a pool or an executor could lose a thread to it.
+async fn contained(monitor: Arc<Monitor>, task: impl Future<Output = ()>) {
+    let mut task = pin!(task);
+    poll_fn(|context| {
+        monitor.contain("task", || task.as_mut().poll(context)).unwrap_or(Poll::Ready(()))
+    })
+    .await;
+}
+
+impl Runner {
+    /// Whether loads run apart from their callers.
+    pub(super) fn detaches(&self) -> bool {
+        !matches!(self, Self::Threads { loads: None, .. })
+    }
+
+    pub(super) fn spawn_load(
+        &self,
+        monitor: &Arc<Monitor>,
+        task: impl Future<Output = ()> + Send + 'static,
+    ) {
+        let task = contained(Arc::clone(monitor), task);
+        match self {
+            Self::Threads { loads: Some(executor), .. } => executor.spawn(task).detach(),
+            Self::Threads { loads: None, .. } => block_on(task),
+            Self::Tasks(tasks) => tasks.spawn(task),
+        }
+    }
+
+    pub(super) fn room_for_refresh(&self) -> Option<Room<'_>> {
+        match self {
+            Self::Threads { refreshes, .. } => {
+                (!refreshes.is_full()).then_some(Room::Queue(refreshes))
+            }
+            Self::Tasks(tasks) => Some(Room::Task(tasks, tasks.reserve_refresh()?)),
+        }
+    }
+}
+
+impl Room<'_> {
+    /// Says whether the room was still there.
+    pub(super) fn spawn(
+        self,
+        monitor: &Arc<Monitor>,
+        task: impl Future<Output = ()> + Send + 'static,
+    ) -> bool {
+        let task = contained(Arc::clone(monitor), task);
+        match self {
+            Self::Queue(pool) => pool.submit(move || block_on(task)),
+            Self::Task(tasks, place) => {
+                tasks.spawn(async move {
+                    task.await;
+                    drop(place);
+                });
+                true
+            }
+        }
+    }
+}

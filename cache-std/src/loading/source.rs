@@ -1,0 +1,115 @@
+//! Takes tickets to the origin: through the load limit, and under the load deadline.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cache_core::LoadId;
+
+use super::origin::Origin;
+use crate::LoadError;
+use crate::load::{Batch, Keep, Lead, Loaded, Mishap, Ticket};
+use crate::monitor::{Event, Monitor, Purpose};
+use crate::shield::limiter::{Limiter, Overloaded, Permit};
+use crate::shield::timer::Timer;
+
+/// All that a load in the background needs, which is not the cache.
+pub(crate) struct Source<K, V, E> {
+    pub(crate) origin: Box<dyn Origin<K, V, E>>,
+    pub(crate) monitor: Arc<Monitor>,
+    pub(crate) limiter: Option<Arc<Limiter>>,
+    pub(crate) timer: Timer,
+    pub(crate) load_timeout: Option<Duration>,
+}
+
+impl<K, V, E> Source<K, V, E>
+where
+    K: Hash + Eq + Send + Sync + 'static,
+    V: Clone + Send + Sync + 'static,
+    E: Send + Sync + 'static,
+{
+    pub(super) async fn load(&self, mut ticket: Ticket<'_, K, V>, keep: Keep) -> Loaded<V, E> {
+        let Ok(permit) = self.admit(&[ticket.id()], Purpose::Miss).await else {
+            ticket.reject(Arc::new(Mishap::Overloaded));
+            return Err(LoadError::Overloaded);
+        };
+        if permit.is_some() {
+            ticket.restart_timing();
+        }
+        self.call(
+            Lead { monitor: &self.monitor, purpose: Purpose::Miss, ticket },
+            None,
+            permit,
+            keep,
+        )
+        .await
+    }
+
+    /// The ticket stays queued until it has a permit, so a caller that needs the key can overtake it.
+    pub(super) async fn reload(&self, ticket: Ticket<'_, K, V>) {
+        if let Ok(permit) = self.admit(&[ticket.id()], Purpose::Refresh).await
+            && let Some(ticket) = ticket.start()
+        {
+            // Read under the ticket, so that a reload never builds on a value that was overwritten.
+            let old = ticket.current();
+            let lead = Lead { monitor: &self.monitor, purpose: Purpose::Refresh, ticket };
+            // The ticket tells all who need to know.
+            _ = self.call(lead, old, permit, Keep::Store).await;
+        }
+    }
+
+    pub(super) async fn load_many(
+        &self,
+        tickets: Vec<Ticket<'_, K, V>>,
+    ) -> Result<Vec<Option<V>>, LoadError<E>>
+    where
+        K: Clone,
+    {
+        let mut batch = Batch { monitor: &self.monitor, tickets };
+        let Ok(permit) = self.admit(&batch.ids(), Purpose::Miss).await else {
+            batch
+                .tickets
+                .into_iter()
+                .for_each(|ticket| ticket.reject(Arc::new(Mishap::Overloaded)));
+            return Err(LoadError::Overloaded);
+        };
+        batch.tickets.iter_mut().for_each(Ticket::restart_timing);
+        let load = |keys| async {
+            self.in_time(self.origin.load_many(keys, permit)).await.map(HashMap::from_iter)
+        };
+        batch.run_async(load).await.unwrap_or(Err(LoadError::Panicked))
+    }
+
+    async fn admit(
+        &self,
+        loads: &[LoadId],
+        purpose: Purpose,
+    ) -> Result<Option<Permit>, Overloaded> {
+        let Some(limiter) = &self.limiter else { return Ok(None) };
+        let permit = limiter.acquire(loads, purpose).await;
+        permit.map(Some).inspect_err(|_| self.monitor.count(Event::Overload))
+    }
+
+    async fn call(
+        &self,
+        lead: Lead<'_, K, V>,
+        old: Option<V>,
+        permit: Option<Permit>,
+        keep: Keep,
+    ) -> Loaded<V, E> {
+        let load = async { self.in_time(self.origin.load(lead.ticket.key(), old, permit)).await };
+        let result = lead.call(&[lead.ticket.id()]).run_async(load).await;
+        lead.conclude(result, keep).unwrap_or(Err(LoadError::Panicked))
+    }
+
+    async fn in_time<T>(
+        &self,
+        load: impl Future<Output = Result<T, LoadError<E>>>,
+    ) -> Result<T, LoadError<E>> {
+        self.timer.within(self.load_timeout, load).await.unwrap_or_else(|| {
+            self.monitor.count(Event::Timeout);
+            Err(LoadError::TimedOut)
+        })
+    }
+}

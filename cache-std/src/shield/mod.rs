@@ -1,0 +1,78 @@
+//! The defences of an origin that need more than the engine: limits, time-outs and warm-up.
+
+pub(crate) mod filter;
+pub(crate) mod limiter;
+pub(crate) mod timer;
+pub(crate) mod warm_up;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use cache_core::ConfigError;
+
+use self::filter::ExistenceFilter;
+use self::limiter::Limiter;
+
+/// Callers that time out no longer bound the loads, so something else must.
+const DEFAULT_LIMIT_WITH_TIMEOUTS: usize = 256;
+const DEFAULT_QUEUE: usize = 1024;
+
+/// The settings that a loading cache acts on itself.
+pub(crate) struct Shield<K> {
+    pub(crate) stale_while_revalidate: Option<Duration>,
+    pub(crate) stale_if_error: Option<Duration>,
+    pub(crate) wait_timeout: Option<Duration>,
+    pub(crate) load_timeout: Option<Duration>,
+    pub(crate) max_concurrent_loads: Option<usize>,
+    pub(crate) load_queue: Option<usize>,
+    pub(crate) filter: Option<Arc<ExistenceFilter<K>>>,
+}
+
+impl<K> Default for Shield<K> {
+    fn default() -> Self {
+        Self {
+            stale_while_revalidate: None,
+            stale_if_error: None,
+            wait_timeout: None,
+            load_timeout: None,
+            max_concurrent_loads: None,
+            load_queue: None,
+            filter: None,
+        }
+    }
+}
+
+impl<K> Shield<K> {
+    pub(crate) fn check(&self) -> Result<(), ConfigError> {
+        for (setting, duration) in [
+            ("stale_while_revalidate", self.stale_while_revalidate),
+            ("stale_if_error", self.stale_if_error),
+            ("wait_timeout", self.wait_timeout),
+            ("load_timeout", self.load_timeout),
+        ] {
+            if duration == Some(Duration::ZERO) {
+                return Err(ConfigError::new(setting, "must be longer than zero"));
+            }
+        }
+        match self.limit() {
+            Some(0) => Err(ConfigError::new("max_concurrent_loads", "must be at least one")),
+            None if self.load_queue.is_some() => {
+                Err(ConfigError::new("load_queue", "needs `max_concurrent_loads`"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn stale_window(&self) -> Option<Duration> {
+        self.stale_while_revalidate.max(self.stale_if_error)
+    }
+
+    pub(crate) fn limit(&self) -> Option<usize> {
+        let timeouts = self.wait_timeout.or(self.load_timeout);
+        self.max_concurrent_loads.or(timeouts.map(|_| DEFAULT_LIMIT_WITH_TIMEOUTS))
+    }
+
+    pub(crate) fn limiter(&self) -> Option<Arc<Limiter>> {
+        Some(Arc::new(Limiter::new(self.limit()?, self.load_queue.unwrap_or(DEFAULT_QUEUE))))
+    }
+}
