@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, Hash};
 
 use cache_core::ConfigError;
 
+use super::loading::Loading;
 use super::{Builder, WithLoader, at_least_one};
 use crate::loading::loader::{Batching, FromFn};
 use crate::loading::origin::{Awaited, Origin};
@@ -34,7 +35,7 @@ where
         self,
         spawner: impl Spawner,
         loader: impl Fn(K) -> F + Send + Sync + 'static,
-    ) -> Builder<K, V, S, WithLoader<K, OnTasks<K, V, E>>>
+    ) -> Loading<K, V, S, OnTasks<K, V, E>>
     where
         E: Send + Sync + 'static,
         F: Future<Output = Result<Option<V>, E>> + Send,
@@ -50,7 +51,7 @@ where
         self,
         spawner: impl Spawner,
         loader: T,
-    ) -> Builder<K, V, S, WithLoader<K, OnTasks<K, V, T::Error>>> {
+    ) -> Loading<K, V, S, OnTasks<K, V, T::Error>> {
         self.with_loader(OnTasks {
             origin: Box::new(Awaited(loader)),
             spawner: Box::new(spawner),

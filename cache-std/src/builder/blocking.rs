@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use cache_core::ConfigError;
 
+use super::loading::Loading;
 use super::{Builder, WithLoader, at_least_one};
 use crate::loading::executor::Executor;
 use crate::loading::loader::{Batching, FromFn};
@@ -38,7 +39,7 @@ where
     pub fn loader<E: Send + Sync + 'static>(
         self,
         loader: impl Fn(&K) -> Result<Option<V>, E> + Send + Sync + 'static,
-    ) -> Builder<K, V, S, WithLoader<K, OnThreads<K, V, E>>> {
+    ) -> Loading<K, V, S, OnThreads<K, V, E>> {
         let mut builder = self.load_with(FromFn(loader));
         builder.loading.batching = Batching::KeyByKey;
         builder
@@ -48,7 +49,7 @@ where
     pub fn load_with<T: Loader<K, V>>(
         self,
         loader: T,
-    ) -> Builder<K, V, S, WithLoader<K, OnThreads<K, V, T::Error>>> {
+    ) -> Loading<K, V, S, OnThreads<K, V, T::Error>> {
         self.with_loader(OnThreads { loader: Arc::new(loader), pool: DEFAULT_POOL })
     }
 }

@@ -26,8 +26,10 @@ pub struct WithLoader<K, Kind> {
     pub(super) clone_key: Option<fn(&K) -> K>,
 }
 
+pub(super) type Loading<K, V, S, Kind> = Builder<K, V, S, WithLoader<K, Kind>>;
+
 impl<K, V, S> Builder<K, V, S> {
-    pub(super) fn with_loader<Kind>(self, kind: Kind) -> Builder<K, V, S, WithLoader<K, Kind>> {
+    pub(super) fn with_loader<Kind>(self, kind: Kind) -> Loading<K, V, S, Kind> {
         let (batching, shield) = (Batching::Together, Shield::default());
         self.replace_loading(WithLoader { kind, batching, shield, clone_key: None }).0
     }
