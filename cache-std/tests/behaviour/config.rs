@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cache_std::{Builder, Cache, ConfigError, DefaultHashBuilder, WithLoader};
+use cache_std::{Builder, Cache, ConfigError, DefaultHashBuilder, OnThreads, WithLoader};
 
 use crate::support::{NANO, SECOND};
 
@@ -10,7 +10,7 @@ fn plain() -> Builder<u8, u8> {
     Cache::builder().max_entries(10)
 }
 
-fn loading() -> Builder<u8, u8, DefaultHashBuilder, WithLoader<u8, u8, ()>> {
+fn loading() -> Builder<u8, u8, DefaultHashBuilder, WithLoader<u8, OnThreads<u8, u8, ()>>> {
     plain().loader(|_| Ok(None))
 }
 

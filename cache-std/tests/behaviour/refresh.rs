@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use cache_std::RemovalCause::{Expired, Explicit, Replaced};
 use cache_std::{
-    Builder, Cache, DefaultHashBuilder, Loader, LoadingCache, ManualClock, WithLoader,
+    Builder, Cache, DefaultHashBuilder, Loader, LoadingCache, ManualClock, OnThreads, WithLoader,
 };
 
 use crate::support::{
@@ -58,7 +58,7 @@ impl Loader<Key, u64> for Puppet {
     }
 }
 
-type Settings = Builder<Key, u64, DefaultHashBuilder, WithLoader<Key, u64, ()>>;
+type Settings = Builder<Key, u64, DefaultHashBuilder, WithLoader<Key, OnThreads<Key, u64, ()>>>;
 
 /// A cache with one refresh thread, in which keys 0 to 9 hold `OLD` and have just come due.
 struct Rig {

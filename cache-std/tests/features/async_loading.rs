@@ -4,8 +4,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
 
 use cache_std::{
-    AsyncLoadingCache, Builder, Cache, DefaultHashBuilder, LoadError, ManualClock, Spawner,
-    WeakAsyncLoadingCache, WithAsyncLoader,
+    AsyncLoadingCache, Builder, Cache, DefaultHashBuilder, LoadError, ManualClock, OnTasks,
+    Spawner, WeakAsyncLoadingCache, WithLoader,
 };
 
 use crate::origin::{ABSENT, Call, Down, FAILING, Origin, PANICKING, WRITES, down};
@@ -17,7 +17,7 @@ type Numbers = AsyncLoadingCache<u64, u64, Down>;
 fn builder(
     spawner: impl Spawner,
     origin: &Arc<Origin>,
-) -> Builder<u64, u64, DefaultHashBuilder, WithAsyncLoader<u64, u64, Down>> {
+) -> Builder<u64, u64, DefaultHashBuilder, WithLoader<u64, OnTasks<u64, u64, Down>>> {
     Cache::builder().max_entries(100).async_load_with(spawner, Arc::clone(origin))
 }
 
