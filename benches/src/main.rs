@@ -5,6 +5,7 @@
 
 mod compare;
 mod contender;
+mod lab;
 mod output;
 mod replay;
 mod soak;
@@ -35,6 +36,8 @@ enum Command {
     Score(replay::score::Args),
     /// Throughput and memory beside quick_cache, moka and papaya
     Compare(compare::Args),
+    /// Put a simulated origin under a harmful load, with the defence off and on
+    Lab(lab::Args),
     /// Check every answer under a long, mixed load from many threads, and watch resident memory
     Soak(soak::Args),
     /// One of `compare`'s memory measurements, in a process of its own
@@ -48,6 +51,11 @@ fn run(cli: Cli) -> Result<()> {
         Command::Replay(args) => format.print(&replay::run(&args)?),
         Command::Score(args) => format.print(&replay::score::run(&args)?),
         Command::Compare(args) => format.print(&compare::run(&args)?),
+        Command::Lab(args) => {
+            let report = lab::run(&args)?;
+            format.print(&report)?;
+            report.verdict()
+        }
         Command::Soak(args) => format.print(&soak::run(&args)?),
         Command::MemoryProbe(probe) => output::print_json(&probe.run_here()?),
     }

@@ -1,0 +1,51 @@
+//! Each scenario has its variants, the load that it puts on one, and a `judge` of the figures.
+
+mod avalanche;
+mod outage;
+mod penetration;
+mod scan;
+mod stale_set;
+mod stampede;
+
+use anyhow::Result;
+
+use super::callers::side_by_side;
+use super::report::Report;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Scenario {
+    /// One hot key expires under 100 callers
+    Stampede,
+    /// 300 keys that were written together expire together
+    Avalanche,
+    /// 10,000 lookups of keys that do not exist
+    Penetration,
+    /// The origin fails, then hangs, then returns
+    Outage,
+    /// A hot set beside a scan of ten times the capacity
+    Scan,
+    /// Loads race "write the database, then invalidate", by key and by tag
+    StaleSet,
+}
+
+impl Scenario {
+    pub fn run(self) -> Result<Report> {
+        match self {
+            Self::Stampede => stampede::run(),
+            Self::Avalanche => avalanche::run(),
+            Self::Penetration => penetration::run(),
+            Self::Outage => outage::run(),
+            Self::Scan => scan::run(),
+            Self::StaleSet => stale_set::run(),
+        }
+    }
+}
+
+/// Variants mostly sleep, so they can share the machine.
+fn run_all<V: Send, R: Send, const N: usize>(
+    variants: [V; N],
+    run: impl Fn(V) -> Result<R> + Sync,
+) -> Result<[R; N]> {
+    let results: Vec<R> = side_by_side(variants, run).into_iter().collect::<Result<_>>()?;
+    Ok(results.try_into().ok().expect("each variant has one result"))
+}
