@@ -19,6 +19,8 @@ pub(crate) struct Tags {
     pub(crate) derived: Vec<Tag>,
     /// From an insert. A reload has no other way to know them, so it inherits them.
     pub(crate) given: Vec<Tag>,
+    /// That of the entry that this one is built on.
+    pub(crate) lineage: Option<Lineage>,
 }
 
 impl Tags {
@@ -32,11 +34,17 @@ impl Tags {
     }
 }
 
+/// When a tagged entry was first stored. A value that is built on another takes over its lineage,
+/// so it cannot slip behind a sweep that is in progress.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Lineage(u64);
+
 /// Which of a shard's resident entries have which tags. Untagged entries are not in it.
 #[derive(Default)]
 pub(crate) struct TagIndex {
-    by_entry: BTreeMap<Handle, Tags>,
-    by_tag: BTreeSet<(Tag, Option<Handle>)>,
+    by_entry: BTreeMap<Handle, (Lineage, Tags)>,
+    by_tag: BTreeMap<(Tag, Lineage), Handle>,
+    newest: Lineage,
 }
 
 impl TagIndex {
@@ -45,33 +53,48 @@ impl TagIndex {
         self.by_entry.is_empty()
     }
 
+    pub(crate) fn newest(&self) -> Lineage {
+        self.newest
+    }
+
     #[inline(never)]
     pub(crate) fn insert(&mut self, handle: Handle, tags: Tags) {
-        self.by_tag.extend(tags.iter().map(|tag| (tag, Some(handle))));
-        self.by_entry.insert(handle, tags);
+        self.newest.0 += 1;
+        let lineage = tags.lineage.unwrap_or(self.newest);
+        self.by_tag.extend(tags.iter().map(|tag| ((tag, lineage), handle)));
+        self.by_entry.insert(handle, (lineage, tags));
     }
 
     #[inline(never)]
     pub(crate) fn remove(&mut self, handle: Handle) {
-        for tag in self.by_entry.remove(&handle).iter().flat_map(Tags::iter) {
-            self.by_tag.remove(&(tag, Some(handle)));
+        if let Some((lineage, tags)) = self.by_entry.remove(&handle) {
+            tags.iter().for_each(|tag| _ = self.by_tag.remove(&(tag, lineage)));
         }
     }
 
-    pub(crate) fn given(&self, handle: Handle) -> &[Tag] {
-        self.by_entry.get(&handle).map_or(&[], |tags| &tags.given)
+    pub(crate) fn given(&self, handle: Handle) -> Vec<Tag> {
+        self.by_entry.get(&handle).map(|(_, tags)| tags.given.clone()).unwrap_or_default()
     }
 
-    /// The entry with `tag` whose handle comes next from `from`.
-    pub(crate) fn next(&self, tag: Tag, from: Option<Handle>) -> Option<Handle> {
-        self.by_tag.range((tag, from)..).next().filter(|(found, _)| *found == tag)?.1
+    pub(crate) fn lineage(&self, handle: Handle) -> Option<Lineage> {
+        self.by_entry.get(&handle).map(|&(lineage, _)| lineage)
+    }
+
+    /// Any entry with `tag` whose lineage is no later than `until`.
+    pub(crate) fn any(&self, tag: Tag, until: Lineage) -> Option<Handle> {
+        self.by_tag
+            .range((tag, Lineage::default())..=(tag, until))
+            .next()
+            .map(|(_, &handle)| handle)
     }
 
     /// Checks that the two directions agree, and returns the tagged entries.
     pub(crate) fn validate(&self) -> impl Iterator<Item = Handle> {
-        let pairs =
-            self.by_entry.iter().flat_map(|(&h, tags)| tags.iter().map(move |t| (t, Some(h))));
-        assert_eq!(pairs.collect::<BTreeSet<_>>(), self.by_tag, "the tag index agrees with itself");
+        let pairs = self.by_entry.iter().flat_map(|(&handle, (lineage, tags))| {
+            tags.iter().map(move |tag| ((tag, *lineage), handle))
+        });
+        let pairs: BTreeSet<_> = pairs.collect();
+        assert!(pairs.into_iter().eq(self.by_tag.clone()), "the tag index agrees with itself");
         self.by_entry.keys().copied()
     }
 }

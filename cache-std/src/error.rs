@@ -51,7 +51,7 @@ impl<E: fmt::Display> fmt::Display for LoadError<E> {
             }
             Self::Panicked => f.write_str("the loader panicked"),
             Self::Cycle => f.write_str("the load would wait for itself, in a cycle of loaders"),
-            Self::TimedOut => f.write_str("the wait for the load timed out"),
+            Self::TimedOut => f.write_str("the load, or the wait for it, timed out"),
             Self::Overloaded => f.write_str("too many loads are waiting to start"),
         }
     }

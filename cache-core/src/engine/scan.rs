@@ -82,6 +82,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             if more.is_none() {
                 // Again, for a refresh that began meanwhile on an entry that was then evicted.
                 revoke_all();
+                self.shards.iter().for_each(|shard| shard.lock().flights.notes.void_all());
                 return removed;
             }
         }

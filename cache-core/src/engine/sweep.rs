@@ -63,24 +63,24 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     pub(crate) fn invalidate_tag(&self, tag: Tag) -> usize {
         let (now, mut removed) = (self.now(), 0);
         for shard in &self.shards {
-            // Handles only go up, so writers that add more of the tag cannot keep this going.
-            let mut from = None;
-            loop {
+            // Newer entries may stay, so writers that add more of the tag cannot keep this going.
+            let (mut until, mut more) = (None, true);
+            while more {
                 let mut writer = self.writer(shard, now);
+                let until = *until.get_or_insert(writer.state.tags.newest());
                 // In each hold, or a refresh that began after the first could outlive its entry.
                 writer.state.flights.log_invalidation(tag);
                 for _ in 0..TAGGED_PER_HOLD {
-                    from = writer.state.tags.next(tag, from);
-                    let Some(handle) = from else { break };
+                    let Some(handle) = writer.state.tags.any(tag, until) else {
+                        more = false;
+                        break;
+                    };
                     let hash = writer.state.slot(handle).header().hash;
                     writer.state.flights.revoke_hash(hash);
                     let cause = writer.remove_resident(handle, RemovalCause::Explicit);
                     removed += usize::from(cause == RemovalCause::Explicit);
                 }
                 writer.finish();
-                if from.is_none() {
-                    break;
-                }
             }
         }
         removed

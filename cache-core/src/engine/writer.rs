@@ -130,18 +130,6 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         stored
     }
 
-    /// Adds the tags that `key`'s entry was inserted with, for a value that carries it on.
-    pub(crate) fn inherit_tags(&self, hash: ShortHash, key: &K, tags: &mut Tags)
-    where
-        K: Eq,
-    {
-        if !self.state.tags.is_empty()
-            && let Some(spot) = self.state.find(hash, key)
-        {
-            tags.given.extend(self.state.tags.given(spot.handle));
-        }
-    }
-
     /// Tags the entry that was just stored, if it was.
     #[inline]
     pub(crate) fn tag(&mut self, tags: Tags) {

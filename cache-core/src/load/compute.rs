@@ -6,6 +6,7 @@
 
 use alloc::borrow::ToOwned;
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 use core::borrow::Borrow;
 use core::time::Duration;
 
@@ -61,7 +62,14 @@ impl<K: Eq, V: Clone, P: Platform> Engine<K, V, P> {
                 self.shard(hash).lock().flights.register(hash.short(), &owned, Stage::Watching);
             let watch = Ticket::new(
                 self,
-                Load { id, hash, key: owned, suspended: None, started: Tick::ZERO },
+                Load {
+                    id,
+                    hash,
+                    key: owned,
+                    suspended: None,
+                    started: Tick::ZERO,
+                    tags: Vec::new(),
+                },
             );
             let seen = self.hit(hash, key, |entry, _| Seen {
                 value: entry.value().clone(),
@@ -103,8 +111,11 @@ impl<K: Eq, V: Clone, P: Platform> Engine<K, V, P> {
         let deadline = timer.map_or(Tick::NEVER, |timer| timer.deadline.get());
         // Eviction and expiry revoke nothing, yet a value built on a vanished one must not appear.
         let present = old.is_some_and(|old| writer.state.slot(old.handle).is_live(now));
-        if present && matches!(change, Change::Update(_)) {
-            writer.inherit_tags(hash.short(), watch.key(), &mut tags);
+        if let Some(old) = old.filter(|_| present) {
+            tags.lineage = writer.state.tags.lineage(old.handle);
+            if matches!(change, Change::Update(_)) {
+                tags.given = writer.state.tags.given(old.handle);
+            }
         }
         let overtaken = writer.state.flights.overtaken(hash.short(), watch.id(), &tags).is_some();
         if overtaken || !watch.is_valid(&mut writer) || present != seen.is_some() {

@@ -146,7 +146,8 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
     {
         let (key, now) = (Arc::new(wanted.to_owned().into()), self.now());
         let mut writer = self.writer(self.shard(hash), now);
-        if let Some(spot) = writer.state.find(hash.short(), wanted) {
+        let old = writer.state.find(hash.short(), wanted);
+        if let Some(spot) = old {
             let slot = writer.state.slot(spot.handle);
             if slot.is_live(now) {
                 return None;
@@ -159,12 +160,16 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
                 return None;
             }
         }
+        let tags = old.map(|old| writer.state.tags.given(old.handle)).unwrap_or_default();
         let flights = &mut writer.state.flights;
         if let Some(flight) = flights.join(hash.short(), &key) {
             return Some(Claim::Wait(Flight::new(flight)));
         }
         let id = flights.register(hash.short(), &key, Stage::Running);
-        Some(Claim::Load(Ticket::new(self, Load { id, hash, key, suspended: None, started: now })))
+        Some(Claim::Load(Ticket::new(
+            self,
+            Load { id, hash, key, suspended: None, started: now, tags },
+        )))
     }
 
     /// A queued ticket to reload `key`, unless something is loading it.
@@ -174,7 +179,8 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
         if writer.state.flights.is_loading(hash.short(), &key) {
             return None;
         }
-        let suspended = writer.state.find::<K>(hash.short(), &key).and_then(|spot| {
+        let old = writer.state.find::<K>(hash.short(), &key);
+        let suspended = old.and_then(|spot| {
             let slot = writer.state.slot(spot.handle);
             let (refresh, deadline) = (slot.refresh()?, slot.timer()?.deadline.get());
             let due = if slot.is_live(now) {
@@ -188,7 +194,8 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
         if when == Reload::IfDue && suspended.is_none() {
             return None;
         }
+        let tags = old.map(|old| writer.state.tags.given(old.handle)).unwrap_or_default();
         let id = writer.state.flights.register(hash.short(), &key, Stage::Queued);
-        Some(Load { id, hash, key, suspended, started: now })
+        Some(Load { id, hash, key, suspended, started: now, tags })
     }
 }

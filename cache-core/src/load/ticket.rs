@@ -1,6 +1,7 @@
 //! The right, and the duty, to load one key.
 
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 use core::ops::Deref;
 use core::{fmt, ptr};
 
@@ -15,7 +16,7 @@ use crate::lifetime::Lifetime;
 use crate::platform::Platform;
 use crate::raw::directory::Handle;
 use crate::sync;
-use crate::tag::Stamp;
+use crate::tag::{Stamp, Tag};
 use crate::time::Tick;
 
 /// The most that is taken off a back-off at random, so that failed keys do not retry together.
@@ -27,6 +28,8 @@ pub(crate) struct Load<K> {
     pub(super) key: Arc<K>,
     pub(super) suspended: Option<Suspended>,
     pub(super) started: Tick,
+    /// Those that the entry to be replaced was inserted with. It may be gone when the load ends.
+    pub(super) tags: Vec<Tag>,
 }
 
 /// The entry whose refresh time a reload holds in suspense, and what that time was.
@@ -103,6 +106,11 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
         self.load().id
     }
 
+    /// Whether the cache has been dropped, so that the load is of no use to anyone.
+    pub fn is_orphaned(&self) -> bool {
+        self.home.visit().is_none()
+    }
+
     /// A copy of the key's live value, for a reload to start from.
     pub fn current(&self) -> Option<V>
     where
@@ -163,8 +171,8 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
             stamps.lead = (now.0.saturating_sub(self.load().started.0) as f64 * beta) as f32;
         }
         let mut tags = engine.derive_tags(self.key(), &copy);
+        tags.given.clone_from(&self.load().tags);
         let mut writer = engine.writer(engine.shard(hash), now);
-        writer.inherit_tags(draft.hash, self.key(), &mut tags);
         let overtaken = writer.state.flights.overtaken(draft.hash, id, &tags);
         let valid = overtaken.is_none() && self.is_valid(&mut writer);
         let old = valid.then(|| writer.supersede(draft.hash, self.key()));
@@ -172,6 +180,7 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
         let unused = match old {
             Some(old) => {
                 let key = Arc::into_inner(key).expect("only the record shared the key");
+                tags.lineage = old.and_then(|old| writer.state.tags.lineage(old.handle));
                 let stored = writer.store(old, &draft, key, copy);
                 writer.tag(tags);
                 (stored.err(), None)
@@ -186,12 +195,16 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
     /// Gives `value` to the waiters and returns it, but does not store it.
     pub fn share(mut self, value: V) -> V
     where
+        K: Eq,
         V: Clone,
     {
         let Some(engine) = self.home.visit() else { return value };
         let (id, hash) = (self.id(), self.load().hash);
         let tags = engine.derive_tags(self.key(), &value);
         let mut writer = engine.writer(engine.shard(hash), Tick::ZERO);
+        if self.is_valid(&mut writer) {
+            writer.state.flights.notes.void(hash.short(), self.key());
+        }
         let overtaken = writer.state.flights.overtaken(hash.short(), id, &tags);
         let (_key, waiters) = self.end(&mut writer);
         land(writer, id, waiters, || Outcome::Loaded(value.clone()), overtaken);
@@ -260,7 +273,7 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
                         failures: failures.saturating_add(1),
                     }
                 }),
-                _ => {}
+                _ => writer.state.flights.notes.void(hash.short(), self.key()),
             }
             match (&what, spot) {
                 (_, None) => {}

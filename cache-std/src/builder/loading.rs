@@ -76,7 +76,7 @@ impl<K, V, S, Kind> Builder<K, V, S, WithLoader<K, Kind>> {
     }
 
     /// Remembers for this long that the loader found no value for a key. Any write to the key ends
-    /// that at once.
+    /// that at once, as do `invalidate_all` and `invalidate_if`. An absence has no tags.
     ///
     /// ```
     /// use std::time::Duration;
@@ -127,7 +127,8 @@ impl<K, V, S, Kind> Builder<K, V, S, WithLoader<K, Kind>> {
     /// [`TimedOut`](crate::LoadError::TimedOut), and frees its key.
     ///
     /// An async loader is cancelled. A blocking one cannot be: it keeps its thread and its place
-    /// under the load limit until it returns, and its result is dropped.
+    /// under the load limit until it returns, and its result is dropped. If such loaders take every
+    /// place, callers queue, so set a [`wait_timeout`](Self::wait_timeout) as well.
     pub fn load_timeout(mut self, limit: Duration) -> Self
     where
         K: Clone,
@@ -140,7 +141,10 @@ impl<K, V, S, Kind> Builder<K, V, S, WithLoader<K, Kind>> {
     /// The most calls of the loader at one time, such as the size of the origin's connection pool.
     ///
     /// Others queue, callers ahead of refreshes. A batch is one call, and a load that a loader
-    /// starts or waits for shares that loader's place. Closures given to `get_or_load` do not count.
+    /// starts or waits for borrows that loader's place, one at a time. A wait that goes through
+    /// another cache's background load is not seen.
+    ///
+    /// Closures given to `get_or_load` do not count.
     pub fn max_concurrent_loads(mut self, loads: usize) -> Self {
         self.loading.shield.max_concurrent_loads = Some(loads);
         self

@@ -8,7 +8,7 @@ use std::panic::resume_unwind;
 
 use super::Cache;
 use crate::LoadError;
-use crate::load::{self, Batch, Bulk, Claim, Lead, Loaded, Panic, Ticket, block_on};
+use crate::load::{self, Batch, Bulk, Claim, Lead, Loaded, Panic, Ticket, Whose, block_on};
 use crate::monitor::{Event, Lookup, Purpose};
 
 /// A closure's panic goes on to its own caller.
@@ -304,10 +304,19 @@ where
     }
 
     fn lead<'c>(&'c self, ticket: Ticket<'c, K, V>) -> Lead<'c, K, V> {
-        Lead { monitor: &self.core.platform().monitor, purpose: Purpose::Miss, ticket }
+        Lead {
+            whose: Whose::Caller,
+            monitor: &self.core.platform().monitor,
+            purpose: Purpose::Miss,
+            ticket,
+        }
     }
 
     fn batch<'c>(&'c self, tickets: Vec<Ticket<'c, K, V>>) -> Option<Batch<'c, K, V>> {
-        (!tickets.is_empty()).then(|| Batch { monitor: &self.core.platform().monitor, tickets })
+        (!tickets.is_empty()).then(|| Batch {
+            whose: Whose::Caller,
+            monitor: &self.core.platform().monitor,
+            tickets,
+        })
     }
 }

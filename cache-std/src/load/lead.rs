@@ -97,8 +97,26 @@ fn answer<K: Eq, V: Clone>(ticket: Ticket<'_, K, V>, value: Option<V>, keep: Kee
     })
 }
 
+/// Whose loader a load runs.
+#[derive(Clone, Copy)]
+pub(crate) enum Whose {
+    Cache,
+    /// A closure's failure says nothing about the cache's own origin, and brings no back-off.
+    Caller,
+}
+
+impl Whose {
+    fn fail<K: Eq, V>(self, ticket: Ticket<'_, K, V>, failure: Failure) {
+        match self {
+            Self::Cache => ticket.fail(failure),
+            Self::Caller => ticket.reject(failure),
+        }
+    }
+}
+
 /// The load of one key.
 pub(crate) struct Lead<'a, K, V> {
+    pub(crate) whose: Whose,
     pub(crate) monitor: &'a Monitor,
     pub(crate) purpose: Purpose,
     pub(crate) ticket: Ticket<'a, K, V>,
@@ -137,7 +155,7 @@ impl<K: Eq, V: Clone> Lead<'_, K, V> {
         match result {
             Ok(value) => Ok(Ok(answer(self.ticket, value, keep))),
             Err((failure, own)) => {
-                self.ticket.fail(failure);
+                self.whose.fail(self.ticket, failure);
                 own.map(Err)
             }
         }
@@ -146,6 +164,7 @@ impl<K: Eq, V: Clone> Lead<'_, K, V> {
 
 /// The load of several keys in one call.
 pub(crate) struct Batch<'a, K, V> {
+    pub(crate) whose: Whose,
     pub(crate) monitor: &'a Monitor,
     pub(crate) tickets: Vec<Ticket<'a, K, V>>,
 }
@@ -198,7 +217,7 @@ impl<K: Hash + Eq + Clone, V: Clone> Batch<'_, K, V> {
                 })
                 .collect())),
             Err((failure, own)) => {
-                tickets.for_each(|ticket| ticket.fail(Arc::clone(&failure)));
+                tickets.for_each(|ticket| self.whose.fail(ticket, Arc::clone(&failure)));
                 own.map(Err)
             }
         }

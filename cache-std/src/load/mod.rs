@@ -12,7 +12,7 @@ use cache_core::{Failure, Outcome};
 
 pub(crate) use self::bulk::Bulk;
 pub(crate) use self::cycle::{Running, release, running};
-pub(crate) use self::lead::{Batch, Keep, Lead, Panic};
+pub(crate) use self::lead::{Batch, Keep, Lead, Panic, Whose};
 pub(crate) use self::park::block_on;
 use crate::LoadError;
 use crate::platform::StdPlatform;
@@ -47,7 +47,7 @@ pub(crate) async fn wait<V: Clone, E: Send + Sync + 'static>(
     platform: &StdPlatform,
 ) -> Option<Loaded<V, E>> {
     let Some(_waiting) = cycle::wait_for(flight.id()) else { return Some(Err(LoadError::Cycle)) };
-    let _loan = platform.limiter.as_ref().and_then(|limiter| limiter.lend(flight.id()));
+    let _noted = platform.limiter.as_ref().and_then(|limiter| limiter.note_wait(flight.id()));
     match flight.await {
         Outcome::Loaded(value) => Some(Ok(Some(value))),
         Outcome::Absent => Some(Ok(None)),

@@ -55,7 +55,7 @@ where
     ///
     /// # Errors
     ///
-    /// If the loader fails or panics, or would wait for itself.
+    /// As for a `LoadingCache`.
     pub async fn load<Q>(&self, key: &Q) -> Result<Option<V>, LoadError<E>>
     where
         K: Borrow<Q>,

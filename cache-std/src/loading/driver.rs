@@ -15,7 +15,7 @@ use cache_core::{Recalled, Reload};
 use super::loader::Batching;
 use super::runner::Runner;
 use super::source::Source;
-use crate::load::{self, Bulk, Keep, Loaded, Ticket};
+use crate::load::{self, Bulk, Keep, Loaded, Ticket, running};
 use crate::monitor::{Event, Lookup};
 use crate::shield::Shield;
 use crate::{Cache, LoadError};
@@ -263,7 +263,7 @@ where
                     return loaded;
                 }
                 if !detach {
-                    return self.source.load(ticket, keep).await;
+                    return self.source.load(ticket, &running(), keep).await;
                 }
                 let (ticket, flight) = cache.core.hand_off(ticket);
                 self.spawn_load(ticket, keep);
@@ -294,7 +294,7 @@ where
                 // If they come back, the executor may be dropping tasks.
                 detach = false;
             } else if !tickets.is_empty() {
-                let answers = self.source.load_many(tickets).await;
+                let answers = self.source.load_many(tickets, &running()).await;
                 bulk.answer(answers);
             }
             bulk.wait().await;
@@ -310,9 +310,10 @@ where
     }
 
     fn spawn_load(&self, ticket: Ticket<'static, K, V>, keep: Keep) {
-        let source = Arc::clone(&self.source);
-        self.runner
-            .spawn_load(&self.source.monitor, async move { _ = source.load(ticket, keep).await });
+        let (source, parents) = (Arc::clone(&self.source), running());
+        self.runner.spawn_load(&self.source.monitor, async move {
+            _ = source.load(ticket, &parents, keep).await
+        });
     }
 
     fn spawn_batch(&self, tickets: Vec<Ticket<'static, K, V>>)
@@ -322,8 +323,9 @@ where
         if self.batching == Batching::KeyByKey {
             return tickets.into_iter().for_each(|ticket| self.spawn_load(ticket, Keep::Store));
         }
-        let source = Arc::clone(&self.source);
-        self.runner
-            .spawn_load(&self.source.monitor, async move { _ = source.load_many(tickets).await });
+        let (source, parents) = (Arc::clone(&self.source), running());
+        self.runner.spawn_load(&self.source.monitor, async move {
+            _ = source.load_many(tickets, &parents).await
+        });
     }
 }

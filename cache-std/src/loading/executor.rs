@@ -6,7 +6,7 @@ use async_task::Task;
 
 use super::pool::{Pool, PoolSize};
 
-/// Dropping it cancels each task when that is next woken.
+/// Its threads end once it is dropped and its tasks are done.
 pub(crate) struct Executor(Arc<Pool>);
 
 impl Executor {
@@ -20,11 +20,9 @@ impl Executor {
     where
         F: Future<Output: Send> + Send + 'static,
     {
-        let pool = Arc::downgrade(&self.0);
+        let pool = Arc::clone(&self.0);
         let (runnable, task) = async_task::spawn(future, move |runnable: async_task::Runnable| {
-            if let Some(pool) = pool.upgrade() {
-                pool.submit(move || _ = runnable.run());
-            }
+            pool.submit(move || _ = runnable.run());
         });
         runnable.schedule();
         task

@@ -9,7 +9,7 @@ use cache_core::LoadId;
 
 use super::origin::Origin;
 use crate::LoadError;
-use crate::load::{Batch, Keep, Lead, Loaded, Mishap, Ticket};
+use crate::load::{Batch, Keep, Lead, Loaded, Mishap, Ticket, Whose};
 use crate::monitor::{Event, Monitor, Purpose};
 use crate::shield::limiter::{Limiter, Overloaded, Permit};
 use crate::shield::timer::Timer;
@@ -29,16 +29,25 @@ where
     V: Clone + Send + Sync + 'static,
     E: Send + Sync + 'static,
 {
-    pub(super) async fn load(&self, mut ticket: Ticket<'_, K, V>, keep: Keep) -> Loaded<V, E> {
-        let Ok(permit) = self.admit(&[ticket.id()], Purpose::Miss).await else {
+    /// A load whose cache was dropped while it queued is skipped, and nobody sees its error.
+    pub(super) async fn load(
+        &self,
+        mut ticket: Ticket<'_, K, V>,
+        parents: &[LoadId],
+        keep: Keep,
+    ) -> Loaded<V, E> {
+        let Ok(permit) = self.admit(&[ticket.id()], parents, Purpose::Miss).await else {
             ticket.reject(Arc::new(Mishap::Overloaded));
             return Err(LoadError::Overloaded);
         };
         if permit.is_some() {
+            if ticket.is_orphaned() {
+                return Err(LoadError::Overloaded);
+            }
             ticket.restart_timing();
         }
         self.call(
-            Lead { monitor: &self.monitor, purpose: Purpose::Miss, ticket },
+            Lead { whose: Whose::Cache, monitor: &self.monitor, purpose: Purpose::Miss, ticket },
             None,
             permit,
             keep,
@@ -48,12 +57,17 @@ where
 
     /// The ticket stays queued until it has a permit, so a caller that needs the key can overtake it.
     pub(super) async fn reload(&self, ticket: Ticket<'_, K, V>) {
-        if let Ok(permit) = self.admit(&[ticket.id()], Purpose::Refresh).await
+        if let Ok(permit) = self.admit(&[ticket.id()], &[], Purpose::Refresh).await
             && let Some(ticket) = ticket.start()
         {
             // Read under the ticket, so that a reload never builds on a value that was overwritten.
             let old = ticket.current();
-            let lead = Lead { monitor: &self.monitor, purpose: Purpose::Refresh, ticket };
+            let lead = Lead {
+                whose: Whose::Cache,
+                monitor: &self.monitor,
+                purpose: Purpose::Refresh,
+                ticket,
+            };
             // The ticket tells all who need to know.
             _ = self.call(lead, old, permit, Keep::Store).await;
         }
@@ -62,18 +76,22 @@ where
     pub(super) async fn load_many(
         &self,
         tickets: Vec<Ticket<'_, K, V>>,
+        parents: &[LoadId],
     ) -> Result<Vec<Option<V>>, LoadError<E>>
     where
         K: Clone,
     {
-        let mut batch = Batch { monitor: &self.monitor, tickets };
-        let Ok(permit) = self.admit(&batch.ids(), Purpose::Miss).await else {
+        let mut batch = Batch { whose: Whose::Cache, monitor: &self.monitor, tickets };
+        let Ok(permit) = self.admit(&batch.ids(), parents, Purpose::Miss).await else {
             batch
                 .tickets
                 .into_iter()
                 .for_each(|ticket| ticket.reject(Arc::new(Mishap::Overloaded)));
             return Err(LoadError::Overloaded);
         };
+        if batch.tickets.iter().any(Ticket::is_orphaned) {
+            return Err(LoadError::Overloaded);
+        }
         batch.tickets.iter_mut().for_each(Ticket::restart_timing);
         let load = |keys| async {
             self.in_time(self.origin.load_many(keys, permit)).await.map(HashMap::from_iter)
@@ -84,10 +102,11 @@ where
     async fn admit(
         &self,
         loads: &[LoadId],
+        parents: &[LoadId],
         purpose: Purpose,
     ) -> Result<Option<Permit>, Overloaded> {
         let Some(limiter) = &self.limiter else { return Ok(None) };
-        let permit = limiter.acquire(loads, purpose).await;
+        let permit = limiter.acquire(loads, parents, purpose).await;
         permit.map(Some).inspect_err(|_| self.monitor.count(Event::Overload))
     }
 

@@ -70,7 +70,7 @@ pub struct Progress {
 }
 
 /// What came of a warm-up.
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct WarmUpReport<K, E> {
     /// Keys that have a value, whether it was loaded or was there already.
