@@ -1,6 +1,7 @@
 //! Each public module is a fuzz target: an `Input` of settings and operations, and a `run` that
 //! plays it against a model and panics where the two differ.
 
+mod mutate;
 mod pick;
 mod poison;
 mod source;
@@ -10,3 +11,5 @@ pub mod filter;
 pub mod slab;
 pub mod table;
 pub mod wheel;
+
+pub use self::mutate::mutate;

@@ -31,27 +31,22 @@ impl Pick {
     }
 }
 
-/// A number of any magnitude, and often tiny, or beside a power of two or the top of the range.
-#[derive(Arbitrary, Clone, Copy, Debug)]
-pub enum Amount {
-    Tiny(u8),
-    Small(u8),
-    Scaled { digits: u8, shift: u8 },
-    NearPower { shift: u8, offset: i8 },
-    BelowMax(u8),
-}
+/// A number that is mostly small, so that times and weights meet, and otherwise of any magnitude,
+/// beside a power of two, or at the top of the range.
+#[derive(Clone, Copy, Debug)]
+pub struct Amount(pub u64);
 
-impl Amount {
-    pub fn get(self) -> u64 {
-        match self {
-            Self::Tiny(amount) => u64::from(amount % 8),
-            Self::Small(amount) => amount.into(),
-            Self::Scaled { digits, shift } => u64::from(digits) << (shift % 64),
-            Self::NearPower { shift, offset } => {
-                (1u64 << (shift % 64)).saturating_add_signed(offset.into())
-            }
-            Self::BelowMax(gap) => u64::MAX - u64::from(gap),
-        }
+impl Arbitrary<'_> for Amount {
+    fn arbitrary(bytes: &mut Unstructured<'_>) -> arbitrary::Result<Self> {
+        let [kind, digits] = bytes.arbitrary::<[u8; 2]>()?;
+        let mut shift = || bytes.arbitrary::<u8>().map(|shift| shift % 64);
+        Ok(Self(match kind % 8 {
+            0..3 => u64::from(digits % 8),
+            3..5 => u64::from(digits),
+            5 => u64::from(digits) << shift()?,
+            6 => (1u64 << shift()?).saturating_add_signed((digits as i8 % 4).into()),
+            _ => u64::MAX - u64::from(digits % 4),
+        }))
     }
 }
 
@@ -66,9 +61,9 @@ pub enum Jump {
 impl Jump {
     pub fn from(self, now: u64) -> u64 {
         match self {
-            Self::Forward(span) => now.saturating_add(span.get()),
-            Self::Back(span) => now.saturating_sub(span.get()),
-            Self::To(time) => time.get(),
+            Self::Forward(span) => now.saturating_add(span.0),
+            Self::Back(span) => now.saturating_sub(span.0),
+            Self::To(time) => time.0,
         }
     }
 }

@@ -62,7 +62,7 @@ struct Run {
 
 pub fn run(input: Input) {
     let mut run = Run::default();
-    for op in input.0.into_iter().chain([Op::Clock(Jump::To(Amount::BelowMax(0))), Op::ExpireAll]) {
+    for op in input.0.into_iter().chain([Op::Clock(Jump::To(Amount(LATEST))), Op::ExpireAll]) {
         run.apply(op);
         run.validate();
     }
@@ -75,10 +75,7 @@ impl Run {
             Op::Add { deadline, idle } => self.add(deadline.from(now), idle.map(|at| at.from(now))),
             Op::AddMany { first, step, count } => {
                 for index in 0..u64::from(count % 32) {
-                    self.add(
-                        first.from(now).saturating_add(step.get().saturating_mul(index)),
-                        None,
-                    );
+                    self.add(first.from(now).saturating_add(step.0.saturating_mul(index)), None);
                 }
             }
             Op::Cancel(pick) => {
@@ -86,7 +83,7 @@ impl Run {
                     self.wheel.remove(timer.id);
                 }
             }
-            Op::Touch { timer, idle } => self.touch(timer, idle.get().max(1)),
+            Op::Touch { timer, idle } => self.touch(timer, idle.0.max(1)),
             Op::Clock(jump) => self.now = jump.from(now).min(LATEST),
             Op::ClockNear { timer, offset } => {
                 let Some(timer) = timer.of(&self.timers) else { return };

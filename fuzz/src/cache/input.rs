@@ -10,8 +10,52 @@ use crate::pick::{Amount, Jump, Pick, Script};
 
 #[derive(Arbitrary, Debug)]
 pub struct Input {
-    pub(super) settings: Settings,
-    pub(super) script: Script<Line>,
+    uses: Uses,
+    settings: Settings,
+    script: Script<Line>,
+}
+
+/// Each input leaves some features out. With all of them at once, a run would seldom go deep into
+/// any, and never take the paths for a cache that has none.
+#[derive(Arbitrary, Clone, Copy, Debug)]
+struct Uses {
+    hooks: bool,
+    times: bool,
+    loads: bool,
+    controls: bool,
+    sweeps: bool,
+    bulk: bool,
+    faults: bool,
+}
+
+impl Uses {
+    fn allows(self, op: Op) -> bool {
+        use Op::*;
+        match op {
+            InsertFor(..) | Compute(_, Decision::PutFor(..)) | Retime(..) | Clock(_) => self.times,
+            Claim(_) | ClaimRefresh { .. } => self.loads,
+            Resize(_) | Pin(_) => self.controls,
+            InvalidateAll | InvalidateIf(_) | Maintain => self.sweeps,
+            GetMany { .. } | InsertMany { .. } | Census => self.bulk,
+            FailAllocations(_) => self.faults,
+            _ => true,
+        }
+    }
+}
+
+impl Input {
+    pub(super) fn into_parts(self) -> (Settings, Vec<Line>) {
+        let Self { uses, mut settings, script: Script(mut script) } = self;
+        if !uses.times {
+            settings =
+                Settings { has_rule: false, times: Times::default(), idle: None, ..settings };
+        }
+        script.retain_mut(|line| {
+            line.hook.take_if(|_| !uses.hooks);
+            uses.allows(line.op)
+        });
+        (settings, script)
+    }
 }
 
 #[derive(Arbitrary, Clone, Copy, Debug)]
@@ -29,13 +73,22 @@ pub struct Settings {
     /// Whether a rule gives each value its [`Item::times`].
     pub has_rule: bool,
     pub shard_bits: u8,
-    /// Few keys make operations meet, and many make structures grow.
-    pub key_bits: u8,
+    pub keys: Keys,
     /// How many different hashes there are, less one.
     pub last_hash: u8,
     pub hash_seed: u8,
     pub times: Times,
     pub idle: Option<Amount>,
+}
+
+/// Few keys make operations meet, and many make structures grow. Each variant is a mask.
+#[derive(Arbitrary, Clone, Copy, Debug)]
+pub enum Keys {
+    One = 0,
+    Two = 1,
+    Four = 3,
+    Some = 31,
+    Many = 255,
 }
 
 #[derive(Arbitrary, Clone, Copy, Debug, Default)]
@@ -51,7 +104,7 @@ impl Times {
 }
 
 pub fn duration(nanos: Amount) -> Duration {
-    Duration::from_nanos(nanos.get())
+    Duration::from_nanos(nanos.0)
 }
 
 impl From<Times> for Lifetime {
@@ -68,7 +121,7 @@ pub struct Item {
     pub times: Times,
 }
 
-/// A key, before it is cut down to [`Settings::key_bits`].
+/// A key, before it is cut down to [`Settings::keys`].
 #[derive(Arbitrary, Clone, Copy, Debug)]
 pub struct AnyKey(pub u8);
 

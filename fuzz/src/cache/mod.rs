@@ -33,11 +33,12 @@ fn model<R>(act: impl FnOnce(&mut Model) -> R) -> R {
     MODEL.with_borrow_mut(|model| act(model.as_mut().expect("a run is in progress")))
 }
 
-pub fn run(Input { settings, script }: Input) {
+pub fn run(input: Input) {
+    let (settings, script) = input.into_parts();
     let source = Source::default();
     let Ok(cache) = build(settings, source.clone()) else { return };
     MODEL.set(Some(Model::new(settings, source.clone())));
-    ops::play(cache, script.0, settings, source.clone());
+    ops::play(cache, script, settings, source.clone());
     MODEL.set(None);
     probes::assert_all_dropped();
     assert_eq!(source.bytes(), 0, "the page source did not get everything back");
@@ -48,13 +49,13 @@ fn build(settings: Settings, source: Source) -> Result<Cache, ConfigError> {
     let shard_bits = if settings.shard_bits == u8::MAX { 6 } else { settings.shard_bits % 4 };
     let mut config = Config::new().page_source(source).shards(1 << shard_bits).count_writes();
     config = if settings.weighted {
-        config.max_weight(settings.capacity.get(), |_, value: &Value| {
+        config.max_weight(settings.capacity.0, |_, value: &Value| {
             visit(Site::Weigher);
             model(|model| model.prepared(value.id()));
-            value.item.weight.get()
+            value.item.weight.0
         })
     } else {
-        config.max_entries(settings.capacity.get())
+        config.max_entries(settings.capacity.0)
     };
     if settings.has_rule {
         config = config.lifetime(|_, value: &Value| {

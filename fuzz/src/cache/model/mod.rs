@@ -118,7 +118,7 @@ pub struct Model {
 
 impl Model {
     pub fn new(settings: Settings, source: Source) -> Self {
-        let capacity = settings.capacity.get();
+        let capacity = settings.capacity.0;
         Self {
             settings,
             source,

@@ -37,7 +37,7 @@ pub struct Deadlines {
 }
 
 fn after(now: u64, span: Option<Amount>) -> u64 {
-    span.map_or(NEVER, |span| now.saturating_add(span.get()))
+    span.map_or(NEVER, |span| now.saturating_add(span.0))
 }
 
 impl Deadlines {
@@ -87,7 +87,7 @@ impl Deadlines {
 
     /// An idle deadline may be up to 1% late.
     pub fn may_touch(&mut self, now: u64, idle: Option<Amount>) {
-        let slack = idle.map_or(0, |idle| idle.get() / 100);
+        let slack = idle.map_or(0, |idle| idle.0 / 100);
         self.idle.latest = self.idle.latest.max(after(now, idle).saturating_add(slack));
     }
 

@@ -30,9 +30,9 @@ impl Model {
         let id = ValueId(self.values.len());
         self.values.push(Record {
             key,
-            weight: if settings.weighted { item.weight.get().max(1) } else { 1 },
+            weight: if settings.weighted { item.weight.0.max(1) } else { 1 },
             times,
-            has_no_life: lifetime.expire.is_some_and(|span| span.get() == 0),
+            has_no_life: lifetime.expire.is_some_and(|span| span.0 == 0),
             stored: Known::Maybe,
             pinned: if may_be_pinned { Known::Maybe } else { Known::No },
             written: NOT_YET,

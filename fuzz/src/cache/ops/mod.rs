@@ -49,7 +49,7 @@ pub fn play(cache: Cache, script: Vec<Line>, settings: Settings, source: Source)
         cache: unsafe { &*&raw const cache },
         script: script.into_iter(),
         source,
-        key_mask: u8::MAX >> (settings.key_bits % 8),
+        key_mask: settings.keys as u8,
         bulk_calls: 0,
         tickets: Vec::new(),
         flights: Vec::new(),
@@ -111,7 +111,7 @@ pub fn run_next() -> bool {
         Op::InvalidateIf(bits) => writes::invalidate_if(bits & mask),
 
         Op::Maintain => control::maintain(),
-        Op::Resize(capacity) => control::resize(capacity.get()),
+        Op::Resize(capacity) => control::resize(capacity.0),
         Op::Retime(key, times) => control::retime(id(key), times),
         Op::Pin(key) => control::pin(id(key)),
         Op::Unpin(key) => control::unpin(id(key)),
