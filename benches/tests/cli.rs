@@ -162,6 +162,21 @@ fn compare_adds_one_thread_and_takes_ratios_over_quick_cache() {
 }
 
 #[test]
+fn compare_sets_async_hits_and_statistics_beside_their_own_baselines() {
+    let report = parsed(
+        Folder::new()
+            .run("compare --workload async-hits,stats --threads 1 --rounds 1 --round-ms 1 --json"),
+    );
+    let rows = report["pairs"].as_array().unwrap();
+    let baselines: Vec<_> = rows.iter().map(|row| &row["baseline"]).collect();
+    assert_eq!(baselines, ["moka::future", "ours without"]);
+    for row in rows {
+        let figure = |name: &str| row[name].as_f64().unwrap();
+        assert!((figure("ratio") * figure("baseline_mops") / figure("mops") - 1.0).abs() < 1e-9);
+    }
+}
+
+#[test]
 fn compare_keeps_a_map_out_of_workloads_that_evict() {
     let table = text(Folder::new().run("compare --workload inserts --only papaya"));
     assert!(table.replace(' ', "").contains("|inserts|2|-|"), "{table}");

@@ -60,6 +60,6 @@ pub use self::hasher::DefaultHashBuilder;
 pub use self::lifetime::Lifetime;
 pub use self::load::{Change, Claim, Failure, Flight, LoadId, Outcome, Reload, Ticket};
 pub use self::outcome::{Refusal, Refused, RemovalCause, Stored};
-pub use self::platform::{Platform, SpinPlatform};
+pub use self::platform::{Platform, SpinLock, SpinPlatform};
 pub use self::report::{ClassMemory, EntryInfo, Memory, WriteCounts};
 pub use self::time::{Clock, Tick};

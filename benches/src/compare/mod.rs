@@ -3,6 +3,7 @@
 mod entrant;
 mod keys;
 pub mod memory;
+mod pair;
 mod report;
 mod round;
 mod throughput;
@@ -18,6 +19,7 @@ use clap::{ValueEnum, value_parser};
 
 use self::entrant::Entrant;
 use self::memory::Expiry;
+use self::pair::Pair;
 use self::report::Report;
 use self::round::Round;
 use self::workload::{Scale, Workload};
@@ -60,6 +62,7 @@ pub struct Args {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Measurement {
     Throughput(Workload),
+    Pair(Pair),
     Memory,
 }
 
@@ -68,7 +71,10 @@ impl ValueEnum for Measurement {
         static ALL: LazyLock<Vec<Measurement>> = LazyLock::new(|| {
             let workloads = Workload::value_variants().iter().copied();
             let throughput = workloads.map(Measurement::Throughput);
-            throughput.chain([Measurement::Memory]).collect()
+            throughput
+                .chain(Pair::value_variants().iter().copied().map(Measurement::Pair))
+                .chain([Measurement::Memory])
+                .collect()
         });
         &ALL
     }
@@ -76,6 +82,7 @@ impl ValueEnum for Measurement {
     fn to_possible_value(&self) -> Option<PossibleValue> {
         match self {
             Self::Throughput(workload) => workload.to_possible_value(),
+            Self::Pair(pair) => pair.to_possible_value(),
             Self::Memory => Some(
                 PossibleValue::new("memory")
                     .help("Resident bytes an entry, without and with a TTL"),
@@ -95,6 +102,7 @@ pub fn run(args: &Args) -> Result<Report> {
         round_ms: args.round_ms,
         scale: Scale::STANDARD,
         throughput: Vec::new(),
+        pairs: Vec::new(),
         memory: Vec::new(),
     };
 
@@ -102,9 +110,12 @@ pub fn run(args: &Args) -> Result<Report> {
     for measurement in measurements {
         progress.set_message(output::name(&measurement));
         match measurement {
-            Measurement::Throughput(workload) => {
-                add_throughput(&mut report, workload, &args.threads)
-            }
+            Measurement::Throughput(workload) => for_each_count(workload, args, |round| {
+                report.throughput.push(throughput::measure(round, args.rounds, &report.caches));
+            }),
+            Measurement::Pair(pair) => for_each_count(Workload::Reads, args, |round| {
+                report.pairs.push(pair::measure(pair, round, args.rounds));
+            }),
             Measurement::Memory => {
                 for &expiry in Expiry::value_variants() {
                     let row = memory::measure(expiry, args.memory_entries, &report.caches)?;
@@ -117,17 +128,12 @@ pub fn run(args: &Args) -> Result<Report> {
     Ok(report)
 }
 
-fn add_throughput(report: &mut Report, workload: Workload, threads: &[u16]) {
-    let counts: BTreeSet<_> = threads.iter().map(|&n| usize::from(n)).chain([1]).collect();
-    let streams = workload.streams(report.scale, counts.last().copied().unwrap_or(1));
+/// Shows `measure` the round of `workload` at each thread count.
+fn for_each_count(workload: Workload, args: &Args, mut measure: impl FnMut(&Round<'_>)) {
+    let counts: BTreeSet<_> = args.threads.iter().map(|&n| usize::from(n)).chain([1]).collect();
+    let (scale, duration) = (Scale::STANDARD, Duration::from_millis(args.round_ms.into()));
+    let streams = workload.streams(scale, counts.last().copied().unwrap_or(1));
     for count in counts {
-        let round = Round {
-            workload,
-            scale: report.scale,
-            streams: &streams[..count],
-            duration: Duration::from_millis(report.round_ms.into()),
-        };
-        let row = throughput::measure(&round, report.rounds, &report.caches);
-        report.throughput.push(row);
+        measure(&Round { workload, scale, streams: &streams[..count], duration });
     }
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::entrant::Entrant;
 use super::throughput::Throughput;
 use super::workload::{Scale, Workload};
-use super::{memory, throughput};
+use super::{memory, pair, throughput};
 use crate::output;
 
 #[derive(Serialize)]
@@ -19,6 +19,7 @@ pub struct Report {
     #[serde(flatten)]
     pub scale: Scale,
     pub throughput: Vec<throughput::Row>,
+    pub pairs: Vec<pair::Row>,
     pub memory: Vec<memory::Row>,
 }
 
@@ -58,6 +59,21 @@ impl Report {
         section
     }
 
+    fn pairs_section(&self) -> String {
+        let mut table =
+            output::table(["workload", "threads", "ours", "beside", "its rate"].map(String::from));
+        for row in &self.pairs {
+            table.add_row([
+                output::name(&row.workload),
+                row.threads.to_string(),
+                format!("{:.1} ({:.2}x)", row.mops, row.ratio),
+                row.baseline.to_owned(),
+                format!("{:.1}", row.baseline_mops),
+            ]);
+        }
+        format!("Millions of hits a second, on the keys of `reads`\n\n{table}")
+    }
+
     fn memory_section(&self) -> String {
         let rows = self.memory.iter().map(|row| {
             let labels = [output::name(&row.expiry), row.capacity.to_string()];
@@ -82,6 +98,9 @@ impl fmt::Display for Report {
         let mut sections = Vec::new();
         if !self.throughput.is_empty() {
             sections.push(self.throughput_section());
+        }
+        if !self.pairs.is_empty() {
+            sections.push(self.pairs_section());
         }
         if !self.memory.is_empty() {
             sections.push(self.memory_section());

@@ -67,11 +67,11 @@ fn rates(samples: &[Sample]) -> Vec<f64> {
     samples.iter().map(Sample::mops).collect()
 }
 
-fn median_ratio(rates: &[f64], baseline: &[f64]) -> f64 {
+pub fn median_ratio(rates: &[f64], baseline: &[f64]) -> f64 {
     median(rates.iter().zip(baseline).map(|(a, b)| a / b).collect())
 }
 
-fn median(mut values: Vec<f64>) -> f64 {
+pub fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
     values[(values.len() - 1) / 2].midpoint(values[values.len() / 2])
 }

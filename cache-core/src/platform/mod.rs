@@ -9,7 +9,7 @@ use core::borrow::Borrow;
 use crossbeam_epoch::Guard;
 use lock_api::RawMutex;
 
-pub use self::spin::SpinPlatform;
+pub use self::spin::{SpinLock, SpinPlatform};
 use crate::load::LoadId;
 use crate::time::Tick;
 

@@ -57,7 +57,8 @@ unsafe impl<C: Clock> Platform for SpinPlatform<C> {
     }
 }
 
-/// The lock of a [`SpinPlatform`].
+/// The lock of a [`SpinPlatform`], which also suits an [`ExistenceFilter`](crate::ExistenceFilter).
+#[derive(Debug)]
 pub struct SpinLock(ConstAtomicBool);
 
 // SAFETY: only the thread that swapped the flag from clear to set holds the lock.
