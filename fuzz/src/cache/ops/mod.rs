@@ -7,6 +7,7 @@ mod writes;
 
 use std::cell::RefCell;
 use std::panic::{self, AssertUnwindSafe};
+use std::ptr::NonNull;
 use std::vec;
 
 use super::hooks::{self, Injected};
@@ -46,7 +47,7 @@ fn cache() -> &'static Cache {
 pub fn play(cache: Cache, script: Vec<Line>, settings: Settings, source: Source) {
     STAGE.set(Some(Stage {
         // SAFETY: `cache` does not move, and all that borrows it is dropped before it is.
-        cache: unsafe { &*&raw const cache },
+        cache: unsafe { NonNull::from(&cache).as_ref() },
         script: script.into_iter(),
         source,
         key_mask: settings.keys as u8,
