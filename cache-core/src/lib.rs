@@ -63,6 +63,6 @@ pub use self::load::{
     Change, Claim, Failure, Flight, Hit, LoadId, Outcome, Recalled, Reload, Stale, Ticket,
 };
 pub use self::outcome::{Refusal, Refused, RemovalCause, Stored};
-pub use self::platform::{Platform, SpinPlatform};
+pub use self::platform::{Platform, SpinLock, SpinPlatform};
 pub use self::report::{ClassMemory, EntryInfo, Memory, WriteCounts};
 pub use self::time::{Clock, Tick};

@@ -12,7 +12,7 @@ use lock_api::RawMutex;
 use rand_xoshiro::SplitMix64;
 use rand_xoshiro::rand_core::{Rng, SeedableRng};
 
-pub use self::spin::SpinPlatform;
+pub use self::spin::{SpinLock, SpinPlatform};
 use crate::load::LoadId;
 use crate::time::Tick;
 

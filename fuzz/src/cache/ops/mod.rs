@@ -7,6 +7,7 @@ mod writes;
 
 use std::cell::RefCell;
 use std::panic::{self, AssertUnwindSafe};
+use std::ptr::NonNull;
 use std::vec;
 
 use super::hooks::{self, Injected};
@@ -46,10 +47,10 @@ fn cache() -> &'static Cache {
 pub fn play(cache: Cache, script: Vec<Line>, settings: Settings, source: Source) {
     STAGE.set(Some(Stage {
         // SAFETY: `cache` does not move, and all that borrows it is dropped before it is.
-        cache: unsafe { &*&raw const cache },
+        cache: unsafe { NonNull::from(&cache).as_ref() },
         script: script.into_iter(),
         source,
-        key_mask: u8::MAX >> (settings.key_bits % 8),
+        key_mask: settings.keys as u8,
         bulk_calls: 0,
         tickets: Vec::new(),
         flights: Vec::new(),
@@ -111,7 +112,7 @@ pub fn run_next() -> bool {
         Op::InvalidateIf(bits) => writes::invalidate_if(bits & mask),
 
         Op::Maintain => control::maintain(),
-        Op::Resize(capacity) => control::resize(capacity.get()),
+        Op::Resize(capacity) => control::resize(capacity.0),
         Op::Retime(key, times) => control::retime(id(key), times),
         Op::Pin(key) => control::pin(id(key)),
         Op::Unpin(key) => control::unpin(id(key)),
