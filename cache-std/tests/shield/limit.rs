@@ -1,0 +1,298 @@
+//! The load limit and its queue.
+
+use std::sync::{Arc, OnceLock};
+
+use cache_std::LoadError::{Cycle, Overloaded, TimedOut};
+use cache_std::{AsyncLoadingCache, Cache, LoadingCache, ManualClock, WarmUp};
+use cache_std::{WeakAsyncLoadingCache, WeakLoadingCache};
+
+use crate::database::Database;
+use crate::origin::Down;
+use crate::rig::{Answer, Flavour, Rig, TTL, stale};
+use crate::support::{SECOND, Task, YEAR, eventually, in_parallel, spawn, watchdog};
+use crate::tasks::{Tasks, start};
+
+/// Starts a load of each key, and returns once `refused` of them have been, so the queue is full.
+fn crowd(rig: &Rig, keys: std::ops::Range<u64>, refused: u64) -> Vec<Task<Answer>> {
+    let callers = keys.map(|key| rig.spawn(move |rig| rig.load(key))).collect();
+    eventually(|| rig.counts().overloads >= refused);
+    callers
+}
+
+fn count_refused(callers: Vec<Task<Answer>>) -> usize {
+    let errors = callers.into_iter().filter_map(|caller| caller.join().err());
+    errors.inspect(|error| assert_eq!(*error, Overloaded)).count()
+}
+
+fn the_limit_is_used_in_full_and_the_queue_holds_what_it_says<F: Flavour>() {
+    let rig = F::rig(|cache| cache.max_concurrent_loads(3).load_queue(4));
+    rig.db.hold(0..12);
+    let callers = crowd(&rig, 0..12, 5);
+    rig.db.await_queries(3);
+    rig.db.release();
+    assert_eq!((count_refused(callers), rig.db.peak(), rig.len()), (5, 3, 7));
+}
+
+fn no_mix_of_loads_passes_the_limit<F: Flavour>() {
+    let rig = F::rig(|cache| cache.max_concurrent_loads(2));
+    rig.db.hold(0..800);
+    let shared = rig.clone();
+    let callers = spawn(move || {
+        in_parallel(8, move |thread| {
+            for key in (thread * 100..).step_by(4).take(25) {
+                match thread % 4 {
+                    0 => assert_eq!(shared.load(key), Ok(Some(key))),
+                    1 => assert!(shared.load_many(&[key, key + 1]).is_ok()),
+                    2 => assert!(shared.refresh(key) && shared.load_bypassing(key + 1).is_ok()),
+                    _ => {
+                        let report = shared.warm_up(key..key + 4, WarmUp::new().batch_size(1));
+                        assert_eq!(report.unwrap().loaded, 4);
+                    }
+                }
+            }
+        })
+    });
+    // One query at a time is let go, so that the rest are always pressing on the limit.
+    for index in 0..100 {
+        rig.db.await_queries(index + 2);
+        rig.db.log()[index].iter().for_each(|&key| rig.db.release_key(key));
+    }
+    rig.db.release();
+    callers.join();
+    rig.settle();
+    assert_eq!(rig.db.peak(), 2);
+}
+
+fn a_full_queue_refuses_only_new_queries_and_brings_no_back_off<F: Flavour>() {
+    let rig = F::rig(|cache| {
+        let cache = cache.expire_after_write(TTL).stale_if_error(TTL).backoff(TTL, TTL);
+        cache.max_concurrent_loads(1).load_queue(0)
+    });
+    rig.insert(3, 55);
+    rig.clock.advance(TTL);
+    rig.db.hold([1]);
+    let callers = [rig.lead(|rig| rig.load(1)), rig.follow(|rig| rig.load(1))];
+    assert_eq!((rig.load(2), rig.load_many(&[2, 4])), (Err(Overloaded), Err(Overloaded)));
+    assert_eq!(rig.load_with_freshness(3), stale(55));
+    assert_eq!(rig.get_or_load(&5, || Ok::<_, Down>(5)), Ok(5));
+    rig.db.release();
+    assert_eq!(callers.map(Task::join), [Ok(Some(1)), Ok(Some(1))]);
+    assert_eq!((rig.load(2), rig.counts().overloads), (Ok(Some(2)), 3));
+}
+
+fn callers_go_ahead_of_refreshes<F: Flavour>() {
+    let rig = F::rig(|cache| cache.max_concurrent_loads(1).load_queue(2));
+    rig.db.hold([0]);
+    let first = rig.lead(|rig| rig.load(0));
+    assert!(rig.refresh(100) && rig.refresh(101));
+    let callers = crowd(&rig, 1..4, 1);
+    rig.db.release();
+    assert_eq!((first.join(), count_refused(callers)), (Ok(Some(0)), 1));
+    rig.settle();
+    let refreshes: Vec<_> = rig.db.log().iter().map(|keys| keys[0] >= 100).collect();
+    assert_eq!(refreshes, [false, false, false, true, true]);
+}
+
+fn a_caller_takes_over_a_queued_refresh_of_its_key<F: Flavour>() {
+    let rig = F::rig(|cache| cache.max_concurrent_loads(1).load_queue(1));
+    rig.db.hold([0]);
+    let first = rig.lead(|rig| rig.load(0));
+    assert!(rig.refresh(1) && rig.refresh(2));
+    let callers = crowd(&rig, 1..3, 1);
+    rig.db.release();
+    assert_eq!((first.join(), count_refused(callers)), (Ok(Some(0)), 1));
+    rig.settle();
+    assert_eq!((rig.db.queries(), rig.counts().refreshes), (2, 0));
+}
+
+fn a_revoked_load_keeps_its_place_until_it_ends<F: Flavour>() {
+    let rig = F::rig(|cache| cache.max_concurrent_loads(1).load_queue(0));
+    rig.db.hold([1]);
+    let revoked = rig.lead(|rig| rig.load(1));
+    rig.invalidate(&1);
+    assert_eq!(rig.load(1), Err(Overloaded));
+    rig.db.release();
+    assert_eq!((revoked.join(), rig.load(2)), (Ok(Some(1)), Ok(Some(2))));
+}
+
+fn a_failure_or_a_panic_gives_its_place_back<F: Flavour>() {
+    use crate::database::Health;
+    let rig = F::rig(|cache| cache.max_concurrent_loads(1).load_queue(0));
+    for health in [Health::Down, Health::Panicking] {
+        rig.db.set(health);
+        assert!(rig.load(1).is_err() && rig.load_many(&[1, 2]).is_err());
+    }
+    rig.db.set(Health::Up);
+    assert_eq!((rig.load(1), rig.db.queries()), (Ok(Some(1)), 5));
+}
+
+fn a_queued_load_outlives_its_caller<F: Flavour>() {
+    let rig = F::rig(|cache| cache.max_concurrent_loads(1).load_queue(1).wait_timeout(SECOND));
+    rig.db.hold([0]);
+    let first = rig.lead(|rig| rig.load(0));
+    let callers = crowd(&rig, 1..3, 1);
+    rig.clock.advance(SECOND);
+    assert_eq!(first.join(), Err(TimedOut));
+    assert!(callers.into_iter().all(|caller| caller.join().is_err()));
+    rig.db.release();
+    rig.settle();
+    assert_eq!((rig.len(), rig.db.peak()), (2, 1));
+}
+
+for_each_flavour!(
+    the_limit_is_used_in_full_and_the_queue_holds_what_it_says,
+    no_mix_of_loads_passes_the_limit,
+    a_full_queue_refuses_only_new_queries_and_brings_no_back_off,
+    callers_go_ahead_of_refreshes,
+    a_caller_takes_over_a_queued_refresh_of_its_key,
+    a_revoked_load_keeps_its_place_until_it_ends,
+    a_failure_or_a_panic_gives_its_place_back,
+    a_queued_load_outlives_its_caller,
+);
+
+type Nested = LoadingCache<u64, u64, Down>;
+type AsyncNested = AsyncLoadingCache<u64, u64, Down>;
+
+/// Caches with a limit of one whose loader is given the cache: one that loads in its caller, and
+/// one that does not.
+fn nesting(loader: impl Fn(&Nested, u64) -> u64 + Clone + Send + Sync + 'static) -> [Nested; 2] {
+    [false, true].map(|offloaded| {
+        let own = Arc::new(OnceLock::<WeakLoadingCache<_, _, _>>::new());
+        let (weak, loader) = (Arc::clone(&own), loader.clone());
+        let builder = Cache::builder().max_entries(100).record_stats();
+        let builder = builder
+            .loader(move |&key| Ok(Some(loader(&weak.get().unwrap().upgrade().unwrap(), key))))
+            .max_concurrent_loads(1);
+        let cache = if offloaded { builder.wait_timeout(YEAR) } else { builder }.build().unwrap();
+        own.set(cache.downgrade()).unwrap();
+        cache
+    })
+}
+
+#[test]
+fn loads_nest_at_a_limit_of_one() {
+    let sum = |cache: &Nested, key: u64| match key {
+        0 => 0,
+        _ => key + cache.load(&(key - 1)).unwrap().unwrap(),
+    };
+    for cache in nesting(sum) {
+        assert_eq!(watchdog(move || cache.load(&10)), Ok(Some(55)));
+    }
+}
+
+#[test]
+fn a_cycle_is_still_an_error_at_a_limit_of_one() {
+    for cache in nesting(|cache, key| u64::from(cache.load(&(1 - key)) == Err(Cycle))) {
+        assert_eq!(watchdog(move || (cache.load(&0), cache.get(&1))), (Ok(Some(0)), Some(1)));
+    }
+}
+
+#[test]
+fn a_loader_that_waits_for_a_queued_load_lends_it_its_place() {
+    let loader = |cache: &Nested, key| {
+        if key == 0 {
+            let other = cache.clone();
+            let queued = spawn(move || other.load(&1));
+            eventually(|| cache.__validate() == 2);
+            assert_eq!((cache.load(&1), queued.join()), (Ok(Some(1)), Ok(Some(1))));
+        }
+        key
+    };
+    for cache in nesting(loader) {
+        assert_eq!(watchdog(move || cache.load(&0)), Ok(Some(0)));
+    }
+}
+
+/// On tasks that the test turns by hand. Key 0 runs `parent`, and other keys go to the origin.
+struct Family {
+    cache: AsyncNested,
+    tasks: Tasks,
+    db: Arc<Database>,
+}
+
+fn family<F: Future<Output = ()> + Send + 'static>(
+    queue: usize,
+    parent: fn(AsyncNested) -> F,
+) -> Family {
+    let (tasks, db) = (Tasks::default(), Arc::new(Database::new(ManualClock::new())));
+    let own = Arc::new(OnceLock::<WeakAsyncLoadingCache<_, _, _>>::new());
+    let (weak, origin) = (Arc::clone(&own), Arc::clone(&db));
+    let loader = move |key| {
+        let (cache, db) = (weak.get().unwrap().upgrade().unwrap(), Arc::clone(&origin));
+        async move {
+            if key > 0 {
+                return db.find(key).await;
+            }
+            parent(cache).await;
+            Ok(Some(0))
+        }
+    };
+    let builder = Cache::builder().max_entries(100).async_loader(tasks.clone(), loader);
+    let cache = builder.max_concurrent_loads(1).load_queue(queue).build().unwrap();
+    own.set(cache.downgrade()).unwrap();
+    Family { cache, tasks, db }
+}
+
+#[test]
+fn a_nested_load_is_not_turned_away_by_a_full_queue() {
+    let Family { cache, tasks, db } = family(0, |cache| async move {
+        _ = cache.load(&1).await;
+        _ = cache.load_many(&[2, 3]).await;
+    });
+    let caller = start(cache.load(&0));
+    tasks.run();
+    assert_eq!((caller.finish(), db.log().concat()), (Ok(Some(0)), vec![1, 2, 3]));
+}
+
+#[test]
+fn nested_loads_side_by_side_share_one_place() {
+    let Family { cache, tasks, db } = family(10, |cache| async move {
+        _ = tokio::join!(cache.load(&1), cache.load(&2), cache.load(&3));
+    });
+    db.hold(1..=3);
+    let caller = start(cache.load(&0));
+    tasks.run();
+    db.release();
+    tasks.run();
+    assert_eq!((caller.finish(), db.queries(), db.peak()), (Ok(Some(0)), 3, 1));
+}
+
+#[test]
+fn a_nested_load_that_outlives_its_parent_keeps_the_place() {
+    static GIVE_UP: tokio::sync::Notify = tokio::sync::Notify::const_new();
+    let Family { cache, tasks, db } = family(10, |cache| async move {
+        tokio::select! {
+            biased;
+            _ = cache.load(&1) => {}
+            () = GIVE_UP.notified() => {}
+        }
+    });
+    db.hold([1]);
+    let parent = start(cache.load(&0));
+    tasks.run();
+    GIVE_UP.notify_one();
+    let next = start(cache.load(&2));
+    tasks.run();
+    db.release();
+    tasks.run();
+    assert_eq!((parent.finish(), next.finish(), db.peak()), (Ok(Some(0)), Ok(Some(2)), 1));
+}
+
+#[test]
+fn a_loader_that_waits_for_a_closure_lends_its_place_to_that_closures_loads() {
+    let Family { cache, tasks, db } = family(10, |cache| async move {
+        _ = cache.load(&1).await;
+        _ = cache.load(&50).await;
+    });
+    db.hold([1]);
+    let parent = start(cache.load(&0));
+    tasks.run();
+    let inner = async { cache.load(&2).await.map(Option::unwrap) };
+    let closure = start(cache.get_or_load_async(&50, || inner));
+    tasks.run();
+    db.release();
+    tasks.run();
+    assert_eq!(closure.finish(), Ok(2));
+    tasks.run();
+    assert_eq!((parent.finish(), db.peak()), (Ok(Some(0)), 1));
+}

@@ -1,0 +1,39 @@
+//! The defences of an origin, alone and together, checked through the public API on the manual
+//! clock. One module a topic. Most tests run once for each way that a loader can be called.
+
+#![cfg(not(loom))]
+
+/// Makes a module of tests from each function that is generic over a [`rig::Flavour`].
+macro_rules! for_each_flavour {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            for_each_flavour!(@ $test: blocking Blocking, offloaded Offloaded, tasks OnTasks);
+        }
+    )*};
+    (@ $test:ident: $($name:ident $Flavour:ident),*) => {$(
+        #[test]
+        fn $name() {
+            crate::support::watchdog(super::$test::<crate::rig::$Flavour>);
+        }
+    )*};
+}
+
+mod absences;
+mod backoff;
+mod database;
+mod jitter;
+mod limit;
+#[allow(dead_code, reason = "the features tests use the rest")]
+#[path = "../features/origin.rs"]
+mod origin;
+mod rig;
+mod stale;
+#[allow(dead_code, unused_imports, reason = "the behaviour tests use the rest")]
+#[path = "../behaviour/support/mod.rs"]
+mod support;
+mod tags;
+#[allow(dead_code, reason = "the features tests use the rest")]
+#[path = "../features/tasks.rs"]
+mod tasks;
+mod timeouts;
+mod xfetch;
