@@ -19,9 +19,17 @@ macro_rules! for_each_flavour {
 }
 
 mod absences;
+#[cfg(target_os = "linux")]
+#[path = "../process/alone.rs"]
+mod alone;
+mod api;
 mod backoff;
+mod combined;
+mod config;
 mod database;
 mod jitter;
+#[cfg(target_os = "linux")]
+mod life_cycle;
 mod limit;
 #[allow(dead_code, reason = "the features tests use the rest")]
 #[path = "../features/origin.rs"]
@@ -35,5 +43,7 @@ mod tags;
 #[allow(dead_code, reason = "the features tests use the rest")]
 #[path = "../features/tasks.rs"]
 mod tasks;
+mod thrashing;
 mod timeouts;
+mod warm_up;
 mod xfetch;
