@@ -8,6 +8,7 @@ mod source;
 
 pub mod cache;
 pub mod filter;
+pub mod shield;
 pub mod slab;
 pub mod table;
 pub mod wheel;
