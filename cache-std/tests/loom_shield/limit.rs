@@ -1,0 +1,69 @@
+//! A load limit of one. A permit that is lost, or not passed on, is a deadlock.
+
+use std::sync::{Arc, OnceLock};
+
+use cache_std::{Cache, LoadError, LoadingCache, WeakLoadingCache};
+use loom::sync::Mutex;
+
+use crate::explore::{model, race, reach};
+
+/// The key whose loader loads [`INNER`].
+const OUTER: u32 = 10;
+const INNER: u32 = 1;
+
+/// Each key is its own value. The origin has one connection, and fails a load that finds it taken.
+fn limited(queue: usize) -> LoadingCache<u32, u32, ()> {
+    let own = Arc::new(OnceLock::<WeakLoadingCache<u32, u32, ()>>::new());
+    let (weak, connection) = (Arc::clone(&own), Mutex::new(false));
+    let loader = move |&key: &u32| {
+        if key == OUTER {
+            weak.get().unwrap().upgrade().unwrap().load(&INNER).map_err(drop)?;
+        }
+        let taken = std::mem::replace(&mut *connection.lock().unwrap(), true);
+        *connection.lock().unwrap() = false;
+        if taken { Err(()) } else { Ok(Some(key)) }
+    };
+    let builder = Cache::builder().max_entries(10).loader(loader);
+    let cache = builder.max_concurrent_loads(1).load_queue(queue).build().unwrap();
+    own.get_or_init(|| cache.downgrade());
+    cache
+}
+
+#[test]
+fn two_callers_take_turns_at_the_origin() {
+    model(&[], || {
+        let cache = limited(1);
+
+        let loaded = race(|| cache.load(&1), || cache.load(&2));
+
+        assert_eq!((loaded, cache.__validate()), ((Ok(Some(1)), Ok(Some(2))), 0));
+    });
+}
+
+#[test]
+fn without_a_queue_at_most_one_of_two_callers_is_turned_away() {
+    model(&["both served", "one turned away"], || {
+        let cache = limited(0);
+
+        reach(match race(|| cache.load(&1), || cache.load(&2)) {
+            (Ok(_), Ok(_)) => "both served",
+            (Ok(_), Err(LoadError::Overloaded)) | (Err(LoadError::Overloaded), Ok(_)) => {
+                "one turned away"
+            }
+            other => panic!("{other:?}"),
+        });
+
+        assert_eq!((cache.load(&3), cache.__validate()), (Ok(Some(3)), 0));
+    });
+}
+
+#[test]
+fn a_nested_load_shares_its_permit_with_the_caller_it_waits_for() {
+    model(&[], || {
+        let cache = limited(1);
+
+        let loaded = race(|| cache.load(&OUTER), || cache.load(&INNER));
+
+        assert_eq!((loaded, cache.__validate()), ((Ok(Some(OUTER)), Ok(Some(INNER))), 0));
+    });
+}
