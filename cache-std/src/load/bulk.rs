@@ -55,17 +55,31 @@ where
 
     /// Starts a round. `None` once all are answered.
     pub(crate) fn claim(&mut self) -> Option<Vec<Ticket<'c, K, V>>> {
+        self.claim_some(usize::MAX, |_| None)
+    }
+
+    /// Starts a round of at most `most` tickets, for keys that `recall` has no answer to.
+    pub(crate) fn claim_some(
+        &mut self,
+        most: usize,
+        recall: impl Fn(&Q) -> Option<Loaded<V, E>>,
+    ) -> Option<Vec<Ticket<'c, K, V>>> {
         let monitor = &self.cache.core.platform().monitor;
         // A claim may call the listener, which must not wait for a ticket already held.
         let mut held = Running::with([]);
         let mut tickets = Vec::new();
         for (place, (key, answer)) in self.keys.iter_mut().enumerate() {
-            if answer.is_some() {
+            if answer.is_some() || tickets.len() == most {
                 continue;
             }
             match self.cache.core.claim(*key) {
                 Claim::Hit(value) | Claim::Due(value) => *answer = Some(Ok(Some(value))),
                 Claim::Load(ticket) => {
+                    // Under the ticket, since a load may have ended since the first look.
+                    *answer = recall(key);
+                    if answer.is_some() {
+                        continue;
+                    }
                     held.add(ticket.id());
                     tickets.push(ticket);
                     self.leading.push(place);

@@ -285,7 +285,10 @@ where
         K: Borrow<Q> + Clone,
     {
         let mut detach = self.runner.detaches();
-        while let Some(tickets) = bulk.claim() {
+        // Keys that would each have had a task must not share a failure for want of one.
+        let apart = detach && self.batching == Batching::KeyByKey;
+        let most = |detach: bool| if apart && !detach { 1 } else { usize::MAX };
+        while let Some(tickets) = bulk.claim_some(most(detach), |key| self.recall(cache, key)) {
             if detach && !tickets.is_empty() {
                 let (tickets, flights): (Vec<_>, _) =
                     tickets.into_iter().map(|ticket| cache.core.hand_off(ticket)).unzip();
