@@ -30,19 +30,13 @@ fn an_absence_answers_every_kind_of_load_until_it_ends<F: Flavour>() {
 }
 
 fn a_write_to_the_key_ends_an_absence<F: Flavour>() {
-    for (name, write, _) in WRITES.into_iter().filter(|(name, ..)| *name != "invalidate_if") {
+    for (name, write, _) in WRITES {
         let rig = absent::<F>();
         write(&rig);
         // Evicts what was written, which must not uncover the absence.
         rig.set_capacity(0).unwrap();
         assert_eq!(rig.load(1), Ok(Some(1)), "{name}");
     }
-}
-
-fn a_predicate_ends_an_absence<F: Flavour>() {
-    let rig = absent::<F>();
-    rig.invalidate_if(|&key, _| key == 1);
-    assert_eq!(rig.load(1), Ok(Some(1)));
 }
 
 fn a_value_that_replaces_an_absence_gets_the_full_lifetime<F: Flavour>() {
@@ -167,7 +161,6 @@ fn an_overfull_filter_denies_no_stored_key<F: Flavour>() {
 for_each_flavour!(
     an_absence_answers_every_kind_of_load_until_it_ends,
     a_write_to_the_key_ends_an_absence,
-    a_predicate_ends_an_absence,
     a_value_that_replaces_an_absence_gets_the_full_lifetime,
     an_absence_from_before_a_write_is_not_remembered,
     a_refresh_that_finds_nothing_leaves_an_absence,

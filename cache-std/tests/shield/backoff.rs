@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::database::Health;
-use crate::origin::{WRITES, down};
+use crate::origin::{Down, WRITES, down};
 use crate::rig::{Flavour, Rig, TTL, fresh, stale};
 use crate::support::{NANO, SECOND};
 
@@ -86,7 +86,7 @@ fn a_long_quiet_resets_it<F: Flavour>() {
 }
 
 fn a_write_to_the_key_resets_it<F: Flavour>() {
-    for (name, write, _) in WRITES.into_iter().filter(|(name, ..)| *name != "invalidate_if") {
+    for (name, write, _) in WRITES {
         let rig = at_the_maximum::<F>();
         write(&rig);
         // Evicts, which unlike a removal is no write.
@@ -104,6 +104,11 @@ fn a_failure_from_before_a_write_is_not_remembered<F: Flavour>() {
     rig.invalidate(&1);
     rig.db.release();
     assert_eq!((caller.join(), rig.load(1)), (down(), Ok(Some(1))));
+}
+
+fn a_closures_failure_is_not_held_against_the_loader<F: Flavour>() {
+    let rig = F::rig(|cache| cache.backoff(FIRST, MAX));
+    assert_eq!((rig.get_or_load(&1, || Err(Down)), rig.load(1)), (down(), Ok(Some(1))));
 }
 
 fn reloads_back_off_alike_and_the_old_value_dies_on_time<F: Flavour>() {
@@ -142,6 +147,7 @@ for_each_flavour!(
     a_long_quiet_resets_it,
     a_write_to_the_key_resets_it,
     a_failure_from_before_a_write_is_not_remembered,
+    a_closures_failure_is_not_held_against_the_loader,
     reloads_back_off_alike_and_the_old_value_dies_on_time,
     a_remembered_failure_is_covered_by_a_stale_value,
 );

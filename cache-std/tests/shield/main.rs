@@ -31,6 +31,7 @@ mod jitter;
 #[cfg(target_os = "linux")]
 mod life_cycle;
 mod limit;
+mod nesting;
 #[allow(dead_code, reason = "the features tests use the rest")]
 #[path = "../features/origin.rs"]
 mod origin;
