@@ -190,7 +190,11 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         if self.is_weighted() && self.budget.used().checked_add(weight).is_none() {
             let growth =
                 || weight.saturating_sub(self.entry_info(hash, key).map_or(0, |old| old.weight));
-            self.evict_while(|| growth().saturating_sub(u64::MAX - self.budget.used()), now);
+            let excess = || growth().saturating_sub(u64::MAX - self.budget.used());
+            // The listener may fill the counter again.
+            while excess() > 0 && self.budget.used() > self.budget.pinned() {
+                self.evict_while(excess, now);
+            }
         }
     }
 

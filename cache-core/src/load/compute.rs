@@ -98,9 +98,11 @@ impl<K: Eq, V: Clone, P: Platform> Engine<K, V, P> {
         let mut tags = Tags::default();
         let (put, now) = match &change {
             Change::Put(value) | Change::PutFor(value, _) | Change::Update(value) => {
-                let (draft, now) = self.draft(hash, watch.key(), value, lifetime);
+                // First, so that no user code runs between clearing the way and the lock.
+                let copy = value.clone();
                 tags = self.derive_tags(watch.key(), value);
-                (Some((draft, value.clone())), now)
+                let (draft, now) = self.draft(hash, watch.key(), value, lifetime);
+                (Some((draft, copy)), now)
             }
             Change::Keep | Change::Remove => (None, self.now()),
         };
@@ -131,6 +133,8 @@ impl<K: Eq, V: Clone, P: Platform> Engine<K, V, P> {
                 writer.remove(old, RemovalCause::Explicit);
             }
             writer.finish();
+            // Rust leaks a return value if a local's destructor then panics.
+            drop(key);
             return Ok(seen.filter(|_| kept).map(|seen| seen.value));
         };
         if let (Change::Update(_), true, Some(stamps)) = (&change, present, &mut draft.stamps) {
@@ -139,8 +143,10 @@ impl<K: Eq, V: Clone, P: Platform> Engine<K, V, P> {
         let stored = writer.store(old, &draft, key, copy);
         writer.tag(tags);
         writer.finish();
-        Ok(match (change, stored) {
-            (Change::Put(value) | Change::PutFor(value, _) | Change::Update(value), Ok(_)) => {
+        let is_stored = stored.is_ok();
+        drop((stored, seen));
+        Ok(match change {
+            Change::Put(value) | Change::PutFor(value, _) | Change::Update(value) if is_stored => {
                 Some(value)
             }
             _ => None,

@@ -163,6 +163,9 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
         let tags = old.map(|old| writer.state.tags.given(old.handle)).unwrap_or_default();
         let flights = &mut writer.state.flights;
         if let Some(flight) = flights.join(hash.short(), &key) {
+            // Rust leaks a return value if a local's destructor then panics.
+            drop(writer);
+            drop(key);
             return Some(Claim::Wait(Flight::new(flight)));
         }
         let id = flights.register(hash.short(), &key, Stage::Running);

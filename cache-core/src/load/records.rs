@@ -70,6 +70,13 @@ impl<K, V, R: RawMutex> Default for Flights<K, V, R> {
     }
 }
 
+impl<K, V, R: RawMutex> Drop for Flights<K, V, R> {
+    fn drop(&mut self) {
+        // Unlike the table's own destructor, a drain goes on after a waker panics.
+        self.records.drain().for_each(drop);
+    }
+}
+
 impl<K, V, R: RawMutex> Flights<K, V, R> {
     pub(crate) fn len(&self) -> usize {
         self.records.len()
