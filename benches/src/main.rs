@@ -3,6 +3,7 @@
 //! Each command is a module with an `Args` and a `run` that returns a report, which [`output`]
 //! prints as a table or as JSON. [`contender`] puts every cache behind one trait.
 
+mod child;
 mod compare;
 mod contender;
 mod lab;
@@ -34,7 +35,7 @@ enum Command {
     Replay(replay::Args),
     /// Replay every cell of a reference table, and show the gaps to its best peer
     Score(replay::score::Args),
-    /// Throughput and memory beside quick_cache, moka and papaya
+    /// Throughput, latency and memory beside quick_cache, moka and other peers
     Compare(compare::Args),
     /// Put a simulated origin under a harmful load, with the defence off and on
     Lab(lab::Args),
@@ -43,6 +44,9 @@ enum Command {
     /// One of `compare`'s memory measurements, in a process of its own
     #[command(name = compare::memory::PROBE_COMMAND, hide = true)]
     MemoryProbe(compare::memory::Probe),
+    /// One round of `compare`'s latency measurements, in a process of its own
+    #[command(name = compare::latency::PROBE_COMMAND, hide = true)]
+    LatencyProbe(compare::latency::Probe),
 }
 
 fn run(cli: Cli) -> Result<()> {
@@ -58,6 +62,7 @@ fn run(cli: Cli) -> Result<()> {
         }
         Command::Soak(args) => format.print(&soak::run(&args)?),
         Command::MemoryProbe(probe) => output::print_json(&probe.run_here()?),
+        Command::LatencyProbe(probe) => output::print_json(&probe.run_here()?),
     }
 }
 

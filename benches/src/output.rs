@@ -1,9 +1,11 @@
 //! Reports go to standard output, and progress to standard error.
 
 use std::fmt::Display;
+use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
+use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use comfy_table::{CellAlignment, Table};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -34,6 +36,32 @@ fn print_line(text: &impl Display) -> Result<()> {
         // The reader, such as `head`, has all that it wants.
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         written => written.context("cannot write the report"),
+    }
+}
+
+/// Where a plot will go.
+pub struct PlotFile<'a>(&'a Path);
+
+impl<'a> PlotFile<'a> {
+    /// Fails before a run rather than after it, and keeps an older plot until there is a new one.
+    pub fn open(path: &'a Path) -> Result<Self> {
+        let file = Self(path);
+        let is_svg = path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("svg"));
+        ensure!(is_svg, "{}: plots are SVG, so the name must end in .svg", file.cannot_write());
+        File::options()
+            .create(true)
+            .append(true)
+            .open(path)
+            .with_context(|| file.cannot_write())?;
+        Ok(file)
+    }
+
+    pub fn write(self, svg: &str) -> Result<()> {
+        fs::write(self.0, svg).with_context(|| self.cannot_write())
+    }
+
+    fn cannot_write(&self) -> String {
+        format!("cannot write the plot to {}", self.0.display())
     }
 }
 

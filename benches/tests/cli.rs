@@ -185,7 +185,7 @@ fn compare_keeps_a_map_out_of_workloads_that_evict() {
 #[test]
 fn compare_measures_the_memory_of_bounded_caches() {
     let report =
-        parsed(Folder::new().run("compare --workload memory --memory-entries 4096 --json"));
+        parsed(Folder::new().run("compare --workload memory --memory-entries 4096 --only ours,quick_cache,moka,papaya --json"));
     let (plain, with_ttl) = (&report["memory"][0], &report["memory"][1]);
     assert_eq!(keys(&plain["caches"]), ["moka", "ours", "quick_cache"]);
     assert_eq!(keys(&with_ttl["caches"]), ["moka", "ours"]);
@@ -196,8 +196,73 @@ fn compare_measures_the_memory_of_bounded_caches() {
 }
 
 #[test]
+fn compare_times_inserts_in_the_caches_that_have_each_phase() {
+    let report = parsed(Folder::new().run(
+        "compare --workload latency --latency-entries 500 --rounds 1 --only ours,quick_cache,papaya --json",
+    ));
+    let rows = report["latency"].as_array().unwrap();
+    let caches: Vec<_> = rows.iter().map(|row| keys(&row["caches"])).collect();
+    assert_eq!(
+        caches,
+        [&["ours", "papaya", "quick_cache"][..], &["ours", "quick_cache"], &["ours"]]
+    );
+    for row in rows {
+        let figures = ["p50_us", "p99_9_us", "max_us"];
+        let figures = figures.map(|name| row["caches"]["ours"][name].as_f64().unwrap());
+        assert!(figures.is_sorted() && figures[2] > 0.0, "{row}");
+    }
+}
+
+#[test]
+fn compare_fills_a_large_cache_with_the_keys_that_it_reads() {
+    let report = parsed(Folder::new().run(
+        "compare --workload large-reads,large-inserts --large-entries 50 --only ours --threads 1 --rounds 1 --round-ms 1 --json",
+    ));
+    assert_eq!(report["throughput"][0]["caches"]["ours"]["hit_percent"], 100.0);
+    assert_eq!(report["throughput"][1]["workload"], "large-inserts");
+}
+
+#[test]
+fn compare_plots_its_figures_beside_those_of_score() {
+    let folder = Folder::new().with("reference.tsv", "trace\tcapacity\tbest_peer\nloop\t3\t70\n");
+    let score = text(folder.run("score . --only lru --json")).replace("\"lru\"", "\"<lru>\"");
+    let folder = folder.with("score.json", score);
+    let report = parsed(folder.run(
+        "compare --workload one-key --only ours --rounds 1 --round-ms 1 --threads 3,2 --plot a.svg --score score.json --json",
+    ));
+    let mops = report["throughput"][2]["caches"]["ours"]["mops"].as_f64().unwrap();
+    let svg = fs::read_to_string(folder.0.path().join("a.svg")).unwrap();
+    for label in ["million/s on 3 threads", &format!("{mops:.1}"), "&lt;lru&gt;", "75.0", "70.0"] {
+        assert!(svg.contains(&format!("\n{label}\n")), "{label}: {svg}");
+    }
+}
+
+#[test]
+fn compare_refuses_a_plot_that_it_cannot_make() {
+    let folder = Folder::new();
+    for (arguments, cause) in [
+        ("--plot a.png", "must end in .svg"),
+        ("--plot missing/a.svg", "the plot to missing/a.svg"),
+        ("--plot a.svg --workload latency", "draws none"),
+        ("--plot a.svg --score gone.json", "cannot read gone.json"),
+        ("--plot a.svg --score loop.txt", "score --json"),
+        ("--score loop.txt", "--plot"),
+    ] {
+        folder.assert_fails(&format!("compare {arguments}"), cause);
+    }
+    assert!(!folder.0.path().join("a.svg").exists());
+}
+
+#[test]
 fn compare_refuses_settings_that_measure_nothing() {
-    for option in ["--threads", "--rounds", "--round-ms", "--memory-entries"] {
+    for option in [
+        "--threads",
+        "--rounds",
+        "--round-ms",
+        "--memory-entries",
+        "--large-entries",
+        "--latency-entries",
+    ] {
         Folder::new().assert_fails(&format!("compare {option} 0"), option);
     }
 }

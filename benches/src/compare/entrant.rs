@@ -3,7 +3,9 @@
 use clap::ValueEnum;
 use serde::Serialize;
 
-use crate::contender::{Contender, Moka, Ours, Papaya, QuickCache};
+#[cfg(feature = "more-peers")]
+use crate::contender::more_peers;
+use crate::contender::{Contender, Moka, Ours, Papaya, QuickCache, strings};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, ValueEnum)]
 #[serde(rename_all = "snake_case")]
@@ -12,6 +14,10 @@ pub enum Entrant {
     Ours,
     QuickCache,
     Moka,
+    #[cfg(feature = "more-peers")]
+    Foyer,
+    #[cfg(feature = "more-peers")]
+    Tinyufo,
     Papaya,
 }
 
@@ -31,7 +37,24 @@ impl Entrant {
             Self::Ours => trial.run::<Ours>(),
             Self::QuickCache => trial.run::<QuickCache>(),
             Self::Moka => trial.run::<Moka>(),
+            #[cfg(feature = "more-peers")]
+            Self::Foyer => trial.run::<more_peers::Foyer>(),
+            #[cfg(feature = "more-peers")]
+            Self::Tinyufo => trial.run::<more_peers::TinyUfo>(),
             Self::Papaya => trial.run::<Papaya>(),
+        }
+    }
+
+    pub fn enter_with_strings<T: Trial>(self, trial: &T) -> T::Outcome {
+        match self {
+            Self::Ours => trial.run::<strings::Ours>(),
+            Self::QuickCache => trial.run::<strings::QuickCache>(),
+            Self::Moka => trial.run::<strings::Moka>(),
+            #[cfg(feature = "more-peers")]
+            Self::Foyer => trial.run::<more_peers::FoyerOfStrings>(),
+            #[cfg(feature = "more-peers")]
+            Self::Tinyufo => trial.run::<more_peers::TinyUfoOfStrings>(),
+            Self::Papaya => trial.run::<strings::Papaya>(),
         }
     }
 
@@ -40,6 +63,6 @@ impl Entrant {
     }
 
     pub fn has_expiry(self) -> bool {
-        !matches!(self, Self::QuickCache | Self::Papaya)
+        matches!(self, Self::Ours | Self::Moka)
     }
 }

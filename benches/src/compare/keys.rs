@@ -12,7 +12,7 @@ pub fn scramble(rank: u64) -> u64 {
     key ^ (key >> 31)
 }
 
-/// The exact Zipf distribution over the scrambled ranks `0..keys`.
+/// The exact Zipf distribution over the ranks `0..keys`.
 pub struct Zipf {
     cumulative_weights: Vec<f64>,
     total_weight: f64,
@@ -28,11 +28,12 @@ impl Zipf {
         Self { cumulative_weights: (1..=keys).map(accumulate).collect(), total_weight }
     }
 
-    pub fn stream(&self, seed: u64, length: usize) -> Vec<u64> {
+    /// Draws ranks, and gives the `key` of each.
+    pub fn stream(&self, seed: u64, length: usize, key: impl Fn(u64) -> u64) -> Vec<u64> {
         let mut rng = fastrand::Rng::with_seed(scramble(seed));
         let draw = |_| {
             let point = rng.f64() * self.total_weight;
-            scramble(self.cumulative_weights.partition_point(|&sum| sum < point) as u64)
+            key(self.cumulative_weights.partition_point(|&sum| sum < point) as u64)
         };
         (0..length).map(draw).collect()
     }
@@ -44,7 +45,7 @@ mod tests {
 
     #[test]
     fn frequencies_follow_the_power_law() {
-        let stream = Zipf::new(100).stream(0, 100_000);
+        let stream = Zipf::new(100).stream(0, 100_000, scramble);
         let count = |rank| stream.iter().filter(|&&key| key == scramble(rank)).count();
         assert_eq!((0..100).map(count).sum::<usize>(), stream.len());
 
@@ -55,7 +56,7 @@ mod tests {
     #[test]
     fn the_seed_decides_the_stream() {
         let zipf = Zipf::new(100);
-        assert_eq!(zipf.stream(0, 50), zipf.stream(0, 50));
-        assert_ne!(zipf.stream(0, 50), zipf.stream(1, 50));
+        assert_eq!(zipf.stream(0, 50, scramble), zipf.stream(0, 50, scramble));
+        assert_ne!(zipf.stream(0, 50, scramble), zipf.stream(1, 50, scramble));
     }
 }

@@ -3,8 +3,6 @@
 //! Each figure comes from a child process, whose heap holds no free pages from an earlier cache.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::env;
-use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
@@ -14,7 +12,7 @@ use super::entrant::{Entrant, Trial};
 use super::keys::scramble;
 use super::workload::TTL;
 use crate::contender::Contender;
-use crate::output;
+use crate::{child, output};
 
 /// The hidden command that the child runs.
 pub const PROBE_COMMAND: &str = "memory-probe";
@@ -74,15 +72,11 @@ impl Probe {
     }
 
     fn run_in_child(&self) -> Result<Footprint> {
-        let child = Command::new(env::current_exe()?)
-            .arg(PROBE_COMMAND)
-            .arg(output::name(&self.entrant))
-            .arg(output::name(&self.expiry))
-            .arg(self.capacity.to_string())
-            .stderr(Stdio::inherit())
-            .output()?;
-        ensure!(child.status.success(), "the child failed: {}", child.status);
-        Ok(serde_json::from_slice(&child.stdout)?)
+        let Self { entrant, expiry, capacity } = self;
+        child::run(
+            PROBE_COMMAND,
+            &[output::name(entrant), output::name(expiry), capacity.to_string()],
+        )
     }
 }
 
@@ -93,12 +87,14 @@ impl Trial for Probe {
         let capacity = u64::from(self.capacity);
         let before = resident_bytes()?;
         let cache = C::build(capacity, (self.expiry == Expiry::Ttl).then_some(TTL));
-        for key in (0..INSERTS_PER_ENTRY * capacity).map(scramble) {
+        let keys = || (0..INSERTS_PER_ENTRY * capacity).map(scramble);
+        for key in keys() {
             cache.insert(key, key);
         }
         cache.settle();
         let resident_growth_bytes = resident_bytes()?.saturating_sub(before);
-        let entries = cache.entries();
+        let found = || keys().filter(|&key| cache.get(key).is_some()).count() as u64;
+        let entries = cache.entries().unwrap_or_else(found);
         ensure!(entries > 0, "the cache kept nothing");
         Ok(Footprint {
             bytes_per_entry: resident_growth_bytes as f64 / entries as f64,

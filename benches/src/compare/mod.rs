@@ -1,37 +1,44 @@
-//! `compare`: throughput and memory beside the peers.
+//! `compare`: throughput, latency and memory beside the peers.
 
 mod entrant;
 mod keys;
+mod large;
+pub mod latency;
 pub mod memory;
 mod pair;
+mod plot;
 mod report;
 mod round;
 mod throughput;
 mod workload;
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValue;
 use clap::{ValueEnum, value_parser};
 
 use self::entrant::Entrant;
+use self::large::Large;
+use self::latency::Phase;
 use self::memory::Expiry;
 use self::pair::Pair;
+use self::plot::Score;
 use self::report::Report;
 use self::round::Round;
 use self::workload::{Scale, Workload};
-use crate::output;
+use crate::output::{self, PlotFile};
 
-/// Each thread has a key stream of up to 32 MiB, so a slip of the finger must not ask for millions.
+/// So that a slip of the finger cannot ask for more threads than the system will start.
 const MAX_THREADS: i64 = 512;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Thread counts, separated by commas; each workload also runs on one thread
-    #[arg(long, value_name = "N", value_delimiter = ',', default_value = "2")]
+    #[arg(long, value_name = "N", value_delimiter = ',', default_value = "2,16")]
     #[arg(value_parser = value_parser!(u16).range(1..=MAX_THREADS))]
     threads: Vec<u16>,
 
@@ -56,6 +63,22 @@ pub struct Args {
     /// The capacity at which memory is measured, after three times as many inserts
     #[arg(long, value_name = "N", default_value_t = 1_000_000, value_parser = value_parser!(u32).range(1..))]
     memory_entries: u32,
+
+    /// The capacity of the large workloads, which hold every cache at once: about 500 bytes an entry
+    #[arg(long, value_name = "N", default_value_t = 10_000_000, value_parser = value_parser!(u32).range(1..))]
+    large_entries: u32,
+
+    /// The capacity at which inserts are timed
+    #[arg(long, value_name = "N", default_value_t = 200_000, value_parser = value_parser!(u32).range(1..))]
+    latency_entries: u32,
+
+    /// Draw throughput at the first of --threads, and memory
+    #[arg(long, value_name = "FILE.svg")]
+    plot: Option<PathBuf>,
+
+    /// Add the hit ratios to the plot, from what `score --json` printed
+    #[arg(long, value_name = "FILE.json", requires = "plot")]
+    score: Option<PathBuf>,
 }
 
 /// A value of `--workload`.
@@ -63,6 +86,7 @@ pub struct Args {
 enum Measurement {
     Throughput(Workload),
     Pair(Pair),
+    Latency,
     Memory,
 }
 
@@ -73,7 +97,7 @@ impl ValueEnum for Measurement {
             let throughput = workloads.map(Measurement::Throughput);
             throughput
                 .chain(Pair::value_variants().iter().copied().map(Measurement::Pair))
-                .chain([Measurement::Memory])
+                .chain([Measurement::Latency, Measurement::Memory])
                 .collect()
         });
         &ALL
@@ -83,6 +107,9 @@ impl ValueEnum for Measurement {
         match self {
             Self::Throughput(workload) => workload.to_possible_value(),
             Self::Pair(pair) => pair.to_possible_value(),
+            Self::Latency => Some(PossibleValue::new("latency").help(
+                "An insert's p99.9 and maximum through growth, sketch ageing and mass expiry",
+            )),
             Self::Memory => Some(
                 PossibleValue::new("memory")
                     .help("Resident bytes an entry, without and with a TTL"),
@@ -92,17 +119,37 @@ impl ValueEnum for Measurement {
 }
 
 pub fn run(args: &Args) -> Result<Report> {
+    let Some(path) = &args.plot else {
+        return measure(args);
+    };
+    let is_drawn = |&one| matches!(one, Measurement::Throughput(_) | Measurement::Memory);
+    ensure!(args.workload.iter().any(is_drawn), "--plot draws none of the chosen workloads");
+    let read = |path: &PathBuf| {
+        Score::read(path).with_context(|| format!("cannot read {}", path.display()))
+    };
+    let score = args.score.as_ref().map(read).transpose()?;
+    let file = PlotFile::open(path)?;
+    let report = measure(args)?;
+    file.write(&plot::svg(&report, args.threads[0].into(), score.as_ref())?)?;
+    Ok(report)
+}
+
+fn measure(args: &Args) -> Result<Report> {
     if cfg!(debug_assertions) {
         eprintln!("warning: this is a debug build, whose speeds mean nothing: use --release");
     }
-    let measurements: BTreeSet<_> = args.workload.iter().copied().collect();
+    let mut measurements = Vec::from_iter(BTreeSet::from_iter(args.workload.iter().copied()));
+    // The large caches come last, since they leave the heap in a state that would colour the rest.
+    measurements.sort_by_key(|one| matches!(one, Measurement::Throughput(of) if of.is_large()));
     let mut report = Report {
         caches: args.only.iter().copied().collect(),
         rounds: args.rounds,
         round_ms: args.round_ms,
         scale: Scale::STANDARD,
+        large_entries: args.large_entries,
         throughput: Vec::new(),
         pairs: Vec::new(),
+        latency: Vec::new(),
         memory: Vec::new(),
     };
 
@@ -110,12 +157,25 @@ pub fn run(args: &Args) -> Result<Report> {
     for measurement in measurements {
         progress.set_message(output::name(&measurement));
         match measurement {
-            Measurement::Throughput(workload) => for_each_count(workload, args, |round| {
+            Measurement::Throughput(workload) if workload.is_large() => {
+                let large =
+                    Large { workload, entries: args.large_entries, duration: args.duration() };
+                let rows = large.measure(&args.thread_counts(), args.rounds, &report.caches);
+                report.throughput.extend(rows);
+            }
+            Measurement::Throughput(workload) => args.for_each_count(workload, |round| {
                 report.throughput.push(throughput::measure(round, args.rounds, &report.caches));
             }),
-            Measurement::Pair(pair) => for_each_count(Workload::Reads, args, |round| {
+            Measurement::Pair(pair) => args.for_each_count(Workload::Reads, |round| {
                 report.pairs.push(pair::measure(pair, round, args.rounds));
             }),
+            Measurement::Latency => {
+                for &phase in Phase::value_variants() {
+                    let row =
+                        latency::measure(phase, args.latency_entries, args.rounds, &report.caches)?;
+                    report.latency.push(row);
+                }
+            }
             Measurement::Memory => {
                 for &expiry in Expiry::value_variants() {
                     let row = memory::measure(expiry, args.memory_entries, &report.caches)?;
@@ -128,12 +188,20 @@ pub fn run(args: &Args) -> Result<Report> {
     Ok(report)
 }
 
-/// Shows `measure` the round of `workload` at each thread count.
-fn for_each_count(workload: Workload, args: &Args, mut measure: impl FnMut(&Round<'_>)) {
-    let counts: BTreeSet<_> = args.threads.iter().map(|&n| usize::from(n)).chain([1]).collect();
-    let (scale, duration) = (Scale::STANDARD, Duration::from_millis(args.round_ms.into()));
-    let streams = workload.streams(scale, counts.last().copied().unwrap_or(1));
-    for count in counts {
-        measure(&Round { workload, scale, streams: &streams[..count], duration });
+impl Args {
+    fn thread_counts(&self) -> BTreeSet<usize> {
+        self.threads.iter().map(|&count| usize::from(count)).chain([1]).collect()
+    }
+
+    fn duration(&self) -> Duration {
+        Duration::from_millis(self.round_ms.into())
+    }
+
+    /// Shows `measure` the round of `workload` at each thread count.
+    fn for_each_count(&self, workload: Workload, mut measure: impl FnMut(&Round<'_>)) {
+        let (scale, duration) = (Scale::STANDARD, self.duration());
+        for count in self.thread_counts() {
+            measure(&Round { workload, scale, streams: &workload.streams(scale, count), duration });
+        }
     }
 }

@@ -85,10 +85,6 @@ impl Contender for OursAsync {
     fn insert(&self, key: u64, value: u64) {
         self.0.insert(key, value);
     }
-
-    fn entries(&self) -> u64 {
-        self.0.entries()
-    }
 }
 
 impl Contender for OursWithStats {
@@ -103,10 +99,6 @@ impl Contender for OursWithStats {
 
     fn insert(&self, key: u64, value: u64) {
         self.0.insert(key, value);
-    }
-
-    fn entries(&self) -> u64 {
-        self.0.entries()
     }
 }
 
@@ -126,9 +118,5 @@ impl Contender for MokaAsync {
 
     fn settle(&self) {
         finish(self.0.run_pending_tasks());
-    }
-
-    fn entries(&self) -> u64 {
-        self.0.entry_count()
     }
 }

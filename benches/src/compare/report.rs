@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::entrant::Entrant;
 use super::throughput::Throughput;
 use super::workload::{Scale, Workload};
-use super::{memory, pair, throughput};
+use super::{latency, memory, pair, throughput};
 use crate::output;
 
 #[derive(Serialize)]
@@ -18,8 +18,10 @@ pub struct Report {
     pub round_ms: u32,
     #[serde(flatten)]
     pub scale: Scale,
+    pub large_entries: u32,
     pub throughput: Vec<throughput::Row>,
     pub pairs: Vec<pair::Row>,
+    pub latency: Vec<latency::Row>,
     pub memory: Vec<memory::Row>,
 }
 
@@ -52,10 +54,18 @@ impl Report {
             self.rounds, self.round_ms,
         );
         section += "\n\nEach has its default hasher, which for moka and papaya is std's SipHash.";
-        let mut workloads = self.throughput.iter().map(|row| row.workload);
-        if workloads.any(|workload| workload == Workload::ReadsTtl) {
-            section += "\nquick_cache and papaya have no expiry, and run reads-ttl without it.";
+        let workloads = || self.throughput.iter().map(|row| row.workload);
+        if workloads().any(|workload| workload == Workload::ReadsTtl) {
+            section += "\nOnly ours and moka have expiry. The others run reads-ttl without it.";
         }
+        if workloads().any(Workload::is_large) {
+            section += &format!("\nA large cache has {} entries.", self.large_entries);
+        }
+        section += if cfg!(feature = "more-peers") {
+            "\nfoyer runs S3-FIFO, with 4 shards a core. tinyufo stores a key's hash, and no key."
+        } else {
+            "\nBuild with `--features more-peers` to add foyer-memory and TinyUFO."
+        };
         section
     }
 
@@ -72,6 +82,20 @@ impl Report {
             ]);
         }
         format!("Millions of hits a second, on the keys of `reads`\n\n{table}")
+    }
+
+    fn latency_section(&self) -> String {
+        let rows = self.latency.iter().map(|row| {
+            let labels = [output::name(&row.phase), row.capacity.to_string()];
+            (labels, &row.caches)
+        });
+        let table = self.table(["phase", "capacity"], rows, |latency| {
+            format!("{:.1} / {:.0}", latency.p99_9_us, latency.max_us)
+        });
+        let rounds = self.rounds;
+        format!(
+            "An insert's p99.9 / maximum in microseconds, medians of {rounds} rounds\n\n{table}"
+        )
     }
 
     fn memory_section(&self) -> String {
@@ -101,6 +125,9 @@ impl fmt::Display for Report {
         }
         if !self.pairs.is_empty() {
             sections.push(self.pairs_section());
+        }
+        if !self.latency.is_empty() {
+            sections.push(self.latency_section());
         }
         if !self.memory.is_empty() {
             sections.push(self.memory_section());

@@ -60,7 +60,7 @@ impl Trial for Round<'_> {
 }
 
 impl Round<'_> {
-    fn run_on(&self, cache: &impl Contender) -> Sample {
+    pub fn run_on(&self, cache: &impl Contender) -> Sample {
         let signals =
             &Signals { warm: Barrier::new(self.streams.len() + 1), stop: AtomicBool::new(false) };
         thread::scope(|scope| {
@@ -106,12 +106,12 @@ impl Round<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::contender::{Ours, Papaya};
+    use crate::contender::{Ours, Papaya, strings};
 
     const SCALE: Scale = Scale { capacity: 1_024, resident_keys: 200, requested_keys: 20_000 };
 
     /// Runs two threads, and returns their tally with the number of entries left.
-    fn run<C: Contender>(workload: Workload) -> (Tally, u64) {
+    fn run<C: Contender>(workload: Workload) -> (Tally, Option<u64>) {
         let cache: C = workload.prepare(SCALE);
         let round = Round {
             workload,
@@ -132,17 +132,25 @@ mod tests {
     }
 
     #[test]
+    fn strings_hit_and_miss_as_integers_do() {
+        let (reads, _) = run::<strings::Ours>(Workload::StringReads);
+        assert_eq!(reads.hits, reads.operations);
+        let (requests, _) = run::<strings::Ours>(Workload::StringGetOrInsert);
+        assert!((1..requests.reads).contains(&requests.hits));
+    }
+
+    #[test]
     fn a_quarter_of_the_mix_updates_resident_keys() {
         let (tally, entries) = run::<Papaya>(Workload::Mixed);
         assert_eq!(4 * tally.hits, 3 * tally.operations);
-        assert_eq!(entries, SCALE.resident_keys);
+        assert_eq!(entries, Some(SCALE.resident_keys));
     }
 
     #[test]
     fn inserts_never_repeat_a_key() {
         let (tally, entries) = run::<Papaya>(Workload::Inserts);
         let warm_up = Workload::Inserts.warm_up_operations(SCALE);
-        assert_eq!(entries, warm_up + tally.operations);
+        assert_eq!(entries, Some(warm_up + tally.operations));
     }
 
     #[test]

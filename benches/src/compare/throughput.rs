@@ -28,22 +28,40 @@ pub struct Throughput {
     pub round_mops: Vec<f64>,
 }
 
+/// Gives each cache a new start in each round.
 pub fn measure(round: &Round<'_>, rounds: u16, entrants: &BTreeSet<Entrant>) -> Row {
-    let mut order: Vec<_> = entrants.iter().copied().collect();
-    order.retain(|entrant| entrant.is_bounded() || !round.workload.evicts());
-
-    let mut samples = BTreeMap::<_, Vec<_>>::new();
-    for first in 0..usize::from(rounds) {
-        // The caches take turns to go first.
-        for &entrant in order.iter().cycle().skip(first).take(order.len()) {
-            samples.entry(entrant).or_default().push(entrant.enter(round));
+    let workload = round.workload;
+    alternate(workload, round.streams.len(), rounds, &workload.entrants(entrants), |entrant| {
+        if workload.has_strings() {
+            entrant.enter_with_strings(round)
+        } else {
+            entrant.enter(round)
         }
+    })
+}
+
+/// Each entrant once a round. They take turns to go first.
+pub fn turns(entrants: &[Entrant], rounds: u16) -> impl Iterator<Item = Entrant> {
+    let round = |first| entrants.iter().copied().cycle().skip(first).take(entrants.len());
+    (0..usize::from(rounds)).flat_map(round)
+}
+
+pub fn alternate(
+    workload: Workload,
+    threads: usize,
+    rounds: u16,
+    entrants: &[Entrant],
+    mut run: impl FnMut(Entrant) -> Sample,
+) -> Row {
+    let mut samples = BTreeMap::<_, Vec<_>>::new();
+    for entrant in turns(entrants, rounds) {
+        samples.entry(entrant).or_default().push(run(entrant));
     }
 
     let baseline = samples.get(&Entrant::BASELINE).map(|own| rates(own));
     Row {
-        workload: round.workload,
-        threads: round.streams.len(),
+        workload,
+        threads,
         caches: samples
             .iter()
             .map(|(&entrant, own)| (entrant, summarize(own, baseline.as_deref())))

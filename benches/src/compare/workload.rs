@@ -1,19 +1,28 @@
 //! What each workload asks of a cache.
 
+use std::collections::BTreeSet;
 use std::hint::black_box;
+use std::thread;
 use std::time::Duration;
 
 use clap::ValueEnum;
 use serde::Serialize;
 
+use super::entrant::Entrant;
 use super::keys::{Zipf, scramble};
-use crate::contender::Contender;
+use crate::contender::{Contender, strings};
 
 /// Long enough that nothing expires: the cost measured is that of keeping and checking deadlines.
 pub const TTL: Duration = Duration::from_secs(3600);
 
 /// Operations between two looks at the stop flag.
 pub const BATCH: usize = 256;
+
+/// The most keys in all of a row's streams, 1 GiB. Past 32 threads that shortens each stream, but
+/// not the time until a key's turn comes again, counted in the cache's operations.
+const MAX_STREAMED_KEYS: u64 = 1 << 27;
+
+const _: () = assert!(Scale::STANDARD.requested_keys <= strings::NAMES);
 
 /// The sizes that all workloads share.
 #[derive(Clone, Copy, Serialize)]
@@ -44,6 +53,14 @@ pub enum Workload {
     Inserts,
     /// 75% reads and 25% updates of 50,000 resident keys
     Mixed,
+    /// As reads, with 32-byte String keys and Arc values
+    StringReads,
+    /// As get-or-insert, with 32-byte String keys and Arc values
+    StringGetOrInsert,
+    /// Reads of a full cache of --large-entries
+    LargeReads,
+    /// Inserts of new keys into a full cache of --large-entries
+    LargeInserts,
 }
 
 /// What a thread has done.
@@ -71,16 +88,52 @@ impl Tally {
 }
 
 impl Workload {
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Reads => "Reads",
+            Self::ReadsTtl => "Reads with a TTL",
+            Self::OneKey => "Reads of one key",
+            Self::GetOrInsert => "Get, and insert on a miss",
+            Self::Inserts => "Inserts of new keys",
+            Self::Mixed => "75% reads, 25% updates",
+            Self::StringReads => "Strings: reads",
+            Self::StringGetOrInsert => "Strings: get, insert on a miss",
+            Self::LargeReads => "A large cache: reads",
+            Self::LargeInserts => "A large cache: inserts",
+        }
+    }
+
+    pub fn has_strings(self) -> bool {
+        matches!(self, Self::StringReads | Self::StringGetOrInsert)
+    }
+
+    pub fn is_large(self) -> bool {
+        matches!(self, Self::LargeReads | Self::LargeInserts)
+    }
+
+    /// Those of `chosen` that can take part.
+    pub fn entrants(self, chosen: &BTreeSet<Entrant>) -> Vec<Entrant> {
+        chosen.iter().copied().filter(|entrant| entrant.is_bounded() || !self.evicts()).collect()
+    }
+
+    /// The caches of strings look a name up by its rank.
+    fn key(self, rank: u64) -> u64 {
+        if self.has_strings() { rank } else { scramble(rank) }
+    }
+
     /// Whether the keys outnumber the capacity, so that a map would only grow.
-    pub fn evicts(self) -> bool {
-        matches!(self, Self::GetOrInsert | Self::Inserts)
+    fn evicts(self) -> bool {
+        matches!(
+            self,
+            Self::GetOrInsert | Self::StringGetOrInsert | Self::Inserts | Self::LargeInserts
+        )
     }
 
     /// A new cache, holding the keys that this workload expects to find.
     pub fn prepare<C: Contender>(self, scale: Scale) -> C {
         let cache = C::build(scale.capacity, (self == Self::ReadsTtl).then_some(TTL));
         if !self.evicts() {
-            for key in (0..scale.resident_keys).map(scramble) {
+            for key in (0..scale.resident_keys).map(|rank| self.key(rank)) {
                 cache.insert(key, key);
             }
             cache.settle();
@@ -93,7 +146,7 @@ impl Workload {
     pub fn warm_up_operations(self, scale: Scale) -> u64 {
         match self {
             // Most requests hit, so it takes longer to fill the cache and start evicting.
-            Self::GetOrInsert => 8 * scale.capacity,
+            Self::GetOrInsert | Self::StringGetOrInsert => 8 * scale.capacity,
             _ => 2 * scale.capacity,
         }
     }
@@ -101,21 +154,30 @@ impl Workload {
     /// A stream for each thread, in whole batches, which the thread goes through repeatedly.
     pub fn streams(self, scale: Scale, threads: usize) -> Vec<Vec<u64>> {
         let zipf = |keys, length: u64| {
-            let zipf = Zipf::new(keys);
+            let zipf = &Zipf::new(keys);
+            let length = length.min(MAX_STREAMED_KEYS / threads as u64);
             let length = (length as usize).next_multiple_of(BATCH);
-            (0..threads as u64).map(|thread| zipf.stream(thread, length)).collect()
+            thread::scope(|scope| {
+                let draw =
+                    |seed| scope.spawn(move || zipf.stream(seed, length, |rank| self.key(rank)));
+                let draws: Vec<_> = (0..threads as u64).map(draw).collect();
+                draws.into_iter().map(|draw| draw.join().expect("a draw panicked")).collect()
+            })
         };
         match self {
-            Self::Reads | Self::ReadsTtl | Self::Mixed => {
+            Self::Reads | Self::ReadsTtl | Self::Mixed | Self::StringReads => {
                 zipf(scale.resident_keys, 16 * scale.capacity)
             }
             // Long enough that no cache remembers a rare key from the pass before.
-            Self::GetOrInsert => zipf(scale.requested_keys, 64 * scale.capacity),
+            Self::GetOrInsert | Self::StringGetOrInsert => {
+                zipf(scale.requested_keys, 64 * scale.capacity)
+            }
+            // Long enough that the processor's caches do not either.
+            Self::LargeReads => zipf(scale.resident_keys, 64 * scale.capacity),
             Self::OneKey => vec![vec![scramble(1); BATCH]; threads],
-            // `run_batch` moves these along on each pass, so that none comes twice.
-            Self::Inserts => (0..threads as u64)
-                .map(|thread| (0..BATCH as u64).map(|n| (thread << 48) + n).collect())
-                .collect(),
+            Self::Inserts | Self::LargeInserts => {
+                (0..threads as u64).map(|thread| new_keys(thread << 48)).collect()
+            }
         }
     }
 
@@ -125,17 +187,17 @@ impl Workload {
     pub fn run_batch(self, cache: &impl Contender, keys: &[u64], batch: u64) -> Tally {
         let mut tally = Tally { operations: keys.len() as u64, ..Tally::default() };
         match self {
-            Self::Reads | Self::ReadsTtl | Self::OneKey => {
+            Self::Reads | Self::ReadsTtl | Self::OneKey | Self::StringReads | Self::LargeReads => {
                 for &key in keys {
                     tally.read(cache.get(key));
                 }
             }
-            Self::GetOrInsert => {
+            Self::GetOrInsert | Self::StringGetOrInsert => {
                 for &key in keys {
                     tally.read(cache.request(key));
                 }
             }
-            Self::Inserts => {
+            Self::Inserts | Self::LargeInserts => {
                 for &key in keys {
                     cache.insert(scramble(key + batch * BATCH as u64), batch);
                 }
@@ -152,4 +214,9 @@ impl Workload {
         }
         tally
     }
+}
+
+/// A stream for inserts. `run_batch` moves it along on each pass, so that no key comes twice.
+pub fn new_keys(first_rank: u64) -> Vec<u64> {
+    (first_rank..).take(BATCH).collect()
 }

@@ -11,13 +11,13 @@ mod report;
 mod scenarios;
 mod trial;
 
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 
 use self::report::Report;
 use self::scenarios::Scenario;
+use crate::output::PlotFile;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,21 +30,10 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<Report> {
-    let cannot_write = |path: &Path| format!("cannot write the plot to {}", path.display());
-    if let Some(path) = &args.plot {
-        check_plot_path(path).with_context(|| cannot_write(path))?;
-    }
+    let plot_file = args.plot.as_deref().map(PlotFile::open).transpose()?;
     let report = args.scenario.run()?;
-    if let Some(path) = &args.plot {
-        fs::write(path, plot::svg(&report)?).with_context(|| cannot_write(path))?;
+    if let Some(file) = plot_file {
+        file.write(&plot::svg(&report)?)?;
     }
     Ok(report)
-}
-
-/// Fails before the run rather than after it, and keeps an older plot until there is a new one.
-fn check_plot_path(path: &Path) -> Result<()> {
-    let is_svg = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("svg"));
-    ensure!(is_svg, "plots are SVG, so the name must end in .svg");
-    File::options().create(true).append(true).open(path)?;
-    Ok(())
 }

@@ -1,12 +1,16 @@
 //! The caches under test, behind one statically dispatched trait.
 //!
 //! Each is built as its own documentation first shows, with its default hasher and shard count,
-//! and each operation is one call of its public API.
+//! unless its `build` says why not. Each operation is one call of its public API.
+
+#[cfg(feature = "more-peers")]
+pub mod more_peers;
+pub mod strings;
 
 use std::time::Duration;
 
-/// A concurrent cache of `u64` pairs.
-pub trait Contender: Sync {
+/// A concurrent cache of `u64` pairs, or of keys and values that it makes from them.
+pub trait Contender: Sync + 'static {
     /// A cache that has no expiry ignores `ttl`, and a plain map ignores `capacity` as well.
     fn build(capacity: u64, ttl: Option<Duration>) -> Self;
 
@@ -17,7 +21,10 @@ pub trait Contender: Sync {
     /// Finishes any work that the cache has put off.
     fn settle(&self) {}
 
-    fn entries(&self) -> u64;
+    /// How many it holds, if it can say.
+    fn entries(&self) -> Option<u64> {
+        None
+    }
 
     /// Gets `key`, and inserts it on a miss. Returns what the get found.
     #[inline]
@@ -58,8 +65,8 @@ impl Contender for Ours {
         self.run_maintenance();
     }
 
-    fn entries(&self) -> u64 {
-        self.len() as u64
+    fn entries(&self) -> Option<u64> {
+        Some(self.len() as u64)
     }
 }
 
@@ -78,8 +85,8 @@ impl Contender for QuickCache {
         self.insert(key, value);
     }
 
-    fn entries(&self) -> u64 {
-        self.len() as u64
+    fn entries(&self) -> Option<u64> {
+        Some(self.len() as u64)
     }
 }
 
@@ -106,8 +113,8 @@ impl Contender for Moka {
         self.run_pending_tasks();
     }
 
-    fn entries(&self) -> u64 {
-        self.entry_count()
+    fn entries(&self) -> Option<u64> {
+        Some(self.entry_count())
     }
 }
 
@@ -127,7 +134,7 @@ impl Contender for Papaya {
         self.pin().insert(key, value);
     }
 
-    fn entries(&self) -> u64 {
-        self.len() as u64
+    fn entries(&self) -> Option<u64> {
+        Some(self.len() as u64)
     }
 }
