@@ -34,10 +34,14 @@ impl Model {
         let weights = least..=self.most_weight(|_| true).min(capacity.into());
         assert!(weights.contains(&weight.into()), "a weight of {weight}, not {weights:?}");
         if self.settings.listens {
-            let mut notices = self.notices;
-            notices.refused = counts.refused;
-            assert_eq!(counts, notices, "the statistics count the notices");
+            let causes = |it: WriteCounts| [it.explicit, it.replaced, it.expired, it.evicted];
+            assert_eq!(causes(counts), causes(self.notices), "the statistics count the notices");
         }
+        // A value that was replaced or had expired may have left its place to the next.
+        let surely_added = len as u64 + counts.explicit + counts.evicted;
+        let additions = surely_added..=surely_added + counts.replaced + counts.expired;
+        assert!(additions.contains(&counts.added), "{counts:?} cannot leave {len} entries");
+        assert!(counts.returned.max(counts.evicted_unread) <= counts.evicted, "{counts:?}");
     }
 
     /// For when only the cache holds values.
