@@ -10,7 +10,9 @@ fn plain() -> Builder<u8, u8> {
     Cache::builder().max_entries(10)
 }
 
-fn loading() -> Builder<u8, u8, DefaultHashBuilder, WithLoader<u8, OnThreads<u8, u8, ()>>> {
+type Loading = WithLoader<u8, OnThreads<u8, u8, ()>>;
+
+fn loading() -> Builder<u8, u8, DefaultHashBuilder, Loading> {
     plain().loader(|_| Ok(None))
 }
 

@@ -23,6 +23,7 @@ fn fetch(key: &str) -> std::io::Result<Vec<u8>> {
 #[test]
 #[rustfmt::skip]
 #[expect(unused_variables, unused_must_use, reason = "the tour shows calls, not their results")]
+#[expect(clippy::unnecessary_operation, reason = "the tour shows two calls on one line")]
 fn the_tour_compiles_as_written_and_runs() -> Result<(), Box<dyn Error>> {
     let db = Db;
 

@@ -45,7 +45,7 @@ fn after_loading(capacity: u64, mut key: impl FnMut(u64) -> u64) -> Stats {
     let builder =
         Cache::<u64, ()>::builder().max_entries(capacity).hasher(DefaultHashBuilder::with_seed(1));
     let cache = builder.record_stats().build().unwrap();
-    (0..capacity * 30).for_each(|step| _ = cache.get_or_insert_with(&key(step), || ()));
+    (0..capacity * 30).for_each(|step| cache.get_or_insert_with(&key(step), || ()));
     cache.stats().unwrap()
 }
 
