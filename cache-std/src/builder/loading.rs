@@ -141,8 +141,9 @@ impl<K, V, S, Kind> Builder<K, V, S, WithLoader<K, Kind>> {
     /// The most calls of the loader at one time, such as the size of the origin's connection pool.
     ///
     /// Others queue, callers ahead of refreshes. A batch is one call, and a load that a loader
-    /// starts or waits for borrows that loader's place, one at a time. A wait that goes through
-    /// another cache's background load is not seen.
+    /// starts or waits for borrows that loader's place, one at a time, even through the loaders of
+    /// other caches. If two caches' loaders call each other, limit only one of them: like two
+    /// connection pools, each could fill up with loads that wait for the other.
     ///
     /// Closures given to `get_or_load` do not count.
     pub fn max_concurrent_loads(mut self, loads: usize) -> Self {
@@ -174,7 +175,6 @@ impl<K, V, S, Kind> Builder<K, V, S, WithLoader<K, Kind>> {
     {
         let (mut plain, loading) = self.replace_loading(NoLoader(()));
         loading.shield.check()?;
-        plain.front.limiter = loading.shield.limiter();
         if let Some(window) = loading.shield.stale_window() {
             plain.config = plain.config.keep_stale(window);
         }
@@ -195,7 +195,7 @@ impl<K, Kind> WithLoader<K, Kind> {
         let source = Source {
             origin,
             monitor: Arc::clone(&platform.monitor),
-            limiter: platform.limiter.clone(),
+            limiter: self.shield.limiter(),
             timer: Timer::new(platform.time.clone(), Arc::clone(&platform.monitor)),
             load_timeout: self.shield.load_timeout,
         };

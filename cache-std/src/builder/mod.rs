@@ -17,7 +17,6 @@ pub use self::loading::WithLoader;
 use crate::clock::TimeSource;
 use crate::monitor::Monitor;
 use crate::platform::{Janitor, StdPlatform, random};
-use crate::shield::limiter::Limiter;
 use crate::{Cache, DefaultHashBuilder};
 
 type Listener<K, V> = Box<dyn Fn(&K, &V, RemovalCause) + Send + Sync>;
@@ -47,7 +46,6 @@ struct Front<K, V> {
     listener: Option<Listener<K, V>>,
     stats: bool,
     maintenance: Option<Duration>,
-    limiter: Option<Arc<Limiter>>,
 }
 
 /// The state of a [`Builder`] that will make a [`Cache`].
@@ -68,7 +66,6 @@ impl<K, V> Builder<K, V> {
                 listener: None,
                 stats: false,
                 maintenance: None,
-                limiter: None,
             },
             hasher: DefaultHashBuilder::with_seed(random::seed()),
             loading: NoLoader(()),
@@ -263,7 +260,7 @@ where
     ///
     /// If a setting makes no sense. The error names it.
     pub fn build(self) -> Result<Cache<K, V, S>, ConfigError> {
-        let Front { name, time, listener, stats, maintenance, limiter } = self.front;
+        let Front { name, time, listener, stats, maintenance } = self.front;
         if maintenance.is_some_and(|interval| interval.is_zero()) {
             return Err(ConfigError::new("maintenance_interval", "must be longer than zero"));
         }
@@ -276,8 +273,7 @@ where
                 monitor.contain("listener", || listener(key, value, cause));
             });
         }
-        let platform =
-            StdPlatform::new(time, Arc::clone(&monitor), maintenance.map(Janitor::new), limiter);
+        let platform = StdPlatform::new(time, Arc::clone(&monitor), maintenance.map(Janitor::new));
         let cache = Cache::from_core(cache_core::Cache::new(config, platform, self.hasher)?);
         if let Some(janitor) = &cache.core.platform().janitor {
             let cache = cache.downgrade();

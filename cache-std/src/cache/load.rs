@@ -266,7 +266,7 @@ where
                 Claim::Wait(flight) => flight,
             };
             self.core.platform().monitor.count(Event::Coalesced);
-            if let Some(loaded) = load::wait(flight, self.core.platform()).await.filter(accept) {
+            if let Some(loaded) = load::wait(flight).await.filter(accept) {
                 return Ok(loaded);
             }
             claim = self.core.claim(key);

@@ -23,6 +23,8 @@ pub(crate) struct Bulk<'c, 'q, K, V, E, S, Q: ?Sized> {
     order: Vec<usize>,
     /// The places of this round's tickets.
     leading: Vec<usize>,
+    /// The places of this round's tickets that went to another task.
+    handed_off: Vec<usize>,
     flights: Vec<(usize, Flight<V>)>,
     /// Set by the first round that missed.
     waiting: Option<WaitWatch<'c>>,
@@ -45,7 +47,15 @@ where
             })
         };
         let order = given.into_iter().map(place).collect();
-        Self { cache, keys, order, leading: Vec::new(), flights: Vec::new(), waiting: None }
+        Self {
+            cache,
+            keys,
+            order,
+            leading: Vec::new(),
+            handed_off: Vec::new(),
+            flights: Vec::new(),
+            waiting: None,
+        }
     }
 
     /// Before the rounds, takes the answers that `answer` has ready.
@@ -68,6 +78,7 @@ where
         // A claim may call the listener, which must not wait for a ticket already held.
         let mut held = Running::with([]);
         let mut tickets = Vec::new();
+        self.handed_off.clear();
         for (place, (key, answer)) in self.keys.iter_mut().enumerate() {
             if answer.is_some() || tickets.len() == most {
                 continue;
@@ -108,14 +119,20 @@ where
 
     /// Takes flights in place of this round's tickets, which were handed to another task.
     pub(crate) fn follow(&mut self, flights: Vec<Flight<V>>) {
-        self.flights.extend(self.leading.drain(..).zip(flights));
+        self.handed_off = take(&mut self.leading);
+        self.flights.extend(self.handed_off.iter().copied().zip(flights));
     }
 
     /// Ends a round.
     pub(crate) async fn wait(&mut self) {
         for (place, flight) in take(&mut self.flights) {
-            self.keys[place].1 = wait(flight, self.cache.core.platform()).await;
+            self.keys[place].1 = wait(flight).await;
         }
+    }
+
+    /// Whether the round that has ended handed off a ticket that was then dropped.
+    pub(crate) fn lost_a_hand_off(&self) -> bool {
+        self.handed_off.iter().any(|&place| self.keys[place].1.is_none())
     }
 
     /// Passes each key's answer through `revise`.

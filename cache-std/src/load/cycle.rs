@@ -1,4 +1,4 @@
-//! Finds loads that would wait for themselves.
+//! Knows which loads wait for which, to refuse cycles and to let the load limit lend places.
 //!
 //! A thread lists the loads whose loaders it is inside. When it is about to wait, each of them
 //! waits too, which adds edges to one graph for all caches, since loaders cross between them. The
@@ -6,22 +6,24 @@
 //! refused. A wait outside any loader cannot be in a cycle, and leaves the graph alone.
 
 use std::cell::RefCell;
+use std::collections::HashSet;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 
 use cache_core::LoadId;
+use slab::Slab;
 use smallvec::SmallVec;
 
 use crate::sync::{global, thread_local};
 
-#[derive(Clone, Copy, PartialEq)]
-struct Edge {
-    waiter: LoadId,
+/// An edge from each of `waiters`.
+struct Wait {
+    waiters: Loads,
     awaited: LoadId,
 }
 
 global! {
-    static EDGES: Vec<Edge> = Vec::new();
+    static WAITS: Slab<Wait> = Slab::new();
 }
 
 type Loads = SmallVec<[LoadId; 4]>;
@@ -81,52 +83,73 @@ impl Drop for Running {
     }
 }
 
-/// The edges of one wait, which go when it ends.
-pub(super) struct Waiting(Vec<Edge>);
+/// The edges of one wait, which go when it ends. A wait outside any loader has none.
+pub(super) struct Waiting(Option<usize>);
+
+impl Waiting {
+    pub(super) fn is_in_a_loader(&self) -> bool {
+        self.0.is_some()
+    }
+}
 
 /// Records that the caller will wait for `awaited`. `None` if that would close a cycle.
 pub(super) fn wait_for(awaited: LoadId) -> Option<Waiting> {
     let waiters = running();
     if waiters.is_empty() {
-        return Some(Waiting(Vec::new()));
+        return Some(Waiting(None));
     }
-    EDGES.with(|edges| {
-        if leads_to(edges, awaited, &waiters) {
-            return None;
-        }
-        let own: Vec<_> = waiters.into_iter().map(|waiter| Edge { waiter, awaited }).collect();
-        edges.extend(&own);
-        Some(Waiting(own))
+    WAITS.with(|waits| {
+        let ahead = spread(waits, &[awaited], Wait::forwards);
+        let closes_cycle = waiters.iter().any(|waiter| ahead.contains(waiter));
+        (!closes_cycle).then(|| Waiting(Some(waits.insert(Wait { waiters, awaited }))))
     })
 }
 
-/// Whether `start` is one of `loads`, or waits for one, however indirectly.
-fn leads_to(edges: &[Edge], start: LoadId, loads: &[LoadId]) -> bool {
-    let (mut reached, mut next) = (vec![start], 0);
-    while let Some(&load) = reached.get(next) {
-        if loads.contains(&load) {
-            return true;
+/// `loads`, and all that they wait for, however indirectly.
+pub(crate) fn awaited_by(loads: &[LoadId]) -> HashSet<LoadId> {
+    WAITS.with(|waits| spread(waits, loads, Wait::forwards))
+}
+
+/// `loads`, and all that wait for them, however indirectly.
+pub(crate) fn waiting_for(loads: &[LoadId]) -> HashSet<LoadId> {
+    WAITS.with(|waits| spread(waits, loads, Wait::backwards))
+}
+
+impl Wait {
+    fn forwards(&self, reached: &mut HashSet<LoadId>) {
+        if self.waiters.iter().any(|waiter| reached.contains(waiter)) {
+            reached.insert(self.awaited);
         }
-        for edge in edges.iter().filter(|edge| edge.waiter == load) {
-            if !reached.contains(&edge.awaited) {
-                reached.push(edge.awaited);
-            }
-        }
-        next += 1;
     }
-    false
+
+    fn backwards(&self, reached: &mut HashSet<LoadId>) {
+        if reached.contains(&self.awaited) {
+            reached.extend(&self.waiters);
+        }
+    }
+}
+
+fn spread(
+    waits: &Slab<Wait>,
+    from: &[LoadId],
+    follow: fn(&Wait, &mut HashSet<LoadId>),
+) -> HashSet<LoadId> {
+    let (mut reached, mut known): (HashSet<_>, _) = (from.iter().copied().collect(), 0);
+    while known < reached.len() {
+        known = reached.len();
+        waits.iter().for_each(|(_, wait)| follow(wait, &mut reached));
+    }
+    reached
 }
 
 impl Drop for Waiting {
     fn drop(&mut self) {
-        if self.0.is_empty() {
-            return;
-        }
-        EDGES.with(|edges| {
-            for own in &self.0 {
-                if let Some(index) = edges.iter().position(|edge| edge == own) {
-                    edges.swap_remove(index);
-                }
+        let Some(key) = self.0 else { return };
+        WAITS.with(|waits| {
+            waits.remove(key);
+            // Or each search would pass over the gaps that the busiest moment left.
+            if waits.is_empty() {
+                waits.clear();
             }
         });
     }

@@ -11,11 +11,12 @@ use std::sync::Arc;
 use cache_core::{Failure, Outcome};
 
 pub(crate) use self::bulk::Bulk;
-pub(crate) use self::cycle::{Running, release, running};
+pub(crate) use self::cycle::{Running, awaited_by, release, running, waiting_for};
 pub(crate) use self::lead::{Batch, Keep, Lead, Panic, Whose};
 pub(crate) use self::park::block_on;
 use crate::LoadError;
 use crate::platform::StdPlatform;
+use crate::shield::limiter;
 
 pub(crate) type Claim<'c, K, V> = cache_core::Claim<'c, K, V, StdPlatform>;
 pub(crate) type Ticket<'c, K, V> = cache_core::Ticket<'c, K, V, StdPlatform>;
@@ -44,10 +45,11 @@ pub(crate) fn error_of<E: Send + Sync + 'static>(failure: Failure) -> Option<Loa
 /// Waits until `flight` lands. `None` if it has nothing for this caller, who must claim again.
 pub(crate) async fn wait<V: Clone, E: Send + Sync + 'static>(
     flight: Flight<V>,
-    platform: &StdPlatform,
 ) -> Option<Loaded<V, E>> {
-    let Some(_waiting) = cycle::wait_for(flight.id()) else { return Some(Err(LoadError::Cycle)) };
-    let _noted = platform.limiter.as_ref().and_then(|limiter| limiter.note_wait(flight.id()));
+    let Some(waiting) = cycle::wait_for(flight.id()) else { return Some(Err(LoadError::Cycle)) };
+    if waiting.is_in_a_loader() {
+        limiter::offer_places_to(flight.id());
+    }
     match flight.await {
         Outcome::Loaded(value) => Some(Ok(Some(value))),
         Outcome::Absent => Some(Ok(None)),

@@ -267,7 +267,7 @@ where
                 }
                 let (ticket, flight) = cache.core.hand_off(ticket);
                 self.spawn_load(ticket, keep);
-                if let Some(loaded) = load::wait(flight, cache.core.platform()).await {
+                if let Some(loaded) = load::wait(flight).await {
                     return loaded;
                 }
                 // The executor dropped the task, as it does while shutting down, so load here.
@@ -294,13 +294,13 @@ where
                     tickets.into_iter().map(|ticket| cache.core.hand_off(ticket)).unzip();
                 self.spawn_batch(tickets);
                 bulk.follow(flights);
-                // If they come back, the executor may be dropping tasks.
-                detach = false;
             } else if !tickets.is_empty() {
                 let answers = self.source.load_many(tickets, &running()).await;
                 bulk.answer(answers);
             }
             bulk.wait().await;
+            // The executor dropped a task, as it does while shutting down, so load here.
+            detach &= !bulk.lost_a_hand_off();
         }
     }
 

@@ -13,7 +13,6 @@ pub(crate) use self::janitor::Janitor;
 use self::locals::Locals;
 use crate::clock::TimeSource;
 use crate::monitor::{Monitor, Tallies};
-use crate::shield::limiter::Limiter;
 
 /// Asking reads files on Linux, which is too slow for each new cache.
 static PARALLELISM: LazyLock<usize> =
@@ -24,19 +23,12 @@ pub(crate) struct StdPlatform {
     pub(crate) time: TimeSource,
     pub(crate) monitor: Arc<Monitor>,
     pub(crate) janitor: Option<Janitor>,
-    /// Here, so that a loader lends its permit whichever call it waits in.
-    pub(crate) limiter: Option<Arc<Limiter>>,
 }
 
 impl StdPlatform {
-    pub(crate) fn new(
-        time: TimeSource,
-        monitor: Arc<Monitor>,
-        janitor: Option<Janitor>,
-        limiter: Option<Arc<Limiter>>,
-    ) -> Self {
+    pub(crate) fn new(time: TimeSource, monitor: Arc<Monitor>, janitor: Option<Janitor>) -> Self {
         let tallies = monitor.keeps_stats().then(Tallies::default);
-        Self { locals: Locals::new(tallies), time, monitor, janitor, limiter }
+        Self { locals: Locals::new(tallies), time, monitor, janitor }
     }
 }
 

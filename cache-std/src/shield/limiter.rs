@@ -5,19 +5,29 @@
 //! which is idle meanwhile. Otherwise nested loads could each hold a place and wait for another. A
 //! holder lends to one load at a time, so each place has a chain of permits, of which only the last
 //! is at work. The place is free again when its chain is empty.
+//!
+//! Who waits for whom comes from the graph that all caches share, which is locked inside a limiter's
+//! lock and never around it. A load that must wait lists its limiter as [`CONGESTED`] and then reads
+//! the graph, while a loader adds its wait to the graph and then reads the list, so one of them sees
+//! the other.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::future::poll_fn;
-use std::mem::{replace, swap};
+use std::mem::{replace, swap, take};
 use std::sync::Arc;
 use std::task::{Poll, Waker};
+use std::vec;
 
 use cache_core::LoadId;
 use slab::Slab;
 
-use crate::load::running;
+use crate::load::{awaited_by, waiting_for};
 use crate::monitor::Purpose;
-use crate::sync::{Mutex, MutexGuard, unpoisoned};
+use crate::sync::{Mutex, MutexGuard, global, unpoisoned};
+
+global! {
+    static CONGESTED: Vec<Arc<Limiter>> = Vec::new();
+}
 
 /// The callers' part of the line is full.
 pub(crate) struct Overloaded;
@@ -38,15 +48,16 @@ struct State {
     free: usize,
     chains: Slab<Link>,
     holders: HashMap<LoadId, LinkId>,
-    /// Pairs of a load and one that its loader waits for.
-    waits: Vec<(LoadId, LoadId)>,
     line: BTreeMap<Turn, Waiter>,
     /// How many in the line are callers' loads.
     callers: usize,
     serial: u64,
+    /// Whether it is in [`CONGESTED`], as it is from when a load must wait until the line is empty.
+    listed: bool,
 }
 
 struct Link {
+    loads: Vec<LoadId>,
     lender: Option<LinkId>,
     borrower: Option<LinkId>,
 }
@@ -58,22 +69,14 @@ struct Waiter {
 }
 
 impl State {
-    /// The permits of those that wait for any of `family`.
-    fn patrons(&self, family: &[LoadId]) -> impl Iterator<Item = LinkId> {
-        let (mut reached, mut next) = (family.to_vec(), 0);
-        while let Some(&load) = reached.get(next).filter(|_| !self.waits.is_empty()) {
-            for &(waiter, _) in self.waits.iter().filter(|&&(_, awaited)| awaited == load) {
-                if !reached.contains(&waiter) {
-                    reached.push(waiter);
-                }
-            }
-            next += 1;
-        }
-        reached.into_iter().filter_map(|load| self.holders.get(&load).copied())
+    fn idle_permit<'a>(&self, loads: impl IntoIterator<Item = &'a LoadId>) -> Option<LinkId> {
+        let links = loads.into_iter().filter_map(|load| self.holders.get(load).copied());
+        // Any would do. The least does not depend on the order of a hash set.
+        links.filter(|&link| self.chains[link].borrower.is_none()).min()
     }
 
-    fn lender_for(&self, family: &[LoadId]) -> Option<LinkId> {
-        self.patrons(family).find(|&link| self.chains[link].borrower.is_none())
+    fn has_patron(&self, family: &[LoadId]) -> bool {
+        waiting_for(family).iter().any(|load| self.holders.contains_key(load))
     }
 
     fn head(&self) -> Option<Turn> {
@@ -81,11 +84,43 @@ impl State {
     }
 }
 
-/// Who may be able to go on after a change.
-#[derive(Clone, Copy)]
-enum Wake {
+impl Waiter {
+    fn take_waker(&mut self) -> Waker {
+        replace(&mut self.waker, Waker::noop().clone())
+    }
+}
+
+/// Wakes the rest even if one waker panics.
+struct Wakers(vec::IntoIter<Waker>);
+
+impl Wakers {
+    fn wake(&mut self) {
+        self.0.by_ref().for_each(Waker::wake);
+    }
+}
+
+impl Drop for Wakers {
+    fn drop(&mut self) {
+        self.wake();
+    }
+}
+
+/// Who may be able to go on after a change, beside the head of the line.
+enum Wake<'a> {
     Head,
-    HeadAndBorrowers,
+    HeadAndFamiliesOf(&'a HashSet<LoadId>),
+}
+
+/// For when a loader has begun to wait for `load`, which may be held up by a limit of any cache.
+pub(crate) fn offer_places_to(load: LoadId) {
+    let congested = CONGESTED.with(|limiters| limiters.clone());
+    if congested.is_empty() {
+        return;
+    }
+    let awaited = awaited_by(&[load]);
+    for limiter in congested {
+        Limiter::unlock_and_wake(limiter.lock(), Wake::HeadAndFamiliesOf(&awaited));
+    }
 }
 
 impl Limiter {
@@ -97,18 +132,15 @@ impl Limiter {
         unpoisoned(self.state.lock())
     }
 
-    fn unlock_and_wake(mut state: MutexGuard<'_, State>, whom: Wake) {
-        let mut turns = Vec::from_iter(state.head());
-        if let Wake::HeadAndBorrowers = whom {
-            let able =
-                state.line.iter().filter(|(_, waiter)| state.lender_for(&waiter.family).is_some());
-            turns.extend(able.map(|(&turn, _)| turn));
+    fn unlock_and_wake(mut state: MutexGuard<'_, State>, whom: Wake<'_>) {
+        let head = state.head().and_then(|turn| state.line.get_mut(&turn));
+        let mut wakers = Vec::from_iter(head.map(Waiter::take_waker));
+        if let Wake::HeadAndFamiliesOf(loads) = whom {
+            let related = |waiter: &&mut Waiter| waiter.family.iter().any(|it| loads.contains(it));
+            wakers.extend(state.line.values_mut().filter(related).map(Waiter::take_waker));
         }
-        let take =
-            |turn| Some(replace(&mut state.line.get_mut(&turn)?.waker, Waker::noop().clone()));
-        let wakers: Vec<_> = turns.into_iter().filter_map(take).collect();
         drop(state);
-        wakers.into_iter().for_each(Waker::wake);
+        Wakers(wakers.into_iter()).wake();
     }
 
     /// Waits for a permit for one call of a loader, which the loaders of `parents` started. Refreshes
@@ -124,7 +156,7 @@ impl Limiter {
             let mut state = self.lock();
             if purpose == Purpose::Miss {
                 let full = state.callers >= self.queue.saturating_add(state.free);
-                if full && state.patrons(&family).next().is_none() {
+                if full && !state.has_patron(&family) {
                     return Err(Overloaded);
                 }
                 state.callers += 1;
@@ -134,36 +166,32 @@ impl Limiter {
             state.line.insert(turn, Waiter { family, waker: Waker::noop().clone() });
             InLine { limiter: self, turn }
         };
-        let link = poll_fn(|context| in_line.poll(loads, context.waker().clone())).await;
-        Ok(Permit { limiter: Arc::clone(self), loads: loads.to_vec(), link })
-    }
-
-    /// Notes that the loaders that the caller is inside wait for `load`, until the result is dropped.
-    pub(crate) fn note_wait(&self, load: LoadId) -> Option<Wait<'_>> {
-        let pairs: Vec<_> = running().into_iter().map(|waiter| (waiter, load)).collect();
-        let mut state = (!pairs.is_empty()).then(|| self.lock())?;
-        state.waits.extend(&pairs);
-        let wait = Wait { limiter: self, pairs };
-        Self::unlock_and_wake(state, Wake::HeadAndBorrowers);
-        Some(wait)
+        Ok(poll_fn(|context| in_line.poll(loads, context.waker().clone())).await)
     }
 }
 
 struct InLine<'l> {
-    limiter: &'l Limiter,
+    limiter: &'l Arc<Limiter>,
     turn: Turn,
 }
 
 impl InLine<'_> {
-    fn poll(&self, loads: &[LoadId], mut waker: Waker) -> Poll<LinkId> {
+    fn poll(&self, loads: &[LoadId], mut waker: Waker) -> Poll<Permit> {
         let mut state = self.limiter.lock();
         let waiter = state.line.get_mut(&self.turn).expect("a waiter keeps its turn");
         swap(&mut waiter.waker, &mut waker);
-        let lender = state.lender_for(&state.line[&self.turn].family);
+        let mut lender = state.idle_permit(&state.line[&self.turn].family);
+        // Only a load that would have to wait takes the locks that all caches share.
         if lender.is_none() && state.head() != Some(self.turn) {
-            return Poll::Pending;
+            if !replace(&mut state.listed, true) {
+                CONGESTED.with(|limiters| limiters.push(Arc::clone(self.limiter)));
+            }
+            lender = state.idle_permit(&waiting_for(&state.line[&self.turn].family));
+            if lender.is_none() {
+                return Poll::Pending;
+            }
         }
-        let link = state.chains.insert(Link { lender, borrower: None });
+        let link = state.chains.insert(Link { loads: loads.to_vec(), lender, borrower: None });
         match lender {
             Some(lender) => state.chains[lender].borrower = Some(link),
             None => state.free -= 1,
@@ -171,14 +199,19 @@ impl InLine<'_> {
         state.holders.extend(loads.iter().map(|&load| (load, link)));
         // In this hold, or for a moment it would count both as waiting and as holding.
         let waiter = self.leave(&mut state);
+        // Before any waker runs, since one that panics must not lose the place.
+        let permit = Permit { limiter: Arc::clone(self.limiter), link };
         Limiter::unlock_and_wake(state, Wake::Head);
-        drop(waiter);
-        Poll::Ready(link)
+        drop((waiter, waker));
+        Poll::Ready(permit)
     }
 
     fn leave(&self, state: &mut State) -> Option<Waiter> {
         let waiter = state.line.remove(&self.turn)?;
         state.callers -= usize::from(self.turn.0 == Purpose::Miss);
+        if state.line.is_empty() && take(&mut state.listed) {
+            CONGESTED.with(|limiters| limiters.retain(|it| !Arc::ptr_eq(it, self.limiter)));
+        }
         Some(waiter)
     }
 }
@@ -195,15 +228,14 @@ impl Drop for InLine<'_> {
 /// The right to be at the origin.
 pub(crate) struct Permit {
     limiter: Arc<Limiter>,
-    loads: Vec<LoadId>,
     link: LinkId,
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
         let mut state = self.limiter.lock();
-        self.loads.iter().for_each(|load| _ = state.holders.remove(load));
-        let Link { lender, borrower } = state.chains.remove(self.link);
+        let Link { loads, lender, borrower } = state.chains.remove(self.link);
+        loads.iter().for_each(|load| _ = state.holders.remove(load));
         if let Some(borrower) = borrower {
             state.chains[borrower].lender = lender;
         }
@@ -211,23 +243,49 @@ impl Drop for Permit {
             Some(lender) => state.chains[lender].borrower = borrower,
             None => state.free += usize::from(borrower.is_none()),
         }
-        let whom = if lender.is_some() { Wake::HeadAndBorrowers } else { Wake::Head };
-        Limiter::unlock_and_wake(state, whom);
+        match lender.filter(|_| borrower.is_none() && !state.line.is_empty()) {
+            Some(idle) => {
+                let awaited = awaited_by(&state.chains[idle].loads);
+                Limiter::unlock_and_wake(state, Wake::HeadAndFamiliesOf(&awaited));
+            }
+            None => Limiter::unlock_and_wake(state, Wake::Head),
+        }
     }
 }
 
-pub(crate) struct Wait<'l> {
-    limiter: &'l Limiter,
-    pairs: Vec<(LoadId, LoadId)>,
-}
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use std::panic::{AssertUnwindSafe, catch_unwind};
+    use std::pin::pin;
+    use std::task::Context;
 
-impl Drop for Wait<'_> {
-    fn drop(&mut self) {
-        let mut state = self.limiter.lock();
-        for pair in &self.pairs {
-            if let Some(index) = state.waits.iter().position(|wait| wait == pair) {
-                state.waits.swap_remove(index);
-            }
+    use super::*;
+
+    struct Panics;
+
+    impl std::task::Wake for Panics {
+        fn wake(self: Arc<Self>) {
+            panic!("a waker panics");
         }
+    }
+
+    #[test]
+    fn a_waker_that_panics_loses_no_place() {
+        let limiter = Arc::new(Limiter::new(2, 2));
+        let acquire = || limiter.acquire(&[], &[], Purpose::Miss);
+        let (quiet, panics) = (Waker::noop(), Waker::from(Arc::new(Panics)));
+        let held = [(); 2].map(|()| pin!(acquire()).poll(&mut Context::from_waker(quiet)));
+        let (mut first, mut second) = (Box::pin(acquire()), Box::pin(acquire()));
+        assert!(first.as_mut().poll(&mut Context::from_waker(quiet)).is_pending());
+        assert!(second.as_mut().poll(&mut Context::from_waker(&panics)).is_pending());
+        drop(held);
+
+        // The first takes one place, and wakes the second for the other.
+        let poll = AssertUnwindSafe(|| first.as_mut().poll(&mut Context::from_waker(quiet)));
+        assert!(catch_unwind(poll).is_err());
+        drop((first, second));
+
+        let state = limiter.lock();
+        assert_eq!((state.free, state.line.len(), state.listed), (2, 0, false));
     }
 }

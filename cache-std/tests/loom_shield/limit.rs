@@ -5,19 +5,25 @@ use std::sync::{Arc, OnceLock};
 use cache_std::{Cache, LoadError, LoadingCache, WeakLoadingCache};
 use loom::sync::Mutex;
 
-use crate::explore::{model, race, reach};
+use crate::explore::{model, on_large_stack, race, reach};
 
 /// The key whose loader loads [`INNER`].
 const OUTER: u32 = 10;
 const INNER: u32 = 1;
 
+type Limited = LoadingCache<u32, u32, ()>;
+
+fn limited(queue: usize) -> Limited {
+    nesting(queue, |cache| assert_eq!(cache.load(&INNER), Ok(Some(INNER))))
+}
+
 /// Each key is its own value. The origin has one connection, and fails a load that finds it taken.
-fn limited(queue: usize) -> LoadingCache<u32, u32, ()> {
+fn nesting(queue: usize, outer: impl Fn(&Limited) + Send + Sync + 'static) -> Limited {
     let own = Arc::new(OnceLock::<WeakLoadingCache<u32, u32, ()>>::new());
     let (weak, connection) = (Arc::clone(&own), Mutex::new(false));
     let loader = move |&key: &u32| {
         if key == OUTER {
-            weak.get().unwrap().upgrade().unwrap().load(&INNER).map_err(drop)?;
+            outer(&weak.get().unwrap().upgrade().unwrap());
         }
         let taken = std::mem::replace(&mut *connection.lock().unwrap(), true);
         *connection.lock().unwrap() = false;
@@ -60,10 +66,30 @@ fn without_a_queue_at_most_one_of_two_callers_is_turned_away() {
 #[test]
 fn a_nested_load_shares_its_permit_with_the_caller_it_waits_for() {
     model(&[], || {
-        let cache = limited(1);
+        on_large_stack(|| {
+            let cache = limited(1);
 
-        let loaded = race(|| cache.load(&OUTER), || cache.load(&INNER));
+            let loaded = race(|| cache.load(&OUTER), || cache.load(&INNER));
 
-        assert_eq!((loaded, cache.__validate()), ((Ok(Some(OUTER)), Ok(Some(INNER))), 0));
+            assert_eq!((loaded, cache.__validate()), ((Ok(Some(OUTER)), Ok(Some(INNER))), 0));
+        });
+    });
+}
+
+#[test]
+fn a_permit_is_lent_through_a_load_of_another_cache() {
+    model(&[], || {
+        on_large_stack(|| {
+            let other = Cache::<u32, u32>::new(10);
+            let through = |other: &Cache<u32, u32>, cache: &Limited| {
+                other.get_or_insert_with(&INNER, || cache.load(&INNER).unwrap().unwrap())
+            };
+            let shared = other.clone();
+            let cache = nesting(1, move |cache| _ = through(&shared, cache));
+
+            let loaded = race(|| cache.load(&OUTER), || through(&other, &cache));
+
+            assert_eq!((loaded, cache.__validate()), ((Ok(Some(OUTER)), INNER), 0));
+        });
     });
 }

@@ -199,3 +199,28 @@ fn the_place_is_lent_through_another_caches_loader() {
     tasks.run();
     assert_eq!((caller.finish(), db.log()), (Ok(Some(0)), vec![vec![7]]));
 }
+
+#[test]
+fn a_wait_in_another_cache_wakes_a_load_that_is_already_queued() {
+    static OTHER: OnceLock<AsyncNested> = OnceLock::new();
+    let Family { cache, tasks, db } = family(10, |cache| async move {
+        _ = cache.load(&1).await;
+        _ = OTHER.get().unwrap().load(&7).await;
+    });
+    let first = cache.downgrade();
+    let loader = move |key| {
+        let first = first.upgrade().unwrap();
+        async move { first.load(&key).await.map_err(|_| Down) }
+    };
+    let other = Cache::builder().max_entries(100).async_loader(tasks.clone(), loader);
+    let other = OTHER.get_or_init(|| other.build().unwrap());
+    db.hold([1]);
+    let parent = start(cache.load(&0));
+    tasks.run();
+    let queued = start(other.load(&7));
+    tasks.run();
+    assert_eq!(db.log(), [[1]]);
+    db.release();
+    tasks.run();
+    assert_eq!((parent.finish(), queued.finish(), db.peak()), (Ok(Some(0)), Ok(Some(7)), 1));
+}
