@@ -14,10 +14,12 @@ use crate::tasks::{Tasks, at_once, start};
 
 type Numbers = AsyncLoadingCache<u64, u64, Down>;
 
+type Loading = WithLoader<u64, OnTasks<u64, u64, Down>>;
+
 fn builder(
     spawner: impl Spawner,
     origin: &Arc<Origin>,
-) -> Builder<u64, u64, DefaultHashBuilder, WithLoader<u64, OnTasks<u64, u64, Down>>> {
+) -> Builder<u64, u64, DefaultHashBuilder, Loading> {
     Cache::builder().max_entries(100).async_load_with(spawner, Arc::clone(origin))
 }
 
