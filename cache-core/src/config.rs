@@ -8,8 +8,10 @@ use core::fmt;
 use core::time::Duration;
 
 use crate::RemovalCause;
+use crate::bytes;
 use crate::expiry::Backoff;
 use crate::lifetime::Lifetime;
+use crate::raw::blob::is_bytes;
 use crate::raw::memory::Source;
 use crate::time::Span;
 
@@ -26,12 +28,13 @@ pub(crate) type KeyHook<K> = Box<dyn Fn(&K) + Send + Sync>;
 pub(crate) type Listener<K, V> = Box<dyn Fn(&K, &V, RemovalCause) + Send + Sync>;
 
 /// The settings of a [`Cache`](crate::Cache). One of [`max_entries`](Self::max_entries) and
-/// [`max_weight`](Self::max_weight) is required.
+/// [`max_weight`](Self::max_weight) is required, or for a cache of bytes a [`region`](Self::region).
 #[must_use]
 pub struct Config<K, V> {
     max_entries: Option<u64>,
     max_weight: Option<u64>,
     shards: Option<usize>,
+    pub(crate) bytes: bytes::Settings,
     pub(crate) weigher: Option<Weigher<K, V>>,
     pub(crate) listener: Option<Listener<K, V>>,
     pub(crate) rule: Option<LifetimeRule<K, V>>,
@@ -56,6 +59,7 @@ impl<K, V> Config<K, V> {
             max_entries: None,
             max_weight: None,
             shards: None,
+            bytes: bytes::Settings::default(),
             weigher: None,
             listener: None,
             rule: None,
@@ -213,16 +217,32 @@ impl<K, V> Config<K, V> {
     pub(crate) fn is_plain(&self) -> bool {
         let callbacks = self.weigher.is_some() || self.rule.is_some() || self.listener.is_some();
         let hooks = self.tag_rule.is_some() || self.on_store.is_some();
-        !(callbacks || hooks || self.is_timed() || self.counts_writes)
+        !(callbacks || hooks || self.is_timed() || self.counts_writes || is_bytes::<K, V>())
     }
 
-    /// Checks the settings, and returns the budget and the number of shards.
-    pub(crate) fn check(&self, parallelism: usize) -> Result<(u64, usize), ConfigError> {
+    /// Checks the settings, and returns the budget and the number of shards. A cache of bytes
+    /// comes with its budget, and the most shards that it can afford.
+    pub(crate) fn check(
+        &self,
+        bytes: Option<(u64, usize)>,
+        parallelism: usize,
+    ) -> Result<(u64, usize), ConfigError> {
         let fault = |setting, problem| Err(ConfigError::new(setting, problem));
-        let budget = match (self.max_entries, self.max_weight) {
-            (Some(budget), None) | (None, Some(budget)) => budget,
-            (None, None) => return fault("max_entries", "is required, unless `max_weight` is set"),
-            (Some(_), Some(_)) => return fault("max_weight", "cannot be set with `max_entries`"),
+        let (budget, most_shards) = match (bytes, self.max_entries, self.max_weight) {
+            (Some(bytes), None, None) if matches!(self.source, Source::Global) => bytes,
+            (Some(_), ..) => {
+                return fault(
+                    "region",
+                    "cannot be set with `max_entries`, `max_weight` or `page_source`",
+                );
+            }
+            (_, Some(budget), None) | (_, None, Some(budget)) => (budget, MAX_SHARDS),
+            (_, None, None) => {
+                return fault("max_entries", "is required, unless `max_weight` is set");
+            }
+            (_, Some(_), Some(_)) => {
+                return fault("max_weight", "cannot be set with `max_entries`");
+            }
         };
         for (setting, span) in [
             ("expire_after_write", self.lifetime.expire),
@@ -266,9 +286,13 @@ impl<K, V> Config<K, V> {
             }
             _ => {}
         }
-        let shards = self.shards.unwrap_or_else(|| default_shards(budget, parallelism));
+        let shards =
+            self.shards.unwrap_or_else(|| default_shards(budget, parallelism).min(most_shards));
         if !shards.is_power_of_two() || shards > MAX_SHARDS {
             return fault("shards", "must be a power of two, up to 256");
+        }
+        if shards > most_shards && cfg!(not(any(loom, fuzzing))) {
+            return fault("shards", "must be at most one for each 4 MiB of a cache of bytes");
         }
         Ok((budget, shards))
     }

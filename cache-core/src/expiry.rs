@@ -93,6 +93,11 @@ impl Deadline {
         Tick(self.0.load(Ordering::Relaxed))
     }
 
+    /// Takes the deadline for a copy of its entry, so that no reader can change it any more.
+    fn take(&self) -> Tick {
+        Tick(self.0.swap(Self::DEAD, Ordering::Relaxed))
+    }
+
     /// The deadline, if it is still ahead.
     #[inline]
     pub(crate) fn check(&self, now: Tick) -> Option<Tick> {
@@ -187,6 +192,31 @@ impl Refresh {
 }
 
 impl Slot<'_> {
+    /// The times for a copy of this entry, which is left looking expired.
+    pub(crate) fn take_stamps(self, linger: Option<Span>) -> Option<Stamps> {
+        let (timer, refresh) = (self.timer()?, self.refresh());
+        // A reload that comes to nothing will not find the copy, which must not wait for it.
+        let resumed = |at| if at == Refresh::RUNNING { Tick::ZERO } else { Tick(at) };
+        Some(Stamps {
+            written: timer.written,
+            deadline: timer.deadline.take(),
+            idle: self.idle().map(Deadline::take),
+            refresh: refresh.map(|refresh| resumed(refresh.at.load(Ordering::Relaxed))),
+            lead: refresh.map_or(0.0, |refresh| refresh.lead),
+            linger: self.linger().and(linger),
+        })
+    }
+
+    /// Completes a copy of `old` with what its stamps do not carry.
+    pub(crate) fn take_past_of(self, old: Slot<'_>) {
+        if let Some((new, old)) = self.refresh().zip(old.refresh()) {
+            new.failures.store(old.failures.load(Ordering::Relaxed), Ordering::Relaxed);
+        }
+        if let Some((new, old)) = self.linger().zip(old.linger()) {
+            new.raise(old.get());
+        }
+    }
+
     /// When the entry will expire, or `None` if it has.
     #[inline]
     pub(crate) fn expiry(self, now: Tick) -> Option<Tick> {

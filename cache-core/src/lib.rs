@@ -27,6 +27,7 @@ extern crate alloc;
 extern crate std;
 
 mod budget;
+mod bytes;
 mod cache;
 mod config;
 mod engine;
@@ -53,6 +54,7 @@ mod wheel;
 
 pub use {crossbeam_epoch, lock_api};
 
+pub use self::bytes::BytesCache;
 pub use self::cache::{Cache, WeakCache};
 pub use self::config::{Config, ConfigError};
 pub use self::engine::Iter;
@@ -64,5 +66,7 @@ pub use self::load::{
 };
 pub use self::outcome::{Refusal, Refused, RemovalCause, Stored};
 pub use self::platform::{Platform, SpinLock, SpinPlatform};
+pub use self::raw::arena::Region;
+pub use self::raw::blob::Blob;
 pub use self::report::{ClassMemory, EntryInfo, Memory, WriteCounts};
 pub use self::time::{Clock, Tick};

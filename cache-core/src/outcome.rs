@@ -32,6 +32,10 @@ pub enum Stored {
 pub enum Refusal {
     /// It weighs more than the whole budget.
     TooHeavy,
+    /// In a cache of bytes, it is larger than an eighth of the budget, or its key is 16 MiB or more.
+    TooLarge,
+    /// In a cache of bytes, the memory that it needs waits for a reader that has not returned.
+    StalledReader,
     /// There was no memory for its slot, or for a larger table.
     OutOfMemory,
     /// Pinned entries leave too little of the budget for it.
@@ -46,6 +50,10 @@ impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::TooHeavy => "the entry weighs more than the cache's whole budget",
+            Self::TooLarge => {
+                "the entry is larger than an eighth of the cache's budget, or its key is 16 MiB or more"
+            }
+            Self::StalledReader => "the memory for the entry waits for a reader that has stalled",
             Self::OutOfMemory => "there is no memory for the entry",
             Self::Pinned => "pinned entries leave no room for the entry",
             Self::Expired => "the entry's lifetime is zero",

@@ -23,6 +23,9 @@ use crate::raw::slot::Slot;
 use crate::raw::table::Array;
 use crate::sync::{AtomicU64, Ordering};
 
+/// Enough to outlast a reader that is only passing through.
+const PROBE_ROUNDS: u32 = if cfg!(loom) { 3 } else { 8 };
+
 /// A grace period, by number. Later ones include earlier ones.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Period(u64);
@@ -33,6 +36,9 @@ pub(crate) struct Grace {
     deferred: AtomicU64,
     /// Shared with the closures, which may outlive the cache.
     over: Arc<AtomicU64>,
+    /// The period of the last probe, and of the last one that a writer gave up waiting for.
+    probed: AtomicU64,
+    given_up: AtomicU64,
 }
 
 impl Grace {
@@ -43,6 +49,25 @@ impl Grace {
 
     fn is_over(&self, period: Period) -> bool {
         period.0 <= self.over.load(Ordering::Acquire)
+    }
+
+    /// Whether readers let a period end, and if not, which. Probes share that period until it
+    /// ends, so that a stalled reader does not make them pile up closures.
+    pub(crate) fn probe(&self, platform: &impl Platform) -> Result<(), Period> {
+        let mut period = Period(self.probed.load(Ordering::Relaxed));
+        if self.is_over(period) {
+            period = self.begin();
+            self.probed.store(period.0, Ordering::Relaxed);
+        }
+        if self.advance(period, PROBE_ROUNDS, platform) { Ok(()) } else { Err(period) }
+    }
+
+    pub(crate) fn give_up(&self, period: Period) {
+        self.given_up.store(period.0, Ordering::Relaxed);
+    }
+
+    pub(crate) fn was_given_up(&self, period: Period) -> bool {
+        self.given_up.load(Ordering::Relaxed) == period.0
     }
 
     /// Pushes the collector on without waiting, and says whether `period` is over. With no reader
@@ -136,14 +161,14 @@ impl Retired {
         self.open.weight = self.open.weight.saturating_add(batch.weight);
     }
 
-    /// Keeps the array that `grow` unpublishes until its readers have left.
+    /// Keeps the array that `resize` unpublishes until its readers have left.
     pub(crate) fn outgrow(
         &mut self,
         grace: &Grace,
-        grow: impl FnOnce() -> Result<Array, OutOfMemory>,
+        resize: impl FnOnce() -> Result<Array, OutOfMemory>,
     ) -> Result<(), OutOfMemory> {
         self.arrays.try_reserve(1)?;
-        let array = grow()?;
+        let array = resize()?;
         if array.bytes() > 0 {
             self.arrays.push((grace.begin(), array));
             self.trigger = Quota::NONE;

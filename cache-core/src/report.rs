@@ -77,7 +77,8 @@ pub struct Memory {
     pub table_bytes: usize,
     /// The frequency sketch, and the fingerprints of keys that left.
     pub policy_bytes: usize,
-    /// Shards, page directories and timer wheels.
+    /// Shards, page directories and timer wheels. In a cache of bytes, also the rounding of every
+    /// table to whole frames, and pages that are kept for the next writes.
     pub other_bytes: usize,
 }
 
@@ -101,4 +102,8 @@ pub struct ClassMemory {
     pub bytes: usize,
     /// Slots that hold an entry, wait for readers to leave, or are set aside for the next writes.
     pub slots_used: usize,
+    /// Bytes by which entries are smaller than their slots. Only a cache of bytes has any.
+    pub lost_in_slots: usize,
+    /// Bytes of those pages that are in no used slot.
+    pub lost_in_pages: usize,
 }

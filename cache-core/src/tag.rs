@@ -72,6 +72,14 @@ impl TagIndex {
         }
     }
 
+    /// Follows an entry to another slot.
+    pub(crate) fn rename(&mut self, old: Handle, new: Handle) {
+        if let Some((lineage, tags)) = self.by_entry.remove(&old) {
+            self.by_tag.extend(tags.iter().map(|tag| ((tag, lineage), new)));
+            self.by_entry.insert(new, (lineage, tags));
+        }
+    }
+
     pub(crate) fn given(&self, handle: Handle) -> Vec<Tag> {
         self.by_entry.get(&handle).map(|(_, tags)| tags.given.clone()).unwrap_or_default()
     }

@@ -20,7 +20,8 @@
 //!
 //! [`Cache`] stores what you give it, and loads with a closure at the call. [`LoadingCache`] has a
 //! loader of its own, which lets it reload entries in the background. [`AsyncLoadingCache`] is the
-//! same for tasks. [`Builder`] makes all three.
+//! same for tasks. [`Builder`] makes all three. [`BytesCache`] keeps bytes, under a budget of real
+//! memory.
 //!
 //! # What you can rely on
 //!
@@ -47,6 +48,7 @@
 //! | `tracing` | A span for each load, and events for failed refreshes and panicking callbacks |
 
 mod builder;
+mod bytes;
 mod cache;
 mod clock;
 mod error;
@@ -59,10 +61,14 @@ mod sync;
 
 pub use cache_core::{
     Change, ClassMemory, Clock, ConfigError, DefaultHashBuilder, EntryInfo, Lifetime, Memory,
-    RebuildError, Refusal, RemovalCause, Tick,
+    RebuildError, Refusal, RemovalCause, Stored, Tick,
 };
 
-pub use self::builder::{Builder, NoLoader, OnTasks, OnThreads, WithLoader};
+pub use self::builder::{Builder, BytesBuilder, NoLoader, OnTasks, OnThreads, WithLoader};
+pub use self::bytes::{
+    AsyncLoadingBytesCache, BytesCache, LoadingBytesCache, WeakAsyncLoadingBytesCache,
+    WeakBytesCache, WeakLoadingBytesCache,
+};
 pub use self::cache::{Cache, Inserted, WeakCache};
 pub use self::clock::ManualClock;
 pub use self::error::LoadError;

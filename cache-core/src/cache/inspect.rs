@@ -59,14 +59,15 @@ impl<K, V, P: Platform, S> Cache<K, V, P, S> {
         self.len() == 0
     }
 
-    /// The sum of the entries' weights. Without a weigher, each weighs one.
+    /// The sum of the entries' weights. Without a weigher, each weighs one, or in a cache of bytes
+    /// the size of its slot.
     pub fn weight(&self) -> u64 {
         self.engine.budget.used()
     }
 
-    /// The most entries, or the most weight, that the cache may hold.
+    /// The most entries, weight or bytes that the cache may hold.
     pub fn capacity(&self) -> u64 {
-        self.engine.budget.max()
+        self.engine.capacity()
     }
 
     /// The bytes that the cache holds. This visits every page.

@@ -74,7 +74,7 @@ where
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        self.engine.hit(self.hash(key), key, |entry, _| with(entry.value()))
+        self.engine.hit(self.hash(key), key, |entry, _| with(&entry.value()))
     }
 
     /// Stores `value`, evicting other entries if need be, and revokes any load of `key`.

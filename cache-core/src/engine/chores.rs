@@ -15,6 +15,8 @@ const WAITING_PERCENT: u64 = 3;
 const WAITING_FLOOR: u64 = 64;
 /// A larger batch saves nothing more, and its slots go cold before they are used again.
 const MAX_BATCH: u64 = 128;
+/// In a cache of bytes, what waits comes out of the budget, so its batches are smaller.
+const BYTES_BATCH_DIVISOR: u64 = 3;
 /// A turn hands over the sealed batch and seals the open one, and each may have to be awaited.
 const MAX_TURNS: u32 = 3;
 
@@ -26,9 +28,9 @@ pub(super) enum Goal {
 }
 
 impl<K, V, P: Platform> Engine<K, V, P> {
-    /// Never waits: a pinned reader leaves the rest to a later call.
+    /// Never waits: a pinned reader leaves the rest to a later call, and then this returns `false`.
     #[inline(never)]
-    pub(super) fn reclaim(&self, shard: &Shard<K, V, P::Lock>, goal: Goal) {
+    pub(super) fn reclaim(&self, shard: &Shard<K, V, P::Lock>, goal: Goal) -> bool {
         // Two rounds can end a period, but a pin now and then advances the epoch itself and spoils
         // one, as does a reader that is only passing through. A later write tries again.
         let rounds = match goal {
@@ -41,11 +43,12 @@ impl<K, V, P: Platform> Engine<K, V, P> {
                 Goal::WithinQuota => self.quota(state),
                 Goal::Everything => Quota::NONE,
             });
-            let Some(period) = awaited else { return };
-            if turn == MAX_TURNS || !self.grace.advance(period, rounds, &self.platform) {
-                return;
+            let Some(period) = awaited else { break };
+            if turn < MAX_TURNS && !self.grace.advance(period, rounds, &self.platform) {
+                return false;
             }
         }
+        true
     }
 
     /// The size of a batch, of which fewer than three wait in each shard.
@@ -53,7 +56,9 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         let batches = 3 * self.shards.len() as u64;
         let part = |whole: u64| whole / 100 * WAITING_PERCENT;
         let (entries, weight) = if self.is_weighted() {
-            (u64::from(state.len) * self.shards.len() as u64, part(self.budget.max()) / batches)
+            let weight = part(self.budget.max()) / batches;
+            let weight = if self.store().is_some() { weight / BYTES_BATCH_DIVISOR } else { weight };
+            (u64::from(state.len) * self.shards.len() as u64, weight)
         } else {
             (self.budget.max(), u64::MAX)
         };

@@ -12,6 +12,9 @@ use crate::time::Span;
 
 impl<K, V, P: Platform> Engine<K, V, P> {
     pub(crate) fn set_capacity(&self, capacity: u64) -> Result<(), ConfigError> {
+        if let Some(store) = self.store() {
+            return self.set_memory_limit(store, capacity);
+        }
         let now = self.now();
         // Pins that have expired must not count.
         self.expire_all(now);

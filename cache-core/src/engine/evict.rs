@@ -248,7 +248,7 @@ impl<K, V, P: Platform> Writer<'_, K, V, P> {
         }
     }
 
-    fn evict_weight(&mut self, weight: u64, spared: Option<Debt>) {
+    pub(super) fn evict_weight(&mut self, weight: u64, spared: Option<Debt>) {
         // A bid speaks for the next victim only, and in a shard of few the rest may be far hotter.
         let limit = (self.state.len / FEWEST_TO_CHOOSE).clamp(1, EVICTIONS_PER_HOLD);
         self.sparing(spared, |writer, incoming| writer.evict(weight, incoming, limit));

@@ -52,6 +52,10 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             memory.policy_bytes += state.policy.bytes() + state.ledger.bytes();
             memory.other_bytes += state.slab.overhead() + state.wheel.bytes();
         }
+        if let Some(store) = self.store() {
+            let listed = memory.total_bytes() - other_bytes;
+            memory.other_bytes += store.arena.resident().saturating_sub(listed);
+        }
         memory
     }
 
@@ -86,6 +90,9 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             assert!(state.tags.validate().all(|handle| resident.binary_search(&handle).is_ok()));
             assert!(state.flights.notes.len() <= self.notes_per_shard(), "too many notes");
 
+            let padding = resident.iter().map(|&handle| state.padding(handle));
+            assert_eq!(padding.sum::<usize>(), state.slab.padding(), "the padding of slots");
+
             let mut owned = resident;
             for chain in state.retired.chains().into_iter().chain([state.spare()]) {
                 chain.validate(slots);
@@ -104,7 +111,10 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         }
         assert_eq!(weight, self.budget.used(), "the budget counts what is resident");
         assert_eq!(pinned, self.budget.pinned(), "the budget counts what is pinned");
-        assert!(weight <= self.budget.max(), "{weight} is over the budget");
+        match self.store() {
+            Some(store) => store.arena.validate(),
+            None => assert!(weight <= self.budget.max(), "{weight} is over the budget"),
+        }
         loads
     }
 }

@@ -45,6 +45,13 @@ impl Ledger {
         }
     }
 
+    /// Gives up ghosts that are far too many for `len` entries. The next eviction makes new ones.
+    pub(super) fn trim(&mut self, len: usize) {
+        if self.evicted.len() > 2 * (len + 1) {
+            self.evicted = Ghosts::default();
+        }
+    }
+
     pub(super) fn bytes(&self) -> usize {
         self.evicted.bytes()
     }

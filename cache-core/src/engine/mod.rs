@@ -5,12 +5,16 @@
 //! lock, where only key comparisons are user code, and they come before any change. Last, with the
 //! lock released, it pays for what it put over the budget ([`evict`]), reports removals and drops
 //! values ([`chores`]). No thread ever holds two shard locks.
+//!
+//! In a cache of bytes, a write first sees to its memory ([`pressure`], [`compact`]).
 
 mod chores;
+mod compact;
 mod control;
 mod evict;
 mod inspect;
 mod ledger;
+mod pressure;
 mod read;
 mod scan;
 mod shard;
@@ -21,6 +25,7 @@ mod writer;
 
 use alloc::boxed::Box;
 use core::hash::BuildHasher;
+use core::mem::take;
 
 use crossbeam_utils::CachePadded;
 
@@ -28,11 +33,15 @@ pub use self::scan::Iter;
 pub(crate) use self::shard::Shard;
 pub(crate) use self::writer::Writer;
 use crate::budget::Budget;
+use crate::bytes::Store;
 use crate::config::{Config, ConfigError};
 use crate::hash::KeyHash;
 use crate::hasher::DefaultHashBuilder;
 use crate::platform::Platform;
 use crate::policy::Policy;
+use crate::raw::arena::Tenancy;
+use crate::raw::blob::is_bytes;
+use crate::raw::slab::{Paging, Slab};
 use crate::reclaim::Grace;
 use crate::sync::{AtomicBool, AtomicU64, Ordering};
 use crate::tag::Tag;
@@ -44,6 +53,7 @@ pub(crate) struct Engine<K, V, P: Platform> {
     /// The number of shards is a power of two, and this is one less.
     last_shard: usize,
     pub(crate) config: Config<K, V>,
+    store: Option<Store<P::Lock>>,
     tag_hasher: DefaultHashBuilder,
     pub(crate) budget: Budget<P::Lock>,
     /// Whether any entry has had a time setting. Until then, the clock is left alone.
@@ -55,9 +65,23 @@ pub(crate) struct Engine<K, V, P: Platform> {
 }
 
 impl<K, V, P: Platform> Engine<K, V, P> {
-    pub(crate) fn new(config: Config<K, V>, platform: P, seed: u64) -> Result<Self, ConfigError> {
-        let (budget, shards) = config.check(platform.parallelism())?;
-        let shard = |index| Shard::new(Policy::new(budget / shards as u64, seed ^ index as u64));
+    pub(crate) fn new(
+        mut config: Config<K, V>,
+        platform: P,
+        seed: u64,
+    ) -> Result<Self, ConfigError> {
+        let store = is_bytes::<K, V>().then(|| Store::new(take(&mut config.bytes))).transpose()?;
+        let bytes = store.as_ref().map(|store| (store.arena.limit() as u64, store.most_shards()));
+        let (budget, shards) = config.check(bytes, platform.parallelism())?;
+        let (mut paging, mut pages) = (Paging::Doubling, config.source.clone());
+        if let Some(store) = &store {
+            (paging, pages) = (store.paging(), store.arena.source(Tenancy::Movable));
+            config.source = store.arena.source(Tenancy::Fixed);
+        }
+        let shard = |index| {
+            let policy = Policy::new(budget / shards as u64, seed ^ index as u64);
+            Shard::new(policy, Slab::new(paging, &pages, &config.source))
+        };
         Ok(Self {
             shards: (0..shards).map(shard).collect(),
             timed: AtomicBool::new(config.is_timed()),
@@ -66,6 +90,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             plain_config: config.is_plain(),
             platform,
             config,
+            store,
             budget: Budget::new(budget),
             grace: CachePadded::default(),
             alarm: CachePadded::new(AtomicU64::new(Tick::NEVER.0)),
@@ -120,6 +145,16 @@ impl<K, V, P: Platform> Engine<K, V, P> {
 
     #[inline]
     fn is_weighted(&self) -> bool {
-        self.config.weigher.is_some()
+        is_bytes::<K, V>() || self.config.weigher.is_some()
+    }
+
+    /// `None`, as a constant, unless the cache keeps bytes.
+    #[inline(always)]
+    fn store(&self) -> Option<&Store<P::Lock>> {
+        self.store.as_ref().filter(|_| is_bytes::<K, V>())
+    }
+
+    pub(crate) fn capacity(&self) -> u64 {
+        self.store().map_or(self.budget.max(), |store| store.arena.limit() as u64)
     }
 }

@@ -4,10 +4,12 @@ use core::borrow::Borrow;
 
 use super::Engine;
 use super::shard::View;
+use crate::expiry::Linger;
 use crate::hash::KeyHash;
 use crate::load::Stale;
 use crate::platform::Platform;
-use crate::raw::slot::{Entry, Slot, Timer};
+use crate::raw::payload::Entry;
+use crate::raw::slot::{Slot, Timer};
 use crate::time::Tick;
 
 impl<K, V, P: Platform> Engine<K, V, P> {
@@ -25,10 +27,13 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         Q: Eq + ?Sized,
     {
         let view = View::new(self, self.shard(hash));
-        let entry = view.find(hash.short(), key)?;
-        let now = match entry.slot.timer() {
-            Some(timer) => self.touch(entry.slot, timer)?,
-            None => Tick::ZERO,
+        let mut entry = view.find(hash.short(), key)?;
+        let now = loop {
+            let Some(timer) = entry.slot.timer() else { break Tick::ZERO };
+            match self.touch(entry.slot, timer) {
+                Some(now) => break now,
+                None => entry = view.successor(hash.short(), key, entry.slot)?,
+            }
         };
         entry.slot.hit();
         Some(with(entry, now))
@@ -74,15 +79,19 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     {
         let window = self.config.linger?;
         let view = View::new(self, self.shard(hash));
-        let (entry, now) = (view.find(hash.short(), key)?, self.read_clock());
-        let gone = entry.slot.linger()?.get();
-        if entry.slot.is_live(now) || gone <= now {
-            return None;
+        let (mut entry, now) = (view.find(hash.short(), key)?, self.read_clock());
+        loop {
+            if entry.slot.is_live(now) {
+                return None;
+            }
+            let Some(next) = view.successor(hash.short(), key, entry.slot) else { break };
+            entry = next;
         }
+        let gone = entry.slot.linger().map(Linger::get).filter(|&gone| now < gone)?;
         entry.slot.hit();
         let expiry = Tick(gone.0.saturating_sub(window.0));
         let due = entry.slot.refresh().is_some_and(|refresh| refresh.is_open(now));
-        Some(Stale { value: entry.value().clone(), since_expiry: now.since(expiry), due })
+        Some(Stale { value: V::clone(&entry.value()), since_expiry: now.since(expiry), due })
     }
 
     /// Lends `key`'s live value to `with`, and leaves the policy and the idle deadline alone.
@@ -92,8 +101,10 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         Q: Eq + ?Sized,
     {
         let view = View::new(self, self.shard(hash));
-        let entry = view.find(hash.short(), key)?;
-        let live = entry.slot.timer().is_none() || entry.slot.is_live(self.read_clock());
-        live.then(|| with(entry.value()))
+        let mut entry = view.find(hash.short(), key)?;
+        while entry.slot.timer().is_some() && !entry.slot.is_live(self.read_clock()) {
+            entry = view.successor(hash.short(), key, entry.slot)?;
+        }
+        Some(with(&entry.value()))
     }
 }

@@ -1,6 +1,6 @@
 //! Walks over the entries beside writers, a bucket's worth in each pin.
 //!
-//! A walk goes in hash order, which growth does not disturb, so it meets a key that stays in the
+//! A walk goes in hash order, which a resize does not disturb, so it meets a key that stays in the
 //! cache throughout exactly once.
 
 use alloc::collections::BTreeMap;
@@ -14,7 +14,7 @@ use super::{Engine, Shard};
 use crate::RemovalCause;
 use crate::hash::{KeyHash, ShortHash};
 use crate::platform::Platform;
-use crate::raw::slot::Entry;
+use crate::raw::payload::Entry;
 
 /// The first hash that a walk has not covered yet.
 #[derive(Clone, Copy)]
@@ -47,7 +47,8 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             Some(hash) => Cursor { hash, ..*cursor },
             None => Cursor { shard: cursor.shard + 1, ..Cursor::START },
         };
-        entries.retain(|entry| entry.slot.is_kept(now));
+        // In a cache of bytes, one that looks expired may only have moved.
+        entries.retain(|entry| entry.slot.is_kept(now) || self.store().is_some());
         Some(visit(Step { shard, entries }))
     }
 
@@ -68,10 +69,10 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             // Outlives the step, so that the listener runs unpinned.
             let mut chores = Chores::default();
             let more = self.step(&mut cursor, |Step { shard, entries }| {
-                for entry in entries.iter().filter(|entry| matches(entry.key(), entry.value())) {
+                for entry in entries.iter().filter(|entry| matches(&entry.key(), &entry.value())) {
                     // By key, since a `compute` may have built on the value meanwhile.
                     let mut writer = self.writer(shard, self.now());
-                    if let Some(spot) = writer.supersede(entry.slot.header().hash, entry.key()) {
+                    if let Some(spot) = writer.supersede(entry.slot.header().hash, &*entry.key()) {
                         let cause = writer.remove(spot, RemovalCause::Explicit);
                         removed += usize::from(cause == RemovalCause::Explicit);
                     }
@@ -103,7 +104,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
                 let coldest = best.first_key_value().map(|(&(heat, _), _)| heat);
                 if best.len() < count || coldest.is_some_and(|coldest| heat > coldest) {
                     serial += 1;
-                    best.insert((heat, serial), entry.key().clone());
+                    best.insert((heat, serial), K::clone(&entry.key()));
                 }
                 if best.len() > count {
                     best.pop_first();
@@ -138,9 +139,9 @@ impl<K: Clone + Eq, V: Clone, P: Platform> Iterator for Iter<'_, K, V, P> {
             self.engine.step(&mut self.cursor, |step| {
                 for entry in step.entries {
                     // A key that was removed and stored again during the step can be in it twice.
-                    if self.keys.iter().all(|(_, key)| key != entry.key()) {
+                    if self.keys.iter().all(|(_, key)| *key != *entry.key()) {
                         let hash = KeyHash::from_parts(shard, entry.slot.header().hash);
-                        self.keys.push((hash, entry.key().clone()));
+                        self.keys.push((hash, K::clone(&entry.key())));
                     }
                 }
             })?;

@@ -26,16 +26,18 @@ use crate::list::Chain;
 use crate::load::Flights;
 use crate::platform::Platform;
 use crate::policy::Policy;
+use crate::raw::blob::{Blob, as_bytes, is_bytes};
 use crate::raw::directory::{Handle, SharedDirectory, Slots};
 use crate::raw::lock::{Lock, Locked};
 use crate::raw::memory::{OutOfMemory, Source};
-use crate::raw::slab::Slab;
-use crate::raw::slot::{Draft, Entry, Fate, Shape, Slot, needs_drop};
+use crate::raw::payload::{BYTES_OFFSET, Entry, needs_drop};
+use crate::raw::slab::{SizeClass, Slab};
+use crate::raw::slot::{Draft, Fate, Shape, Slot};
 use crate::raw::table::{Buckets, SharedTable, Spot, Table};
 use crate::reclaim::{Batch, Grace, Period, Quota, Retired};
 use crate::sync::{AtomicU32, AtomicU64};
 use crate::tag::TagIndex;
-use crate::time::Tick;
+use crate::time::{Span, Tick};
 use crate::wheel::Wheel;
 
 /// The most reclaimed slots kept for the next writes, which then leave the pages' lists alone.
@@ -83,7 +85,7 @@ unsafe impl<K: Send + Sync, V: Send + Sync, R: RawMutex + Send + Sync> Send for 
 pub(super) struct Vacant(Handle, Shape);
 
 impl<K, V, R: RawMutex> Shard<K, V, R> {
-    pub(super) fn new(policy: Policy) -> Self {
+    pub(super) fn new(policy: Policy, slab: Slab) -> Self {
         let gauges = Gauges {
             len: AtomicU32::new(0),
             evictable: AtomicU64::new(0),
@@ -95,7 +97,7 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
             retired: Retired::default(),
             policy,
             table: Table::default(),
-            slab: Slab::default(),
+            slab,
             flights: Flights::default(),
             wheel: Wheel::default(),
             tags: TagIndex::default(),
@@ -128,41 +130,79 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
         grace: &Grace,
         source: &Source,
     ) -> Result<(), OutOfMemory> {
-        if (state.len as usize) < state.table.capacity() {
-            return Ok(());
+        let len = state.len as usize;
+        if len < state.table.capacity() {
+            Ok(())
+        } else {
+            self.resize_table(state, len + 1, grace, source)
         }
-        let hash_of = |handle| state.slab.slots().get(handle).header().hash;
-        state.retired.outgrow(grace, || state.table.grow(&self.shared.0, source, hash_of))
     }
 
-    /// Finds a slot for an entry of `shape`. `state` is this shard's.
+    /// Makes the table fit `entries`, which are more than it has. `state` is this shard's.
+    #[cold]
+    pub(super) fn resize_table(
+        &self,
+        state: &mut State<K, V, R>,
+        entries: usize,
+        grace: &Grace,
+        source: &Source,
+    ) -> Result<(), OutOfMemory> {
+        let hash_of = |handle| state.slab.slots().get(handle).header().hash;
+        state
+            .retired
+            .outgrow(grace, || state.table.resize(entries, &self.shared.0, source, hash_of))
+    }
+
+    /// Finds a slot for a typed entry of `shape`. `state` is this shard's.
     #[inline]
     pub(super) fn allocate(
         &self,
         state: &mut State<K, V, R>,
         shape: Shape,
-        source: &Source,
     ) -> Result<Vacant, OutOfMemory> {
         match state.take_spare(shape) {
             Some(vacant) => Ok(vacant),
-            None => self.allocate_from_pages(state, shape, source),
+            None => self.allocate_from_pages(state, shape, shape.class::<K, V>()),
         }
     }
 
+    /// `class` has the lead of `shape`, and for a typed entry is the shape's own.
     #[inline(never)]
-    fn allocate_from_pages(
+    pub(super) fn allocate_from_pages(
         &self,
         state: &mut State<K, V, R>,
         shape: Shape,
-        source: &Source,
+        class: SizeClass,
     ) -> Result<Vacant, OutOfMemory> {
         // A spare slot of another shape would otherwise block those under it for ever.
         if let Some(misfit) = state.spare.pop(state.slab.slots()).map(Slot::handle) {
             // SAFETY: a spare slot is past its grace period, and was on no other list.
             unsafe { state.slab.free(misfit) };
         }
-        let handle = state.slab.allocate(shape.class::<K, V>(), &self.shared.1, source)?;
-        Ok(Vacant(handle, shape))
+        Ok(Vacant(state.slab.allocate(class, &self.shared.1)?, shape))
+    }
+
+    /// Copies a resident entry of bytes to another slot, and leaves it looking expired if it has a
+    /// deadline. `state` is this shard's.
+    pub(super) fn duplicate(
+        &self,
+        state: &mut State<K, V, R>,
+        handle: Handle,
+        linger: Option<Span>,
+    ) -> Result<Handle, OutOfMemory> {
+        let (shape, class) = (state.slot(handle).header().shape, state.slab.class_of(handle));
+        let Vacant(copy, _) = self.allocate_from_pages(state, shape, class)?;
+        let old = state.slab.slots().get(handle);
+        // SAFETY: the entry is resident, and stays so while the state is borrowed.
+        let (key, value) = unsafe { old.entry::<K, V>() }.bytes().expect("only bytes can move");
+        let (hash, weight) = (old.header().hash, Some(old.weight()));
+        let draft = Draft { hash, weight, stamps: old.take_stamps(linger) };
+        assert!(shape == draft.shape());
+        // SAFETY: the slot is vacant and of the same class, and the blobs end with the call.
+        unsafe { draft.write(state.slab.address(copy), Blob::lend(key), Blob::lend(value)) };
+        state.slot(copy).take_past_of(old);
+        state.slab.add_padding(copy, BYTES_OFFSET + key.len() + value.len());
+        Ok(copy)
     }
 
     /// Takes a turn at the retired entries, dropping those that are ripe with no lock held.
@@ -179,7 +219,9 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
             state.keep_spare(&mut whole);
         }
         drop(state);
-        if !whole.is_empty() {
+        if !needs_drop::<K, V>() {
+            self.release(whole);
+        } else if !whole.is_empty() {
             Ripe { shard: self, whole, emptied: Chain::default() }.empty();
         }
         awaited
@@ -234,7 +276,7 @@ impl<K, V, R: RawMutex> State<K, V, R> {
             let entry = unsafe { self.slab.slots().get(spot.handle).entry::<K, V>() };
             // With keys that are equal but hash apart, a slot would otherwise be counted under one
             // hash and removed under another.
-            (entry.slot.header().hash == hash && entry.key().borrow() == key).then_some(spot)
+            (entry.slot.header().hash == hash && K::borrow(&entry.key()) == key).then_some(spot)
         })
     }
 
@@ -249,9 +291,32 @@ impl<K, V, R: RawMutex> State<K, V, R> {
     pub(super) fn fill(&mut self, vacant: Vacant, draft: &Draft, key: K, value: V) -> Handle {
         let Vacant(handle, shape) = vacant;
         assert!(shape == draft.shape());
+        if let Some((key, value)) = as_bytes(&key, &value) {
+            // This also checks that they fit.
+            self.slab.add_padding(handle, BYTES_OFFSET + key.len() + value.len());
+        }
         // SAFETY: `allocate` found this slot for this shape, and nothing else has its handle.
         unsafe { draft.write(self.slab.address(handle), key, value) };
         handle
+    }
+
+    /// How far an entry of bytes reaches from its handle. It is resident, or left in this hold.
+    #[inline]
+    fn bytes_end(&self, handle: Handle) -> Option<usize> {
+        // SAFETY: it cannot ripen while the lock is held.
+        is_bytes::<K, V>().then(|| unsafe { self.slot(handle).entry::<K, V>() }.bytes_end())?
+    }
+
+    pub(super) fn padding(&self, handle: Handle) -> usize {
+        self.bytes_end(handle).map_or(0, |end| self.slab.class_of(handle).room() - end)
+    }
+
+    /// For an entry that has just left the table.
+    #[inline]
+    pub(super) fn forget_padding(&mut self, handle: Handle) {
+        if let Some(end) = self.bytes_end(handle) {
+            self.slab.remove_padding(handle, end);
+        }
     }
 
     pub(super) fn give_back(&mut self, vacant: Vacant) {
@@ -259,9 +324,10 @@ impl<K, V, R: RawMutex> State<K, V, R> {
         unsafe { self.slab.free(vacant.0) };
     }
 
-    /// Takes `slots`, which hold nothing to drop, unless there are enough spare ones.
+    /// Takes `slots`, which hold nothing to drop, unless there are enough spare ones. Slots of bytes
+    /// are of too many sizes to keep.
     fn keep_spare(&mut self, slots: &mut Chain) {
-        if self.spare.len() + slots.len() <= MAX_SPARE {
+        if !is_bytes::<K, V>() && self.spare.len() + slots.len() <= MAX_SPARE {
             self.spare.append(take(slots), self.slab.slots());
         }
     }
@@ -327,9 +393,39 @@ impl<'e, K, V, P: Platform> View<'e, K, V, P> {
         let found = self.buckets()?.find(hash, move |spot| {
             // SAFETY: the handle comes from the buckets, and the pin lasts as long as `self`.
             let entry = unsafe { shard.pinned_entry(spot.handle) };
-            (entry.key().borrow() == key).then_some(entry)
+            (K::borrow(&entry.key()) == key).then_some(entry)
         });
         found.map(Entry::whole)
+    }
+
+    /// The entry that took over from `dead`, which looks expired. In a cache of bytes it may only
+    /// have [moved](super::compact), and then the mover holds the lock until the copy is in the table.
+    #[inline(always)]
+    pub(super) fn successor<Q>(
+        &self,
+        hash: ShortHash,
+        key: &Q,
+        dead: Slot<'_>,
+    ) -> Option<Entry<'_, K, V>>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        if is_bytes::<K, V>() { self.find_other(hash, key, dead.handle()) } else { None }
+    }
+
+    #[cold]
+    fn find_other<Q>(&self, hash: ShortHash, key: &Q, than: Handle) -> Option<Entry<'_, K, V>>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        // The pin keeps the handle from being used again.
+        let other = || self.find(hash, key).filter(|entry| entry.slot.handle() != than);
+        other().or_else(|| {
+            drop(self.shard.lock());
+            other()
+        })
     }
 
     /// Shows `visit` the entries of a few hashes, starting at `from`. Returns the next hash.
@@ -372,7 +468,7 @@ impl<'s, K, V, R: RawMutex> Unlinked<'s, K, V, R> {
             // SAFETY: nothing drops an entry before it is retired.
             let entry = unsafe { slot.entry::<K, V>() };
             if let Fate::Removed(cause) = slot.header().fate.get() {
-                listener(entry.key(), entry.value(), cause);
+                listener(&entry.key(), &entry.value(), cause);
             }
         }
         if !self.reported.entries.is_empty() {

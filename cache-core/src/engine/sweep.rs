@@ -20,7 +20,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             loop {
                 let mut writer = self.writer(shard, now);
                 if buckets != writer.state.table.bucket_count() {
-                    // Growth moved every entry.
+                    // A resize moved every entry.
                     (next, buckets) = (0, writer.state.table.bucket_count());
                 }
                 let end = buckets.min(next + BUCKETS_PER_HOLD);
@@ -102,6 +102,9 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         for shard in &self.shards {
             self.reclaim(shard, Goal::Everything);
             shard.release_spare();
+        }
+        if let Some(store) = self.store() {
+            self.tighten(store);
         }
     }
 }

@@ -11,6 +11,7 @@ use crate::hash::KeyHash;
 use crate::lifetime::Lifetime;
 use crate::outcome::{Refusal, Refused, RemovalCause, Stored};
 use crate::platform::Platform;
+use crate::raw::blob::as_bytes;
 use crate::raw::slot::Draft;
 use crate::tag::{Tag, Tags};
 use crate::time::{Span, Tick};
@@ -32,7 +33,6 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         let lifetime = given.or(computed).or(config.lifetime);
         let timed = lifetime.is_set() || config.after_access.is_some();
         let now = if timed { self.start_timing() } else { self.now() };
-        self.clear_the_way(hash, key, weight.unwrap_or(1), now);
         let stamps = timed.then(|| {
             let jitter = self.jitter();
             // Early and stale reloads need the part that a refresh time has.
@@ -46,7 +46,16 @@ impl<K, V, P: Platform> Engine<K, V, P> {
                 linger: config.linger,
             }
         });
-        (Draft { hash: hash.short(), weight, stamps }, now)
+        let mut draft = Draft { hash: hash.short(), weight, stamps };
+        if let Some((store, (key, value))) = self.store().zip(as_bytes(key, value)) {
+            draft.weight = Some(Draft::OVERSIZED);
+            if store.admits(key, value) {
+                let bytes = store.classes.slot_bytes(draft.shape(), key.len() + value.len());
+                draft.weight = Some(bytes as u64);
+            }
+        }
+        self.clear_the_way(hash, key, draft.weight(), now);
+        (draft, now)
     }
 
     /// One draw for all of a value's times, so that they keep their order.
@@ -100,7 +109,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         let mut tags = Tags { given, ..self.derive_tags(&key, &value) };
         let mut entry = (key, value);
         loop {
-            let mut writer = self.writer(self.shard(hash), now);
+            let mut writer = self.writer_for(hash, &draft, now);
             let old = writer.supersede(draft.hash, &entry.0);
             let stored = writer.store(old, &draft, entry.0, entry.1);
             if stored.is_ok() {
@@ -131,8 +140,9 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     {
         let (draft, now) = self.draft(hash, &key, &value, Lifetime::new());
         let tags = self.derive_tags(&key, &value);
-        let mut writer = self.writer(self.shard(hash), now);
+        let mut writer = self.writer_for(hash, &draft, now);
         if writer.find_live(draft.hash, &key).is_some() {
+            writer.finish();
             return Err(Refused { key, value, reason: Refusal::Occupied });
         }
         let old = writer.supersede(draft.hash, &key);
@@ -161,7 +171,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         let cause = old.map(|spot| writer.remove(spot, RemovalCause::Explicit));
         let chores = writer.unlock();
         let live = entry.filter(|_| cause == Some(RemovalCause::Explicit));
-        let result = live.map(|entry| with(entry.value()));
+        let result = live.map(|entry| with(&entry.value()));
         drop(view);
         chores.run();
         result

@@ -9,11 +9,12 @@ use super::chores::{Chore, Chores};
 use super::evict::Debt;
 use super::shard::{Shard, State, Vacant};
 use crate::budget::Overflow;
-use crate::hash::ShortHash;
+use crate::hash::{KeyHash, ShortHash};
 use crate::list::Chain;
 use crate::outcome::{Refusal, Refused, RemovalCause, Stored};
 use crate::platform::Platform;
 use crate::policy::Segment;
+use crate::raw::blob::is_bytes;
 use crate::raw::directory::Handle;
 use crate::raw::lock::Locked;
 use crate::raw::memory::OutOfMemory;
@@ -40,6 +41,8 @@ pub(crate) struct Writer<'e, K, V, P: Platform> {
     /// The entry that this hold stored.
     written: Option<Handle>,
     unreported: Chain,
+    /// In a cache of bytes, the slot for the entry to be stored, or why there is none.
+    reserved: Option<Result<Vacant, Refusal>>,
 }
 
 impl<K, V, P: Platform> Engine<K, V, P> {
@@ -50,6 +53,20 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         now: Tick,
     ) -> Writer<'e, K, V, P> {
         self.writer_with(shard, shard.lock(), now)
+    }
+
+    /// A writer that can [store](Writer::store) `draft`. The listener may run first.
+    #[inline]
+    pub(crate) fn writer_for(
+        &self,
+        hash: KeyHash,
+        draft: &Draft,
+        now: Tick,
+    ) -> Writer<'_, K, V, P> {
+        match self.store() {
+            Some(store) => self.writer_with_room(store, self.shard(hash), draft, now),
+            None => self.writer(self.shard(hash), now),
+        }
     }
 
     #[inline]
@@ -68,6 +85,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             debt: None,
             written: None,
             unreported: Chain::default(),
+            reserved: None,
         }
     }
 }
@@ -86,6 +104,11 @@ impl<K, V, R: RawMutex> State<K, V, R> {
 }
 
 impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
+    #[inline]
+    pub(super) fn holding(self, reserved: Result<Vacant, Refusal>) -> Self {
+        Self { reserved: Some(reserved), ..self }
+    }
+
     pub(crate) fn find_live<Q>(&self, hash: ShortHash, key: &Q) -> Option<Spot>
     where
         K: Borrow<Q>,
@@ -249,22 +272,29 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
     fn allocate(&mut self, draft: &Draft, unpinned: u64) -> Result<Vacant, Refusal> {
         let (budget, source) = (&self.engine.budget, &self.engine.config.source);
         match budget.max().checked_sub(draft.weight()) {
+            None if is_bytes::<K, V>() => return Err(Refusal::TooLarge),
             None => return Err(Refusal::TooHeavy),
             Some(rest) if rest < budget.pinned() - unpinned => return Err(Refusal::Pinned),
             Some(_) => {}
         }
-        if let Some(stamps) = &draft.stamps {
-            if stamps.deadline <= stamps.written {
-                return Err(Refusal::Expired);
-            }
+        if draft.stamps.is_some_and(|stamps| stamps.deadline <= stamps.written) {
+            return Err(Refusal::Expired);
+        }
+        if is_bytes::<K, V>() {
+            return self.reserved.take().expect("a writer that stores bytes has seen to a slot");
+        }
+        if draft.stamps.is_some() {
             self.state.wheel.reserve(source)?;
         }
-        Ok(self.shard.allocate(&mut self.state, draft.shape(), source)?)
+        Ok(self.shard.allocate(&mut self.state, draft.shape())?)
     }
 
     #[inline]
     fn allocate_new(&mut self, draft: &Draft) -> Result<Vacant, Refusal> {
         let vacant = self.allocate(draft, 0)?;
+        if is_bytes::<K, V>() {
+            return Ok(vacant);
+        }
         let (state, source) = (&mut *self.state, &self.engine.config.source);
         let reserved = (self.shard.reserve(state, &self.engine.grace, source))
             .and_then(|()| state.policy.reserve(state.len as usize + 1, draft.weight(), source));
@@ -312,6 +342,7 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
     #[inline]
     fn dispose(&mut self, handle: Handle, cause: RemovalCause) -> RemovalCause {
         let state = &mut *self.state;
+        state.forget_padding(handle);
         let slot = state.slab.slots().get(handle);
         let cause = if slot.is_live(self.now) { cause } else { RemovalCause::Expired };
         if self.engine.config.counts_writes {
@@ -379,7 +410,10 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
     /// Tells the rest of the cache what changed, and unlocks.
     #[inline]
     pub(super) fn release(self) -> Option<Chore<'e, K, V, P>> {
-        let Self { engine, shard, state, credit, unreported, .. } = self;
+        let Self { engine, shard, mut state, credit, unreported, reserved, .. } = self;
+        if let Some(Ok(unused)) = reserved.filter(|_| is_bytes::<K, V>()) {
+            state.give_back(unused);
+        }
         if credit > 0 {
             engine.budget.refund(credit);
         }

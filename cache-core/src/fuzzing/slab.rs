@@ -5,8 +5,7 @@ use core::alloc::{GlobalAlloc, Layout};
 use core::ptr::NonNull;
 
 use crate::raw::directory::{Handle, SharedDirectory};
-use crate::raw::memory::Source;
-use crate::raw::slab::{SizeClass, Slab};
+use crate::raw::slab::{Paging, SizeClass, Slab};
 use crate::report::ClassMemory;
 
 /// What a size class is made from: `lead` bytes, then an aligned `body`.
@@ -23,19 +22,21 @@ pub struct Lease(Handle);
 pub struct SlabRig {
     slab: Slab,
     shared: SharedDirectory,
-    source: Source,
 }
 
 impl SlabRig {
     pub fn new(source: impl GlobalAlloc + Send + Sync + 'static) -> Self {
         let source = super::source(source);
-        Self { slab: Slab::default(), shared: SharedDirectory::default(), source }
+        Self {
+            slab: Slab::new(Paging::Doubling, &source, &source),
+            shared: SharedDirectory::default(),
+        }
     }
 
     /// A `class` must always come with the same geometry.
     pub fn allocate(&mut self, class: u8, Geometry { lead, body }: Geometry) -> Option<Lease> {
-        let class = SizeClass::new(class, lead, body);
-        self.slab.allocate(class, &self.shared, &self.source).ok().map(Lease)
+        let class = SizeClass::new(u16::from(class) + 1, lead, body);
+        self.slab.allocate(class, &self.shared).ok().map(Lease)
     }
 
     /// # Safety

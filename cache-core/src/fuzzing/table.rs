@@ -49,7 +49,9 @@ impl TableRig {
     /// Says whether there was memory for it.
     pub fn grow(&mut self) -> bool {
         let stalled = self.view();
-        let grown = self.table.grow(&self.shared, &self.source, |old| hash_of(&self.hashes, old));
+        let grown = self.table.resize(self.capacity() + 1, &self.shared, &self.source, |old| {
+            hash_of(&self.hashes, old)
+        });
         grown.map(|array| self.outgrown.extend(stalled.map(|view| (view, array)))).is_ok()
     }
 

@@ -72,7 +72,7 @@ impl<K: Eq, V: Clone, P: Platform> Engine<K, V, P> {
                 },
             );
             let seen = self.hit(hash, key, |entry, _| Seen {
-                value: entry.value().clone(),
+                value: V::clone(&entry.value()),
                 timed: entry.slot.timer().is_some(),
             });
             let change = decide(seen.as_ref().map(|seen| &seen.value));
@@ -106,7 +106,10 @@ impl<K: Eq, V: Clone, P: Platform> Engine<K, V, P> {
             }
             Change::Keep | Change::Remove => (None, self.now()),
         };
-        let mut writer = self.writer(self.shard(hash), now);
+        let mut writer = match &put {
+            Some((draft, _)) => self.writer_for(hash, draft, now),
+            None => self.writer(self.shard(hash), now),
+        };
         // Read before the entry is found live, since a reader may mark it dead at any moment.
         let old = writer.state.find(hash.short(), watch.key());
         let timer = old.and_then(|old| writer.state.slot(old.handle).timer());
@@ -121,7 +124,7 @@ impl<K: Eq, V: Clone, P: Platform> Engine<K, V, P> {
         }
         let overtaken = writer.state.flights.overtaken(hash.short(), watch.id(), &tags).is_some();
         if overtaken || !watch.is_valid(&mut writer) || present != seen.is_some() {
-            drop(writer);
+            writer.finish();
             return Err(Conflict);
         }
         let old = writer.supersede(hash.short(), watch.key());

@@ -105,7 +105,7 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
     {
         self.hit(hash, key, |entry, now| Hit {
             due: self.is_due(entry.slot, now),
-            value: entry.value().clone(),
+            value: V::clone(&entry.value()),
         })
     }
 

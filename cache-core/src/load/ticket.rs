@@ -172,7 +172,7 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
         }
         let mut tags = engine.derive_tags(self.key(), &copy);
         tags.given.clone_from(&self.load().tags);
-        let mut writer = engine.writer(engine.shard(hash), now);
+        let mut writer = engine.writer_for(hash, &draft, now);
         let overtaken = writer.state.flights.overtaken(draft.hash, id, &tags);
         let valid = overtaken.is_none() && self.is_valid(&mut writer);
         let old = valid.then(|| writer.supersede(draft.hash, self.key()));

@@ -56,6 +56,14 @@ pub unsafe trait Platform: Send + Sync + 'static {
         let _ = load;
     }
 
+    /// Lets other threads run for a moment, for a [`BytesCache`](crate::BytesCache) whose memory
+    /// waits for a reader. `count` is how many pauses came before. Returns `false` to give up, and
+    /// the insert then fails. Called with no lock held.
+    fn pause(&self, count: u32) -> bool {
+        (0..if cfg!(loom) { 1 } else { 1000 }).for_each(|_| crate::sync::spin_loop());
+        count < if cfg!(loom) { 1 } else { 100 }
+    }
+
     /// How many threads may run at once, from which the number of shards follows.
     fn parallelism(&self) -> usize {
         1

@@ -38,6 +38,16 @@ pub(super) struct History {
     sized_for: core::ops::Range<usize>,
 }
 
+fn entries_to_plan_for(len: usize, weight: u64, share: u64) -> usize {
+    let when_full = len as u128 * u128::from(share) / u128::from(weight);
+    let when_full = usize::try_from(when_full).unwrap_or(usize::MAX).max(len);
+    if when_full <= FIRST_ENTRIES.max(FINAL_LEAP * len) {
+        when_full
+    } else {
+        FIRST_ENTRIES.max(2 * len)
+    }
+}
+
 impl History {
     /// Sizes the tables for a shard with `len` entries of `weight` in all, out of its `share`.
     #[inline]
@@ -69,13 +79,7 @@ impl History {
         share: u64,
         source: &Source,
     ) -> Result<(), OutOfMemory> {
-        let when_full = len as u128 * u128::from(share) / u128::from(weight);
-        let when_full = usize::try_from(when_full).unwrap_or(usize::MAX).max(len);
-        let entries = if when_full <= FIRST_ENTRIES.max(FINAL_LEAP * len) {
-            when_full
-        } else {
-            FIRST_ENTRIES.max(2 * len)
-        };
+        let entries = entries_to_plan_for(len, weight, share);
         let outgrown = |size: usize, wanted: usize| wanted > size + size / 4;
         if outgrown(self.sketch.entries(), entries) {
             self.sketch.grow(entries, source)?;
@@ -87,6 +91,15 @@ impl History {
         }
         self.sized_for = len / 2..len + len / 4 + 2;
         Ok(())
+    }
+
+    /// Gives up tables that are far too large. Without memory for smaller ones, it keeps them.
+    #[cold]
+    pub(super) fn trim(&mut self, len: usize, weight: u64, share: u64, source: &Source) {
+        let entries = entries_to_plan_for(len, weight, share).max(FIRST_ENTRIES);
+        if self.sketch.entries() > 2 * entries && self.sketch.shrink(entries, source).is_ok() {
+            _ = self.resize(len, weight, share, source);
+        }
     }
 
     /// Makes the next [`Self::fit`] look again.

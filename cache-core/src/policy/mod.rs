@@ -174,6 +174,11 @@ impl Policy {
         self.history.fit(len, self.weight().saturating_add(weight), self.share, source)
     }
 
+    /// Gives back memory that `len` entries no longer need.
+    pub(crate) fn trim(&mut self, len: usize, source: &Source) {
+        self.history.trim(len + 1, self.weight().saturating_add(1), self.share, source);
+    }
+
     /// Counts a new key, adapts the window, and says where the key is to be added.
     #[inline(always)]
     pub(crate) fn greet(&mut self, hash: ShortHash, weight: u64) -> Segment {

@@ -72,6 +72,23 @@ impl Sketch {
         Ok(())
     }
 
+    /// Shrinks, keeping the highest of the counters that merge. From too many lines every counter
+    /// would come out high, so then only some keys keep their counts.
+    pub(super) fn shrink(&mut self, entries: usize, source: &Source) -> Result<(), OutOfMemory> {
+        const MOST_MERGED: usize = 4;
+        let (old, new) = (self.lines.len() as u64, entries.div_ceil(ENTRIES_PER_LINE));
+        let first_of = |line: usize| (line as u64 * old / new as u64) as usize;
+        let higher = |a: u8, b: u8| (a & 0x0F).max(b & 0x0F) | (a & 0xF0).max(b & 0xF0);
+        self.lines = Buffer::from_fn(source, new, |line| {
+            let merged = self.lines[first_of(line)..first_of(line + 1)].iter().take(MOST_MERGED);
+            merged.fold(Line([0; 64]), |Line(a), Line(b)| {
+                Line(core::array::from_fn(|byte| higher(a[byte], b[byte])))
+            })
+        })?;
+        self.unaged = 0;
+        Ok(())
+    }
+
     #[inline(always)]
     pub(super) fn prefetch(&self, hash: ShortHash) {
         prefetch(self.lines.as_ptr().wrapping_add(hash.position(self.lines.len())));
@@ -144,6 +161,15 @@ mod tests {
         let mut sketch = sketch(64);
         (0..64).for_each(|number| sketch.add(key(number), 3));
         sketch.grow(128, &Source::Global).unwrap();
+        assert!((0..64).all(|number| sketch.estimate(key(number)) >= 3));
+    }
+
+    #[test]
+    fn halving_keeps_every_count() {
+        let mut sketch = sketch(128);
+        (0..64).for_each(|number| sketch.add(key(number), 3));
+        sketch.shrink(64, &Source::Global).unwrap();
+        assert_eq!(sketch.entries(), 64);
         assert!((0..64).all(|number| sketch.estimate(key(number)) >= 3));
     }
 

@@ -18,8 +18,8 @@ use crate::sync::{AtomicPtr, Cell, Ordering};
 
 /// Slots start at multiples of this, which lets a handle count in these units.
 pub(crate) const SLOT_UNIT: usize = 8;
-const OFFSET_BITS: u32 = 12;
-/// How far into its page a handle can point: 32 KiB.
+const OFFSET_BITS: u32 = 14;
+/// How far into its page a handle can point: 128 KiB.
 pub(crate) const PAGE_REACH: usize = SLOT_UNIT << OFFSET_BITS;
 const MAX_PAGES: usize = 1 << (u32::BITS - OFFSET_BITS);
 
@@ -37,6 +37,7 @@ impl PageId {
     }
 
     /// The page's place in a list that starts with the first page.
+    #[inline]
     pub(crate) fn position(self) -> usize {
         self.0.get() as usize - 1
     }
@@ -65,6 +66,12 @@ impl Handle {
         self.0.get()
     }
 
+    #[inline]
+    pub(super) fn offset(self) -> usize {
+        (self.bits() % Self::LOWEST) as usize * SLOT_UNIT
+    }
+
+    #[inline]
     pub(super) fn page(self) -> PageId {
         PageId(NonZeroU32::new(self.bits() >> OFFSET_BITS).expect("there is no page zero"))
     }
@@ -163,10 +170,9 @@ impl<'a> Slots<'a> {
     #[inline]
     pub(super) fn address(self, handle: Handle) -> NonNull<u8> {
         let page = (handle.bits() >> OFFSET_BITS) as usize;
-        let offset = (handle.bits() % Handle::LOWEST) as usize * SLOT_UNIT;
         // SAFETY: the handle's page was in the directory before the handle was made, and the
         // offset lies inside that page.
-        unsafe { (*self.pages.add(page)).get().add(offset) }
+        unsafe { (*self.pages.add(page)).get().add(handle.offset()) }
     }
 
     #[inline]

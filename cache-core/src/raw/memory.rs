@@ -5,6 +5,8 @@ use core::alloc::{GlobalAlloc, Layout};
 use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
 
+use allocator_api2::alloc::{AllocError, Allocator};
+
 use super::poison::unpoison;
 
 /// The page source refused, or the request could not be expressed.
@@ -17,6 +19,12 @@ impl From<alloc::collections::TryReserveError> for OutOfMemory {
     }
 }
 
+impl From<allocator_api2::collections::TryReserveError> for OutOfMemory {
+    fn from(_: allocator_api2::collections::TryReserveError) -> Self {
+        Self
+    }
+}
+
 /// Where pages, tables, sketches and timer wheels come from.
 #[derive(Clone, Default)]
 pub(crate) enum Source {
@@ -24,6 +32,36 @@ pub(crate) enum Source {
     Global,
     Custom(Arc<dyn GlobalAlloc + Send + Sync>),
 }
+
+// SAFETY: blocks come from one `GlobalAlloc`, which clones share, and go back to it.
+unsafe impl Allocator for Source {
+    fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
+        if layout.size() == 0 {
+            return Err(AllocError);
+        }
+        // SAFETY: the layout is not empty.
+        let start = unsafe {
+            match self {
+                Self::Global => alloc::alloc::alloc(layout),
+                Self::Custom(source) => source.alloc(layout),
+            }
+        };
+        Ok(NonNull::slice_from_raw_parts(NonNull::new(start).ok_or(AllocError)?, layout.size()))
+    }
+
+    unsafe fn deallocate(&self, start: NonNull<u8>, layout: Layout) {
+        // SAFETY: the caller got `start` from this source, with this layout.
+        unsafe {
+            match self {
+                Self::Global => alloc::alloc::dealloc(start.as_ptr(), layout),
+                Self::Custom(source) => source.dealloc(start.as_ptr(), layout),
+            }
+        }
+    }
+}
+
+/// A vector from the page source. Reserve before pushing, which is what may fail.
+pub(crate) type List<T> = allocator_api2::vec::Vec<T, Source>;
 
 /// Uninitialised memory.
 pub(crate) struct Block {
@@ -37,15 +75,7 @@ unsafe impl Send for Block {}
 
 impl Block {
     pub(crate) fn new(source: &Source, layout: Layout) -> Result<Self, OutOfMemory> {
-        assert_ne!(layout.size(), 0);
-        // SAFETY: the layout is not empty.
-        let start = unsafe {
-            match source {
-                Source::Global => alloc::alloc::alloc(layout),
-                Source::Custom(source) => source.alloc(layout),
-            }
-        };
-        let start = NonNull::new(start).ok_or(OutOfMemory)?;
+        let start = source.allocate(layout).map_err(|_| OutOfMemory)?.cast();
         Ok(Self { start, layout, source: source.clone() })
     }
 
@@ -62,12 +92,7 @@ impl Drop for Block {
     fn drop(&mut self) {
         unpoison(self.start, self.size());
         // SAFETY: this source allocated `start` with this layout.
-        unsafe {
-            match &self.source {
-                Source::Global => alloc::alloc::dealloc(self.start.as_ptr(), self.layout),
-                Source::Custom(source) => source.dealloc(self.start.as_ptr(), self.layout),
-            }
-        }
+        unsafe { self.source.deallocate(self.start, self.layout) }
     }
 }
 

@@ -2,9 +2,12 @@
 
 #![allow(unsafe_code)]
 
+pub(crate) mod arena;
+pub(crate) mod blob;
 pub(crate) mod directory;
 pub(crate) mod lock;
 pub(crate) mod memory;
+pub(crate) mod payload;
 mod poison;
 pub(crate) mod prefetch;
 pub(crate) mod slab;

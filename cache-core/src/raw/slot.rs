@@ -1,7 +1,7 @@
 //! The layout of one entry.
 //!
 //! ```text
-//! [linger] [weight] [refresh] [idle deadline] [timer] | header | key | value
+//! [linger] [weight] [refresh] [idle deadline] [timer] | header | payload
 //!                                                     ^ the handle points here
 //! ```
 //!
@@ -16,14 +16,16 @@ use core::alloc::Layout;
 use core::marker::PhantomData;
 use core::ptr::NonNull;
 
+use super::blob::as_bytes;
 use super::directory::Handle;
-use super::poison::{poison, unpoison};
+use super::payload::{self, BYTES_OFFSET, Body};
+use super::poison::unpoison;
 use super::slab::SizeClass;
 use crate::RemovalCause;
 use crate::expiry::{Deadline, Linger, Refresh, Stamps};
 use crate::hash::ShortHash;
 use crate::policy::Segment;
-use crate::sync::{AtomicU8, Cell, RaceCheck};
+use crate::sync::{AtomicU8, Cell, Ordering, RaceCheck};
 use crate::time::Tick;
 use crate::wheel::Link;
 
@@ -37,7 +39,7 @@ pub(crate) struct Header {
     pub(crate) shape: Shape,
     pub(crate) segment: Cell<Segment>,
     pub(crate) fate: Cell<Fate>,
-    payload: RaceCheck,
+    pub(super) payload: RaceCheck,
 }
 
 /// What has become of an entry.
@@ -59,19 +61,6 @@ pub(crate) struct Timer {
     pub(crate) deadline: Deadline,
 }
 
-#[repr(C)]
-struct Body<K, V> {
-    header: Header,
-    key: K,
-    value: V,
-}
-
-/// Whether [`Slot::drop_payload`] has anything to do. For loom and AddressSanitizer it always has:
-/// it is how they learn that an entry is gone.
-pub(crate) const fn needs_drop<K, V>() -> bool {
-    core::mem::needs_drop::<(K, V)>() || cfg!(any(loom, asan))
-}
-
 /// Which optional parts an entry has. The bits are in order of distance from the header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Shape(u8);
@@ -79,6 +68,8 @@ pub(crate) struct Shape(u8);
 impl Shape {
     pub(crate) const PLAIN: Self = Self(0);
     pub(super) const ANY: Self = Self(u8::MAX);
+    /// How many values [`Self::variant`] has.
+    pub(crate) const VARIANTS: u16 = 3;
     const TIMER: u8 = 1;
     const IDLE: u8 = 2;
     const REFRESH: u8 = 4;
@@ -103,7 +94,19 @@ impl Shape {
 
     #[inline]
     pub(crate) fn class<K, V>(self) -> SizeClass {
-        SizeClass::new(self.0, self.offset(Self::LINGER), Layout::new::<Body<K, V>>())
+        SizeClass::new(u16::from(self.0) + 1, self.lead(), Layout::new::<Body<K, V>>())
+    }
+
+    /// The size of all its parts.
+    #[inline]
+    pub(crate) fn lead(self) -> usize {
+        self.offset(Self::LINGER)
+    }
+
+    /// Tells apart the shapes that one cache can have, whose other parts follow from its settings.
+    #[inline]
+    pub(crate) fn variant(self) -> u16 {
+        u16::from(self.has(Self::TIMER)) + u16::from(self.has(Self::REFRESH))
     }
 }
 
@@ -127,6 +130,14 @@ impl Draft {
         self.weight.unwrap_or(1)
     }
 
+    /// Marks an entry that is too large for a cache of bytes.
+    pub(crate) const OVERSIZED: u64 = u64::MAX;
+
+    #[inline]
+    pub(crate) fn is_oversized(&self) -> bool {
+        self.weight == Some(Self::OVERSIZED)
+    }
+
     #[inline]
     pub(crate) fn shape(&self) -> Shape {
         let part = |present: bool, part: u8| if present { part } else { 0 };
@@ -141,7 +152,7 @@ impl Draft {
 
     /// # Safety
     ///
-    /// `address` is that of an unused slot of class `self.shape().class::<K, V>()`.
+    /// `address` is that of an unused slot with this shape's lead, and room for this key and value.
     #[inline]
     pub(crate) unsafe fn write<K, V>(&self, address: NonNull<u8>, key: K, value: V) {
         let shape = self.shape();
@@ -155,11 +166,14 @@ impl Draft {
             fate: Cell::new(Fate::Unread),
             payload: RaceCheck::default(),
         };
-        unpoison(address, size_of::<Body<K, V>>());
+        let bytes =
+            as_bytes(&key, &value).map(|(key, value)| BYTES_OFFSET + key.len() + value.len());
+        unpoison(address, bytes.unwrap_or(size_of::<Body<K, V>>()));
         // SAFETY: the class has room for the body, and before it for each part of the shape.
         unsafe {
             let part = |part| address.sub(shape.offset(part));
-            address.cast().write(Body { header, key, value });
+            address.cast().write(header);
+            payload::write(address, key, value);
             if let Some(weight) = self.weight {
                 part(Shape::WEIGHT).cast().write(weight);
             }
@@ -212,6 +226,16 @@ impl<'a> Slot<'a> {
     }
 
     #[inline]
+    pub(super) fn address(self) -> NonNull<u8> {
+        self.header.cast()
+    }
+
+    #[inline]
+    pub(super) fn with_parts(self, parts: Shape) -> Self {
+        Self { parts, ..self }
+    }
+
+    #[inline]
     pub(crate) fn header(self) -> &'a Header {
         // SAFETY: see `at`.
         unsafe { self.header.as_ref() }
@@ -252,72 +276,16 @@ impl<'a> Slot<'a> {
         unsafe { self.part(Shape::LINGER) }
     }
 
+    /// Takes over what the policy has noted in `old`, of which this is a copy.
+    pub(crate) fn take_standing_of(self, old: Slot<'_>) {
+        let (new, old) = (self.header(), old.header());
+        new.hits.store(old.hits.load(Ordering::Relaxed), Ordering::Relaxed);
+        new.fate.set(old.fate.get());
+    }
+
     #[inline]
     pub(crate) fn weight(self) -> u64 {
         // SAFETY: this is the part's type.
         unsafe { self.part(Shape::WEIGHT) }.copied().unwrap_or(1)
-    }
-
-    /// # Safety
-    ///
-    /// The slot was written with a `K` and a `V`, and they are not dropped during `'a`.
-    #[inline]
-    pub(crate) unsafe fn entry<K, V>(self) -> Entry<'a, K, V> {
-        Entry { slot: self, payload: PhantomData }
-    }
-
-    /// Drops the key and the value, even if one of them panics. The metadata stays readable.
-    ///
-    /// # Safety
-    ///
-    /// The slot was written with a `K` and a `V`, and nothing will use them again.
-    pub(crate) unsafe fn drop_payload<K, V>(self) {
-        struct Field<T>(*mut T);
-
-        impl<T> Drop for Field<T> {
-            fn drop(&mut self) {
-                // SAFETY: the caller of `drop_payload` gave the field up.
-                unsafe { self.0.drop_in_place() }
-            }
-        }
-
-        self.header().payload.write();
-        let body = self.header.cast::<Body<K, V>>().as_ptr();
-        // SAFETY: the slot holds a `Body<K, V>`.
-        drop(unsafe { (Field(&raw mut (*body).key), Field(&raw mut (*body).value)) });
-        // SAFETY: the key and value follow the header.
-        let payload = unsafe { self.header.add(1) };
-        poison(payload.cast(), size_of::<Body<K, V>>() - size_of::<Header>());
-    }
-}
-
-/// A slot whose key and value may be read for `'a`.
-pub(crate) struct Entry<'a, K, V> {
-    pub(crate) slot: Slot<'a>,
-    payload: PhantomData<&'a (K, V)>,
-}
-
-impl<'a, K, V> Entry<'a, K, V> {
-    /// Looks at every part. Saying so again after a call lets the compiler drop the mask.
-    #[inline]
-    pub(crate) fn whole(self) -> Self {
-        Self { slot: Slot { parts: Shape::ANY, ..self.slot }, ..self }
-    }
-
-    #[inline]
-    fn body(&self) -> &'a Body<K, V> {
-        self.slot.header().payload.read();
-        // SAFETY: see `Slot::entry`.
-        unsafe { self.slot.header.cast().as_ref() }
-    }
-
-    #[inline]
-    pub(crate) fn key(&self) -> &'a K {
-        &self.body().key
-    }
-
-    #[inline]
-    pub(crate) fn value(&self) -> &'a V {
-        &self.body().value
     }
 }

@@ -6,7 +6,7 @@
 //!
 //! The store of a handle (`Release`, loaded with `Acquire`) is the moment at which an insert, an
 //! update or a removal happens. Tags and counts are set before it and cleared after it, so they can
-//! only cause a wasted look, and are `Relaxed`. To grow, the writer fills a new array and publishes
+//! only cause a wasted look, and are `Relaxed`. To resize, the writer fills a new array and publishes
 //! it. The old one is never written again, and must outlive the readers that may be in it.
 
 use alloc::vec::Vec;
@@ -78,7 +78,7 @@ impl Bucket {
     }
 }
 
-/// Where an entry is. Valid until the entry is removed or the table grows.
+/// Where an entry is. Valid until the entry is removed or the table is resized.
 #[derive(Clone, Copy)]
 pub(crate) struct Spot {
     bucket: usize,
@@ -158,7 +158,7 @@ impl<'a> Buckets<'a> {
         None
     }
 
-    /// Offers `visit` every entry that has the same home as `from`, and some others, with a test
+    /// Offers `visit` every entry that has the same home as `from` and is not before it, and some others, with a test
     /// to tell which. Returns the first hash of the next home.
     pub(crate) fn scan(
         self,
@@ -169,7 +169,9 @@ impl<'a> Buckets<'a> {
         for passed in 0..=self.last() {
             // SAFETY: the mask keeps the index inside the array.
             let bucket = unsafe { self.at((home + passed) & self.last()) };
-            bucket.entries().for_each(|handle| visit(handle, &|hash| self.home(hash) == home));
+            // If the table has shrunk, the home also has hashes that came before.
+            let in_range = |hash: ShortHash| self.home(hash) == home && hash.0 >= from.0;
+            bucket.entries().for_each(|handle| visit(handle, &in_range));
             if bucket.control() >> (8 * LANES) == 0 {
                 break;
             }
@@ -258,24 +260,32 @@ impl Table {
         self.array.bytes()
     }
 
-    /// Doubles the table, and returns the old array, in which readers may still be.
+    /// Whether `len` entries would be at ease in a table of half the size.
+    #[inline]
+    pub(crate) fn is_oversized_for(&self, len: usize) -> bool {
+        self.bucket_count() > 1 && 3 * len < self.capacity()
+    }
+
+    /// Moves to the smallest array with room for `entries`, which are more than it has. Returns the
+    /// old one, in which readers may still be.
     #[cold]
-    pub(crate) fn grow(
+    pub(crate) fn resize(
         &mut self,
+        entries: usize,
         shared: &SharedTable,
         source: &Source,
         hash_of: impl Fn(Handle) -> ShortHash,
     ) -> Result<Array, OutOfMemory> {
-        let len = (2 * self.bucket_count()).max(1);
-        let mut larger =
+        let len = entries.div_ceil(MAX_LOAD).next_power_of_two();
+        let mut resized =
             Self { array: Array(Buffer::from_fn(source, len, |_| Bucket::default())?) };
         for handle in self.array.0.iter().flat_map(Bucket::entries) {
-            larger.insert(hash_of(handle), handle);
+            resized.insert(hash_of(handle), handle);
         }
-        let first = larger.array.0.start().as_ptr();
+        let first = resized.array.0.start().as_ptr();
         let tagged = first.map_addr(|address| address | len.trailing_zeros() as usize);
         shared.0.store(tagged, Ordering::Release);
-        Ok(core::mem::replace(self, larger).array)
+        Ok(core::mem::replace(self, resized).array)
     }
 
     /// Publishes an entry. The table must be under its capacity.

@@ -2,6 +2,7 @@
 
 mod asynchronous;
 mod blocking;
+mod bytes;
 mod loading;
 
 use std::fmt;
@@ -13,6 +14,7 @@ use cache_core::{Clock, Config, ConfigError, Lifetime, RemovalCause};
 
 pub use self::asynchronous::OnTasks;
 pub use self::blocking::OnThreads;
+pub use self::bytes::BytesBuilder;
 pub use self::loading::WithLoader;
 use crate::clock::TimeSource;
 use crate::monitor::Monitor;

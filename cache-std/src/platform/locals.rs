@@ -101,6 +101,10 @@ impl Locals {
         self.with(|local| local.handle.pin())
     }
 
+    pub(super) fn is_pinned(&self) -> bool {
+        self.with(|local| local.handle.is_pinned())
+    }
+
     #[inline(always)]
     pub(crate) fn count(&self, lookup: Lookup) {
         if self.tallies.is_some() {

@@ -5,6 +5,8 @@ mod locals;
 pub(crate) mod random;
 
 use std::sync::{Arc, LazyLock};
+use std::thread;
+use std::time::Duration;
 
 use cache_core::{LoadId, Platform, Tick};
 use crossbeam_epoch::Guard;
@@ -16,7 +18,13 @@ use crate::monitor::{Monitor, Tallies};
 
 /// Asking reads files on Linux, which is too slow for each new cache.
 static PARALLELISM: LazyLock<usize> =
-    LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
+
+/// A wait for a reader yields this often, and then naps, for longer in all than a busy scheduler
+/// keeps a thread off its core.
+const YIELDS: u32 = 16;
+const NAPS: u32 = 200;
+const NAP: Duration = Duration::from_millis(1);
 
 pub(crate) struct StdPlatform {
     pub(crate) locals: Locals,
@@ -61,6 +69,19 @@ unsafe impl Platform for StdPlatform {
 
     fn after_load(&self, load: LoadId) {
         crate::load::release(load);
+    }
+
+    fn pause(&self, count: u32) -> bool {
+        // A writer inside its own `read` would be waiting for itself.
+        if cfg!(loom) || count >= YIELDS + NAPS || self.locals.is_pinned() {
+            return false;
+        }
+        if count < YIELDS {
+            thread::yield_now()
+        } else {
+            thread::sleep(NAP)
+        }
+        true
     }
 
     /// At least two: on one core, a thread can be preempted while it holds a shard.

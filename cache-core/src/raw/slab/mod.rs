@@ -1,73 +1,126 @@
 //! Pages of equal slots, one size class a page.
 //!
 //! A page hands out its freed slots first, and then those never used, so untouched memory stays
-//! untouched. Each class lists its pages that have room. A class's pages double in size as it
-//! grows, and a page goes back to the source when its last slot is freed. The slab knows nothing
-//! of readers: the engine frees a slot only after its grace period.
+//! untouched. Each class lists its pages that have room, and a page goes back to the source when its
+//! last slot is freed. The slab knows nothing of readers: the engine frees a slot only after its
+//! grace period.
+
+mod drain;
+mod paging;
 
 use alloc::vec::Vec;
 use core::alloc::Layout;
 use core::ptr::NonNull;
 
-use super::directory::{Directory, Handle, PAGE_REACH, PageId, SLOT_UNIT, SharedDirectory, Slots};
-use super::memory::{Block, OutOfMemory, Source};
+pub(crate) use self::paging::Paging;
+use super::directory::{Directory, Handle, PageId, SLOT_UNIT, SharedDirectory, Slots};
+use super::memory::{Block, List, OutOfMemory, Source};
 use super::poison::{poison, unpoison};
 use crate::report::ClassMemory;
 
-/// Small enough that an almost empty cache costs little in each shard and class.
-const FIRST_PAGE_BYTES: usize = 256;
 const CACHE_LINE: usize = 64;
 
 /// The geometry of a slot. A handle points `lead` bytes into it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct SizeClass {
-    id: u8,
+    id: u16,
     lead: usize,
     stride: usize,
     align: usize,
 }
 
 impl SizeClass {
-    /// A slot with at least `lead` bytes before an aligned `body`. Within one slab, an `id` must
-    /// always come with the same sizes.
+    /// The id of slots of any size that each have a page to themselves.
+    pub(crate) const ALONE: u16 = 0;
+
+    /// A slot with at least `lead` bytes before an aligned `body`. Within one slab, any other `id`
+    /// than [`Self::ALONE`] must always come with the same sizes.
     #[inline]
-    pub(crate) fn new(id: u8, lead: usize, body: Layout) -> Self {
+    pub(crate) fn new(id: u16, lead: usize, body: Layout) -> Self {
         let align = body.align().max(SLOT_UNIT);
         let lead = lead.next_multiple_of(align);
         Self { id, lead, stride: lead + body.size().max(1).next_multiple_of(align), align }
+    }
+
+    #[cfg(test)]
+    pub(crate) fn id(self) -> u16 {
+        self.id
+    }
+
+    pub(crate) fn is_alone(self) -> bool {
+        self.id == Self::ALONE
+    }
+
+    /// The bytes from a slot's handle to its end.
+    #[inline]
+    pub(crate) fn room(self) -> usize {
+        self.stride - self.lead
     }
 }
 
 #[derive(Default)]
 struct Class {
     with_room: Option<PageId>,
-    /// Slots in all of its pages, used or not.
-    slots: usize,
+    used: usize,
+    /// Free slots in the listed pages.
+    free: usize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Serving,
+    /// Its entries are leaving, and none may join.
+    Draining,
 }
 
 struct Page {
     block: Block,
     class: SizeClass,
+    role: Role,
     capacity: u16,
     /// Slots from this one on have never been handed out.
     touched: u16,
     used: u16,
+    /// Bytes at the ends of resident entries' slots.
+    padding: u32,
     /// Freed slots, each holding the handle of the next.
     freed: Option<Handle>,
     prev: Option<PageId>,
     next: Option<PageId>,
 }
 
-#[derive(Default)]
+impl Page {
+    /// The free slots that it offers. It is listed if there are any.
+    fn offered(&self) -> usize {
+        if self.role == Role::Serving { usize::from(self.capacity - self.used) } else { 0 }
+    }
+}
+
 pub(crate) struct Slab {
     directory: Directory,
-    pages: Vec<Option<Page>>,
+    pages: List<Option<Page>>,
     /// Places in `pages` that are empty. Has room for them all, so freeing never allocates.
-    vacant: Vec<PageId>,
-    classes: Vec<Class>,
+    vacant: List<PageId>,
+    classes: List<Class>,
+    loose_bytes: usize,
+    paging: Paging,
+    source: Source,
 }
 
 impl Slab {
+    /// Pages come from `source`, and the lists of them from `records`.
+    pub(crate) fn new(paging: Paging, source: &Source, records: &Source) -> Self {
+        Self {
+            directory: Directory::default(),
+            pages: List::new_in(records.clone()),
+            vacant: List::new_in(records.clone()),
+            classes: List::new_in(records.clone()),
+            loose_bytes: 0,
+            paging,
+            source: source.clone(),
+        }
+    }
+
     #[inline]
     pub(crate) fn slots(&self) -> Slots<'_> {
         self.directory.slots()
@@ -79,17 +132,34 @@ impl Slab {
         self.slots().address(handle)
     }
 
+    #[inline]
+    pub(crate) fn class_of(&self, handle: Handle) -> SizeClass {
+        self.page(handle.page()).class
+    }
+
+    /// Counts the padding of an entry that takes `bytes` of its slot's [room](SizeClass::room).
+    #[inline]
+    pub(crate) fn add_padding(&mut self, handle: Handle, bytes: usize) {
+        let page = self.page_mut(handle.page());
+        page.padding += page.class.room().checked_sub(bytes).expect("the entry fits") as u32;
+    }
+
+    #[inline]
+    pub(crate) fn remove_padding(&mut self, handle: Handle, bytes: usize) {
+        let page = self.page_mut(handle.page());
+        page.padding -= (page.class.room() - bytes) as u32;
+    }
+
     /// Hands out an uninitialised slot.
     pub(crate) fn allocate(
         &mut self,
         class: SizeClass,
         shared: &SharedDirectory,
-        source: &Source,
     ) -> Result<Handle, OutOfMemory> {
         let with_room = self.classes.get(usize::from(class.id)).and_then(|class| class.with_room);
         let id = match with_room {
             Some(id) => id,
-            None => self.add_page(class, shared, source)?,
+            None => self.add_page(class, shared)?,
         };
         let page = self.pages[id.position()].as_mut().expect("a listed page exists");
         assert_eq!(page.class, class);
@@ -106,6 +176,9 @@ impl Slab {
             }
         };
         page.used += 1;
+        let counts = &mut self.classes[usize::from(class.id)];
+        (counts.used, counts.free) = (counts.used + 1, counts.free - 1);
+        self.loose_bytes -= class.stride;
         if page.used == page.capacity {
             self.unlist(id);
         }
@@ -120,22 +193,27 @@ impl Slab {
     pub(crate) unsafe fn free(&mut self, handle: Handle) {
         let id = handle.page();
         let link = self.address(handle).cast::<Option<Handle>>();
-        let page = self.page(id);
-        let was_full = page.used == page.capacity;
+        let page = self.pages[id.position()].as_mut().expect("a page outlives its slots");
+        let counts = &mut self.classes[usize::from(page.class.id)];
+        counts.used -= 1;
+        if page.used == 1 {
+            self.withdraw(id);
+            self.pages[id.position()] = None;
+            return self.vacant.push(id);
+        }
         // SAFETY: the caller gave the slot up, and every slot has room for an aligned link.
         unsafe { link.write(page.freed.replace(handle)) };
         // SAFETY: the slot starts `lead` bytes before its handle.
         poison(unsafe { link.cast().sub(page.class.lead) }, page.class.stride);
         unpoison(link.cast(), size_of::<Option<Handle>>());
         page.used -= 1;
-        match (was_full, page.used) {
-            (true, 0) => self.release(id),
-            (true, _) => self.list(id),
-            (false, 0) => {
-                self.unlist(id);
-                self.release(id);
+        match page.offered() {
+            0 => {}
+            1 => self.offer(id),
+            _ => {
+                counts.free += 1;
+                self.loose_bytes += page.class.stride;
             }
-            (false, _) => {}
         }
     }
 
@@ -144,7 +222,6 @@ impl Slab {
         &mut self,
         class: SizeClass,
         shared: &SharedDirectory,
-        source: &Source,
     ) -> Result<PageId, OutOfMemory> {
         let class_count = self.classes.len().max(usize::from(class.id) + 1);
         self.classes.try_reserve(class_count - self.classes.len())?;
@@ -153,24 +230,21 @@ impl Slab {
             let id = PageId::from_position(self.pages.len())?;
             self.pages.try_reserve(1)?;
             self.vacant.try_reserve(self.pages.len() + 1)?;
-            self.directory.reserve(id, shared, source)?;
+            self.directory.reserve(id, shared, self.pages.allocator())?;
             self.pages.push(None);
             self.vacant.push(id);
         }
 
-        let slots = &mut self.classes[usize::from(class.id)].slots;
-        let wanted =
-            (*slots).clamp(FIRST_PAGE_BYTES / class.stride, PAGE_REACH / class.stride).max(1);
+        let wanted = self.paging.capacity(class, self.classes[usize::from(class.id)].used);
         // A source that is nearly spent may still have a smaller page.
         let mut capacities = core::iter::successors(Some(wanted), |&n| (n > 1).then_some(n / 2));
         let page = |capacity: usize| {
-            let layout =
-                Layout::from_size_align(capacity * class.stride, class.align.max(CACHE_LINE));
-            Some((capacity, Block::new(source, layout.ok()?).ok()?))
+            let bytes = self.paging.bytes(class, capacity);
+            let layout = Layout::from_size_align(bytes, class.align.max(CACHE_LINE));
+            Some((capacity, Block::new(&self.source, layout.ok()?).ok()?))
         };
         let (capacity, block) = capacities.find_map(page).ok_or(OutOfMemory)?;
         poison(block.start(), block.size());
-        *slots += capacity;
 
         let id = self.vacant.pop().expect("a place was made above");
         // SAFETY: the lead is shorter than one slot, and the block holds at least one.
@@ -178,45 +252,71 @@ impl Slab {
         self.pages[id.position()] = Some(Page {
             block,
             class,
+            role: Role::Serving,
             capacity: capacity as u16,
             touched: 0,
             used: 0,
+            padding: 0,
             freed: None,
             prev: None,
             next: None,
         });
-        self.list(id);
+        self.offer(id);
         Ok(id)
     }
 
-    fn release(&mut self, id: PageId) {
-        let page = self.pages[id.position()].take().expect("a page is released once");
-        self.classes[usize::from(page.class.id)].slots -= usize::from(page.capacity);
-        self.vacant.push(id);
+    #[inline]
+    fn page(&self, id: PageId) -> &Page {
+        self.pages[id.position()].as_ref().expect("a page outlives its slots")
     }
 
-    fn page(&mut self, id: PageId) -> &mut Page {
+    #[inline]
+    fn page_mut(&mut self, id: PageId) -> &mut Page {
         self.pages[id.position()].as_mut().expect("a page outlives its slots")
     }
 
-    fn list(&mut self, id: PageId) {
-        let class = usize::from(self.page(id).class.id);
-        let next = self.classes[class].with_room.replace(id);
-        let page = self.page(id);
+    fn freed(&self, page: &Page) -> impl Iterator<Item = Handle> {
+        core::iter::successors(page.freed, |&handle| {
+            // SAFETY: `free` wrote the link, and nothing has used the slot since.
+            unsafe { self.address(handle).cast::<Option<Handle>>().read() }
+        })
+    }
+
+    /// Lists a page that is not listed, if it has slots to offer.
+    fn offer(&mut self, id: PageId) {
+        let (class, free) = (self.page(id).class, self.page(id).offered());
+        if free == 0 {
+            return;
+        }
+        self.loose_bytes += free * class.stride;
+        let counts = &mut self.classes[usize::from(class.id)];
+        counts.free += free;
+        let next = counts.with_room.replace(id);
+        let page = self.page_mut(id);
         (page.prev, page.next) = (None, next);
         if let Some(next) = next {
-            self.page(next).prev = Some(id);
+            self.page_mut(next).prev = Some(id);
+        }
+    }
+
+    /// Undoes [`Self::offer`].
+    fn withdraw(&mut self, id: PageId) {
+        let (class, free) = (self.page(id).class, self.page(id).offered());
+        if free > 0 {
+            self.loose_bytes -= free * class.stride;
+            self.classes[usize::from(class.id)].free -= free;
+            self.unlist(id);
         }
     }
 
     fn unlist(&mut self, id: PageId) {
-        let &mut Page { class, prev, next, .. } = self.page(id);
+        let Page { class, prev, next, .. } = *self.page(id);
         match prev {
-            Some(prev) => self.page(prev).next = next,
+            Some(prev) => self.page_mut(prev).next = next,
             None => self.classes[usize::from(class.id)].with_room = next,
         }
         if let Some(next) = next {
-            self.page(next).prev = prev;
+            self.page_mut(next).prev = prev;
         }
     }
 
@@ -229,9 +329,12 @@ impl Slab {
                 classes.insert(index, ClassMemory { slot_bytes, ..ClassMemory::default() });
                 index
             });
-            classes[index].pages += 1;
-            classes[index].bytes += page.block.size();
-            classes[index].slots_used += usize::from(page.used);
+            let (class, used) = (&mut classes[index], usize::from(page.used));
+            class.pages += 1;
+            class.bytes += page.block.size();
+            class.slots_used += used;
+            class.lost_in_slots += page.padding as usize;
+            class.lost_in_pages += page.block.size() - used * slot_bytes;
         }
     }
 
@@ -242,20 +345,20 @@ impl Slab {
             + self.vacant.capacity() * size_of::<PageId>()
     }
 
+    pub(crate) fn padding(&self) -> usize {
+        self.pages.iter().flatten().map(|page| page.padding as usize).sum()
+    }
+
     /// Recounts every page, and returns the handles in use, sorted.
     pub(crate) fn validate(&self) -> Vec<Handle> {
         let mut in_use = Vec::new();
-        let (mut slots, mut with_room) = (0, 0);
+        let (mut counts, mut with_room, mut loose_bytes) =
+            (alloc::vec![(0, 0); self.classes.len()], 0, 0);
         for (position, page) in self.pages.iter().enumerate() {
             let id = PageId::from_position(position).expect("a page has an id");
             assert_eq!(page.is_none(), self.vacant.contains(&id), "vacant pages are listed");
             let Some(page) = page else { continue };
-            let mut freed: Vec<_> = core::iter::successors(page.freed, |&handle| {
-                // SAFETY: `free` wrote the link, and nothing has used the slot since.
-                unsafe { self.address(handle).cast::<Option<Handle>>().read() }
-            })
-            .take(usize::from(page.touched) + 1)
-            .collect();
+            let mut freed: Vec<_> = self.freed(page).take(usize::from(page.touched) + 1).collect();
             freed.sort_unstable();
             assert_eq!(freed.len(), usize::from(page.touched - page.used), "free slots");
             assert!(page.used > 0 && page.touched <= page.capacity, "an empty page goes back");
@@ -264,18 +367,21 @@ impl Slab {
             let before = in_use.len();
             in_use.extend(touched.filter(|handle| freed.binary_search(handle).is_err()));
             assert_eq!(in_use.len() - before, usize::from(page.used), "used slots");
-            slots += usize::from(page.capacity);
-            with_room += usize::from(page.used < page.capacity);
+            let (used, free) = &mut counts[usize::from(page.class.id)];
+            (*used, *free) = (*used + usize::from(page.used), *free + page.offered());
+            loose_bytes += page.offered() * page.class.stride;
+            with_room += usize::from(page.offered() > 0);
         }
-        let page = |id: PageId| self.pages[id.position()].as_ref().expect("a listed page exists");
+        let page = |id| self.page(id);
         let listed = self.classes.iter().enumerate().flat_map(|(class_id, class)| {
             core::iter::successors(class.with_room, move |&id| page(id).next).inspect(move |&id| {
                 assert_eq!(usize::from(page(id).class.id), class_id);
-                assert!(page(id).used < page(id).capacity, "a listed page has room");
+                assert!(page(id).offered() > 0, "a listed page has room");
             })
         });
         assert_eq!(listed.take(with_room + 1).count(), with_room, "pages with room");
-        assert_eq!(self.classes.iter().map(|class| class.slots).sum::<usize>(), slots);
+        assert!(self.classes.iter().map(|class| (class.used, class.free)).eq(counts));
+        assert_eq!(self.loose_bytes, loose_bytes);
         in_use
     }
 }

@@ -1,0 +1,104 @@
+//! Empties pages of a byte cache, by moving their entries beside lock-free readers.
+//!
+//! A move is an update that nobody is told of: copy the entry, swap the handle, retire the old slot.
+//! Readers also write to deadlines, and what they wrote to the old slot after the copy would be lost.
+//! So the copy takes each deadline with a swap that leaves it dead. A reader that then finds it dead
+//! [looks again](super::shard::View::successor).
+
+use core::ops::Range;
+
+use super::chores::Goal;
+use super::{Engine, Shard, Writer};
+use crate::RemovalCause;
+use crate::platform::Platform;
+use crate::raw::directory::{PAGE_REACH, PageId};
+use crate::raw::table::Spot;
+use crate::time::Tick;
+
+impl<K, V, P: Platform> Engine<K, V, P> {
+    /// Empties one sparse page, if the shard has more than `tolerance` bytes in free slots.
+    pub(super) fn compact(
+        &self,
+        shard: &Shard<K, V, P::Lock>,
+        tolerance: usize,
+        now: Tick,
+    ) -> bool {
+        let mut writer = self.writer(shard, now);
+        let slab = &writer.state.slab;
+        let Some(page) = (slab.loose_bytes() > tolerance).then(|| slab.sparse_page()).flatten()
+        else {
+            return false;
+        };
+        let emptied = writer.evacuate(page);
+        writer.finish();
+        self.reclaim(shard, Goal::Everything);
+        emptied
+    }
+
+    /// Empties every page that overlaps `addresses`.
+    pub(super) fn clear_addresses(&self, addresses: &Range<usize>, now: Tick) {
+        for shard in &self.shards {
+            let mut position = 0;
+            loop {
+                let mut writer = self.writer(shard, now);
+                let Some(page) = writer.state.slab.page_in(addresses, position) else { break };
+                writer.evacuate(page);
+                writer.finish();
+                position = page.position() + 1;
+            }
+        }
+    }
+}
+
+impl<K, V, P: Platform> Writer<'_, K, V, P> {
+    /// Moves a page's entries, or evicts those that find no slot. Only a pinned one can stay, and
+    /// then this returns `false`.
+    fn evacuate(&mut self, page: PageId) -> bool {
+        let mut emptied = true;
+        for handle in self.state.slab.drain(page) {
+            // The slot may be retired already, or with a call that is reporting its removal.
+            let hash = self.state.slot(handle).header().hash;
+            let Some(spot) = self.state.locate(hash, handle) else { continue };
+            if self.state.slot(handle).is_kept(self.now) && self.relocate(spot) {
+                continue;
+            }
+            let slot = self.state.slot(handle);
+            if slot.is_pinned() && slot.is_live(self.now) {
+                emptied = false;
+            } else {
+                self.remove(spot, RemovalCause::Evicted);
+            }
+        }
+        if !emptied {
+            self.state.slab.undrain(page);
+        }
+        // The page comes back only with the last of its slots.
+        self.state.retired.hurry();
+        emptied
+    }
+
+    /// Says whether there was a slot to move to.
+    fn relocate(&mut self, spot: Spot) -> bool {
+        let state = &mut *self.state;
+        // Copying more would hold the lock for too long.
+        if state.slot(spot.handle).weight() > PAGE_REACH as u64 {
+            return false;
+        }
+        let Ok(handle) = self.shard.duplicate(state, spot.handle, self.engine.config.linger) else {
+            return false;
+        };
+        state.table.replace(spot, handle);
+        let slots = state.slab.slots();
+        let (old, new) = (slots.get(spot.handle), slots.get(handle));
+        state.policy.replace(old, new, slots);
+        new.take_standing_of(old);
+        state.wheel.cancel(spot.handle, slots);
+        if new.timer().is_some() {
+            state.wheel.schedule(handle, slots);
+        }
+        state.tags.rename(spot.handle, handle);
+        state.retired.push(old);
+        state.forget_padding(spot.handle);
+        true
+    }
+}

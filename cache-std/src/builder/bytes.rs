@@ -1,0 +1,191 @@
+//! The settings of a cache of bytes: those of [`Builder`], with slices in their callbacks.
+
+use std::fmt;
+use std::time::Duration;
+
+use cache_core::{Blob, Clock, ConfigError, Lifetime, RemovalCause};
+
+use super::{Builder, NoLoader, OnTasks, OnThreads, WithLoader};
+use crate::bytes::Mapping;
+use crate::{AsyncLoadingBytesCache, BytesCache, DefaultHashBuilder, LoadingBytesCache, Spawner};
+
+type Typed<L> = Builder<Blob, Blob, DefaultHashBuilder, L>;
+type Blocking<E> = WithLoader<Blob, OnThreads<Blob, Blob, E>>;
+type Async<E> = WithLoader<Blob, OnTasks<Blob, Blob, E>>;
+
+/// The settings of a [`BytesCache`], of which [`max_bytes`](Self::max_bytes) is required. Start with
+/// [`BytesCache::builder`].
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let files = cache_std::BytesCache::builder()
+///     .max_bytes(64 << 20)
+///     .expire_after_write(Duration::from_secs(300))
+///     .ttl_jitter(0.2)
+///     .loader(|name| Ok::<_, std::io::Error>(Some(name.to_ascii_uppercase())))
+///     .refresh_after_write(Duration::from_secs(60))
+///     .build()?;
+/// assert_eq!(files.load(b"logo")?, Some(b"LOGO".to_vec()));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[must_use]
+pub struct BytesBuilder<L = NoLoader> {
+    typed: Typed<L>,
+    max_bytes: Option<u64>,
+}
+
+macro_rules! as_typed {
+    ($($name:ident($($argument:ident: $type:ty),*);)*) => {$(
+        #[doc = concat!("As [`Builder::", stringify!($name), "`].")]
+        pub fn $name(self, $($argument: $type),*) -> Self {
+            self.map(|typed| typed.$name($($argument),*))
+        }
+    )*};
+}
+
+impl<L> BytesBuilder<L> {
+    /// Bounds the memory that the cache takes, all told. Memory follows the contents.
+    ///
+    /// It must be at least 64 of the system's pages, which is usually 256 KiB, and the system must be
+    /// willing to reserve twice as much address space.
+    pub fn max_bytes(self, bytes: u64) -> Self {
+        Self { max_bytes: Some(bytes), ..self }
+    }
+
+    /// The most by which a slot size exceeds the one before, from 0.01 to 0.125, and 0.0625 by
+    /// default. A finer step loses less inside slots, and more in partly used pages.
+    pub fn class_step(self, fraction: f64) -> Self {
+        self.map(|typed| Builder { config: typed.config.class_step(fraction), ..typed })
+    }
+
+    /// As [`Builder::lifetime`].
+    pub fn lifetime<T: Into<Lifetime>>(
+        self,
+        rule: impl Fn(&[u8], &[u8]) -> T + Send + Sync + 'static,
+    ) -> Self {
+        self.map(|typed| typed.lifetime(move |key, value| rule(key, value)))
+    }
+
+    /// As [`Builder::on_removal`]. An entry that only moves to another page is not reported.
+    pub fn on_removal(
+        self,
+        listener: impl Fn(&[u8], &[u8], RemovalCause) + Send + Sync + 'static,
+    ) -> Self {
+        self.map(|typed| typed.on_removal(move |key, value, cause| listener(key, value, cause)))
+    }
+
+    as_typed! {
+        expire_after_write(lifetime: Duration);
+        expire_after_access(idle: Duration);
+        ttl_jitter(fraction: f64);
+        clock(clock: impl Clock);
+        record_stats();
+        name(name: &str);
+        maintenance_interval(interval: Duration);
+    }
+
+    fn map<M>(self, change: impl FnOnce(Typed<L>) -> Typed<M>) -> BytesBuilder<M> {
+        BytesBuilder { typed: change(self.typed), max_bytes: self.max_bytes }
+    }
+
+    fn with_memory(self) -> Result<Typed<L>, ConfigError> {
+        let bytes = self.max_bytes.ok_or(ConfigError::new("max_bytes", "is required"))?;
+        let config = self.typed.config.region(Mapping::for_budget(bytes)?).max_bytes(bytes);
+        Ok(Builder { config, ..self.typed })
+    }
+}
+
+impl BytesBuilder {
+    pub(crate) fn new() -> Self {
+        Self { typed: Builder::new(), max_bytes: None }
+    }
+
+    /// Makes the cache a [`LoadingBytesCache`]. `loader` returns `None` for a key that does not exist.
+    pub fn loader<E: Send + Sync + 'static>(
+        self,
+        loader: impl Fn(&[u8]) -> Result<Option<Vec<u8>>, E> + Send + Sync + 'static,
+    ) -> BytesBuilder<Blocking<E>> {
+        self.map(|typed| typed.loader(move |key| Ok(loader(key)?.map(Blob::from))))
+    }
+
+    /// Makes the cache an [`AsyncLoadingBytesCache`], whose loads are tasks of `spawner`.
+    pub fn async_loader<E, F>(
+        self,
+        spawner: impl Spawner,
+        loader: impl Fn(Vec<u8>) -> F + Send + Sync + 'static,
+    ) -> BytesBuilder<Async<E>>
+    where
+        E: Send + Sync + 'static,
+        F: Future<Output = Result<Option<Vec<u8>>, E>> + Send,
+    {
+        let loader = move |key: Blob| {
+            let loaded = loader(key.into());
+            async { Ok(loaded.await?.map(Blob::from)) }
+        };
+        self.map(|typed| typed.async_loader(spawner, loader))
+    }
+
+    /// Makes the cache.
+    ///
+    /// # Errors
+    ///
+    /// If a setting makes no sense. The error names it.
+    pub fn build(self) -> Result<BytesCache, ConfigError> {
+        self.with_memory()?.build().map(BytesCache)
+    }
+}
+
+impl<Kind> BytesBuilder<WithLoader<Blob, Kind>> {
+    as_typed! {
+        refresh_after_write(age: Duration);
+        xfetch();
+        xfetch_beta(beta: f64);
+        stale_while_revalidate(window: Duration);
+        stale_if_error(window: Duration);
+        negative_ttl(lifetime: Duration);
+        max_absences(keys: u64);
+        backoff(first: Duration, max: Duration);
+        wait_timeout(limit: Duration);
+        load_timeout(limit: Duration);
+        max_concurrent_loads(loads: usize);
+        load_queue(loads: usize);
+    }
+}
+
+impl<E: Send + Sync + 'static> BytesBuilder<Blocking<E>> {
+    as_typed! {
+        refresh_threads(threads: usize);
+        refresh_queue(reloads: usize);
+    }
+
+    /// Makes the cache.
+    ///
+    /// # Errors
+    ///
+    /// If a setting makes no sense. The error names it.
+    pub fn build(self) -> Result<LoadingBytesCache<E>, ConfigError> {
+        self.with_memory()?.build().map(LoadingBytesCache::new)
+    }
+}
+
+impl<E: Send + Sync + 'static> BytesBuilder<Async<E>> {
+    as_typed! {
+        refresh_tasks(tasks: usize);
+    }
+
+    /// Makes the cache.
+    ///
+    /// # Errors
+    ///
+    /// If a setting makes no sense. The error names it.
+    pub fn build(self) -> Result<AsyncLoadingBytesCache<E>, ConfigError> {
+        self.with_memory()?.build().map(AsyncLoadingBytesCache::new)
+    }
+}
+
+impl<L> fmt::Debug for BytesBuilder<L> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BytesBuilder").field("max_bytes", &self.max_bytes).finish_non_exhaustive()
+    }
+}
