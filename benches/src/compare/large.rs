@@ -1,7 +1,7 @@
 //! Throughput in caches far larger than the processor's own.
 //!
-//! They take too long to fill for each round to have a new one, so each is filled once, and all are
-//! held while they take turns.
+//! They take too long to fill for each round to have a new one, so each is filled once, for the
+//! reads and then the inserts, and all are held while they take turns.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -16,21 +16,28 @@ use crate::contender::Contender;
 /// Each thread of each run has a range of this many bits to itself, so no key comes twice.
 const RUN_BITS: u32 = 34;
 
+type Filled = Box<dyn Fn(&Round<'_>) -> Sample>;
+
 pub struct Large {
-    pub workload: Workload,
-    pub entries: u32,
-    pub duration: Duration,
+    scale: Scale,
+    /// Each is filled when a workload first needs it.
+    caches: BTreeMap<Entrant, Filled>,
+    /// The keys that filled the caches are in range zero.
+    last_range: u64,
 }
 
-/// Fills a cache with these ranks' keys.
-struct Fill<'a>(&'a [u32]);
+/// Makes a full cache of this many entries.
+struct Fill(u64);
 
-impl Trial for Fill<'_> {
-    type Outcome = Box<dyn Fn(&Round<'_>) -> Sample>;
+impl Trial for Fill {
+    type Outcome = Filled;
 
-    fn run<C: Contender>(&self) -> Self::Outcome {
-        let cache = C::build(self.0.len() as u64, None);
-        for key in self.0.iter().map(|&rank| scramble(rank.into())) {
+    fn run<C: Contender>(&self) -> Filled {
+        let cache = C::build(self.0, None);
+        // In order of rank, the hot entries would lie side by side in memory.
+        let mut keys: Vec<_> = (0..self.0).map(scramble).collect();
+        fastrand::Rng::with_seed(0).shuffle(&mut keys);
+        for key in keys {
             cache.insert(key, key);
         }
         cache.settle();
@@ -39,35 +46,32 @@ impl Trial for Fill<'_> {
 }
 
 impl Large {
+    pub fn new(entries: u32) -> Self {
+        let scale = Scale { resident_keys: entries.into(), ..Scale::STANDARD };
+        Self { scale, caches: BTreeMap::new(), last_range: 0 }
+    }
+
     pub fn measure(
-        &self,
-        thread_counts: &BTreeSet<usize>,
+        &mut self,
+        workload: Workload,
+        threads: usize,
+        duration: Duration,
         rounds: u16,
         entrants: &BTreeSet<Entrant>,
-    ) -> Vec<Row> {
-        let Self { workload, entries, duration } = *self;
-        // In order of rank, the hot entries would lie side by side in memory.
-        let mut ranks: Vec<_> = (0..entries).collect();
-        fastrand::Rng::with_seed(0).shuffle(&mut ranks);
-        let entrants = workload.entrants(entrants);
-        let caches: BTreeMap<_, _> =
-            entrants.iter().map(|&entrant| (entrant, entrant.enter(&Fill(&ranks)))).collect();
-
-        let scale = Scale { resident_keys: entries.into(), ..Scale::STANDARD };
-        // The ranks above are in the first range.
-        let mut next_range = 1;
-        let row = |&threads: &usize| {
-            let mut streams = workload.streams(scale, threads);
-            throughput::alternate(workload, threads, rounds, &entrants, |entrant| {
-                if workload == Workload::LargeInserts {
-                    for stream in &mut streams {
-                        *stream = workload::new_keys(next_range << RUN_BITS);
-                        next_range += 1;
-                    }
+    ) -> Row {
+        let (scale, entrants) = (self.scale, workload.entrants(entrants));
+        for &entrant in &entrants {
+            self.caches.entry(entrant).or_insert_with(|| entrant.enter(&Fill(scale.resident_keys)));
+        }
+        let mut streams = workload.streams(scale, threads);
+        throughput::alternate(workload, threads, rounds, &entrants, |entrant| {
+            if workload == Workload::LargeInserts {
+                for stream in &mut streams {
+                    self.last_range += 1;
+                    *stream = workload::new_keys(self.last_range << RUN_BITS);
                 }
-                caches[&entrant](&Round { workload, scale, streams: &streams, duration })
-            })
-        };
-        thread_counts.iter().map(row).collect()
+            }
+            self.caches[&entrant](&Round { workload, scale, streams: &streams, duration })
+        })
     }
 }

@@ -1,7 +1,8 @@
 //! The slowest inserts, on one thread, while a cache does its rare and heavy work.
 //!
-//! Each round is a child process, so that no cache pays for what another freed. Any one round's
-//! maximum may be the scheduler's doing, so each figure is the median over the rounds.
+//! Each round is a child process, so that no cache pays for what another freed. A maximum is
+//! easily the scheduler's doing, so no insert counts for longer than the thread really ran in its
+//! group of inserts, and each figure is the median over the rounds.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::thread;
@@ -9,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
+use cpu_time::ThreadTime;
 use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +27,8 @@ pub const PROBE_COMMAND: &str = "latency-probe";
 const AGEING_INSERTS_PER_ENTRY: u64 = 25;
 /// A lifetime of this for each entry lets the slowest cache fill before any expires.
 const LIFETIME_PER_ENTRY: Duration = Duration::from_micros(5);
+/// Inserts between two readings of the thread's processor time, which takes a system call.
+const GROUP: usize = 32;
 const SIGNIFICANT_DIGITS: u8 = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, ValueEnum)]
@@ -129,10 +133,19 @@ impl Trial for Probe {
         thread::sleep(ttl.unwrap_or_default());
 
         let mut nanos = Histogram::<u64>::new(SIGNIFICANT_DIGITS)?;
-        for key in keys.take(phase.timed_inserts(capacity) as usize) {
-            let start = Instant::now();
-            cache.insert(key, key);
-            nanos.record(start.elapsed().as_nanos() as u64)?;
+        let mut keys = keys.take(phase.timed_inserts(capacity) as usize).peekable();
+        let mut group = Vec::with_capacity(GROUP);
+        while keys.peek().is_some() {
+            let running = ThreadTime::try_now()?;
+            group.extend(keys.by_ref().take(GROUP).map(|key| {
+                let start = Instant::now();
+                cache.insert(key, key);
+                start.elapsed()
+            }));
+            let ran_for = running.try_elapsed()?;
+            for time in group.drain(..) {
+                nanos.record(time.min(ran_for).as_nanos() as u64)?;
+            }
         }
         let micros = |quantile| nanos.value_at_quantile(quantile) as f64 / 1e3;
         Ok(Latency { p50_us: micros(0.5), p99_9_us: micros(0.999), max_us: micros(1.0) })

@@ -69,7 +69,7 @@ pub struct Args {
     large_entries: u32,
 
     /// The capacity at which inserts are timed
-    #[arg(long, value_name = "N", default_value_t = 200_000, value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = 100_000, value_parser = value_parser!(u32).range(1..))]
     latency_entries: u32,
 
     /// Draw throughput at the first of --threads, and memory
@@ -139,7 +139,7 @@ fn measure(args: &Args) -> Result<Report> {
         eprintln!("warning: this is a debug build, whose speeds mean nothing: use --release");
     }
     let mut measurements = Vec::from_iter(BTreeSet::from_iter(args.workload.iter().copied()));
-    // The large caches come last, since they leave the heap in a state that would colour the rest.
+    // The large caches come last, since they are held to the end, and would crowd the rest.
     measurements.sort_by_key(|one| matches!(one, Measurement::Throughput(of) if of.is_large()));
     let mut report = Report {
         caches: args.only.iter().copied().collect(),
@@ -153,15 +153,22 @@ fn measure(args: &Args) -> Result<Report> {
         memory: Vec::new(),
     };
 
+    let mut large = Large::new(args.large_entries);
     let progress = output::progress(measurements.len());
     for measurement in measurements {
         progress.set_message(output::name(&measurement));
         match measurement {
             Measurement::Throughput(workload) if workload.is_large() => {
-                let large =
-                    Large { workload, entries: args.large_entries, duration: args.duration() };
-                let rows = large.measure(&args.thread_counts(), args.rounds, &report.caches);
-                report.throughput.extend(rows);
+                for threads in args.thread_counts() {
+                    let row = large.measure(
+                        workload,
+                        threads,
+                        args.duration(),
+                        args.rounds,
+                        &report.caches,
+                    );
+                    report.throughput.push(row);
+                }
             }
             Measurement::Throughput(workload) => args.for_each_count(workload, |round| {
                 report.throughput.push(throughput::measure(round, args.rounds, &report.caches));
