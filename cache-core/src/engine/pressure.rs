@@ -126,8 +126,12 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     ) -> Writer<'e, K, V, P> {
         let (shard, now, _clearing) = (writer.shard, writer.now, Clearing::begin(store));
         let mut reason = Refusal::OutOfMemory;
-        for _ in 0..MAX_ATTEMPTS {
-            let request = store.arena.refused();
+        for attempt in 0..MAX_ATTEMPTS {
+            let mut request = store.arena.refused();
+            if request.tenancy == Tenancy::Fixed && attempt > 0 {
+                // Some tables come in pairs, and the first is given up if there is no second.
+                request.bytes *= 2;
+            }
             writer.finish();
             let made = self.make_way(store, request, now);
             // What was evicted for the entry must not be evicted again when it is charged.
