@@ -1,4 +1,4 @@
-//! Why a load gave no value.
+//! Why a load gave no value, or a write failed.
 
 use std::error::Error;
 use std::fmt;
@@ -58,3 +58,68 @@ impl<E: fmt::Display> fmt::Display for LoadError<E> {
 }
 
 impl<E: fmt::Debug + fmt::Display> Error for LoadError<E> {}
+
+/// Why a write, a delete or a flush did not succeed. Like [`LoadError`], it is an [`Error`] for any
+/// `E` that can be printed.
+#[derive(Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WriteError<E> {
+    /// The store returned this error.
+    Failed(Arc<E>),
+    /// The store panicked.
+    Panicked,
+    /// The executor dropped the write's task, or a dropped cache ran out of time. The store may have
+    /// made the change or not.
+    Abandoned,
+    /// The call would have waited for itself, and did nothing. A store or a listener wrote the key
+    /// that it was called for, or a store waited for its own queue.
+    Cycle,
+    /// The queue had no room within `write_queue_timeout`, and the write was not taken.
+    Full,
+    /// The cache is closed, and the write was not taken.
+    Closed,
+    /// From a flush: writes were given up, and handed to the cache's `on_lost`.
+    #[non_exhaustive]
+    Lost {
+        /// How many, since the last flush.
+        writes: u64,
+        /// Why the last of them was.
+        last: Box<Self>,
+    },
+}
+
+impl<E> Clone for WriteError<E> {
+    fn clone(&self) -> Self {
+        match self {
+            Self::Failed(error) => Self::Failed(Arc::clone(error)),
+            Self::Panicked => Self::Panicked,
+            Self::Abandoned => Self::Abandoned,
+            Self::Cycle => Self::Cycle,
+            Self::Full => Self::Full,
+            Self::Closed => Self::Closed,
+            Self::Lost { writes, last } => Self::Lost { writes: *writes, last: last.clone() },
+        }
+    }
+}
+
+impl<E: fmt::Display> fmt::Display for WriteError<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Failed(error) => {
+                f.write_str("the store failed: ")?;
+                error.fmt(f)
+            }
+            Self::Panicked => f.write_str("the store panicked"),
+            Self::Abandoned => f.write_str("the write was abandoned before the store confirmed it"),
+            Self::Cycle => f.write_str("the write or flush would wait for itself"),
+            Self::Full => f.write_str("the queue of pending writes is full"),
+            Self::Closed => f.write_str("the cache is closed to writes"),
+            Self::Lost { writes, last } => {
+                write!(f, "{writes} of the writes were given up, the last because ")?;
+                last.fmt(f)
+            }
+        }
+    }
+}
+
+impl<E: fmt::Debug + fmt::Display> Error for WriteError<E> {}

@@ -20,8 +20,8 @@
 //!
 //! [`Cache`] stores what you give it, and loads with a closure at the call. [`LoadingCache`] has a
 //! loader of its own, which lets it reload entries in the background. [`AsyncLoadingCache`] is the
-//! same for tasks. [`Builder`] makes all three. [`BytesCache`] keeps bytes, under a budget of real
-//! memory.
+//! same for tasks. With a [`Store`], these two also write. [`Builder`] makes all three.
+//! [`BytesCache`] keeps bytes, under a budget of real memory.
 //!
 //! # What you can rely on
 //!
@@ -57,6 +57,7 @@ mod loading;
 mod monitor;
 mod platform;
 mod shield;
+mod store;
 mod sync;
 
 pub use cache_core::{
@@ -71,13 +72,16 @@ pub use self::bytes::{
 };
 pub use self::cache::{Cache, Inserted, WeakCache};
 pub use self::clock::ManualClock;
-pub use self::error::LoadError;
+pub use self::error::{LoadError, WriteError};
 pub use self::loading::async_loader::AsyncLoader;
 pub use self::loading::asynchronous::{AsyncLoadingCache, WeakAsyncLoadingCache};
 pub use self::loading::blocking::{LoadingCache, WeakLoadingCache};
 pub use self::loading::driver::Freshness;
 pub use self::loading::loader::Loader;
 pub use self::loading::spawner::{Spawner, Task};
+pub use self::loading::tier::NoFleet;
 pub use self::monitor::{Histogram, Stats};
 pub use self::shield::filter::{ExistenceFilter, FilterRebuild};
 pub use self::shield::warm_up::{Progress, WarmUp, WarmUpReport};
+pub use self::store::traits::{AsyncStore, Store};
+pub use self::store::{NoStore, WriteBehind, WriteThrough};

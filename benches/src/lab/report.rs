@@ -4,11 +4,11 @@
 use std::fmt;
 
 use anyhow::{Result, ensure};
+use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
 use crate::output;
 
-#[derive(Serialize)]
 pub struct Report {
     /// The load, and any way in which it was cut short.
     pub setup: String,
@@ -26,6 +26,8 @@ pub struct Run {
     figures: Vec<(&'static str, Figure)>,
     #[serde(serialize_with = "as_map")]
     pub curves: Vec<(&'static str, Curve)>,
+    #[serde(skip)]
+    is_headline: bool,
 }
 
 pub type Curve = Vec<(f64, f64)>;
@@ -55,9 +57,30 @@ impl Report {
     }
 }
 
+impl Serialize for Report {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        for (name, figure) in
+            self.runs.iter().filter(|run| run.is_headline).flat_map(|run| &run.figures)
+        {
+            map.serialize_entry(name, figure)?;
+        }
+        map.serialize_entry("setup", &self.setup)?;
+        map.serialize_entry("x_axis", self.x_axis)?;
+        map.serialize_entry("runs", &self.runs)?;
+        map.serialize_entry("checks", &self.checks)?;
+        map.end()
+    }
+}
+
 impl Run {
     pub fn new(name: &str) -> Self {
-        Self { name: name.to_owned(), figures: Vec::new(), curves: Vec::new() }
+        Self { name: name.to_owned(), figures: Vec::new(), curves: Vec::new(), is_headline: false }
+    }
+
+    /// Repeats its figures at the top level of the JSON. Only one run of a report may.
+    pub fn headline(self) -> Self {
+        Self { is_headline: true, ..self }
     }
 
     pub fn count(mut self, name: &'static str, count: usize) -> Self {
@@ -139,7 +162,7 @@ pub mod tests {
     pub fn report(met: bool) -> Report {
         let runs = vec![
             Run::new("off").count("lost_writes", 7).curve("backlog", vec![(0.0, 1.0), (2.0, 9.0)]),
-            Run::new("on").measure("lag_ms", 0.5),
+            Run::new("on").measure("lag_ms", 0.5).headline(),
         ];
         let checks = vec![
             Check::new("it runs", true, "2 runs".into()),
@@ -164,5 +187,11 @@ pub mod tests {
         let curves = json!({"backlog": [[0.0, 1.0], [2.0, 9.0]]});
         let expected = json!({"name": "off", "lost_writes": 7, "curves": curves});
         assert_eq!(json!(report(true))["runs"][0], expected);
+    }
+
+    #[test]
+    fn only_the_headline_run_has_figures_at_the_top_level() {
+        let json = json!(report(true));
+        assert_eq!((json.get("lag_ms"), json.get("lost_writes")), (Some(&json!(0.5)), None));
     }
 }

@@ -19,6 +19,13 @@ pub struct LoadId {
     serial: u64,
 }
 
+impl LoadId {
+    /// An id that no load has, for a front that tracks waits of its own beside those for loads.
+    pub const fn foreign(number: u64) -> Self {
+        Self { shard: usize::MAX, serial: number }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Stage {
     Queued,

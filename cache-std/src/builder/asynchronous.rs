@@ -2,10 +2,11 @@
 
 use std::fmt;
 use std::hash::{BuildHasher, Hash};
+use std::sync::Arc;
 
 use cache_core::ConfigError;
 
-use super::loading::Loading;
+use super::loading::{Extras, Loading, Parts};
 use super::{Builder, WithLoader, at_least_one};
 use crate::loading::loader::{Batching, FromFn};
 use crate::loading::origin::{Awaited, Origin};
@@ -19,8 +20,9 @@ const DEFAULT_REFRESH_TASKS: usize = 64;
 /// The kind of a [`WithLoader`] that will make an [`AsyncLoadingCache`].
 pub struct OnTasks<K, V, E> {
     origin: Box<dyn Origin<K, V, E>>,
-    spawner: Box<dyn Spawner>,
+    spawner: Arc<dyn Spawner>,
     refresh_tasks: usize,
+    pub(super) extras: Extras<K, V, E>,
 }
 
 impl<K, V, S> Builder<K, V, S>
@@ -54,13 +56,14 @@ where
     ) -> Loading<K, V, S, OnTasks<K, V, T::Error>> {
         self.with_loader(OnTasks {
             origin: Box::new(Awaited(loader)),
-            spawner: Box::new(spawner),
+            spawner: Arc::new(spawner),
             refresh_tasks: DEFAULT_REFRESH_TASKS,
+            extras: Extras::default(),
         })
     }
 }
 
-impl<K, V, S, E> Builder<K, V, S, WithLoader<K, OnTasks<K, V, E>>>
+impl<K, V, S, E, W, T> Builder<K, V, S, WithLoader<K, OnTasks<K, V, E>, W, T>>
 where
     K: Hash + Eq + Clone + Send + Sync + 'static,
     V: Send + Sync + 'static,
@@ -78,11 +81,14 @@ where
     /// # Errors
     ///
     /// If a setting makes no sense. The error names it.
-    pub fn build(self) -> Result<AsyncLoadingCache<K, V, E, S>, ConfigError> {
+    pub fn build(self) -> Result<AsyncLoadingCache<K, V, E, W, T, S>, ConfigError> {
         let (cache, loading) = self.build_plain()?;
         at_least_one("refresh_tasks", loading.kind.refresh_tasks)?;
-        let driver = loading.into_driver(&cache, |kind| {
-            (kind.origin, Runner::Tasks(Tasks::new(kind.spawner, kind.refresh_tasks)))
+        let driver = loading.into_driver(&cache, |kind| Parts {
+            origin: kind.origin,
+            runner: Runner::Tasks(Tasks::new(Arc::clone(&kind.spawner), kind.refresh_tasks)),
+            spawner: Some(kind.spawner),
+            extras: kind.extras,
         });
         Ok(AsyncLoadingCache::new(cache, driver))
     }

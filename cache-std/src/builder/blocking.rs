@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use cache_core::ConfigError;
 
-use super::loading::Loading;
+use super::loading::{Extras, Loading, Parts};
 use super::{Builder, WithLoader, at_least_one};
 use crate::loading::executor::Executor;
 use crate::loading::loader::{Batching, FromFn};
@@ -27,6 +27,7 @@ const DEFAULT_POOL: PoolSize = PoolSize { threads: 4, queue: 1024 };
 pub struct OnThreads<K, V, E> {
     loader: SharedLoader<K, V, E>,
     pool: PoolSize,
+    pub(super) extras: Extras<K, V, E>,
 }
 
 impl<K, V, S> Builder<K, V, S>
@@ -50,11 +51,12 @@ where
         self,
         loader: T,
     ) -> Loading<K, V, S, OnThreads<K, V, T::Error>> {
-        self.with_loader(OnThreads { loader: Arc::new(loader), pool: DEFAULT_POOL })
+        let extras = Extras::default();
+        self.with_loader(OnThreads { loader: Arc::new(loader), pool: DEFAULT_POOL, extras })
     }
 }
 
-impl<K, V, S, E> Builder<K, V, S, WithLoader<K, OnThreads<K, V, E>>>
+impl<K, V, S, E, W, T> Builder<K, V, S, WithLoader<K, OnThreads<K, V, E>, W, T>>
 where
     K: Hash + Eq + Send + Sync + 'static,
     V: Send + Sync + 'static,
@@ -79,9 +81,9 @@ where
     /// # Errors
     ///
     /// If a setting makes no sense. The error names it.
-    pub fn build(self) -> Result<LoadingCache<K, V, E, S>, ConfigError> {
+    pub fn build(self) -> Result<LoadingCache<K, V, E, W, T, S>, ConfigError> {
         let (cache, loading) = self.build_plain()?;
-        let OnThreads { loader, pool } = &loading.kind;
+        let OnThreads { loader, pool, .. } = &loading.kind;
         at_least_one("refresh_threads", pool.threads)?;
         at_least_one("refresh_queue", pool.queue)?;
         let (loader, refreshes) = (Arc::clone(loader), Pool::new("cache-refresh", *pool));
@@ -96,8 +98,13 @@ where
             }
             None => (Box::new(Inline(loader)), None),
         };
-        let driver =
-            loading.into_driver(&cache, |_| (origin, Runner::Threads { refreshes, loads }));
+        let runner = Runner::Threads { refreshes, loads };
+        let driver = loading.into_driver(&cache, |kind| Parts {
+            origin,
+            runner,
+            spawner: None,
+            extras: kind.extras,
+        });
         Ok(LoadingCache::new(cache, driver))
     }
 }

@@ -2,40 +2,77 @@
 
 use std::fmt;
 use std::hash::{BuildHasher, Hash};
+use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
 use cache_core::ConfigError;
 
+use super::writing::{MakeWriter, Surroundings};
 use super::{Builder, NoLoader};
 use crate::loading::driver::Driver;
 use crate::loading::loader::Batching;
+use crate::loading::local::Local;
 use crate::loading::origin::Origin;
 use crate::loading::runner::Runner;
 use crate::loading::source::Source;
 use crate::shield::Shield;
 use crate::shield::timer::Timer;
-use crate::{Cache, ExistenceFilter};
+use crate::store::Writer;
+use crate::store::behind::Settings;
+use crate::{Cache, ExistenceFilter, NoFleet, NoStore, Spawner};
 
 /// The state of a [`Builder`] that has a loader, of a kind that blocks or one that is async.
-pub struct WithLoader<K, Kind> {
+pub struct WithLoader<K, Kind, W = NoStore, T = NoFleet> {
     pub(super) kind: Kind,
     pub(super) batching: Batching,
     pub(super) shield: Shield<K>,
     /// Set with a time-out, for a blocking loader to take its key to another thread.
     pub(super) clone_key: Option<fn(&K) -> K>,
+    pub(super) behind: Settings,
+    marks: PhantomData<fn() -> (W, T)>,
 }
 
-pub(super) type Loading<K, V, S, Kind> = Builder<K, V, S, WithLoader<K, Kind>>;
+pub(super) type Loading<K, V, S, Kind, W = NoStore, T = NoFleet> =
+    Builder<K, V, S, WithLoader<K, Kind, W, T>>;
+
+/// What the markers of a [`WithLoader`] stand for. Its kind holds them, since that knows their types.
+pub(super) struct Extras<K, V, E> {
+    pub(super) writer: Option<MakeWriter<K, V, E>>,
+}
+
+impl<K, V, E> Default for Extras<K, V, E> {
+    fn default() -> Self {
+        Self { writer: None }
+    }
+}
+
+/// What differs between a driver for threads and one for tasks.
+pub(super) struct Parts<K, V, E> {
+    pub(super) origin: Box<dyn Origin<K, V, E>>,
+    pub(super) runner: Runner,
+    pub(super) spawner: Option<Arc<dyn Spawner>>,
+    pub(super) extras: Extras<K, V, E>,
+}
 
 impl<K, V, S> Builder<K, V, S> {
     pub(super) fn with_loader<Kind>(self, kind: Kind) -> Loading<K, V, S, Kind> {
         let (batching, shield) = (Batching::Together, Shield::default());
-        self.replace_loading(WithLoader { kind, batching, shield, clone_key: None }).0
+        let (behind, marks) = (Settings::default(), PhantomData);
+        self.replace_loading(WithLoader { kind, batching, shield, clone_key: None, behind, marks })
+            .0
     }
 }
 
-impl<K, V, S, Kind> Builder<K, V, S, WithLoader<K, Kind>> {
+impl<K, V, S, Kind, W, T> Builder<K, V, S, WithLoader<K, Kind, W, T>> {
+    /// The same settings under other markers.
+    pub(super) fn marked<X, U>(self) -> Loading<K, V, S, Kind, X, U> {
+        let (plain, WithLoader { kind, batching, shield, clone_key, behind, .. }) =
+            self.replace_loading(());
+        let marks = PhantomData;
+        plain.replace_loading(WithLoader { kind, batching, shield, clone_key, behind, marks }).0
+    }
+
     /// Reloads an entry in the background when `load` finds it this old.
     /// Callers keep getting the old value meanwhile.
     ///
@@ -167,7 +204,9 @@ impl<K, V, S, Kind> Builder<K, V, S, WithLoader<K, Kind>> {
 
     /// Makes the cache under the loader.
     #[expect(clippy::type_complexity, reason = "a pair of the builder's own parts")]
-    pub(super) fn build_plain(self) -> Result<(Cache<K, V, S>, WithLoader<K, Kind>), ConfigError>
+    pub(super) fn build_plain(
+        self,
+    ) -> Result<(Cache<K, V, S>, WithLoader<K, Kind, W, T>), ConfigError>
     where
         K: Hash + Eq + Send + Sync + 'static,
         V: Send + Sync + 'static,
@@ -175,6 +214,7 @@ impl<K, V, S, Kind> Builder<K, V, S, WithLoader<K, Kind>> {
     {
         let (mut plain, loading) = self.replace_loading(NoLoader(()));
         loading.shield.check()?;
+        loading.behind.check()?;
         if let Some(window) = loading.shield.stale_window() {
             plain.config = plain.config.keep_stale(window);
         }
@@ -185,25 +225,44 @@ impl<K, V, S, Kind> Builder<K, V, S, WithLoader<K, Kind>> {
     }
 }
 
-impl<K, Kind> WithLoader<K, Kind> {
+impl<K, Kind, W, T> WithLoader<K, Kind, W, T> {
     pub(super) fn into_driver<V, E, S>(
         self,
         cache: &Cache<K, V, S>,
-        parts: impl FnOnce(Kind) -> (Box<dyn Origin<K, V, E>>, Runner),
-    ) -> Driver<K, V, E> {
-        let ((origin, runner), platform) = (parts(self.kind), cache.core.platform());
+        parts: impl FnOnce(Kind) -> Parts<K, V, E>,
+    ) -> Driver<K, V, E>
+    where
+        K: Hash + Eq + Send + Sync + 'static,
+        V: Send + Sync + 'static,
+        S: BuildHasher + Send + Sync + 'static,
+    {
+        let Parts { origin, runner, spawner, extras } = parts(self.kind);
+        let platform = cache.core.platform();
+        let writer = extras.writer.map(|make| {
+            make(Surroundings {
+                local: Arc::new(Local::new(cache, self.shield.filter.clone())),
+                time: platform.time.clone(),
+                settings: self.behind,
+                spawner,
+            })
+        });
         let source = Source {
             origin,
             monitor: Arc::clone(&platform.monitor),
             limiter: self.shield.limiter(),
             timer: Timer::new(platform.time.clone(), Arc::clone(&platform.monitor)),
             load_timeout: self.shield.load_timeout,
+            queue: match &writer {
+                Some(Writer::Behind(behind)) => Some(Arc::clone(&behind.queue)),
+                _ => None,
+            },
         };
-        Driver { source: Arc::new(source), runner, batching: self.batching, shield: self.shield }
+        let (batching, shield) = (self.batching, self.shield);
+        Driver { source: Arc::new(source), runner, batching, shield, writer }
     }
 }
 
-impl<K, Kind: fmt::Debug> fmt::Debug for WithLoader<K, Kind> {
+impl<K, Kind: fmt::Debug, W, T> fmt::Debug for WithLoader<K, Kind, W, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("WithLoader").field("kind", &self.kind).finish_non_exhaustive()
     }

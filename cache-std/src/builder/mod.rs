@@ -4,6 +4,7 @@ mod asynchronous;
 mod blocking;
 mod bytes;
 mod loading;
+mod writing;
 
 use std::fmt;
 use std::hash::{BuildHasher, Hash};

@@ -11,7 +11,7 @@ use std::hash::{BuildHasher, Hash};
 use std::mem::take;
 
 use super::cycle::Running;
-use super::{Claim, Flight, Loaded, Ticket, wait};
+use super::{Claim, Flight, Loaded, Ticket, each, wait};
 use crate::monitor::{Event, WaitWatch};
 use crate::{Cache, LoadError};
 
@@ -110,10 +110,13 @@ where
 
     /// Takes the answers to this round's tickets.
     pub(crate) fn answer(&mut self, answers: Result<Vec<Option<V>>, LoadError<E>>) {
-        let mut answers = answers.map(Vec::into_iter);
-        for place in self.leading.drain(..) {
-            let answer = answers.as_mut().map(|values| values.next().flatten());
-            self.keys[place].1 = Some(answer.map_err(|error| error.clone()));
+        self.answer_each(each(answers, self.leading.len()));
+    }
+
+    /// Takes an answer of its own for each of this round's tickets.
+    pub(crate) fn answer_each(&mut self, answers: Vec<Loaded<V, E>>) {
+        for (place, answer) in self.leading.drain(..).zip(answers) {
+            self.keys[place].1 = Some(answer);
         }
     }
 

@@ -7,8 +7,10 @@
 
 use std::cell::RefCell;
 use std::collections::HashSet;
+use std::future::poll_fn;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
+use std::pin::pin;
 
 use cache_core::LoadId;
 use slab::Slab;
@@ -56,6 +58,16 @@ impl Running {
     pub(super) fn add(&mut self, load: LoadId) {
         change(|running| running.push(load));
     }
+}
+
+/// Lists `loads` as this thread's whenever `future` is polled.
+pub(crate) async fn inside<F: Future>(loads: &[LoadId], future: F) -> F::Output {
+    let mut future = pin!(future);
+    poll_fn(|context| {
+        let _running = Running::with(loads);
+        future.as_mut().poll(context)
+    })
+    .await
 }
 
 /// The loads whose loaders this thread is inside.

@@ -86,7 +86,12 @@ pub(crate) enum Keep {
     Bypass,
 }
 
-fn answer<K: Eq, V: Clone>(ticket: Ticket<'_, K, V>, value: Option<V>, keep: Keep) -> Option<V> {
+/// Ends `ticket` with a value or an absence.
+pub(crate) fn answer<K: Eq, V: Clone>(
+    ticket: Ticket<'_, K, V>,
+    value: Option<V>,
+    keep: Keep,
+) -> Option<V> {
     let Some(value) = value else {
         ticket.absent();
         return None;

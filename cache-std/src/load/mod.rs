@@ -5,15 +5,17 @@ mod bulk;
 mod cycle;
 mod lead;
 mod park;
+mod watched;
 
 use std::sync::Arc;
 
-use cache_core::{Failure, Outcome};
+use cache_core::{Failure, LoadId, Outcome};
 
 pub(crate) use self::bulk::Bulk;
-pub(crate) use self::cycle::{Running, awaited_by, release, running, waiting_for};
-pub(crate) use self::lead::{Batch, Keep, Lead, Panic, Whose};
+pub(crate) use self::cycle::{Running, awaited_by, inside, release, running, waiting_for};
+pub(crate) use self::lead::{Batch, Keep, Lead, Panic, Whose, answer};
 pub(crate) use self::park::block_on;
+pub(crate) use self::watched::{Watched, oneshot};
 use crate::LoadError;
 use crate::platform::StdPlatform;
 use crate::shield::limiter;
@@ -24,6 +26,17 @@ pub(crate) type Flight<V> = cache_core::Flight<V, StdPlatform>;
 
 /// What a load comes to, for its leader and its waiters alike.
 pub(crate) type Loaded<V, E> = Result<Option<V>, LoadError<E>>;
+
+/// What a batch of `count` keys comes to, for each of them.
+pub(crate) fn each<V, E>(
+    answers: Result<Vec<Option<V>>, LoadError<E>>,
+    count: usize,
+) -> Vec<Loaded<V, E>> {
+    match answers {
+        Ok(values) => values.into_iter().map(Ok).collect(),
+        Err(error) => (0..count).map(|_| Err(error.clone())).collect(),
+    }
+}
 
 /// A failure that is not the loader's own error, as waiters get it.
 pub(crate) enum Mishap {
@@ -42,15 +55,23 @@ pub(crate) fn error_of<E: Send + Sync + 'static>(failure: Failure) -> Option<Loa
     }
 }
 
+/// Awaits `end`, which comes from whatever runs under `id`. `None` if that is waiting for the caller.
+pub(crate) async fn wait_on<T>(id: LoadId, end: impl Future<Output = T>) -> Option<T> {
+    let waiting = cycle::wait_for(id)?;
+    if waiting.is_in_a_loader() {
+        limiter::offer_places_to(id);
+    }
+    Some(end.await)
+}
+
 /// Waits until `flight` lands. `None` if it has nothing for this caller, who must claim again.
 pub(crate) async fn wait<V: Clone, E: Send + Sync + 'static>(
     flight: Flight<V>,
 ) -> Option<Loaded<V, E>> {
-    let Some(waiting) = cycle::wait_for(flight.id()) else { return Some(Err(LoadError::Cycle)) };
-    if waiting.is_in_a_loader() {
-        limiter::offer_places_to(flight.id());
-    }
-    match flight.await {
+    let Some(outcome) = wait_on(flight.id(), flight).await else {
+        return Some(Err(LoadError::Cycle));
+    };
+    match outcome {
         Outcome::Loaded(value) => Some(Ok(Some(value))),
         Outcome::Absent => Some(Ok(None)),
         Outcome::Failed(failure) => error_of(failure).map(Err),

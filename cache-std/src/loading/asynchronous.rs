@@ -4,6 +4,7 @@ use std::borrow::Borrow;
 use std::fmt;
 use std::future::poll_fn;
 use std::hash::{BuildHasher, Hash};
+use std::marker::PhantomData;
 use std::ops::Deref;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, Weak};
@@ -14,7 +15,9 @@ use cache_core::{ConfigError, Reload};
 use super::driver::{Driver, Freshness, unmarked};
 use crate::load::Keep;
 use crate::shield::warm_up::Run;
-use crate::{Cache, DefaultHashBuilder, LoadError, WarmUp, WarmUpReport, WeakCache};
+use crate::{
+    Cache, DefaultHashBuilder, LoadError, NoFleet, NoStore, WarmUp, WarmUpReport, WeakCache,
+};
 
 /// A [`LoadingCache`](crate::LoadingCache) for tasks, whose loads and refreshes run on a
 /// [`Spawner`](crate::Spawner). It has all of [`Cache`]'s methods, which stay plain calls. Make one
@@ -39,12 +42,13 @@ use crate::{Cache, DefaultHashBuilder, LoadError, WarmUp, WarmUpReport, WeakCach
 /// assert!(products.contains_key(&42));
 /// # Ok(()) }
 /// ```
-pub struct AsyncLoadingCache<K, V, E, S = DefaultHashBuilder> {
+pub struct AsyncLoadingCache<K, V, E, W = NoStore, T = NoFleet, S = DefaultHashBuilder> {
     cache: Cache<K, V, S>,
-    driver: Arc<Driver<K, V, E>>,
+    pub(crate) driver: Arc<Driver<K, V, E>>,
+    marks: PhantomData<fn() -> (W, T)>,
 }
 
-impl<K, V, E, S> AsyncLoadingCache<K, V, E, S>
+impl<K, V, E, W, T, S> AsyncLoadingCache<K, V, E, W, T, S>
 where
     K: Hash + Eq + Clone + Send + Sync + 'static,
     V: Clone + Send + Sync + 'static,

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::fmt;
 use std::hash::{BuildHasher, Hash};
+use std::marker::PhantomData;
 use std::ops::Deref;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, Weak};
@@ -16,18 +17,24 @@ use super::driver::{Driver, Freshness, Served, unmarked};
 use super::loader::Batching;
 use crate::load::{Keep, block_on};
 use crate::shield::warm_up::Run;
-use crate::{Cache, DefaultHashBuilder, LoadError, WarmUp, WarmUpReport, WeakCache};
+use crate::{
+    Cache, DefaultHashBuilder, LoadError, NoFleet, NoStore, WarmUp, WarmUpReport, WeakCache,
+};
 
 /// A [`Cache`] with a loader, which fills misses and reloads old entries in the background. It has
 /// all of `Cache`'s methods. Make one with [`Builder::loader`](crate::Builder::loader).
 ///
+/// `W` says whether it writes to a store, and `T` whether it shares a tier with other processes. Each
+/// brings methods of its own.
+///
 /// Dropping the last handle discards the queued reloads, and does not wait for running ones.
-pub struct LoadingCache<K, V, E, S = DefaultHashBuilder> {
+pub struct LoadingCache<K, V, E, W = NoStore, T = NoFleet, S = DefaultHashBuilder> {
     cache: Cache<K, V, S>,
-    driver: Arc<Driver<K, V, E>>,
+    pub(crate) driver: Arc<Driver<K, V, E>>,
+    marks: PhantomData<fn() -> (W, T)>,
 }
 
-impl<K, V, E, S> LoadingCache<K, V, E, S>
+impl<K, V, E, W, T, S> LoadingCache<K, V, E, W, T, S>
 where
     K: Hash + Eq + Send + Sync + 'static,
     V: Clone + Send + Sync + 'static,

@@ -18,7 +18,8 @@ use super::source::Source;
 use crate::load::{self, Bulk, Keep, Loaded, Ticket, running};
 use crate::monitor::{Event, Lookup};
 use crate::shield::Shield;
-use crate::{Cache, LoadError};
+use crate::store::Writer;
+use crate::{Cache, ExistenceFilter, LoadError};
 
 /// Whether a value is within its lifetime.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +45,7 @@ pub(crate) struct Driver<K, V, E> {
     pub(crate) runner: Runner,
     pub(crate) batching: Batching,
     pub(crate) shield: Shield<K>,
+    pub(crate) writer: Option<Writer<K, V, E>>,
 }
 
 /// A key as the loading calls borrow it.
@@ -190,7 +192,12 @@ where
         K: Borrow<Q>,
     {
         cache.core.platform().locals.count(Lookup::Miss);
-        if self.shield.filter.as_ref().is_some_and(|filter| !filter.may_contain(key)) {
+        // A rebuilt filter lacks the keys that have not reached the store. They join it before they
+        // leave the queue, so the queue is asked first.
+        let denies = |filter: &Arc<ExistenceFilter<K>>| {
+            self.source.pending(key).is_none() && !filter.may_contain(key)
+        };
+        if self.shield.filter.as_ref().is_some_and(denies) {
             self.source.monitor.count(Event::Filtered);
             return Some(Ok(None));
         }
@@ -296,7 +303,7 @@ where
                 bulk.follow(flights);
             } else if !tickets.is_empty() {
                 let answers = self.source.load_many(tickets, &running()).await;
-                bulk.answer(answers);
+                bulk.answer_each(answers);
             }
             bulk.wait().await;
             // The executor dropped a task, as it does while shutting down, so load here.

@@ -1,9 +1,6 @@
 //! Where a loading cache's background work runs.
 
-use std::future::poll_fn;
-use std::pin::pin;
 use std::sync::Arc;
-use std::task::Poll;
 
 use super::executor::Executor;
 use super::pool::Pool;
@@ -28,11 +25,7 @@ pub(super) enum Room<'r> {
 
 /// A panic stays in its task, since a pool or an executor could lose a thread to it.
 async fn contained(monitor: Arc<Monitor>, task: impl Future<Output = ()>) {
-    let mut task = pin!(task);
-    poll_fn(|context| {
-        monitor.contain("task", || task.as_mut().poll(context)).unwrap_or(Poll::Ready(()))
-    })
-    .await;
+    monitor.contain_async("task", task).await;
 }
 
 impl Runner {

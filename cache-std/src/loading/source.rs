@@ -1,5 +1,8 @@
 //! Takes tickets to the origin: through the load limit, and under the load deadline.
+//!
+//! A write that has not reached the store yet answers in the origin's place.
 
+use std::borrow::Borrow;
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::Arc;
@@ -9,10 +12,11 @@ use cache_core::LoadId;
 
 use super::origin::Origin;
 use crate::LoadError;
-use crate::load::{Batch, Keep, Lead, Loaded, Mishap, Ticket, Whose};
+use crate::load::{Batch, Keep, Lead, Loaded, Mishap, Running, Ticket, Whose, answer, each};
 use crate::monitor::{Event, Monitor, Purpose};
 use crate::shield::limiter::{Limiter, Overloaded, Permit};
 use crate::shield::timer::Timer;
+use crate::store::behind::Queue;
 
 /// All that a load in the background needs, which is not the cache.
 pub(crate) struct Source<K, V, E> {
@@ -21,6 +25,7 @@ pub(crate) struct Source<K, V, E> {
     pub(crate) limiter: Option<Arc<Limiter>>,
     pub(crate) timer: Timer,
     pub(crate) load_timeout: Option<Duration>,
+    pub(crate) queue: Option<Arc<Queue<K, V, E>>>,
 }
 
 impl<K, V, E> Source<K, V, E>
@@ -29,6 +34,14 @@ where
     V: Clone + Send + Sync + 'static,
     E: Send + Sync + 'static,
 {
+    /// What write-behind has yet to store for `key`.
+    pub(super) fn pending<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Option<Option<V>>
+    where
+        K: Borrow<Q>,
+    {
+        self.queue.as_ref()?.get(key)
+    }
+
     /// A load whose cache was dropped while it queued is skipped, and nobody sees its error.
     pub(super) async fn load(
         &self,
@@ -36,6 +49,10 @@ where
         parents: &[LoadId],
         keep: Keep,
     ) -> Loaded<V, E> {
+        if let Some(value) = self.pending(ticket.key()) {
+            let _held = Running::with(&[ticket.id()]);
+            return Ok(answer(ticket, value, keep));
+        }
         let Ok(permit) = self.admit(&[ticket.id()], parents, Purpose::Miss).await else {
             ticket.reject(Arc::new(Mishap::Overloaded));
             return Err(LoadError::Overloaded);
@@ -60,6 +77,11 @@ where
         if let Ok(permit) = self.admit(&[ticket.id()], &[], Purpose::Refresh).await
             && let Some(ticket) = ticket.start()
         {
+            if let Some(value) = self.pending(ticket.key()) {
+                let _held = Running::with(&[ticket.id()]);
+                answer(ticket, value, Keep::Store);
+                return;
+            }
             // Read under the ticket, so that a reload never builds on a value that was overwritten.
             let old = ticket.current();
             let lead = Lead {
@@ -74,6 +96,35 @@ where
     }
 
     pub(super) async fn load_many(
+        &self,
+        tickets: Vec<Ticket<'_, K, V>>,
+        parents: &[LoadId],
+    ) -> Vec<Loaded<V, E>>
+    where
+        K: Clone,
+    {
+        let (mut answers, mut rest) = (Vec::new(), Vec::new());
+        {
+            let _held = Running::with(&tickets.iter().map(Ticket::id).collect::<Vec<_>>());
+            for ticket in tickets {
+                match self.pending(ticket.key()) {
+                    Some(value) => answers.push(Some(Ok(answer(ticket, value, Keep::Store)))),
+                    None => {
+                        answers.push(None);
+                        rest.push(ticket);
+                    }
+                }
+            }
+        }
+        let mut loaded = match rest.len() {
+            0 => Vec::new(),
+            count => each(self.call_many(rest, parents).await, count),
+        }
+        .into_iter();
+        answers.into_iter().filter_map(|answer| answer.or_else(|| loaded.next())).collect()
+    }
+
+    async fn call_many(
         &self,
         tickets: Vec<Ticket<'_, K, V>>,
         parents: &[LoadId],

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use crate::sync::atomic::{AtomicUsize, Ordering};
 
-/// A load or a refresh, to be run to its end.
+/// A load, a refresh or a write, to be run to its end.
 pub type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
 
 /// Runs a cache's tasks on an executor. Any `Fn(Task)` is one, and with the `tokio` feature so is
 /// `tokio::runtime::Handle`.
 pub trait Spawner: Send + Sync + 'static {
     /// Starts `task`, and returns without waiting for it. Dropping it is safe: a caller that needs
-    /// the value then loads it itself.
+    /// the value then loads it itself, and a write is reported as abandoned.
     fn spawn(&self, task: Task);
 }
 
@@ -31,7 +31,7 @@ impl Spawner for tokio::runtime::Handle {
 
 /// A spawner, and a bound on the refreshes that it is given.
 pub(crate) struct Tasks {
-    spawner: Box<dyn Spawner>,
+    spawner: Arc<dyn Spawner>,
     free: Arc<AtomicUsize>,
 }
 
@@ -39,7 +39,7 @@ pub(crate) struct Tasks {
 pub(super) struct Place(Arc<AtomicUsize>);
 
 impl Tasks {
-    pub(crate) fn new(spawner: Box<dyn Spawner>, refreshes: usize) -> Self {
+    pub(crate) fn new(spawner: Arc<dyn Spawner>, refreshes: usize) -> Self {
         Self { spawner, free: Arc::new(AtomicUsize::new(refreshes)) }
     }
 

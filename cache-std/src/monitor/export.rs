@@ -39,6 +39,9 @@ pub(crate) fn report(cache: &Arc<str>, stats: &Stats) {
         ("cache_backed_off_total", "Misses answered by a remembered failure", stats.backed_off),
         ("cache_overloads_total", "Loads turned away by the limit", stats.overloads),
         ("cache_timeouts_total", "Waits and loads that ran out of time", stats.timeouts),
+        ("cache_store_writes_total", "Changes that the store confirmed", stats.store_writes),
+        ("cache_store_failures_total", "Calls of the store that failed", stats.store_failures),
+        ("cache_lost_writes_total", "Changes that write-behind gave up", stats.lost_writes),
         ("cache_added_total", "Values stored for a key without an entry", stats.added),
         ("cache_returned_total", "Added keys that were evicted lately", stats.returned),
         (

@@ -7,9 +7,12 @@ mod stats;
 mod tally;
 mod trace;
 
+use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::Poll;
 use std::time::Duration;
 
 use cache_core::Tick;
@@ -32,7 +35,12 @@ pub(crate) enum Event {
     BackedOff,
     Overload,
     Timeout,
+    StoreWrite,
+    StoreFailure,
+    WriteLost,
 }
+
+const EVENTS: usize = Event::WriteLost as usize + 1;
 
 /// Why a loader is called, in order of priority.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -62,7 +70,7 @@ struct LoadCounts {
     /// By [`Purpose`].
     ended: [AtomicU64; 2],
     failed: [AtomicU64; 2],
-    events: [AtomicU64; Event::Timeout as usize + 1],
+    events: [AtomicU64; EVENTS],
     load_time: Recorder,
     wait_time: Recorder,
 }
@@ -97,14 +105,32 @@ impl Monitor {
     }
 
     pub(crate) fn count(&self, event: Event) {
+        self.count_many(event, 1);
+    }
+
+    pub(crate) fn count_many(&self, event: Event, times: usize) {
         if let Some(counts) = &self.counts {
-            counts.events[event as usize].fetch_add(1, Ordering::Relaxed);
+            counts.events[event as usize].fetch_add(times as u64, Ordering::Relaxed);
         }
     }
 
     /// Runs user code whose panic has no caller to go to. The panic hook reports it.
     pub(crate) fn contain<R>(&self, callback: &'static str, act: impl FnOnce() -> R) -> Option<R> {
         catch_unwind(AssertUnwindSafe(act)).map_err(|_| trace::panicked(&self.name, callback)).ok()
+    }
+
+    /// [`contain`](Self::contain) for each poll of `future`.
+    pub(crate) async fn contain_async<F: Future>(
+        &self,
+        callback: &'static str,
+        future: F,
+    ) -> Option<F::Output> {
+        let mut future = pin!(future);
+        poll_fn(|context| {
+            let poll = self.contain(callback, || future.as_mut().poll(context));
+            poll.map_or(Poll::Ready(None), |poll| poll.map(Some))
+        })
+        .await
     }
 }
 
@@ -126,6 +152,9 @@ pub(crate) fn snapshot<K, V, S>(core: &Core<K, V, S>) -> Option<Stats> {
         backed_off: events(Event::BackedOff),
         overloads: events(Event::Overload),
         timeouts: events(Event::Timeout),
+        store_writes: events(Event::StoreWrite),
+        store_failures: events(Event::StoreFailure),
+        lost_writes: events(Event::WriteLost),
         added: writes.added,
         returned: writes.returned,
         evicted_unread: writes.evicted_unread,

@@ -42,6 +42,12 @@ pub struct Stats {
     pub overloads: u64,
     /// Waits and loads that ran out of time.
     pub timeouts: u64,
+    /// Writes and deletes that the store confirmed. Those that write-behind merged count as one.
+    pub store_writes: u64,
+    /// Calls of the store that returned an error or panicked. A batch is one.
+    pub store_failures: u64,
+    /// Changes that write-behind gave up.
+    pub lost_writes: u64,
     /// Values stored for a key that had no entry.
     pub added: u64,
     /// Those of the `added` whose key was among about the last cacheful to be evicted.
@@ -117,6 +123,9 @@ impl Sub for &Stats {
             backed_off: between(|stats| stats.backed_off),
             overloads: between(|stats| stats.overloads),
             timeouts: between(|stats| stats.timeouts),
+            store_writes: between(|stats| stats.store_writes),
+            store_failures: between(|stats| stats.store_failures),
+            lost_writes: between(|stats| stats.lost_writes),
             added: between(|stats| stats.added),
             returned: between(|stats| stats.returned),
             evicted_unread: between(|stats| stats.evicted_unread),

@@ -21,6 +21,9 @@ const CUSTOM_CLOCK_POLL: Duration = Duration::from_millis(1);
 /// How long the thread rests when it has been told of nothing.
 const IDLE: Duration = Duration::from_secs(3600);
 
+/// No clock gets past this, so a later deadline needs no thread.
+const NEVER: Duration = Duration::from_nanos(u64::MAX);
+
 pub(crate) struct Timer(Arc<Shared>);
 
 struct Shared {
@@ -58,8 +61,20 @@ impl Timer {
         future: F,
     ) -> Option<F::Output> {
         let Some(limit) = limit else { return Some(future.await) };
-        let mut sleep =
-            Sleep { shared: &self.0, deadline: self.0.now().saturating_add(limit), serial: None };
+        self.before(self.now().saturating_add(limit), future).await
+    }
+
+    pub(crate) fn now(&self) -> Duration {
+        self.0.now()
+    }
+
+    /// The output of `future`, or `None` if [the time](Self::now) reaches `deadline` first.
+    pub(crate) async fn before<F: Future>(
+        &self,
+        deadline: Duration,
+        future: F,
+    ) -> Option<F::Output> {
+        let mut sleep = Sleep { shared: &self.0, deadline, serial: None };
         let mut future = pin!(future);
         poll_fn(|context| match future.as_mut().poll(context) {
             Poll::Ready(output) => Poll::Ready(Some(output)),
@@ -84,6 +99,9 @@ struct Sleep<'t> {
 
 impl Sleep<'_> {
     fn poll(&mut self, waker: &Waker) -> Poll<()> {
+        if self.deadline > NEVER {
+            return Poll::Pending;
+        }
         if self.shared.now() >= self.deadline {
             return Poll::Ready(());
         }

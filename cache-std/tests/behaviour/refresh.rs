@@ -62,7 +62,7 @@ type Settings = Builder<Key, u64, DefaultHashBuilder, WithLoader<Key, OnThreads<
 
 /// A cache with one refresh thread, in which keys 0 to 9 hold `OLD` and have just come due.
 struct Rig {
-    cache: LoadingCache<Key, u64, (), DefaultHashBuilder>,
+    cache: LoadingCache<Key, u64, ()>,
     clock: ManualClock,
     notices: Notices<u64, u64>,
     reloads: Receiver<Reload>,

@@ -23,7 +23,7 @@ const UNIT: u64 = BUDGET / 4;
 
 #[derive(Clone)]
 struct Stage {
-    cache: LoadingCache<Key, Counted, (), Colliding>,
+    cache: LoadingCache<Key, Counted, (), cache_std::NoStore, cache_std::NoFleet, Colliding>,
     clock: ManualClock,
     census: Census,
     notices: Notices<u64, u64>,

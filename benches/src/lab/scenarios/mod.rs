@@ -6,6 +6,7 @@ mod penetration;
 mod scan;
 mod stale_set;
 mod stampede;
+mod write_behind;
 
 use anyhow::Result;
 
@@ -26,6 +27,8 @@ pub enum Scenario {
     Scan,
     /// Loads race "write the database, then invalidate", by key and by tag
     StaleSet,
+    /// 100,000 writes to 100 keys in SQLite, with evictions and failures
+    WriteBehind,
 }
 
 impl Scenario {
@@ -37,6 +40,7 @@ impl Scenario {
             Self::Outage => outage::run(),
             Self::Scan => scan::run(),
             Self::StaleSet => stale_set::run(),
+            Self::WriteBehind => write_behind::run(),
         }
     }
 }

@@ -1,0 +1,131 @@
+//! A locked value that threads and tasks can wait on.
+
+use std::future::poll_fn;
+use std::mem::replace;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use slab::Slab;
+
+use crate::sync::{Mutex, MutexGuard, unpoisoned};
+
+/// The closures run under its lock, so they return whatever has a user's destructor.
+#[derive(Default)]
+pub(crate) struct Watched<T>(Mutex<Inner<T>>);
+
+#[derive(Default)]
+struct Inner<T> {
+    value: T,
+    /// A waiter keeps its place after it is woken, until it ends.
+    waiters: Slab<Option<Waker>>,
+}
+
+impl<T> Watched<T> {
+    fn lock(&self) -> MutexGuard<'_, Inner<T>> {
+        unpoisoned(self.0.lock())
+    }
+
+    /// For a look, or a change that nobody waits for.
+    pub(crate) fn with<R>(&self, act: impl FnOnce(&mut T) -> R) -> R {
+        act(&mut self.lock().value)
+    }
+
+    /// Makes a change, and wakes every waiter.
+    pub(crate) fn change<R>(&self, act: impl FnOnce(&mut T) -> R) -> R {
+        let mut inner = self.lock();
+        let result = act(&mut inner.value);
+        let wakers: Vec<_> =
+            inner.waiters.iter_mut().filter_map(|(_, waker)| waker.take()).collect();
+        drop(inner);
+        wakers.into_iter().for_each(Waker::wake);
+        result
+    }
+
+    /// Waits until `ready` finds what it is looking for.
+    pub(crate) async fn until<R>(&self, mut ready: impl FnMut(&mut T) -> Option<R>) -> R {
+        let mut waiter = Waiter { watched: self, place: None };
+        poll_fn(|context| {
+            let waker = context.waker().clone();
+            let mut inner = self.lock();
+            if let Some(result) = ready(&mut inner.value) {
+                return Poll::Ready(result);
+            }
+            let place = *waiter.place.get_or_insert_with(|| inner.waiters.insert(None));
+            let _former = inner.waiters[place].replace(waker);
+            drop(inner);
+            Poll::Pending
+        })
+        .await
+    }
+}
+
+struct Waiter<'w, T> {
+    watched: &'w Watched<T>,
+    place: Option<usize>,
+}
+
+impl<T> Drop for Waiter<'_, T> {
+    fn drop(&mut self) {
+        let _waker = self.place.map(|place| self.watched.lock().waiters.remove(place));
+    }
+}
+
+#[derive(Default)]
+enum Slot<T> {
+    #[default]
+    Empty,
+    Sent(T),
+    /// One side has gone.
+    Closed,
+}
+
+/// Takes the result of a task to its caller.
+pub(crate) struct Sender<T>(Arc<Watched<Slot<T>>>);
+pub(crate) struct Receiver<T>(Arc<Watched<Slot<T>>>);
+
+pub(crate) fn oneshot<T>() -> (Sender<T>, Receiver<T>) {
+    let slot = Arc::<Watched<_>>::default();
+    (Sender(Arc::clone(&slot)), Receiver(slot))
+}
+
+impl<T> Sender<T> {
+    /// Gives `value` back if the receiver has gone.
+    pub(crate) fn send(self, value: T) -> Result<(), T> {
+        // The drop that follows wakes the receiver.
+        self.0.with(|slot| match slot {
+            Slot::Empty => {
+                *slot = Slot::Sent(value);
+                Ok(())
+            }
+            _ => Err(value),
+        })
+    }
+}
+
+impl<T> Drop for Sender<T> {
+    fn drop(&mut self) {
+        self.0.change(|slot| {
+            if let Slot::Empty = slot {
+                *slot = Slot::Closed;
+            }
+        });
+    }
+}
+
+impl<T> Receiver<T> {
+    /// `None` if the sender was dropped unused.
+    pub(crate) async fn receive(self) -> Option<T> {
+        let take = |slot: &mut Slot<T>| match replace(slot, Slot::Empty) {
+            Slot::Empty => None,
+            Slot::Sent(value) => Some(Some(value)),
+            Slot::Closed => Some(None),
+        };
+        self.0.until(take).await
+    }
+}
+
+impl<T> Drop for Receiver<T> {
+    fn drop(&mut self) {
+        let _unread = self.0.with(|slot| replace(slot, Slot::Closed));
+    }
+}

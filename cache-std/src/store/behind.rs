@@ -1,0 +1,348 @@
+//! Write-behind, as its callers see it. The [flusher](super::flusher) is the other side.
+//!
+//! A change joins the queue before it reaches the cache, and leaves only once the store has it or it
+//! is given up. A load looks in the queue while it holds its ticket. So it finds the change there or
+//! in the store, or else the change came later and revokes the ticket.
+
+use std::borrow::Borrow;
+use std::hash::Hash;
+use std::mem::replace;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cache_core::{ConfigError, LoadId};
+
+use super::pending::{Change, Pending, Serial};
+use super::{Target, Written};
+use crate::clock::TimeSource;
+use crate::load::{Running, Watched, block_on, wait_on};
+use crate::loading::pool::{Pool, PoolSize};
+use crate::monitor::Event;
+use crate::shield::timer::Timer;
+use crate::{Spawner, WriteError};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Settings {
+    pub(crate) flush_size: usize,
+    pub(crate) flush_after: Duration,
+    pub(crate) queue: usize,
+    pub(crate) queue_timeout: Option<Duration>,
+    pub(crate) retries: u32,
+    pub(crate) first_backoff: Duration,
+    pub(crate) max_backoff: Duration,
+    pub(crate) drop_timeout: Duration,
+}
+
+impl Default for Settings {
+    /// The retries span up to half a minute, which outlasts a database's failover.
+    fn default() -> Self {
+        Self {
+            flush_size: 500,
+            flush_after: Duration::from_secs(1),
+            queue: 10_000,
+            queue_timeout: None,
+            retries: 10,
+            first_backoff: Duration::from_millis(100),
+            max_backoff: Duration::from_secs(5),
+            drop_timeout: Duration::from_secs(5),
+        }
+    }
+}
+
+impl Settings {
+    pub(crate) fn check(&self) -> Result<(), ConfigError> {
+        let faults = [
+            (self.flush_size == 0, "flush_size", "must be at least one"),
+            (self.queue == 0, "write_queue", "must be at least one"),
+            (self.flush_after.is_zero(), "flush_after", "must be longer than zero"),
+            (self.drop_timeout.is_zero(), "drop_timeout", "must be longer than zero"),
+            (self.first_backoff.is_zero(), "write_backoff", "must be longer than zero"),
+            (
+                self.first_backoff > self.max_backoff,
+                "write_backoff",
+                "must not start above its maximum",
+            ),
+        ];
+        let fault = faults.into_iter().find(|&(at_fault, ..)| at_fault);
+        fault.map_or(Ok(()), |(_, setting, problem)| Err(ConfigError::new(setting, problem)))
+    }
+
+    /// This many pending keys are flushed without waiting.
+    pub(super) fn batch(&self) -> usize {
+        self.flush_size.min(self.queue)
+    }
+}
+
+pub(crate) type OnLost<K, V, E> = Box<dyn Fn(K, Option<V>, WriteError<E>) + Send + Sync>;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Phase {
+    Open,
+    Closed,
+    /// The last handle has gone, and the queue has until this time by the system's clock.
+    Dropped(Duration),
+}
+
+pub(super) struct State<K, V, E> {
+    pub(super) pending: Pending<K, V>,
+    pub(super) phase: Phase,
+    /// Whether there is a flusher. There is while anything is pending.
+    pub(super) flushing: bool,
+    /// Somebody is waiting for the writes up to this one.
+    pub(super) wanted: Serial,
+    /// A write that has left the queue, and is still on its way to the user's handler.
+    pub(super) losing: Option<Serial>,
+    /// How many writes were ever given up, and how many of them a flush has reported.
+    pub(super) lost: u64,
+    reported: u64,
+    pub(super) last_loss: Option<WriteError<E>>,
+}
+
+impl<K, V, E> Default for State<K, V, E> {
+    fn default() -> Self {
+        Self {
+            pending: Pending::default(),
+            phase: Phase::Open,
+            flushing: false,
+            wanted: Serial::default(),
+            losing: None,
+            lost: 0,
+            reported: 0,
+            last_loss: None,
+        }
+    }
+}
+
+impl<K, V, E> State<K, V, E> {
+    fn is_settled(&self, until: Serial) -> bool {
+        let oldest = self.losing.or(self.pending.oldest().map(|(serial, _)| serial));
+        oldest.is_none_or(|oldest| oldest > until)
+    }
+}
+
+pub(crate) struct Queue<K, V, E> {
+    pub(super) target: Target<K, V, E>,
+    pub(super) settings: Settings,
+    pub(super) state: Watched<State<K, V, E>>,
+    /// The flusher runs under it, so a store that waits for the queue is refused.
+    pub(super) id: LoadId,
+    pub(super) timer: Timer,
+    /// For after the drop, when nobody may be left to move a manual clock.
+    pub(super) system_timer: Timer,
+    on_lost: OnLost<K, V, E>,
+    spawner: Arc<dyn Spawner>,
+}
+
+/// What a writer learns as its change joins the queue.
+struct Queued<K, V> {
+    merged: Option<Change<K, V>>,
+    pending: usize,
+    lost: u64,
+    starts_flusher: bool,
+}
+
+impl<K, V, E> Queue<K, V, E>
+where
+    K: Hash + Eq + Send + Sync + 'static,
+    V: Clone + Send + Sync + 'static,
+    E: Send + Sync + 'static,
+{
+    /// What the store is going to hold for `key`, if that is still to be written.
+    pub(crate) fn get<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Option<Option<V>>
+    where
+        K: Borrow<Q>,
+    {
+        let hash = self.target.hash(key);
+        let change = self.state.with(|state| state.pending.get(hash, key).cloned())?;
+        Some(change.1.clone())
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.state.with(|state| state.pending.len())
+    }
+
+    pub(super) async fn flush(&self) -> Written<E> {
+        let (until, reported) = self.state.change(|state| {
+            state.wanted = state.pending.newest();
+            (state.wanted, state.reported)
+        });
+        let settled = self.state.until(|state| {
+            state.is_settled(until).then(|| {
+                state.reported = state.lost;
+                (state.lost - reported, state.last_loss.clone())
+            })
+        });
+        match self.wait(settled).await? {
+            (writes @ 1.., Some(last)) => Err(WriteError::Lost { writes, last: Box::new(last) }),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) async fn close(&self) -> Written<E> {
+        self.state.with(|state| state.phase = Phase::Closed);
+        self.flush().await
+    }
+
+    async fn wait<T>(&self, for_flusher: impl Future<Output = T>) -> Result<T, WriteError<E>> {
+        wait_on(self.id, for_flusher).await.ok_or(WriteError::Cycle)
+    }
+}
+
+impl<K, V, E> Queue<K, V, E>
+where
+    K: Hash + Eq + Clone + Send + Sync + 'static,
+    V: Clone + Send + Sync + 'static,
+    E: Send + Sync + 'static,
+{
+    pub(super) async fn write(self: &Arc<Self>, key: K, value: Option<V>) -> Written<E> {
+        let (hash, copy) = (self.target.hash(&key), value.clone());
+        let change = Arc::new((key, value));
+        let has_room = |state: &State<K, V, E>| {
+            state.pending.len() < self.settings.queue
+                || state.pending.get(hash, &change.0).is_some()
+        };
+        let mut full_since = None;
+        let (turn, queued) = loop {
+            let turn = self.target.turn(hash).await?;
+            let now = self.timer.now();
+            let queued = self.state.with(|state| match state.phase {
+                Phase::Open => Ok(has_room(state).then(|| Queued {
+                    merged: state.pending.put(hash, &change, now),
+                    pending: state.pending.len(),
+                    lost: state.lost,
+                    starts_flusher: !replace(&mut state.flushing, true),
+                })),
+                _ => Err(WriteError::Closed),
+            })?;
+            if let Some(queued) = queued {
+                break (turn, queued);
+            }
+            // Not while it waits, or the key's other writers could not time out.
+            drop(turn);
+            let waited = now.saturating_sub(*full_since.get_or_insert(now));
+            let patience = self.settings.queue_timeout.map(|limit| limit.saturating_sub(waited));
+            let room = |state: &mut State<K, V, E>| {
+                (state.phase != Phase::Open || has_room(state)).then_some(())
+            };
+            let room = self.wait(self.state.until(room));
+            self.timer.within(patience, room).await.unwrap_or(Err(WriteError::Full))?;
+        };
+
+        let _running = Running::with(&[turn.id()]);
+        if queued.starts_flusher {
+            let start = || self.spawner.spawn(Box::pin(self.flusher()));
+            self.target.local.monitor.contain("spawner", start);
+        } else if queued.pending == self.settings.batch() && queued.merged.is_none() {
+            self.state.change(|_| ());
+        }
+        self.target.local.set(&change.0, copy);
+        // If this change was given up already, its invalidation may have come before the line above.
+        if self.state.with(|state| state.lost) != queued.lost {
+            self.target.local.invalidate(&change.0);
+        }
+        Ok(())
+    }
+
+    /// Takes writes out of the queue for good, and hands them to the user.
+    pub(super) fn give_up(
+        &self,
+        error: &WriteError<E>,
+        take: impl FnOnce(&mut Pending<K, V>) -> Vec<Change<K, V>>,
+    ) {
+        let (lost, _former) = self.state.change(|state| {
+            let oldest = state.pending.oldest().map(|(serial, _)| serial);
+            let lost = take(&mut state.pending);
+            if lost.is_empty() {
+                return (lost, None);
+            }
+            state.losing = oldest;
+            state.lost += lost.len() as u64;
+            (lost, state.last_loss.replace(error.clone()))
+        });
+        if lost.is_empty() {
+            return;
+        }
+        let (local, _running) = (&self.target.local, Running::with(&[self.id]));
+        local.monitor.count_many(Event::WriteLost, lost.len());
+        for change in &lost {
+            local.may_exist(&change.0);
+            local.invalidate(&change.0);
+        }
+        for change in lost {
+            local.monitor.contain("on_lost", || {
+                let (key, value) = Arc::unwrap_or_clone(change);
+                (self.on_lost)(key, value, error.clone());
+            });
+        }
+        self.state.change(|state| state.losing = None);
+    }
+
+    /// Starts the last flush. With `wait`, returns when it has ended or its time is up.
+    fn on_drop(&self, wait: bool) {
+        let limit = self.settings.drop_timeout;
+        let deadline = self.system_timer.now().saturating_add(limit);
+        let until = self.state.change(|state| {
+            state.phase = Phase::Dropped(deadline);
+            state.pending.newest()
+        });
+        if wait {
+            // Refused at once on the flusher's own thread, which then finishes by itself.
+            let settled =
+                self.wait(self.state.until(|state| state.is_settled(until).then_some(())));
+            if block_on(self.system_timer.within(Some(limit), settled)).is_none() {
+                self.give_up(&WriteError::Abandoned, Pending::take_all);
+            }
+        }
+    }
+}
+
+/// The handles' share of a queue. The flusher has its own, and outlives them.
+pub(crate) struct Behind<K, V, E> {
+    pub(crate) queue: Arc<Queue<K, V, E>>,
+    /// Made where the bounds that it needs are known.
+    on_drop: fn(&Queue<K, V, E>),
+}
+
+impl<K, V, E> Behind<K, V, E>
+where
+    K: Hash + Eq + Clone + Send + Sync + 'static,
+    V: Clone + Send + Sync + 'static,
+    E: Send + Sync + 'static,
+{
+    /// Without a `spawner`, the flusher gets a thread.
+    pub(crate) fn new(
+        target: Target<K, V, E>,
+        settings: Settings,
+        on_lost: OnLost<K, V, E>,
+        time: TimeSource,
+        spawner: Option<Arc<dyn Spawner>>,
+    ) -> Self {
+        // An executor's thread must not wait for one of its own tasks.
+        let on_drop: fn(&Queue<K, V, E>) = match spawner {
+            Some(_) => |queue| queue.on_drop(false),
+            None => |queue| queue.on_drop(true),
+        };
+        let spawner = spawner.unwrap_or_else(|| {
+            let thread = Pool::new("cache-flush", PoolSize { threads: 1, queue: usize::MAX });
+            Arc::new(move |task| _ = thread.submit(move || block_on(task)))
+        });
+        let timer = |time| Timer::new(time, Arc::clone(&target.local.monitor));
+        let queue = Queue {
+            id: LoadId::foreign(target.hash("the queue")),
+            timer: timer(time),
+            system_timer: timer(TimeSource::System),
+            state: Watched::default(),
+            target,
+            settings,
+            on_lost,
+            spawner,
+        };
+        Self { queue: Arc::new(queue), on_drop }
+    }
+}
+
+impl<K, V, E> Drop for Behind<K, V, E> {
+    fn drop(&mut self) {
+        (self.on_drop)(&self.queue);
+    }
+}

@@ -1,0 +1,85 @@
+//! Writes that go to a store, at once or from a queue.
+//!
+//! A writer holds its key's [turn](turns) from before the store or the queue has the change until
+//! the cache has it too, so both get a key's changes in one order. The cache comes last, and that
+//! step revokes every load that could have read the older row.
+
+pub(crate) mod behind;
+mod flusher;
+mod methods;
+mod pending;
+pub(crate) mod sink;
+pub(crate) mod through;
+pub(crate) mod traits;
+mod turns;
+
+use std::hash::{BuildHasher, Hash};
+use std::sync::Arc;
+
+use self::behind::Behind;
+use self::sink::{Changes, Sink};
+use self::through::Through;
+use self::turns::{Turn, Turns};
+use crate::loading::local::Local;
+use crate::monitor::Event;
+use crate::platform::random;
+use crate::{DefaultHashBuilder, WriteError};
+
+/// Marks a loading cache that has no [`Store`](crate::Store).
+#[derive(Debug)]
+pub enum NoStore {}
+
+/// Marks a loading cache that was built with [`write_through`](crate::Builder::write_through), as
+/// in `LoadingCache<u64, Product, DbError, WriteThrough>`.
+#[derive(Debug)]
+pub enum WriteThrough {}
+
+/// Marks a loading cache that was built with [`write_behind`](crate::Builder::write_behind), as in
+/// `LoadingCache<u64, Product, DbError, WriteBehind>`.
+#[derive(Debug)]
+pub enum WriteBehind {}
+
+pub(crate) type Written<E> = Result<(), WriteError<E>>;
+
+/// What the markers stand for.
+pub(crate) enum Writer<K, V, E> {
+    Through(Through<K, V, E>),
+    Behind(Behind<K, V, E>),
+}
+
+/// All that a write touches.
+pub(crate) struct Target<K, V, E> {
+    sink: Box<dyn Sink<K, V, E>>,
+    local: Arc<Local<K, V>>,
+    hasher: DefaultHashBuilder,
+    turns: Arc<Turns>,
+}
+
+impl<K, V, E> Target<K, V, E> {
+    pub(crate) fn new(sink: Box<dyn Sink<K, V, E>>, local: Arc<Local<K, V>>) -> Self {
+        let hasher = DefaultHashBuilder::with_seed(random::seed());
+        Self { sink, local, hasher, turns: Arc::default() }
+    }
+
+    fn hash<Q: Hash + ?Sized>(&self, key: &Q) -> u64 {
+        self.hasher.hash_one(key)
+    }
+
+    async fn turn(&self, hash: u64) -> Result<Turn, WriteError<E>> {
+        self.turns.take(hash).await
+    }
+
+    /// One call of the store.
+    async fn make(&self, changes: Changes<'_, K, V>) -> Written<E> {
+        let (monitor, count) = (&self.local.monitor, changes.len());
+        let made = match monitor.contain_async("store", self.sink.make(changes)).await {
+            Some(made) => made.map_err(|error| WriteError::Failed(Arc::new(error))),
+            None => Err(WriteError::Panicked),
+        };
+        match made {
+            Ok(()) => monitor.count_many(Event::StoreWrite, count),
+            Err(_) => monitor.count(Event::StoreFailure),
+        }
+        made
+    }
+}

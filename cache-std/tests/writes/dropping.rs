@@ -1,0 +1,64 @@
+//! Dropping a blocking cache that has pending writes.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use cache_std::{Cache, LoadingCache, WriteBehind, WriteError};
+
+use crate::db::{Db, Down};
+use crate::support::{YEAR, eventually, watchdog};
+
+fn cache(db: &Db, drop_timeout: Duration) -> LoadingCache<u64, u64, Down, WriteBehind> {
+    let builder = Cache::builder().max_entries(10).load_with(db.clone());
+    let builder = builder.write_behind(db.clone(), db.on_lost()).flush_size(2).flush_after(YEAR);
+    builder.drop_timeout(drop_timeout).build().unwrap()
+}
+
+#[test]
+fn the_last_handle_waits_for_the_flush() {
+    let db = Db::default();
+    let cache = cache(&db, YEAR);
+    cache.write(1, 10).unwrap();
+    drop(cache.clone());
+    assert_eq!(cache.pending_writes(), 1);
+    watchdog(move || drop(cache));
+    assert_eq!(db.row(1), Some(10));
+}
+
+#[test]
+fn a_store_that_hangs_does_not_hold_the_drop_and_each_write_is_handed_over_once() {
+    let db = Db::default();
+    let alive = Arc::new(());
+    let (token, on_lost) = (Arc::clone(&alive), db.on_lost());
+    let on_lost = move |key, value, error| _ = (&token, on_lost(key, value, error));
+    let builder = Cache::builder().max_entries(10).load_with(db.clone());
+    let builder = builder.write_behind(db.clone(), on_lost).flush_size(1).write_retries(0);
+    let cache = builder.drop_timeout(Duration::from_millis(10)).build().unwrap();
+    let gate = db.gate_write();
+    (1..=3).for_each(|key| cache.write(key, 0).unwrap());
+    let gate = gate.reached();
+
+    watchdog(move || drop(cache));
+    let all = [1, 2, 3].map(|key| (key, Some(0), WriteError::Abandoned));
+    assert_eq!(db.losses(), all);
+    gate.open(Err(Down));
+    eventually(|| Arc::strong_count(&alive) == 1);
+    assert_eq!((db.losses(), db.calls().len()), (all.to_vec(), 1));
+}
+
+#[test]
+fn the_store_may_drop_the_last_handle() {
+    let db = Db::default();
+    let cache = cache(&db, YEAR);
+    let last = Arc::new(Mutex::new(None));
+    let (own, mut held) = (Arc::clone(&last), last.lock().unwrap());
+    db.hook(move |_| {
+        drop(own.lock().unwrap().take());
+        Ok(())
+    });
+    (1..=5).for_each(|key| cache.write(key, 0).unwrap());
+    *held = Some(cache);
+    drop(held);
+    eventually(|| db.rows().len() == 5);
+    assert_eq!(db.losses(), []);
+}
