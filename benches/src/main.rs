@@ -37,7 +37,7 @@ enum Command {
     Score(replay::score::Args),
     /// Throughput, latency and memory beside quick_cache, moka and other peers
     Compare(compare::Args),
-    /// Put a simulated origin under a harmful load, with the defence off and on
+    /// Put a simulated origin or a memory budget under a harmful load, and judge the outcome
     Lab(lab::Args),
     /// Check every answer under a long, mixed load from many threads, and watch resident memory
     Soak(soak::Args),
@@ -47,6 +47,9 @@ enum Command {
     /// One round of `compare`'s latency measurements, in a process of its own
     #[command(name = compare::latency::PROBE_COMMAND, hide = true)]
     LatencyProbe(compare::latency::Probe),
+    /// One cache's part in `lab fragmentation`, in a process of its own
+    #[command(name = lab::fragmentation::probe::PROBE_COMMAND, hide = true)]
+    FragmentationProbe(lab::fragmentation::probe::Probe),
 }
 
 fn run(cli: Cli) -> Result<()> {
@@ -63,6 +66,7 @@ fn run(cli: Cli) -> Result<()> {
         Command::Soak(args) => format.print(&soak::run(&args)?),
         Command::MemoryProbe(probe) => output::print_json(&probe.run_here()?),
         Command::LatencyProbe(probe) => output::print_json(&probe.run_here()?),
+        Command::FragmentationProbe(probe) => output::print_json(&probe.run_here()?),
     }
 }
 

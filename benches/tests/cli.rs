@@ -177,6 +177,17 @@ fn compare_sets_async_hits_and_statistics_beside_their_own_baselines() {
 }
 
 #[test]
+fn compare_gives_both_caches_of_bytes_room_for_what_they_read() {
+    let report = parsed(
+        Folder::new()
+            .run("compare --workload bytes-reads --threads 1 --rounds 1 --round-ms 1 --json"),
+    );
+    for side in ["hit_percent", "baseline_hit_percent"] {
+        assert_eq!(report["pairs"][0][side], 100.0, "{side}");
+    }
+}
+
+#[test]
 fn compare_keeps_a_map_out_of_workloads_that_evict() {
     let table = text(Folder::new().run("compare --workload inserts --only papaya"));
     assert!(table.replace(' ', "").contains("|inserts|2|-|"), "{table}");
@@ -265,6 +276,22 @@ fn compare_refuses_settings_that_measure_nothing() {
     ] {
         Folder::new().assert_fails(&format!("compare {option} 0"), option);
     }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn fragmentation_measures_each_cache_and_exits_by_its_checks() {
+    let output = Folder::new().run("lab fragmentation --budget 2MiB --only quick_cache --json");
+    let report: Value = serde_json::from_slice(&output.stdout).expect("a report");
+    let all_met = report["checks"].as_array().unwrap().iter().all(|check| check["met"] == true);
+    assert_eq!(output.status.success(), all_met);
+
+    let (ours, peer) = (&report["runs"][0], &report["runs"][1]);
+    assert_eq!([&ours["name"], &peer["name"]], ["ours", "quick_cache"]);
+    // The peer's budget counts just what fill does, and what it holds must be resident.
+    let figure = |name: &str| peer[name].as_f64().unwrap();
+    assert!((95.0..=100.0).contains(&figure("fill_100")), "{peer}");
+    assert!(figure("peak_over_budget") > 1.0, "{peer}");
 }
 
 #[test]

@@ -26,6 +26,13 @@ fn an_unknown_scenario_is_answered_with_the_known_ones() {
 }
 
 #[test]
+fn a_budget_must_be_a_workable_size_and_belongs_to_fragmentation() {
+    assert_fails("lab fragmentation --budget 256", "must be from 2.0 MiB");
+    assert_fails("lab fragmentation --budget lots", "invalid value 'lots'");
+    assert_fails("lab scan --budget 16MiB", "options of the fragmentation scenario");
+}
+
+#[test]
 fn a_plot_must_be_named_as_svg() {
     assert_fails("lab scan --plot scan.png", "must end in .svg");
 }

@@ -173,7 +173,7 @@ fn measure(args: &Args) -> Result<Report> {
             Measurement::Throughput(workload) => args.for_each_count(workload, |round| {
                 report.throughput.push(throughput::measure(round, args.rounds, &report.caches));
             }),
-            Measurement::Pair(pair) => args.for_each_count(Workload::Reads, |round| {
+            Measurement::Pair(pair) => args.for_each_count(pair.workload(), |round| {
                 report.pairs.push(pair::measure(pair, round, args.rounds));
             }),
             Measurement::Latency => {

@@ -1,4 +1,4 @@
-//! Rows that set two caches of their own against each other, on the reads of resident keys.
+//! Rows that set two caches of their own against each other.
 
 use std::convert::Infallible;
 use std::pin::pin;
@@ -9,8 +9,10 @@ use clap::ValueEnum;
 use serde::Serialize;
 
 use super::entrant::Trial;
-use super::round::Round;
-use super::throughput::{median, median_ratio};
+use super::round::{Round, Sample};
+use super::throughput::{median_ratio, summarize, turns};
+use super::workload::Workload;
+use crate::contender::bytes::{self, Kibibytes};
 use crate::contender::{Contender, Ours};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, ValueEnum)]
@@ -20,6 +22,19 @@ pub enum Pair {
     AsyncHits,
     /// Reads with statistics, beside reads without
     Stats,
+    /// BytesCache's read of 1 KiB values, beside quick_cache holding `Arc<[u8]>` in the same 64 MiB
+    BytesReads,
+    /// Inserts of new keys into the same two, each from a borrowed slice
+    BytesInserts,
+}
+
+impl Pair {
+    pub fn workload(self) -> Workload {
+        match self {
+            Self::AsyncHits | Self::Stats | Self::BytesReads => Workload::Reads,
+            Self::BytesInserts => Workload::Inserts,
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -31,28 +46,41 @@ pub struct Row {
     pub baseline_mops: f64,
     /// The median of each round's ratio.
     pub ratio: f64,
+    /// These show that the two did like work. Absent when the workload has no reads.
+    pub hit_percent: Option<f64>,
+    pub baseline_hit_percent: Option<f64>,
 }
 
 pub fn measure(pair: Pair, round: &Round<'_>, rounds: u16) -> Row {
-    let (baseline, sides): (_, [&dyn Fn() -> f64; 2]) = match pair {
-        Pair::AsyncHits => (
-            "moka::future",
-            [&|| round.run::<OursAsync>().mops(), &|| round.run::<MokaAsync>().mops()],
-        ),
-        Pair::Stats => (
-            "ours without",
-            [&|| round.run::<OursWithStats>().mops(), &|| round.run::<Ours>().mops()],
+    let (baseline, sides): (_, [&dyn Fn() -> Sample; 2]) = match pair {
+        Pair::AsyncHits => {
+            ("moka::future", [&|| round.run::<OursAsync>(), &|| round.run::<MokaAsync>()])
+        }
+        Pair::Stats => {
+            ("ours without", [&|| round.run::<OursWithStats>(), &|| round.run::<Ours>()])
+        }
+        Pair::BytesReads | Pair::BytesInserts => (
+            "quick_cache",
+            [&|| round.run::<Kibibytes<bytes::Ours>>(), &|| {
+                round.run::<Kibibytes<bytes::QuickCache>>()
+            }],
         ),
     };
-    let mut rates = [Vec::new(), Vec::new()];
-    for first in 0..usize::from(rounds) {
-        for side in [first % 2, 1 - first % 2] {
-            rates[side].push(sides[side]());
-        }
+    let mut samples = [Vec::new(), Vec::new()];
+    for side in turns(&[0, 1], rounds) {
+        samples[side].push(sides[side]());
     }
-    let ratio = median_ratio(&rates[0], &rates[1]);
-    let [mops, baseline_mops] = rates.map(median);
-    Row { workload: pair, threads: round.streams.len(), mops, baseline, baseline_mops, ratio }
+    let [ours, other] = samples.each_ref().map(|own| summarize(own, None));
+    Row {
+        workload: pair,
+        threads: round.streams.len(),
+        mops: ours.mops,
+        baseline,
+        baseline_mops: other.mops,
+        ratio: median_ratio(&ours.round_mops, &other.round_mops),
+        hit_percent: ours.hit_percent,
+        baseline_hit_percent: other.hit_percent,
+    }
 }
 
 /// Polls on the calling thread, so that no executor's cost hides the caches'.

@@ -81,7 +81,7 @@ impl Report {
                 format!("{:.1}", row.baseline_mops),
             ]);
         }
-        format!("Millions of hits a second, on the keys of `reads`\n\n{table}")
+        format!("Millions of operations a second, on the keys of `reads` or `inserts`\n\n{table}")
     }
 
     fn latency_section(&self) -> String {

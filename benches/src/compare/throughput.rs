@@ -41,7 +41,7 @@ pub fn measure(round: &Round<'_>, rounds: u16, entrants: &BTreeSet<Entrant>) -> 
 }
 
 /// Each entrant once a round. They take turns to go first.
-pub fn turns(entrants: &[Entrant], rounds: u16) -> impl Iterator<Item = Entrant> {
+pub fn turns<T: Copy>(entrants: &[T], rounds: u16) -> impl Iterator<Item = T> {
     let round = |first| entrants.iter().copied().cycle().skip(first).take(entrants.len());
     (0..usize::from(rounds)).flat_map(round)
 }
@@ -69,7 +69,7 @@ pub fn alternate(
     }
 }
 
-fn summarize(samples: &[Sample], baseline: Option<&[f64]>) -> Throughput {
+pub fn summarize(samples: &[Sample], baseline: Option<&[f64]>) -> Throughput {
     let round_mops = rates(samples);
     let tallies = samples.iter().map(|sample| sample.tally);
     let Tally { reads, hits, .. } = tallies.fold(Tally::default(), Tally::plus);

@@ -3,6 +3,7 @@
 //! Each is built as its own documentation first shows, with its default hasher and shard count,
 //! unless its `build` says why not. Each operation is one call of its public API.
 
+pub mod bytes;
 #[cfg(feature = "more-peers")]
 pub mod more_peers;
 pub mod strings;

@@ -5,6 +5,7 @@
 //! machine does not fail them. Each scenario also checks that the harm shows with the defence off.
 
 mod callers;
+pub mod fragmentation;
 mod origin;
 mod plot;
 mod report;
@@ -13,7 +14,7 @@ mod trial;
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use self::report::Report;
 use self::scenarios::Scenario;
@@ -24,14 +25,22 @@ pub struct Args {
     /// What to run. The exit status is 1 if its outcome is not met
     scenario: Scenario,
 
-    /// Draw each variant's queries and queue over time
+    /// Draw each variant's queries and queue, or its memory, over time
     #[arg(long, value_name = "FILE.svg")]
     plot: Option<PathBuf>,
+
+    #[command(flatten)]
+    fragmentation: fragmentation::Options,
 }
 
 pub fn run(args: &Args) -> Result<Report> {
+    ensure!(
+        matches!(args.scenario, Scenario::Fragmentation)
+            || args.fragmentation == Default::default(),
+        "--budget and --only are options of the fragmentation scenario"
+    );
     let plot_file = args.plot.as_deref().map(PlotFile::open).transpose()?;
-    let report = args.scenario.run()?;
+    let report = args.scenario.run(&args.fragmentation)?;
     if let Some(file) = plot_file {
         file.write(&plot::svg(&report)?)?;
     }

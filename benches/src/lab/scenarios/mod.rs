@@ -11,10 +11,13 @@ mod write_behind;
 use anyhow::Result;
 
 use super::callers::side_by_side;
+use super::fragmentation;
 use super::report::Report;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Scenario {
+    /// Value sizes shift under a budget in bytes, with each cache in a process of its own
+    Fragmentation,
     /// One hot key expires under 100 callers
     Stampede,
     /// 300 keys that were written together expire together
@@ -32,8 +35,9 @@ pub enum Scenario {
 }
 
 impl Scenario {
-    pub fn run(self) -> Result<Report> {
+    pub fn run(self, options: &fragmentation::Options) -> Result<Report> {
         match self {
+            Self::Fragmentation => fragmentation::run(options),
             Self::Stampede => stampede::run(),
             Self::Avalanche => avalanche::run(),
             Self::Penetration => penetration::run(),
