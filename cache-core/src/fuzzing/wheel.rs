@@ -7,7 +7,7 @@ use crate::expiry::Stamps;
 use crate::hash::ShortHash;
 use crate::raw::directory::{Handle, SharedDirectory};
 use crate::raw::memory::Source;
-use crate::raw::slab::Slab;
+use crate::raw::slab::{Paging, Slab};
 use crate::raw::slot::{Draft, Slot};
 use crate::time::{Span, Tick};
 use crate::wheel::Wheel;
@@ -15,12 +15,22 @@ use crate::wheel::Wheel;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct TimerId(Handle);
 
-#[derive(Default)]
 pub struct WheelRig {
     wheel: Wheel,
     slab: Slab,
     shared: SharedDirectory,
     allocated: BTreeSet<TimerId>,
+}
+
+impl Default for WheelRig {
+    fn default() -> Self {
+        Self {
+            wheel: Wheel::default(),
+            slab: Slab::new(Paging::Doubling, &Source::Global, &Source::Global),
+            shared: SharedDirectory::default(),
+            allocated: BTreeSet::new(),
+        }
+    }
 }
 
 impl WheelRig {
@@ -37,8 +47,7 @@ impl WheelRig {
         let draft = Draft { hash: ShortHash(0), weight: None, stamps };
         self.wheel.reserve(&Source::Global).expect("there is memory");
         let class = draft.shape().class::<(), ()>();
-        let handle =
-            self.slab.allocate(class, &self.shared, &Source::Global).expect("there is memory");
+        let handle = self.slab.allocate(class, &self.shared).expect("there is memory");
         // SAFETY: the slot is unused, and of the draft's class.
         unsafe { draft.write(self.slab.address(handle), (), ()) };
         self.wheel.schedule(handle, self.slab.slots());

@@ -180,6 +180,8 @@ impl Model {
             (self.least_capacity, self.least_room) = (self.capacity, self.capacity);
         }
         self.interrupt();
+        // A call from a destructor, as a write returns, may evict what that write stored.
+        self.newest = None;
         self.lagging |= pinned;
         self.tidy = false;
         let began = self.step();
