@@ -8,7 +8,7 @@
 //! defers a closure that publishes it as over, so one deferral serves every shard. Taking a number
 //! is a `Release` after the unlinks and reading it an `Acquire` before the deferral, so a reader
 //! that could still reach a sealed entry pinned before that deferral, and has unpinned by the time
-//! the closure runs.
+//! the closure runs. Readers that do not pin are seen out between the reading and the deferral.
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -74,10 +74,12 @@ impl Grace {
     /// in the way, that takes two rounds.
     pub(crate) fn advance(&self, period: Period, rounds: u32, platform: &impl Platform) -> bool {
         (0..rounds).any(|_| {
+            let undeferred = self.deferred.load(Ordering::Relaxed) < period.0;
+            let taken = undeferred.then(|| self.taken.load(Ordering::Acquire));
+            let taken = taken.filter(|_| platform.unpinned_hits_ended());
             let pin = platform.pin();
             let guard: &crossbeam_epoch::Guard = pin.borrow();
-            if self.deferred.load(Ordering::Relaxed) < period.0 {
-                let taken = self.taken.load(Ordering::Acquire);
+            if let Some(taken) = taken {
                 self.deferred.fetch_max(taken, Ordering::Relaxed);
                 let over = Arc::clone(&self.over);
                 // Not `fetch_max`, whose ordering ThreadSanitizer cannot see.

@@ -3,7 +3,7 @@
 //! A move is an update that nobody is told of: copy the entry, swap the handle, retire the old slot.
 //! Readers also write to deadlines, and what they wrote to the old slot after the copy would be lost.
 //! So the copy takes each deadline with a swap that leaves it dead. A reader that then finds it dead
-//! [looks again](super::shard::View::successor).
+//! looks again, in `View::successor`.
 
 use core::ops::Range;
 

@@ -3,13 +3,13 @@
 use core::borrow::Borrow;
 
 use super::Engine;
-use super::shard::View;
 use crate::expiry::Linger;
 use crate::hash::KeyHash;
 use crate::load::Stale;
 use crate::platform::Platform;
 use crate::raw::payload::Entry;
 use crate::raw::slot::{Slot, Timer};
+use crate::raw::table::Glance;
 use crate::time::Tick;
 
 impl<K, V, P: Platform> Engine<K, V, P> {
@@ -26,7 +26,36 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        let view = View::new(self, self.shard(hash));
+        if let Some(view) = self.quick_view(self.shard(hash)) {
+            match view.glance(hash.short(), key) {
+                Glance::Found(entry) => {
+                    let timer = entry.slot.timer();
+                    let now = timer.map_or(Some(Tick::ZERO), |timer| self.touch(entry.slot, timer));
+                    if let Some(now) = now {
+                        entry.slot.hit();
+                        return Some(with(entry, now));
+                    }
+                }
+                Glance::Missing => return None,
+                Glance::Unsure => {}
+            }
+        }
+        self.hit_thoroughly(hash, key, with)
+    }
+
+    /// For a key past the first lane, an entry that looks expired, or a platform that wants a pin.
+    #[inline(never)]
+    fn hit_thoroughly<Q, R>(
+        &self,
+        hash: KeyHash,
+        key: &Q,
+        with: impl FnOnce(Entry<'_, K, V>, Tick) -> R,
+    ) -> Option<R>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        let view = self.view(self.shard(hash));
         let mut entry = view.find(hash.short(), key)?;
         let now = loop {
             let Some(timer) = entry.slot.timer() else { break Tick::ZERO };
@@ -78,7 +107,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         V: Clone,
     {
         let window = self.config.linger?;
-        let view = View::new(self, self.shard(hash));
+        let view = self.view(self.shard(hash));
         let (mut entry, now) = (view.find(hash.short(), key)?, self.read_clock());
         loop {
             if entry.slot.is_live(now) {
@@ -100,7 +129,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        let view = View::new(self, self.shard(hash));
+        let view = self.view(self.shard(hash));
         let mut entry = view.find(hash.short(), key)?;
         while entry.slot.timer().is_some() && !entry.slot.is_live(self.read_clock()) {
             entry = view.successor(hash.short(), key, entry.slot)?;

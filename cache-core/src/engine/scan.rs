@@ -9,7 +9,6 @@ use core::fmt;
 use core::iter::FusedIterator;
 
 use super::chores::Chores;
-use super::shard::View;
 use super::{Engine, Shard};
 use crate::RemovalCause;
 use crate::hash::{KeyHash, ShortHash};
@@ -41,7 +40,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         visit: impl FnOnce(Step<'_, 'e, K, V, P>) -> R,
     ) -> Option<R> {
         let shard = self.shards.get(cursor.shard)?;
-        let (now, view) = (self.now(), View::new(self, shard));
+        let (now, view) = (self.now(), self.view(shard));
         let mut entries = Vec::new();
         *cursor = match view.scan(cursor.hash, |entry| entries.push(entry)) {
             Some(hash) => Cursor { hash, ..*cursor },

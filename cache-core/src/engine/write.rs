@@ -5,7 +5,6 @@ use core::borrow::Borrow;
 use core::mem::take;
 
 use super::Engine;
-use super::shard::View;
 use crate::expiry::Stamps;
 use crate::hash::KeyHash;
 use crate::lifetime::Lifetime;
@@ -164,7 +163,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         Q: Eq + ?Sized,
     {
         let (shard, now) = (self.shard(hash), self.now());
-        let view = View::new(self, shard);
+        let view = self.view(shard);
         let mut writer = self.writer(shard, now);
         let entry = view.find(hash.short(), key);
         let old = writer.supersede(hash.short(), key);

@@ -22,7 +22,9 @@ use crate::time::Tick;
 ///
 /// Each value that [`pin`](Self::pin) returns must hold a guard that stays pinned until the value
 /// is dropped, and must always lend that same guard. All guards from one platform value must belong
-/// to the same [`Collector`](crossbeam_epoch::Collector).
+/// to the same [`Collector`](crossbeam_epoch::Collector). What [`begin_hit`](Self::begin_hit)
+/// returns must hold such a guard too, or else be answered for by
+/// [`unpinned_hits_ended`](Self::unpinned_hits_ended).
 pub unsafe trait Platform: Send + Sync + 'static {
     /// The lock of each shard. The cache never takes one twice.
     type Lock: RawMutex + Send + Sync;
@@ -31,6 +33,20 @@ pub unsafe trait Platform: Send + Sync + 'static {
 
     /// Pins the calling thread. Calls may nest.
     fn pin(&self) -> Self::Pin<'_>;
+
+    /// Protects a lookup until the result is dropped, by default with a pin. A platform may have a
+    /// cheaper way, and return `None` when that is not open, to have the lookup pin. Calls may nest.
+    #[inline(always)]
+    fn begin_hit(&self) -> Option<impl Sized> {
+        Some(self.pin())
+    }
+
+    /// For a platform whose lookups do not all pin. It may return `true` only if each one that does
+    /// not has either ended before the return, or sees every write that came before the call. It
+    /// must not wait for one.
+    fn unpinned_hits_ended(&self) -> bool {
+        true
+    }
 
     /// The time, as a [`Clock`](crate::Clock) gives it. Only called if entries can expire or
     /// refresh.

@@ -15,7 +15,7 @@ use core::marker::PhantomData;
 use super::directory::Handle;
 use super::memory::{Buffer, OutOfMemory, Source};
 use super::prefetch::prefetch;
-use super::tags::{self, LANES};
+use super::tags::{self, LANES, Lanes};
 use crate::hash::ShortHash;
 use crate::sync::{AtomicPtr, AtomicU32, AtomicUsize, Ordering, RaceCheck};
 
@@ -60,6 +60,17 @@ impl Bucket {
         words.fold(0, |high, word| high << usize::BITS | word.load(Ordering::Relaxed) as u128)
     }
 
+    #[inline(always)]
+    fn matching(&self, tag: u8) -> Lanes {
+        core::cfg_select! {
+            all(target_arch = "x86_64", target_feature = "sse2", not(any(loom, miri))) => {
+                // SAFETY: the words are the bucket's first sixteen bytes, so they are aligned.
+                unsafe { tags::matching_in_place(&self.control, tag) }
+            }
+            _ => tags::matching(self.control(), tag),
+        }
+    }
+
     #[inline]
     fn change_byte(&self, byte: usize, change: impl FnOnce(u8) -> u8) {
         let (word, shift) = (&self.control[byte / WORD_BYTES], byte % WORD_BYTES * 8);
@@ -84,6 +95,13 @@ pub(crate) struct Spot {
     bucket: usize,
     lane: usize,
     pub(crate) handle: Handle,
+}
+
+/// What a look at one lane comes to.
+pub(crate) enum Glance<T> {
+    Found(T),
+    Missing,
+    Unsure,
 }
 
 /// One array of buckets, whose number is a power of two.
@@ -122,22 +140,31 @@ impl<'a> Buckets<'a> {
         hash: ShortHash,
         accept: impl Fn(Spot) -> Option<T> + Copy,
     ) -> Option<T> {
-        // The first match in the home bucket settles nearly every lookup, and needs no loop.
+        match self.glance(hash, accept) {
+            Glance::Found(found) => Some(found),
+            Glance::Missing => None,
+            Glance::Unsure => self.probe(hash, accept),
+        }
+    }
+
+    /// Offers `accept` only the first match in the home bucket, which needs no loop.
+    #[inline(always)]
+    pub(crate) fn glance<T>(
+        self,
+        hash: ShortHash,
+        accept: impl FnOnce(Spot) -> Option<T>,
+    ) -> Glance<T> {
         let index = self.home(hash);
         // SAFETY: `home` is inside the array.
         let bucket = unsafe { self.at(index) };
-        let control = bucket.control();
-        match tags::matching(control, tag(hash)).next() {
+        match bucket.matching(tag(hash)).next() {
             Some(lane) => {
                 let spot = bucket.handle(lane).map(|handle| Spot { bucket: index, lane, handle });
-                if let Some(found) = spot.and_then(accept) {
-                    return Some(found);
-                }
+                spot.and_then(accept).map_or(Glance::Unsure, Glance::Found)
             }
-            None if !overflowed(control, hash) => return None,
-            None => {}
+            None if overflowed(bucket.control(), hash) => Glance::Unsure,
+            None => Glance::Missing,
         }
-        self.probe(hash, accept)
     }
 
     #[cold]
@@ -295,7 +322,7 @@ impl Table {
         let mut index = hash.position(buckets.len());
         loop {
             let bucket = &buckets[index];
-            if let Some(lane) = tags::matching(bucket.control(), EMPTY_TAG).next() {
+            if let Some(lane) = bucket.matching(EMPTY_TAG).next() {
                 bucket.change_byte(lane, |_| tag(hash));
                 bucket.handles[lane].store(handle.bits(), Ordering::Release);
                 return;

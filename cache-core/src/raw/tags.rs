@@ -1,7 +1,7 @@
 //! Compares the twelve tags of a bucket with one tag at once.
 //!
-//! The tags are the low bytes of a 128-bit control word that was loaded atomically, so the vector
-//! instructions work on a private copy and never on shared memory.
+//! The tags are the low bytes of a 128-bit control word that was loaded atomically, so the
+//! intrinsics work on a private copy and never on shared memory.
 
 pub(super) const LANES: usize = 12;
 const ALL_LANES: u32 = (1 << LANES) - 1;
@@ -24,6 +24,39 @@ impl Iterator for Lanes {
 #[inline]
 pub(super) fn matching(control: u128, tag: u8) -> Lanes {
     Lanes(equal_bytes(control, tag) & ALL_LANES)
+}
+
+/// [`matching`] straight from shared memory, which saves moving two words into a vector. Rust has
+/// no atomic vector load, but the instruction reads each byte atomically, and each stands alone.
+///
+/// # Safety
+///
+/// `control` is aligned to sixteen bytes.
+#[cfg(all(target_arch = "x86_64", target_feature = "sse2", not(any(loom, miri))))]
+#[inline(always)]
+pub(super) unsafe fn matching_in_place<const WORDS: usize>(
+    control: &[crate::sync::AtomicUsize; WORDS],
+    tag: u8,
+) -> Lanes {
+    use core::arch::x86_64::{_mm_movemask_epi8, _mm_set1_epi32};
+
+    const { assert!(WORDS * size_of::<usize>() == 16) };
+    // SAFETY: SSE2 is enabled at compile time, and the block only reads the sixteen bytes. It is not
+    // `pure`, since other threads write them.
+    unsafe {
+        let mut equal = _mm_set1_epi32((u32::from(tag) * 0x0101_0101) as i32);
+        core::arch::asm!(
+            // Mixing the two encodings can stall.
+            core::cfg_select! {
+                target_feature = "avx" => "vpcmpeqb {equal}, {equal}, [{control:r}]",
+                _ => "pcmpeqb {equal}, [{control:r}]",
+            },
+            equal = inout(xmm_reg) equal,
+            control = in(reg) control.as_ptr(),
+            options(readonly, nostack, preserves_flags),
+        );
+        Lanes(_mm_movemask_epi8(equal) as u32 & ALL_LANES)
+    }
 }
 
 core::cfg_select! {

@@ -1,4 +1,4 @@
-//! What each thread keeps for each cache: an epoch handle, and its counts of hits and misses.
+//! What each thread keeps for each cache: an epoch handle, a [lane](super::lanes), and its counts of hits and misses.
 //!
 //! Each cache has its own epoch collector, so that a reader that stalls in one delays no other. A
 //! live cache has a seat: a small number, which is reused after it. Each thread keeps a list by
@@ -19,11 +19,19 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use crossbeam_epoch::{Collector, Guard, LocalHandle};
 use slab::Slab;
 
+use super::lanes::{Inside, Lane, Lanes, SharedLane};
+use super::{PARALLELISM, barrier};
 use crate::monitor::{Lookup, Tallies, Tally};
 use crate::sync::{global, thread_local};
 
 /// With more caches than this, some share a shortcut and take turns at it.
 const SHORTCUTS_LEN: usize = 32;
+
+/// Pins after which a thread opens its lane, for every [`CORES_PER_STEP`] cores. Closing it
+/// interrupts them all for about a microsecond, which this makes little beside the reads. Tests
+/// need it to happen often.
+const PINS_TO_OPEN: u32 = if cfg!(debug_assertions) { 64 } else { 16_384 };
+const CORES_PER_STEP: usize = 8;
 
 global! {
     static SEATS: Slab<()> = Slab::new();
@@ -55,24 +63,32 @@ impl Owner {
 }
 
 #[derive(Clone, Copy)]
+#[repr(align(32))]
 struct Shortcut {
     owner: Owner,
     local: *const Local,
+    /// The local's, one load sooner.
+    lane: *const Lane,
 }
 
 impl Shortcut {
-    const NONE: Self = Self { owner: Owner(0), local: ptr::null() };
+    const NONE: Self = Self { owner: Owner(0), local: ptr::null(), lane: ptr::null() };
 }
 
 struct Local {
     owner: Owner,
     handle: LocalHandle,
     tally: Option<Arc<Tally>>,
+    lane: SharedLane,
+    pins_left: Cell<u32>,
 }
 
 impl Drop for Local {
     fn drop(&mut self) {
         self.owner.shortcut(|shortcut| shortcut.set(Shortcut::NONE));
+        if barrier::MAY_EXIST {
+            self.lane.abandon();
+        }
         // A handle leaves a bag in the collector's queue as it goes. Collecting some first keeps
         // short-lived threads from burying the next grace period. Under loom it would only
         // multiply the executions.
@@ -87,22 +103,62 @@ pub(crate) struct Locals {
     /// `None` without statistics.
     pub(crate) tallies: Option<Tallies>,
     collector: Collector,
+    lanes: Lanes,
+    pins_to_open: u32,
     seat: usize,
 }
 
 impl Locals {
     pub(super) fn new(tallies: Option<Tallies>) -> Self {
         let seat = SEATS.with(|seats| seats.insert(()));
-        Self { owner: Owner::new(seat), tallies, collector: Collector::new(), seat }
+        // Here, so that no read waits for the registration.
+        barrier::is_available();
+        let pins_to_open = PINS_TO_OPEN.saturating_mul(PARALLELISM.div_ceil(CORES_PER_STEP) as u32);
+        Self {
+            owner: Owner::new(seat),
+            tallies,
+            collector: Collector::new(),
+            lanes: Lanes::default(),
+            pins_to_open,
+            seat,
+        }
     }
 
     #[inline(always)]
     pub(super) fn pin(&self) -> Guard {
-        self.with(|local| local.handle.pin())
+        self.with(|local| {
+            if barrier::MAY_EXIST {
+                let left = local.pins_left.get().checked_sub(1);
+                local.pins_left.set(left.unwrap_or_else(|| self.open_lane(local)));
+            }
+            local.handle.pin()
+        })
     }
 
-    pub(super) fn is_pinned(&self) -> bool {
-        self.with(|local| local.handle.is_pinned())
+    #[inline(always)]
+    pub(super) fn enter_lane(&self) -> Option<Inside<'_>> {
+        let shortcut =
+            self.owner.shortcut(Cell::get).filter(|shortcut| shortcut.owner == self.owner)?;
+        // SAFETY: a `Local` that has a shortcut is in its thread's list, and stays there until the
+        // cache is dropped or the thread ends. Neither can happen during a read.
+        unsafe { &*shortcut.lane }.enter()
+    }
+
+    /// Returns the pins until the next time.
+    #[cold]
+    fn open_lane(&self, local: &Local) -> u32 {
+        if barrier::is_available() {
+            local.lane.open();
+        }
+        self.pins_to_open
+    }
+
+    pub(super) fn clear_lanes(&self) -> bool {
+        !barrier::MAY_EXIST || self.with(|local| self.lanes.clear(&local.lane))
+    }
+
+    pub(super) fn is_reading(&self) -> bool {
+        self.with(|local| local.handle.is_pinned() || local.lane.is_inside())
     }
 
     #[inline(always)]
@@ -118,7 +174,7 @@ impl Locals {
         match self.owner.shortcut(Cell::get) {
             // SAFETY: a `Local` never leaves its thread, and clears its shortcut as it is dropped,
             // which `act` cannot bring about.
-            Some(Shortcut { owner, local }) if owner == self.owner => act(unsafe { &*local }),
+            Some(Shortcut { owner, local, .. }) if owner == self.owner => act(unsafe { &*local }),
             _ => self.without_shortcut(act),
         }
     }
@@ -131,14 +187,21 @@ impl Locals {
         let listed = LOCALS.try_with(|locals| locals.borrow().get(self.seat).cloned().flatten());
         let local = listed.ok().flatten().filter(|local| local.owner == self.owner);
         let local = local.unwrap_or_else(|| self.register());
-        let shortcut = Shortcut { owner: self.owner, local: Rc::as_ptr(&local) };
+        let lane = ptr::from_ref::<Lane>(&local.lane);
+        let shortcut = Shortcut { owner: self.owner, local: Rc::as_ptr(&local), lane };
         self.owner.shortcut(|place| place.set(shortcut));
         act(&local)
     }
 
     fn register(&self) -> Rc<Local> {
         let tally = self.tallies.as_ref().map(Tallies::lease);
-        let local = Rc::new(Local { owner: self.owner, handle: self.collector.register(), tally });
+        let local = Rc::new(Local {
+            owner: self.owner,
+            handle: self.collector.register(),
+            tally,
+            lane: if barrier::MAY_EXIST { self.lanes.add() } else { Lane::closed() },
+            pins_left: Cell::new(self.pins_to_open),
+        });
         let _former = LOCALS.try_with(|locals| {
             let mut locals = locals.borrow_mut();
             if locals.len() <= self.seat {

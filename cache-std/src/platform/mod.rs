@@ -1,6 +1,8 @@
 //! The engine's platform on `std`: parking_lot locks and thread-local epoch handles.
 
+mod barrier;
 mod janitor;
+mod lanes;
 mod locals;
 pub(crate) mod random;
 
@@ -41,7 +43,8 @@ impl StdPlatform {
 }
 
 #[allow(unsafe_code)]
-// SAFETY: `Locals` returns plain guards, and only from handles of its own collector.
+// SAFETY: `Locals` returns plain guards, and only from handles of its own collector. A read
+// without one is in a lane, which `Lanes::clear` sees to.
 unsafe impl Platform for StdPlatform {
     type Lock = parking_lot::RawMutex;
     type Pin<'a> = Guard;
@@ -49,6 +52,18 @@ unsafe impl Platform for StdPlatform {
     #[inline]
     fn pin(&self) -> Guard {
         self.locals.pin()
+    }
+
+    #[inline(always)]
+    fn begin_hit(&self) -> Option<impl Sized> {
+        core::cfg_select! {
+            all(target_os = "linux", not(any(loom, miri))) => self.locals.enter_lane(),
+            _ => Some(self.locals.pin()),
+        }
+    }
+
+    fn unpinned_hits_ended(&self) -> bool {
+        self.locals.clear_lanes()
     }
 
     #[inline]
@@ -73,7 +88,7 @@ unsafe impl Platform for StdPlatform {
 
     fn pause(&self, count: u32) -> bool {
         // A writer inside its own `read` would be waiting for itself.
-        if cfg!(loom) || count >= YIELDS + NAPS || self.locals.is_pinned() {
+        if cfg!(loom) || count >= YIELDS + NAPS || self.locals.is_reading() {
             return false;
         }
         if count < YIELDS {

@@ -4,12 +4,15 @@
 //! vacant -> resident -> unlinked -> retired -> ripe -> spare or free
 //! ```
 //!
-//! A key and value may be read in three ways, each with its own type here. A [`View`] is pinned,
+//! A key and value may be read in three ways, each with its own type here. A [view](view::View) is pinned,
 //! and reaches what was resident at any time since. The lock's holder reaches what is resident now.
 //! [`Unlinked`] owns entries that have left the table and are not yet retired. Only [`Ripe`], which
 //! comes from the end of a grace period, drops them.
 
 #![allow(unsafe_code)]
+
+mod unlinked;
+mod view;
 
 use core::borrow::Borrow;
 use core::marker::PhantomData;
@@ -18,13 +21,12 @@ use core::mem::take;
 use crossbeam_utils::CachePadded;
 use lock_api::RawMutex;
 
-use super::Engine;
+use self::unlinked::Ripe;
+pub(super) use self::unlinked::Unlinked;
 use super::ledger::Ledger;
-use crate::RemovalCause;
 use crate::hash::ShortHash;
 use crate::list::Chain;
 use crate::load::Flights;
-use crate::platform::Platform;
 use crate::policy::Policy;
 use crate::raw::blob::{Blob, as_bytes, is_bytes};
 use crate::raw::directory::{Handle, SharedDirectory, Slots};
@@ -32,9 +34,9 @@ use crate::raw::lock::{Lock, Locked};
 use crate::raw::memory::{OutOfMemory, Source};
 use crate::raw::payload::{BYTES_OFFSET, Entry, needs_drop};
 use crate::raw::slab::{SizeClass, Slab};
-use crate::raw::slot::{Draft, Fate, Shape, Slot};
-use crate::raw::table::{Buckets, SharedTable, Spot, Table};
-use crate::reclaim::{Batch, Grace, Period, Quota, Retired};
+use crate::raw::slot::{Draft, Shape, Slot};
+use crate::raw::table::{SharedTable, Spot, Table};
+use crate::reclaim::{Grace, Period, Quota, Retired};
 use crate::sync::{AtomicU32, AtomicU64};
 use crate::tag::TagIndex;
 use crate::time::{Span, Tick};
@@ -222,7 +224,7 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
         if !needs_drop::<K, V>() {
             self.release(whole);
         } else if !whole.is_empty() {
-            Ripe { shard: self, whole, emptied: Chain::default() }.empty();
+            Ripe::new(self, whole).empty();
         }
         awaited
     }
@@ -360,154 +362,5 @@ impl<K, V, R: RawMutex> Drop for Shard<K, V, R> {
         let drop_payload = |handle| unsafe { slots.get(handle).drop_payload::<K, V>() };
         let rest = Rest(&mut handles, &drop_payload);
         rest.0.for_each(rest.1);
-    }
-}
-
-/// A reader's access to one shard, which lasts as long as its pin.
-pub(super) struct View<'e, K, V, P: Platform> {
-    shard: &'e Shard<K, V, P::Lock>,
-    _pin: P::Pin<'e>,
-}
-
-impl<'e, K, V, P: Platform> View<'e, K, V, P> {
-    /// `shard` is one of `engine`'s.
-    #[inline]
-    pub(super) fn new(engine: &'e Engine<K, V, P>, shard: &'e Shard<K, V, P::Lock>) -> Self {
-        Self { shard, _pin: engine.platform.pin() }
-    }
-
-    #[inline]
-    fn buckets(&self) -> Option<Buckets<'_>> {
-        // SAFETY: an outgrown array is dropped only after a grace period, which the pin holds up.
-        unsafe { self.shard.shared.0.buckets() }
-    }
-
-    /// Finds an entry, live or expired, that was resident at some time during the call.
-    #[inline(always)]
-    pub(super) fn find<Q>(&self, hash: ShortHash, key: &Q) -> Option<Entry<'_, K, V>>
-    where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
-    {
-        let shard = self.shard;
-        let found = self.buckets()?.find(hash, move |spot| {
-            // SAFETY: the handle comes from the buckets, and the pin lasts as long as `self`.
-            let entry = unsafe { shard.pinned_entry(spot.handle) };
-            (K::borrow(&entry.key()) == key).then_some(entry)
-        });
-        found.map(Entry::whole)
-    }
-
-    /// The entry that took over from `dead`, which looks expired. In a cache of bytes it may only
-    /// have [moved](super::compact), and then the mover holds the lock until the copy is in the table.
-    #[inline(always)]
-    pub(super) fn successor<Q>(
-        &self,
-        hash: ShortHash,
-        key: &Q,
-        dead: Slot<'_>,
-    ) -> Option<Entry<'_, K, V>>
-    where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
-    {
-        if is_bytes::<K, V>() { self.find_other(hash, key, dead.handle()) } else { None }
-    }
-
-    #[cold]
-    fn find_other<Q>(&self, hash: ShortHash, key: &Q, than: Handle) -> Option<Entry<'_, K, V>>
-    where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
-    {
-        // The pin keeps the handle from being used again.
-        let other = || self.find(hash, key).filter(|entry| entry.slot.handle() != than);
-        other().or_else(|| {
-            drop(self.shard.lock());
-            other()
-        })
-    }
-
-    /// Shows `visit` the entries of a few hashes, starting at `from`. Returns the next hash.
-    pub(super) fn scan<'v>(
-        &'v self,
-        from: ShortHash,
-        mut visit: impl FnMut(Entry<'v, K, V>),
-    ) -> Option<ShortHash> {
-        self.buckets()?.scan(from, |handle, in_range| {
-            // SAFETY: the handle comes from the buckets, and the pin lasts as long as `self`.
-            let entry = unsafe { self.shard.pinned_entry(handle) };
-            if in_range(entry.slot.header().hash) {
-                visit(entry);
-            }
-        })
-    }
-}
-
-/// Entries that one call took out of the table, and has yet to report and retire.
-pub(super) struct Unlinked<'s, K, V, R: RawMutex> {
-    pub(super) shard: &'s Shard<K, V, R>,
-    unreported: Chain,
-    reported: Batch,
-    /// Whether the shard's retired entries need a turn, as of the last look.
-    pub(super) needs_turn: bool,
-}
-
-impl<'s, K, V, R: RawMutex> Unlinked<'s, K, V, R> {
-    /// `entries` have left `shard`'s table, policy and wheel, and carry their cause.
-    pub(super) fn new(shard: &'s Shard<K, V, R>, entries: Chain) -> Self {
-        Self { shard, unreported: entries, reported: Batch::default(), needs_turn: true }
-    }
-
-    /// Shows `listener` each entry, then retires them. After a panic, a second call goes on.
-    pub(super) fn report(&mut self, listener: &dyn Fn(&K, &V, RemovalCause)) {
-        // SAFETY: the entries are ours until they are retired below.
-        let slots = unsafe { self.shard.owned_slots() };
-        while let Some(slot) = self.unreported.pop(slots) {
-            self.reported.push(slot);
-            // SAFETY: nothing drops an entry before it is retired.
-            let entry = unsafe { slot.entry::<K, V>() };
-            if let Fate::Removed(cause) = slot.header().fate.get() {
-                listener(&entry.key(), &entry.value(), cause);
-            }
-        }
-        if !self.reported.entries.is_empty() {
-            let state = &mut *self.shard.lock();
-            state.retired.append(take(&mut self.reported), state.slab.slots());
-            self.needs_turn = state.retired.needs_turn();
-        }
-    }
-}
-
-/// Entries whose grace period is over.
-struct Ripe<'s, K, V, R: RawMutex> {
-    shard: &'s Shard<K, V, R>,
-    whole: Chain,
-    emptied: Chain,
-}
-
-impl<K, V, R: RawMutex> Ripe<'_, K, V, R> {
-    fn empty(mut self) {
-        // SAFETY: the entries are ours until `self` is dropped.
-        let slots = unsafe { self.shard.owned_slots() };
-        while let Some(slot) = self.whole.pop(slots) {
-            self.emptied.push(slot);
-            // SAFETY: no reader can reach the entry, and it has left `whole` for good.
-            unsafe { slot.drop_payload::<K, V>() };
-        }
-    }
-}
-
-impl<K, V, R: RawMutex> Drop for Ripe<'_, K, V, R> {
-    fn drop(&mut self) {
-        let mut locked = self.shard.lock();
-        let state = &mut *locked;
-        // Only after a destructor panicked. The rest wait again, since a second panic would abort.
-        while let Some(slot) = self.whole.pop(state.slab.slots()) {
-            state.retired.push(slot);
-        }
-        state.keep_spare(&mut self.emptied);
-        drop(locked);
-        self.shard.release(take(&mut self.emptied));
     }
 }

@@ -1,0 +1,147 @@
+//! Lets a thread that reads much do so without a pin, whose fence is half the cost of a hit.
+//!
+//! Such a thread opens its lane. It then only marks itself as inside during each read, and whoever
+//! needs a grace period pays for the ordering instead, with a [`barrier`] on every core.
+//!
+//! ```text
+//!            its thread           a writer             the writer, after
+//!   closed -------------> open -------------> closing -----------------> draining
+//!     ^                                                  a barrier           |
+//!     `---------------------- a writer finds it outside ---------------------'
+//! ```
+//!
+//! A reader marks itself inside and then checks that its lane is open. A writer marks the lane as
+//! closing and then checks who is inside. With the barrier between, one sees the other. Opening is
+//! the same exchange with plain fences: either the writer sees the lane open, or the reader sees
+//! what was unlinked. So a thread that is outside may open its lane from any state. A writer leaves
+//! its own lane open, since it knows where it is.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use crossbeam_utils::CachePadded;
+
+use super::barrier;
+use crate::sync::atomic::{AtomicBool, AtomicU8, Ordering, fence};
+use crate::sync::{Mutex, unpoisoned};
+
+const OPEN: u8 = 0;
+const CLOSING: u8 = 1;
+const DRAINING: u8 = 2;
+const CLOSED: u8 = 3;
+
+/// One thread's lane in one cache. Only that thread calls its methods.
+pub(super) struct Lane {
+    inside: AtomicBool,
+    state: AtomicU8,
+}
+
+pub(super) type SharedLane = Arc<CachePadded<Lane>>;
+
+/// A read in an open lane.
+pub(super) struct Inside<'l>(&'l Lane, PhantomData<*const ()>);
+
+impl Lane {
+    pub(super) fn closed() -> SharedLane {
+        Arc::new(CachePadded::new(Self {
+            inside: AtomicBool::new(false),
+            state: AtomicU8::new(CLOSED),
+        }))
+    }
+
+    /// `None` if the lane is not open, or its thread is inside it already.
+    #[inline(always)]
+    pub(super) fn enter(&self) -> Option<Inside<'_>> {
+        if self.is_inside() {
+            return None;
+        }
+        // `Release`, so that a writer that reads any value has seen the earlier reads end.
+        self.inside.store(true, Ordering::Release);
+        barrier::light();
+        let inside = Inside(self, PhantomData);
+        (self.state.load(Ordering::Acquire) == OPEN).then_some(inside)
+    }
+
+    #[inline(always)]
+    pub(super) fn is_inside(&self) -> bool {
+        self.inside.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn open(&self) {
+        if !self.is_inside() {
+            self.state.store(OPEN, Ordering::Release);
+            fence(Ordering::SeqCst);
+        }
+    }
+
+    /// For a thread that will never read again, so that its lane costs no barrier.
+    pub(super) fn abandon(&self) {
+        self.state.store(CLOSED, Ordering::Release);
+    }
+}
+
+impl Drop for Inside<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.inside.store(false, Ordering::Release);
+    }
+}
+
+/// The lanes of one cache.
+#[derive(Default)]
+pub(super) struct Lanes(Mutex<Vec<SharedLane>>);
+
+impl Lanes {
+    /// A closed lane, which must be [abandoned](Lane::abandon) before it is dropped.
+    pub(super) fn add(&self) -> SharedLane {
+        let (lane, mut lanes) = (Lane::closed(), unpoisoned(self.0.lock()));
+        lanes.retain_mut(|lane| Arc::get_mut(lane).is_none());
+        lanes.push(Arc::clone(&lane));
+        lane
+    }
+
+    /// Whether every read in a lane has either ended, or will see all that the caller has seen.
+    /// `own` is the caller's lane.
+    pub(super) fn clear(&self, own: &Lane) -> bool {
+        if own.is_inside() {
+            return false;
+        }
+        let lanes = unpoisoned(self.0.lock());
+        let others = || {
+            let lanes = lanes.iter().map(|lane| -> &Lane { lane });
+            lanes.filter(|&lane| !std::ptr::eq(own, lane))
+        };
+        let shift = |lane: &Lane, from, to| {
+            lane.state.load(Ordering::Acquire) == from
+                && lane
+                    .state
+                    .compare_exchange(from, to, Ordering::AcqRel, Ordering::Acquire)
+                    .is_ok()
+        };
+        fence(Ordering::SeqCst);
+        // A lane that is opened after this look sees what was unlinked, and is left alone.
+        let (mut closing, mut draining) = (false, false);
+        for lane in others() {
+            shift(lane, OPEN, CLOSING);
+            let state = lane.state.load(Ordering::Acquire);
+            closing |= state == CLOSING;
+            draining |= state == DRAINING;
+        }
+        if closing && !barrier::heavy() {
+            return false;
+        }
+        let mut cleared = true;
+        for lane in others().filter(|_| closing || draining) {
+            shift(lane, CLOSING, DRAINING);
+            if lane.state.load(Ordering::Acquire) != DRAINING {
+                continue;
+            }
+            if lane.inside.load(Ordering::Acquire) {
+                cleared = false;
+            } else {
+                shift(lane, DRAINING, CLOSED);
+            }
+        }
+        cleared
+    }
+}
