@@ -86,7 +86,7 @@ fn summary(name: &str, findings: Findings) -> Run {
         .curve("working_set_hit_percent", findings.hit_percent)
 }
 
-fn judge(ours: &Findings) -> [Check; 3] {
+fn judge(ours: &Findings) -> [Check; 4] {
     let least = |from_size, figure: fn(&Settled) -> f64| {
         let phases = ours.phases.iter().zip(MEAN_SIZES).filter(|&(_, size)| size >= from_size);
         phases.map(|(phase, _)| figure(phase)).fold(f64::INFINITY, f64::min)
@@ -112,6 +112,14 @@ fn judge(ours: &Findings) -> [Check; 3] {
             hits >= MIN_HIT_PERCENT,
             format!("{hits:.1}% at the least"),
         ),
+        Check::new(
+            "every insert succeeds",
+            ours.failed_inserts == 0,
+            match &ours.first_failure {
+                Some(cause) => format!("{} failed, the first because {cause}", ours.failed_inserts),
+                None => "none failed".to_owned(),
+            },
+        ),
     ]
 }
 
@@ -130,6 +138,7 @@ mod tests {
     #[test]
     fn each_outcome_can_be_missed_alone() {
         assert_eq!(unmet_after(|ours| ours.peak_over_budget = 1.11), [0]);
+        assert_eq!(unmet_after(|ours| ours.failed_inserts = 1), [3]);
         for phase in 1..4 {
             assert_eq!(unmet_after(|ours| ours.phases[phase].fill_percent = 79.9), [1]);
         }

@@ -36,6 +36,8 @@ pub struct Probe {
 #[derive(Default, Deserialize, Serialize)]
 pub struct Findings {
     pub peak_over_budget: f64,
+    pub failed_inserts: usize,
+    pub first_failure: Option<String>,
     pub phases: [Settled; MEAN_SIZES.len()],
     pub growth_mib: Curve,
     pub hit_percent: Curve,
@@ -80,8 +82,14 @@ impl Probe {
                     let share =
                         steps * part / SAMPLES_PER_PASS..steps * (part + 1) / SAMPLES_PER_PASS;
                     for (role, item) in share.flat_map(|step| load.step(phase, pass, step)) {
-                        hits +=
-                            u64::from(request(&cache, item, &mut buffer)? && role == Role::Working);
+                        match request(&cache, item, &mut buffer)? {
+                            Answer::Hit => hits += u64::from(role == Role::Working),
+                            Answer::Inserted => {}
+                            Answer::InsertFailed(error) => {
+                                findings.failed_inserts += 1;
+                                findings.first_failure.get_or_insert_with(|| error.to_string());
+                            }
+                        }
                     }
                     let time = started + (part + 1) as f64 / SAMPLES_PER_PASS as f64;
                     findings.growth_mib.push((time, (Resident::now()?.bytes - before) / MIB));
@@ -100,19 +108,23 @@ impl Probe {
     }
 }
 
-/// Reads an item, and inserts it on a miss. Returns whether it hit.
-fn request(cache: &impl ByteCache, item: Item, buffer: &mut [u8]) -> Result<bool> {
+enum Answer {
+    Hit,
+    Inserted,
+    InsertFailed(anyhow::Error),
+}
+
+/// Reads an item, and inserts it on a miss.
+fn request(cache: &impl ByteCache, item: Item, buffer: &mut [u8]) -> Result<Answer> {
     let (key, value) = (item.key(), &mut buffer[..item.value_len()]);
     let stamp = key.to_le_bytes();
-    match cache.read(key, |found| found.len() == value.len() && found.starts_with(&stamp)) {
-        Some(is_right) => ensure!(is_right, "the cache gave a wrong value for {item:?}"),
-        None => {
-            value[..stamp.len()].copy_from_slice(&stamp);
-            cache.insert(key, value).with_context(|| format!("cannot insert {item:?}"))?;
-            return Ok(false);
-        }
+    let is_right = |found: &[u8]| found.len() == value.len() && found.starts_with(&stamp);
+    if let Some(is_right) = cache.read(key, is_right) {
+        ensure!(is_right, "the cache gave a wrong value for {item:?}");
+        return Ok(Answer::Hit);
     }
-    Ok(true)
+    value[..stamp.len()].copy_from_slice(&stamp);
+    Ok(cache.insert(key, value).map_or_else(Answer::InsertFailed, |()| Answer::Inserted))
 }
 
 /// This process's memory, as the kernel counts it.
