@@ -10,6 +10,9 @@ use crate::raw::payload::BYTES_OFFSET;
 use crate::raw::slab::SizeClass;
 use crate::raw::slot::Shape;
 
+/// No shape has a longer lead.
+const MOST_METADATA: usize = 64;
+
 #[derive(Clone, Copy)]
 pub(crate) struct Classes {
     /// A doubling has 2 to the power of this many steps.
@@ -30,6 +33,19 @@ impl Classes {
         (size - 1).ilog2().saturating_sub(self.step_bits).max(SLOT_UNIT.ilog2())
     }
 
+    #[inline]
+    fn rank(self, size: usize) -> usize {
+        let step_log = self.step_log(size);
+        let doublings = (step_log - SLOT_UNIT.ilog2()) as usize;
+        (doublings << self.step_bits) + (size >> step_log)
+    }
+
+    /// One more than the highest id, for up to `bytes` of key and value.
+    pub(super) fn ids(self, bytes: usize) -> usize {
+        let largest = self.slot_bytes(Shape::PLAIN, bytes + MOST_METADATA).min(self.largest_shared);
+        (self.rank(largest) + 1) * usize::from(Shape::VARIANTS)
+    }
+
     /// The size of the slot for `bytes` of key and value.
     #[inline]
     pub(crate) fn slot_bytes(self, shape: Shape, bytes: usize) -> usize {
@@ -44,10 +60,7 @@ impl Classes {
         let id = if size > self.largest_shared {
             SizeClass::ALONE
         } else {
-            let step_log = self.step_log(size);
-            let doublings = (step_log - SLOT_UNIT.ilog2()) as usize;
-            let rank = (doublings << self.step_bits) + (size >> step_log);
-            rank as u16 * Shape::VARIANTS + shape.variant()
+            self.rank(size) as u16 * Shape::VARIANTS + shape.variant()
         };
         let body = Layout::from_size_align(size - shape.lead(), SLOT_UNIT);
         SizeClass::new(id, shape.lead(), body.expect("a slot is smaller than its region"))

@@ -6,11 +6,13 @@
 
 mod classes;
 mod store;
+mod turns;
 
 use alloc::boxed::Box;
 use core::hash::BuildHasher;
 
 pub(crate) use self::store::{Settings, Store};
+pub(crate) use self::turns::Turn;
 use crate::{Blob, Cache, Config, DefaultHashBuilder, Lifetime, Platform, Refusal, Region, Stored};
 
 /// A [`Cache`] that keeps its keys and values as bytes inside one [`Region`].
@@ -29,7 +31,8 @@ use crate::{Blob, Cache, Config, DefaultHashBuilder, Lifetime, Platform, Refusal
 /// ```
 ///
 /// Entries move from sparse pages to others. A read that finds its entry expired, or with a deadline
-/// and in mid-move, takes the shard's lock to tell which.
+/// and in mid-move, takes the shard's lock to tell which. So if entries can expire, an interrupt
+/// handler must not read a cache that the code it interrupts writes to.
 pub type BytesCache<P, S = DefaultHashBuilder> = Cache<Blob, Blob, P, S>;
 
 impl Config<Blob, Blob> {
@@ -47,7 +50,7 @@ impl Config<Blob, Blob> {
     }
 
     /// The most by which a slot size exceeds the one before, from 0.01 to 0.125, and 0.0625 by
-    /// default. Sizes are multiples of 8 bytes.
+    /// default. Sizes are multiples of 8 bytes. A small cache cannot afford the finest steps.
     pub fn class_step(mut self, fraction: f64) -> Self {
         self.bytes.step = Some(fraction);
         self

@@ -7,11 +7,12 @@ use alloc::sync::Arc;
 use lock_api::RawMutex;
 
 use super::classes::Classes;
+use super::turns::Turns;
 use crate::config::ConfigError;
 use crate::raw::arena::{Arena, Region};
+use crate::raw::directory::PAGE_REACH;
 use crate::raw::payload::{MAX_KEY_BYTES, MAX_VALUE_BYTES};
 use crate::raw::slab::Paging;
-use crate::sync::AtomicU32;
 
 /// A key and its value may take this fraction of the budget.
 const LARGEST_ENTRY_FRACTION: usize = 8;
@@ -21,6 +22,8 @@ const FRAMES_PER_SHARD: usize = 64;
 const LEAST_BYTES: usize = 32 << 10;
 /// Each shard has a partly used page in each class, which is little beside this much.
 const BYTES_PER_SHARD: usize = 4 << 20;
+/// A shard's list of classes takes a sixth of this for each.
+const BYTES_PER_CLASS: usize = 144;
 /// The lists of pages do not shrink, so the budget can fall only to this fraction.
 const DEEPEST_CUT: usize = 64;
 const DEFAULT_STEP: f64 = 1.0 / 16.0;
@@ -38,8 +41,7 @@ pub(crate) struct Store<R> {
     pub(crate) classes: Classes,
     /// The budget that it was built with.
     built: usize,
-    /// How many writers are making way for a block.
-    pub(crate) clearing: AtomicU32,
+    pub(crate) turns: Turns,
 }
 
 impl<R: RawMutex> Store<R> {
@@ -57,6 +59,9 @@ impl<R: RawMutex> Store<R> {
              a page is 4 KiB)",
         );
         let arena = Arena::<R>::new(region).ok_or(too_small.clone())?;
+        if arena.frame() > PAGE_REACH {
+            return Err(fault("region", "must have pages of at most 128 KiB"));
+        }
         let built = settings.max_bytes.map_or(Ok(arena.limit()), usize::try_from).ok();
         let built = built.filter(|&bytes| bytes <= arena.limit());
         let built = built.ok_or(fault("max_bytes", "must not be more than the region"))?;
@@ -65,7 +70,22 @@ impl<R: RawMutex> Store<R> {
         }
         arena.set_limit(built);
         let classes = Classes::new(step, arena.frame());
-        Ok(Self { arena: Arc::new(arena), classes, built, clearing: AtomicU32::new(0) })
+        let store = Self { arena: Arc::new(arena), classes, built, turns: Turns::default() };
+        if built < store.least_per_shard() {
+            return Err(fault(
+                "class_step",
+                "makes more slot sizes than so small a cache can list",
+            ));
+        }
+        Ok(store)
+    }
+
+    fn least_per_shard(&self) -> usize {
+        (FRAMES_PER_SHARD * self.arena.frame()).max(BYTES_PER_CLASS * self.class_ids())
+    }
+
+    pub(crate) fn class_ids(&self) -> usize {
+        self.classes.ids(self.built / LARGEST_ENTRY_FRACTION)
     }
 
     pub(crate) fn most_shards(&self) -> usize {
@@ -80,7 +100,7 @@ impl<R: RawMutex> Store<R> {
 
     /// The limit for a new budget, if a cache of `shards` can work within it.
     pub(crate) fn check_limit(&self, bytes: u64, shards: usize) -> Result<usize, ConfigError> {
-        let floor = shards * FRAMES_PER_SHARD * self.arena.frame();
+        let floor = shards * self.least_per_shard();
         let range = LEAST_BYTES.max(floor).max(self.built / DEEPEST_CUT)..=self.built;
         usize::try_from(bytes).ok().filter(|bytes| range.contains(bytes)).ok_or(ConfigError::new(
             "set_capacity",

@@ -35,15 +35,28 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         emptied
     }
 
-    /// Empties every page that overlaps `addresses`.
+    /// Empties the page that has the least to lose, for a shard that can list no more.
+    pub(super) fn vacate_page(&self, shard: &Shard<K, V, P::Lock>, now: Tick) {
+        let mut writer = self.writer(shard, now);
+        let slab = &writer.state.slab;
+        if let Some(page) = slab.sparse_page().or_else(|| slab.lightest_page()) {
+            writer.evacuate(page);
+        }
+        writer.finish();
+    }
+
+    /// Empties every page that overlaps `addresses`, as far as the first that cannot be.
     pub(super) fn clear_addresses(&self, addresses: &Range<usize>, now: Tick) {
         for shard in &self.shards {
             let mut position = 0;
             loop {
                 let mut writer = self.writer(shard, now);
                 let Some(page) = writer.state.slab.page_in(addresses, position) else { break };
-                writer.evacuate(page);
+                let emptied = writer.evacuate(page);
                 writer.finish();
+                if !emptied {
+                    return;
+                }
                 position = page.position() + 1;
             }
         }
@@ -80,8 +93,9 @@ impl<K, V, P: Platform> Writer<'_, K, V, P> {
     /// Says whether there was a slot to move to.
     fn relocate(&mut self, spot: Spot) -> bool {
         let state = &mut *self.state;
-        // Copying more would hold the lock for too long.
-        if state.slot(spot.handle).weight() > PAGE_REACH as u64 {
+        // Copying more would hold the lock for too long, unless the entry cannot be evicted instead.
+        let slot = state.slot(spot.handle);
+        if slot.weight() > PAGE_REACH as u64 && !slot.is_pinned() {
             return false;
         }
         let Ok(handle) = self.shard.duplicate(state, spot.handle, self.engine.config.linger) else {

@@ -10,9 +10,19 @@ const HINTS: usize = 32;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Tenancy {
     Movable,
-    /// A table or the like. These keep out of the lowest quarter, so that a run of that length can
-    /// always be cleared.
+    /// A timer wheel, which cannot move, and may first be needed when the region is full. These keep
+    /// out of the lowest sixth, so that a run for the largest entry can always be cleared.
+    Late,
+    /// A table or the like. These also keep out of a stretch above that, for the wheels.
     Fixed,
+}
+
+/// Which of the runs that could be cleared to fence off.
+#[derive(Clone, Copy)]
+pub(crate) enum Site {
+    Emptiest,
+    /// By address, and round again.
+    Nth(usize),
 }
 
 struct Bits<'a>(&'a mut [usize]);
@@ -65,7 +75,7 @@ pub(super) struct Frames<'a> {
     fixed: Bits<'a>,
     /// No free run of `n + 1` frames starts below `hints[n]`.
     hints: [usize; HINTS],
-    /// Frames that are being cleared, and are not handed out.
+    /// Frames that are being cleared, and are handed out only all together.
     fence: Option<Range<usize>>,
 }
 
@@ -86,7 +96,11 @@ impl<'a> Frames<'a> {
     }
 
     fn floor(&self, tenancy: Tenancy) -> usize {
-        if tenancy == Tenancy::Fixed { self.len / 4 } else { 0 }
+        match tenancy {
+            Tenancy::Movable => 0,
+            Tenancy::Late => self.len / 6,
+            Tenancy::Fixed => self.len / 8 * 3,
+        }
     }
 
     pub(super) fn find(&mut self, len: usize, tenancy: Tenancy) -> Option<Range<usize>> {
@@ -98,6 +112,7 @@ impl<'a> Frames<'a> {
         }
         if let Some(fence) = &self.fence
             && start.is_some_and(|start| start < fence.end && fence.start < start + len)
+            && (len < fence.len() || self.taken.count(fence.clone()) > 0)
         {
             start = self.taken.first_gap(fence.end..self.len, len);
         }
@@ -106,7 +121,7 @@ impl<'a> Frames<'a> {
 
     pub(super) fn take(&mut self, run: Range<usize>, tenancy: Tenancy) {
         self.taken.set(run.clone());
-        if tenancy == Tenancy::Fixed {
+        if tenancy != Tenancy::Movable {
             self.fixed.set(run);
         }
     }
@@ -123,18 +138,28 @@ impl<'a> Frames<'a> {
         self.fence.is_some()
     }
 
-    /// Fences off the emptiest `len` frames in a row that hold no fixed block.
-    pub(super) fn fence(&mut self, len: usize, tenancy: Tenancy) -> Option<Range<usize>> {
+    /// Fences off `len` frames in a row that hold no fixed block.
+    pub(super) fn fence(
+        &mut self,
+        len: usize,
+        tenancy: Tenancy,
+        site: Site,
+    ) -> Option<Range<usize>> {
         let gap_from = |from: usize| self.fixed.first_gap(from.min(self.len)..self.len, len);
         let next = |&start: &usize| gap_from(start + len.div_ceil(2));
         let starts = core::iter::successors(gap_from(self.floor(tenancy)), next);
         let runs = starts.map(|start| start..start + len);
-        self.fence = runs.min_by_key(|run| self.taken.count(run.clone()));
-        self.fence.clone()
+        let run = match site {
+            Site::Emptiest => runs.min_by_key(|run| self.taken.count(run.clone())),
+            Site::Nth(nth) => runs.cycle().nth(nth),
+        }?;
+        self.fence = Some(run.clone());
+        Some(run)
     }
 
-    pub(super) fn lift_fence(&mut self) {
-        self.fence = None;
+    /// Leaves a later fence standing.
+    pub(super) fn lift_fence(&mut self, run: &Range<usize>) {
+        self.fence.take_if(|fence| fence == run);
     }
 
     /// Checks the hints, and returns the number of frames taken.
@@ -143,7 +168,7 @@ impl<'a> Frames<'a> {
             let first = self.taken.first_gap(0..self.len, before + 1);
             assert!(first.is_none_or(|first| first >= hint), "a hint passes over a free run");
         }
-        assert_eq!(self.fixed.count(0..self.floor(Tenancy::Fixed)), 0);
+        assert_eq!(self.fixed.count(0..self.floor(Tenancy::Late)), 0);
         self.taken.count(0..self.len)
     }
 }

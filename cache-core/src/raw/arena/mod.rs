@@ -18,7 +18,7 @@ use core::ptr::{self, NonNull};
 use lock_api::RawMutex;
 
 use self::frames::Frames;
-pub(crate) use self::frames::Tenancy;
+pub(crate) use self::frames::{Site, Tenancy};
 pub use self::region::Region;
 use super::lock::Lock;
 use super::memory::Source;
@@ -33,7 +33,7 @@ const MAX_POOLED_RUNS: usize = 64;
 const POOL_FRACTION: usize = 16;
 
 /// A block that was asked for.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Request {
     pub(crate) bytes: usize,
     pub(crate) tenancy: Tenancy,
@@ -90,7 +90,7 @@ impl<R: RawMutex> Arena<R> {
     /// With a limit of the whole region. `None` if that is too small for even the bitmaps.
     pub(crate) fn new(region: Box<dyn Region>) -> Option<Self> {
         let mut region = Owned(Box::leak(region).into());
-        let (memory, page) = (region.get().bytes(), region.get().page_bytes());
+        let (page, memory) = (region.get().page_bytes(), region.get().bytes());
         let (least, most) = FRAME_BYTES.into_inner();
         let frame = page.unwrap_or((memory.len() / FEWEST_FRAMES).min(most)).max(least);
         let frame = 1 << frame.ilog2();
@@ -173,14 +173,14 @@ impl<R: RawMutex> Arena<R> {
         self.find(books, request.bytes / self.frame, request.tenancy).is_some()
     }
 
-    /// Keeps new blocks out of the addresses that are the easiest to clear for `request`, until the
-    /// result is dropped. `None` if fixed blocks leave no such run.
-    pub(crate) fn fence(&self, request: Request) -> Option<Fence<'_, R>> {
+    /// Keeps smaller blocks out of some addresses that can be cleared for `request`, until the result
+    /// is dropped. `None` if fixed blocks leave no such run.
+    pub(crate) fn fence(&self, request: Request, site: Site) -> Option<Fence<'_, R>> {
         let books = &mut *self.books.lock();
         self.shrink_pool(books, 0);
-        let run = books.frames.fence(request.bytes / self.frame, request.tenancy)?;
+        let run = books.frames.fence(request.bytes / self.frame, request.tenancy, site)?;
         let address = |frame| self.start.addr().get() + frame * self.frame;
-        Some(Fence { arena: self, addresses: address(run.start)..address(run.end) })
+        Some(Fence { arena: self, addresses: address(run.start)..address(run.end), run })
     }
 
     fn find(&self, books: &mut Books, len: usize, tenancy: Tenancy) -> Option<Range<usize>> {
@@ -243,8 +243,11 @@ impl<R: RawMutex> Arena<R> {
     fn release(&self, books: &mut Books, run: Range<usize>) {
         let offset = |frame| books.lead + frame * self.frame;
         let range = offset(run.start)..offset(run.end);
-        // SAFETY: the run was freed, and is not handed out while the lock is held.
-        unsafe { books.region.get().discard(range) };
+        // Any other region may hold its memory inline, and must not be borrowed again.
+        if books.pool.is_some() {
+            // SAFETY: the run was freed, and is not handed out while the lock is held.
+            unsafe { books.region.get().discard(range) };
+        }
         books.frames.give_back(run);
     }
 
@@ -286,11 +289,12 @@ impl<R> Drop for Arena<R> {
 pub(crate) struct Fence<'a, R: RawMutex> {
     arena: &'a Arena<R>,
     pub(crate) addresses: Range<usize>,
+    run: Range<usize>,
 }
 
 impl<R: RawMutex> Drop for Fence<'_, R> {
     fn drop(&mut self) {
-        self.arena.books.lock().frames.lift_fence();
+        self.arena.books.lock().frames.lift_fence(&self.run);
     }
 }
 

@@ -12,12 +12,13 @@ use core::ptr::NonNull;
 /// # Safety
 ///
 /// [`bytes`](Self::bytes) must be valid for reads and writes, and used by nothing else, until the
-/// region is dropped. If [`page_bytes`](Self::page_bytes) is given, they must start as zeros.
+/// region is dropped. If [`page_bytes`](Self::page_bytes) is given, they must start as zeros, and
+/// lie outside `self`, which [`discard`](Self::discard) borrows while they are in use.
 pub unsafe trait Region: Send + Sync + 'static {
     /// The memory. Called once, when the region has stopped moving.
     fn bytes(&mut self) -> NonNull<[u8]>;
 
-    /// The unit in which the memory can be given back, a power of two, if it can.
+    /// The unit in which the memory can be given back, if it can: a power of two, up to 128 KiB.
     fn page_bytes(&self) -> Option<usize> {
         None
     }

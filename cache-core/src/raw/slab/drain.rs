@@ -2,12 +2,14 @@
 
 use core::ops::Range;
 
-use super::paging::MAX_MOVABLE_SLOTS;
 use super::{Page, Role, Slab};
-use crate::raw::directory::{Handle, PageId};
+use crate::raw::directory::{Handle, PAGE_REACH, PageId};
+use crate::raw::payload::BYTES_OFFSET;
 
 /// Pages of one class among which the emptiest is taken.
 const PAGES_COMPARED: usize = 16;
+/// Enough for a bit for each slot of any page.
+const SLOT_WORDS: usize = (PAGE_REACH / BYTES_OFFSET).div_ceil(u32::BITS as usize);
 
 impl Slab {
     /// Bytes in free slots that new entries may take.
@@ -17,6 +19,20 @@ impl Slab {
 
     pub(crate) fn page_count(&self) -> usize {
         self.pages.len() - self.vacant.len()
+    }
+
+    /// Whether the lists have a place for another page as they are.
+    pub(crate) fn can_list_page(&self) -> bool {
+        !self.vacant.is_empty()
+    }
+
+    /// The page with the fewest bytes in use, of those that are not being emptied already.
+    pub(crate) fn lightest_page(&self) -> Option<PageId> {
+        let pages =
+            self.pages.iter().enumerate().filter_map(|(at, page)| Some((at, page.as_ref()?)));
+        let serving = pages.filter(|(_, page)| page.role == Role::Serving);
+        let lightest = serving.min_by_key(|(_, page)| usize::from(page.used) * page.class.stride);
+        PageId::from_position(lightest?.0).ok()
     }
 
     /// A page whose entries fit in the free slots of its class, or in a page of half its size.
@@ -50,10 +66,13 @@ impl Slab {
     /// returns them.
     pub(crate) fn drain(&mut self, id: PageId) -> impl Iterator<Item = Handle> + use<> {
         self.set_role(id, Role::Draining);
-        let (page, mut free) = (self.page(id), [false; MAX_MOVABLE_SLOTS]);
+        let (page, mut free) = (self.page(id), [0u32; SLOT_WORDS]);
         let stride = page.class.stride;
-        self.freed(page).for_each(|handle| free[handle.offset() / stride] = true);
-        let in_use = (0..usize::from(page.touched)).filter(move |&slot| !free[slot]);
+        for slot in self.freed(page).map(|handle| handle.offset() / stride) {
+            free[slot / 32] |= 1 << (slot % 32);
+        }
+        let is_used = move |&slot: &usize| free[slot / 32] & 1 << (slot % 32) == 0;
+        let in_use = (0..usize::from(page.touched)).filter(is_used);
         in_use.map(move |slot| Handle::new(id, slot * stride))
     }
 

@@ -1,15 +1,16 @@
 //! How large a class's next page is.
 
-use super::SizeClass;
+use super::{SizeClass, Slab};
 use crate::raw::directory::PAGE_REACH;
+use crate::raw::memory::OutOfMemory;
 
 /// Small enough that an almost empty cache costs little in each shard and class.
 const FIRST_PAGE_BYTES: usize = 256;
 /// Pages double up to this, and grow further only in a class of more than [`MANY_PAGES`].
 const USUAL_PAGE_BYTES: usize = 32 << 10;
 const MANY_PAGES: usize = 1024;
-/// So that a page can be emptied in one hold of the lock.
-pub(super) const MAX_MOVABLE_SLOTS: usize = 256;
+/// So that a page can be emptied in one hold of the lock. Only a page of one frame may have more.
+const MAX_MOVABLE_SLOTS: usize = 512;
 /// Sizes that are tried for a page of frames, evenly up to the largest.
 const SIZES_TRIED: usize = 32;
 
@@ -17,8 +18,15 @@ const SIZES_TRIED: usize = 32;
 pub(crate) enum Paging {
     /// For entries that never move.
     Doubling,
-    /// For entries that can move, in pages that are runs of frames.
+    /// For entries that can move, in pages that are runs of frames. A frame divides [`PAGE_REACH`].
     Framed { frame: usize, largest: usize },
+}
+
+impl Slab {
+    /// Makes the list of classes as long as it will ever need to be.
+    pub(crate) fn reserve_classes(&mut self, ids: usize) -> Result<(), OutOfMemory> {
+        Ok(self.classes.try_reserve_exact(ids.saturating_sub(self.classes.len()))?)
+    }
 }
 
 impl Paging {
@@ -41,7 +49,8 @@ impl Paging {
         let largest = largest.min(PAGE_REACH).min(stride.saturating_mul(MAX_MOVABLE_SLOTS));
         let sizes =
             (1..=largest.div_ceil(frame)).step_by((largest / frame).div_ceil(SIZES_TRIED).max(1));
-        let capacities = sizes.map(|frames| (frames * frame / stride).clamp(1, MAX_MOVABLE_SLOTS));
+        let most = MAX_MOVABLE_SLOTS.max(frame / stride);
+        let capacities = sizes.map(|frames| (frames * frame / stride).clamp(1, most));
         capacities.min_by_key(loss).unwrap_or(1)
     }
 
