@@ -4,6 +4,7 @@
 #![allow(unsafe_code)]
 
 mod heap;
+mod region;
 mod trial;
 
 use std::pin::pin;
