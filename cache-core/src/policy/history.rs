@@ -1,18 +1,23 @@
 //! What a shard remembers of keys, resident or not, sized to follow its contents.
 
 use super::ghosts::Ghosts;
-use super::sketch::Sketch;
+use super::sketch::{Ageing, FRESH, Record, Sketch};
 use crate::hash::ShortHash;
 use crate::raw::memory::{OutOfMemory, Source};
 
-/// The sketch is halved each time it has counted this many shardfuls.
-const SAMPLE_FACTOR: u64 = 20;
+/// The sketch ticks this often for each shardful of uses that it counts. So it can tell which of
+/// two keys was wanted later for three and a half shardfuls, about as many keys as it holds.
+const TICKS_PER_SHARE: u64 = 2;
+const TICKS_PER_HALVING: u32 = 32;
 /// However heavy an entry, it ages the sketch as if the shard held this many.
 const FEWEST_ENTRIES: u64 = 8;
 /// Each table of ghosts has a place for one entry in this many. Larger ones remember for so long
 /// that the window no longer adapts to the margin.
 const ENTRIES_PER_GHOST: usize = 20;
 const FEWEST_GHOSTS: usize = 8;
+/// One rejected key in this many is filed with the evicted, to speak for the keys that a larger
+/// main space would hold. Under a loop nothing is evicted, and a large window would never shrink.
+const REJECTIONS_PER_PROBE: u32 = 32;
 /// The sketch starts with up to this many entries, since each growth inherits the noise so far.
 const FIRST_ENTRIES: usize = 512;
 /// For the same reason it goes to its final size once the shard is this near to full.
@@ -29,11 +34,12 @@ pub(super) enum Exit {
 #[derive(Default)]
 #[repr(C)]
 pub(super) struct History {
-    /// Weight counted since the sketch was halved. First, to share a line with the queues.
+    /// Weight counted since the last tick. First, to share a line with the queues.
     counted: u64,
     sketch: Sketch,
     rejected: Ghosts,
     evicted: Ghosts,
+    ticks: u32,
     /// The numbers of entries for which the sizes need no second look.
     sized_for: core::ops::Range<usize>,
 }
@@ -82,7 +88,7 @@ impl History {
         let entries = entries_to_plan_for(len, weight, share);
         let outgrown = |size: usize, wanted: usize| wanted > size + size / 4;
         if outgrown(self.sketch.entries(), entries) {
-            self.sketch.grow(entries, source)?;
+            self.sketch.grow(entries.max(FEWEST_ENTRIES as usize), source)?;
         }
         let ghosts = (entries / ENTRIES_PER_GHOST).max(FEWEST_GHOSTS);
         if outgrown(self.rejected.len(), ghosts) || outgrown(ghosts, self.rejected.len()) {
@@ -111,35 +117,53 @@ impl History {
         self.sketch.bytes() + self.rejected.bytes() + self.evicted.bytes()
     }
 
-    #[inline]
-    pub(super) fn frequency(&self, hash: ShortHash) -> u8 {
-        self.sketch.estimate(hash)
+    #[inline(always)]
+    pub(super) fn record(&self, hash: ShortHash) -> Record {
+        self.sketch.get(hash)
     }
 
-    /// Counts `uses` of an entry of `weight`.
-    #[inline]
+    /// Counts `uses` of an entry of `weight`, as of now.
+    #[inline(always)]
     pub(super) fn count(&mut self, hash: ShortHash, uses: u8, weight: u64, share: u64) {
-        self.sketch.add(hash, uses);
+        self.sketch.add(hash, Record { uses, freshness: FRESH });
         self.pass_time(uses, weight, share);
+    }
+
+    /// Counts the hits that follow an insert as one use, and leaves the key's freshness alone: a
+    /// burst says little about how soon the key will be back.
+    #[inline]
+    pub(super) fn count_burst(&mut self, hash: ShortHash, weight: u64, share: u64) {
+        self.sketch.add(hash, Record { uses: 1, freshness: 0 });
+        self.pass_time(1, weight, share);
     }
 
     /// Ages by weight, so that a few large entries replace many small ones as soon as their bytes
     /// would.
-    #[inline]
+    #[inline(always)]
     pub(super) fn pass_time(&mut self, uses: u8, weight: u64, share: u64) {
         let weight = weight.min(share / FEWEST_ENTRIES).max(1);
         self.counted = self.counted.saturating_add(weight * u64::from(uses));
-        if self.counted >= share.max(FEWEST_ENTRIES).saturating_mul(SAMPLE_FACTOR) {
-            self.counted = 0;
-            self.sketch.age();
+        if self.counted >= share.max(FEWEST_ENTRIES) / TICKS_PER_SHARE {
+            self.tick();
         }
+    }
+
+    #[cold]
+    fn tick(&mut self) {
+        if self.sketch.is_ageing() {
+            return self.sketch.age_some();
+        }
+        (self.counted, self.ticks) = (0, self.ticks.wrapping_add(1));
+        let halves = self.ticks.is_multiple_of(TICKS_PER_HALVING);
+        self.sketch.start_ageing(if halves { Ageing::FadeAndHalve } else { Ageing::Fade });
     }
 
     #[inline]
     pub(super) fn remember(&mut self, hash: ShortHash, exit: Exit) {
+        let is_probe = (hash.0 ^ self.ticks).is_multiple_of(REJECTIONS_PER_PROBE);
         match exit {
-            Exit::Rejected => self.rejected.remember(hash),
-            Exit::Evicted => self.evicted.remember(hash),
+            Exit::Rejected if !is_probe => self.rejected.remember(hash),
+            Exit::Rejected | Exit::Evicted => self.evicted.remember(hash),
         }
     }
 

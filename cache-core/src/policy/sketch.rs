@@ -1,89 +1,155 @@
-//! A count-min sketch of how often keys were wanted lately.
+//! How often and how lately keys were wanted, in 16 bits a key.
 //!
-//! A key has four 4-bit counters, all in one cache line, and its estimate is the lowest. An
-//! increment raises only the counters that would be under the new estimate.
+//! A key has one bucket, a word of four records, and is known there by a fingerprint. A key that
+//! has no record takes the place of the one worth least. So the sketch forgets keys, where a
+//! count-min sketch of this size would blur them all, and about one stranger in 128 finds another
+//! key's record.
+//!
+//! ```text
+//! record: | uses: 4 | freshness: 3 | fingerprint: 9 |
+//! ```
 
 use crate::hash::ShortHash;
 use crate::raw::memory::{Buffer, OutOfMemory, Source};
 use crate::raw::prefetch::prefetch;
 
-/// A line has 128 counters, which makes 16 an entry.
-const ENTRIES_PER_LINE: usize = 8;
-const MAX_COUNT: u8 = 15;
-/// Lines halved by one increment, so that ageing a large sketch is no pause.
-const LINES_PER_STEP: usize = 32;
+const RECORD_BITS: u32 = u16::BITS;
+const FRESHNESS_SHIFT: u32 = 9;
+const USES_SHIFT: u32 = 12;
+const FINGERPRINT_MASK: u64 = (1 << FRESHNESS_SHIFT) - 1;
+const MAX_USES: u8 = 15;
+/// The freshness of a key that was wanted in this tick.
+pub(super) const FRESH: u8 = 7;
+/// Times a record's bits, this repeats them in all four.
+const EACH: u64 = 0x0001_0001_0001_0001;
+/// Buckets aged by one update, so that ageing a large sketch is no pause.
+const BUCKETS_PER_STEP: usize = 256;
 
-#[derive(Clone, Copy)]
-#[repr(align(64))]
-struct Line([u8; 64]);
+/// What is known of a key. All is zero for a stranger.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Record {
+    pub(super) uses: u8,
+    /// Falls by one at each tick.
+    pub(super) freshness: u8,
+}
+
+/// What a tick does to each record.
+#[derive(Clone, Copy, Default)]
+pub(super) enum Ageing {
+    #[default]
+    Fade,
+    FadeAndHalve,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Bucket(u64);
+
+#[inline(always)]
+fn fingerprint(hash: ShortHash) -> u64 {
+    u64::from(hash.0) & FINGERPRINT_MASK
+}
+
+/// A record's place is the number of its lowest bit.
+impl Bucket {
+    #[inline(always)]
+    fn find(self, fingerprint: u64) -> Option<u32> {
+        let differences = (self.0 ^ (fingerprint * EACH)) & (FINGERPRINT_MASK * EACH);
+        // Any difference carries into the bit above the fingerprint.
+        let matches = !(differences + FINGERPRINT_MASK * EACH) & (EACH << FRESHNESS_SHIFT);
+        (matches != 0).then(|| matches.trailing_zeros() - FRESHNESS_SHIFT)
+    }
+
+    #[inline(always)]
+    fn get(self, place: u32) -> Record {
+        let bits = (self.0 >> place) as u16;
+        Record {
+            uses: (bits >> USES_SHIFT) as u8,
+            freshness: (bits >> FRESHNESS_SHIFT) as u8 & FRESH,
+        }
+    }
+
+    #[inline(always)]
+    fn set(&mut self, place: u32, fingerprint: u64, record: Record) {
+        let bits = u64::from(record.uses) << USES_SHIFT
+            | u64::from(record.freshness) << FRESHNESS_SHIFT
+            | fingerprint;
+        self.0 = self.0 & !(u64::from(u16::MAX) << place) | bits << place;
+    }
+
+    /// The place of the record worth least. A use is worth two ticks: on uses alone, the keys of a
+    /// workload that has ended would leave new ones no time to be seen twice.
+    #[inline(always)]
+    fn weakest(self) -> u32 {
+        const PLACES: u64 = 0x0030_0020_0010_0000;
+        let uses = self.0 >> USES_SHIFT & (u64::from(MAX_USES) * EACH);
+        let freshness = self.0 >> FRESHNESS_SHIFT & (u64::from(FRESH) * EACH);
+        let ranks = (2 * uses + freshness) << u8::BITS | PLACES;
+        let rank = |nth: u32| (ranks >> (nth * RECORD_BITS)) as u16;
+        u32::from(rank(0).min(rank(1)).min(rank(2).min(rank(3))) as u8)
+    }
+
+    #[inline(always)]
+    fn fade(&mut self) {
+        let freshness = self.0 >> FRESHNESS_SHIFT & (u64::from(FRESH) * EACH);
+        let above_zero = (freshness + u64::from(FRESH) * EACH) >> FRESH.count_ones() & EACH;
+        self.0 -= above_zero << FRESHNESS_SHIFT;
+    }
+
+    fn halve(&mut self) {
+        const USES: u64 = (MAX_USES as u64 * EACH) << USES_SHIFT;
+        self.0 = self.0 & !USES | (self.0 & USES) >> 1 & USES;
+    }
+
+    /// Keeps the most used records of both.
+    fn merge(mut self, other: Self) -> Self {
+        for from in (0..u64::BITS).step_by(RECORD_BITS as usize) {
+            let (fingerprint, record) = (other.0 >> from & FINGERPRINT_MASK, other.get(from));
+            let place = self.find(fingerprint).unwrap_or_else(|| self.weakest());
+            if record.uses > self.get(place).uses {
+                self.set(place, fingerprint, record);
+            }
+        }
+        self
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Sketch {
-    lines: Buffer<Line>,
-    /// How many lines, from the first, still wait to be halved.
+    /// One for each entry, in hash order.
+    buckets: Buffer<Bucket>,
+    /// How many buckets, from the first, still wait for `ageing`.
     unaged: usize,
-}
-
-/// The bytes that hold a key's counters: two in their low halves, then two in their high halves.
-/// Fixed halves spare a variable shift for each.
-#[inline(always)]
-fn counters(hash: ShortHash) -> [usize; 4] {
-    let bits = (hash.widen() >> 32) as usize;
-    [bits % 32, 32 + (bits >> 8) % 32, (bits >> 16) % 32, 32 + (bits >> 24) % 32]
-}
-
-impl Line {
-    #[inline(always)]
-    fn lowest(&self, [a, b, c, d]: [usize; 4]) -> u8 {
-        let Self(bytes) = self;
-        (bytes[a] & MAX_COUNT).min(bytes[b] & MAX_COUNT).min(bytes[c].min(bytes[d]) >> 4)
-    }
-
-    #[inline(always)]
-    fn raise(&mut self, [a, b, c, d]: [usize; 4], count: u8) {
-        let Self(bytes) = self;
-        for low in [a, b] {
-            bytes[low] = bytes[low].max(bytes[low] & !MAX_COUNT | count);
-        }
-        for high in [c, d] {
-            bytes[high] = bytes[high].max(bytes[high] & MAX_COUNT | count << 4);
-        }
-    }
+    ageing: Ageing,
 }
 
 impl Sketch {
     /// How many entries it is sized for.
     pub(super) fn entries(&self) -> usize {
-        self.lines.len() * ENTRIES_PER_LINE
+        self.buckets.len()
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.lines.bytes()
+        self.buckets.bytes()
     }
 
-    /// Grows, and keeps what it has counted: lines are in hash order, so a new line starts as a
-    /// copy of the old one that covered its keys.
+    /// Grows, and keeps what it knows: a new bucket starts as a copy of the old one that covered
+    /// its keys.
     pub(super) fn grow(&mut self, entries: usize, source: &Source) -> Result<(), OutOfMemory> {
-        let (old, new) = (self.lines.len() as u64, entries.div_ceil(ENTRIES_PER_LINE));
-        self.lines = Buffer::from_fn(source, new, |line| {
-            let covering = (2 * line as u64 + 1) * old / (2 * new as u64);
-            self.lines.get(covering as usize).copied().unwrap_or(Line([0; 64]))
+        let (old, new) = (self.buckets.len() as u64, entries as u64);
+        self.buckets = Buffer::from_fn(source, entries, |bucket| {
+            let covering = (2 * bucket as u64 + 1) * old / (2 * new);
+            self.buckets.get(covering as usize).copied().unwrap_or_default()
         })?;
         Ok(())
     }
 
-    /// Shrinks, keeping the highest of the counters that merge. From too many lines every counter
-    /// would come out high, so then only some keys keep their counts.
+    /// Shrinks, and keeps the most used keys of the buckets that merge.
     pub(super) fn shrink(&mut self, entries: usize, source: &Source) -> Result<(), OutOfMemory> {
-        const MOST_MERGED: usize = 4;
-        let (old, new) = (self.lines.len() as u64, entries.div_ceil(ENTRIES_PER_LINE));
-        let first_of = |line: usize| (line as u64 * old / new as u64) as usize;
-        let higher = |a: u8, b: u8| (a & 0x0F).max(b & 0x0F) | (a & 0xF0).max(b & 0xF0);
-        self.lines = Buffer::from_fn(source, new, |line| {
-            let merged = self.lines[first_of(line)..first_of(line + 1)].iter().take(MOST_MERGED);
-            merged.fold(Line([0; 64]), |Line(a), Line(b)| {
-                Line(core::array::from_fn(|byte| higher(a[byte], b[byte])))
-            })
+        let (old, new) = (self.buckets.len() as u64, entries as u64);
+        let first_of = |bucket: usize| ((bucket as u64 * old + new / 2) / new) as usize;
+        self.buckets = Buffer::from_fn(source, entries, |bucket| {
+            let merging = &self.buckets[first_of(bucket)..first_of(bucket + 1)];
+            merging.iter().copied().reduce(Bucket::merge).unwrap_or_default()
         })?;
         self.unaged = 0;
         Ok(())
@@ -91,41 +157,52 @@ impl Sketch {
 
     #[inline(always)]
     pub(super) fn prefetch(&self, hash: ShortHash) {
-        prefetch(self.lines.as_ptr().wrapping_add(hash.position(self.lines.len())));
+        prefetch(self.buckets.as_ptr().wrapping_add(hash.position(self.buckets.len())));
     }
 
     #[inline(always)]
-    pub(super) fn estimate(&self, hash: ShortHash) -> u8 {
-        self.lines[hash.position(self.lines.len())].lowest(counters(hash))
+    pub(super) fn get(&self, hash: ShortHash) -> Record {
+        let bucket = self.buckets[hash.position(self.buckets.len())];
+        bucket.find(fingerprint(hash)).map_or_else(Record::default, |place| bucket.get(place))
     }
 
+    /// Adds the uses of `news` to a key's, and keeps the higher freshness.
     #[inline(always)]
-    pub(super) fn add(&mut self, hash: ShortHash, count: u8) {
-        let (position, counters) = (hash.position(self.lines.len()), counters(hash));
-        let line = &mut self.lines[position];
-        let old = line.lowest(counters);
-        if old < MAX_COUNT {
-            line.raise(counters, (old + count).min(MAX_COUNT));
+    pub(super) fn add(&mut self, hash: ShortHash, news: Record) {
+        let (position, fingerprint) = (hash.position(self.buckets.len()), fingerprint(hash));
+        let bucket = &mut self.buckets[position];
+        match bucket.find(fingerprint) {
+            Some(place) => {
+                let old = bucket.get(place);
+                let uses = (old.uses + news.uses).min(MAX_USES);
+                let freshness = old.freshness.max(news.freshness);
+                bucket.set(place, fingerprint, Record { uses, freshness });
+            }
+            None => bucket.set(bucket.weakest(), fingerprint, news),
         }
-        if self.unaged > 0 {
+        if self.is_ageing() {
             self.age_some();
         }
     }
 
-    /// Halves every counter, over this call and the next few increments.
-    #[cold]
-    pub(super) fn age(&mut self) {
-        if self.unaged == 0 {
-            self.unaged = self.lines.len();
-        }
+    #[inline(always)]
+    pub(super) fn is_ageing(&self) -> bool {
+        self.unaged > 0
+    }
+
+    /// Ages every record, over this call and the next few updates.
+    pub(super) fn start_ageing(&mut self, ageing: Ageing) {
+        (self.unaged, self.ageing) = (self.buckets.len(), ageing);
         self.age_some();
     }
 
     #[cold]
-    fn age_some(&mut self) {
-        let from = self.unaged.saturating_sub(LINES_PER_STEP);
-        for Line(line) in &mut self.lines[from..self.unaged] {
-            *line = line.map(|pair| pair >> 1 & 0x77);
+    pub(super) fn age_some(&mut self) {
+        let from = self.unaged.saturating_sub(BUCKETS_PER_STEP);
+        let buckets = &mut self.buckets[from..self.unaged];
+        buckets.iter_mut().for_each(Bucket::fade);
+        if let Ageing::FadeAndHalve = self.ageing {
+            buckets.iter_mut().for_each(Bucket::halve);
         }
         self.unaged = from;
     }
@@ -136,7 +213,11 @@ mod tests {
     use super::*;
 
     fn key(number: u32) -> ShortHash {
-        ShortHash(number.wrapping_mul(0x9E37_79B9))
+        ShortHash((ShortHash(number).widen() >> 32) as u32)
+    }
+
+    fn fresh(uses: u8) -> Record {
+        Record { uses, freshness: FRESH }
     }
 
     fn sketch(entries: usize) -> Sketch {
@@ -146,39 +227,65 @@ mod tests {
     }
 
     #[test]
-    fn estimates_are_never_low_and_seldom_high() {
+    fn counts_are_exact_while_there_is_room() {
         let mut sketch = sketch(1024);
-        let count = |number| (number % 20) as u8;
+        let uses = |number| 1 + (number % 20) as u8;
         for number in 0..1024 {
-            (0..count(number)).for_each(|_| sketch.add(key(number), 1));
+            (0..uses(number)).for_each(|_| sketch.add(key(number), fresh(1)));
         }
-        let error = |number| sketch.estimate(key(number)) - count(number).min(MAX_COUNT);
-        assert!((0..1024).filter(|&number| error(number) > 0).count() < 20);
+        for number in 0..1024 {
+            assert_eq!(sketch.get(key(number)), fresh(uses(number).min(MAX_USES)));
+        }
     }
 
     #[test]
-    fn doubling_keeps_every_count() {
+    fn a_flood_of_new_keys_spares_the_much_used_and_stays_strange() {
+        let mut sketch = sketch(256);
+        (0..256).for_each(|number| sketch.add(key(number), fresh(3)));
+        (256..20_000).for_each(|number| sketch.add(key(number), fresh(1)));
+        assert!((0..256).all(|number| sketch.get(key(number)).uses >= 3));
+        let mistaken = (20_000..30_000).filter(|&n| sketch.get(key(n * n)).uses > 0);
+        assert!(mistaken.count() < 200);
+    }
+
+    #[test]
+    fn the_stale_record_gives_way_in_any_place() {
+        for stale in 0..4 {
+            let mut sketch = sketch(1);
+            for nth in 0..4 {
+                let record = if nth == stale { Record { uses: 3, freshness: 0 } } else { fresh(1) };
+                sketch.add(ShortHash(1 + nth), record);
+            }
+            sketch.add(ShortHash(9), fresh(1));
+            assert!((0..4).all(|nth| (sketch.get(ShortHash(1 + nth)).uses == 0) == (nth == stale)));
+        }
+    }
+
+    #[test]
+    fn doubling_and_halving_keep_every_record() {
         let mut sketch = sketch(64);
-        (0..64).for_each(|number| sketch.add(key(number), 3));
+        (0..64).for_each(|number| sketch.add(key(number), fresh(3)));
         sketch.grow(128, &Source::Global).unwrap();
-        assert!((0..64).all(|number| sketch.estimate(key(number)) >= 3));
+        assert!((0..64).all(|number| sketch.get(key(number)) == fresh(3)));
+        sketch.shrink(32, &Source::Global).unwrap();
+        assert_eq!(sketch.entries(), 32);
+        assert!((0..64).all(|number| sketch.get(key(number)) == fresh(3)));
     }
 
     #[test]
-    fn halving_keeps_every_count() {
-        let mut sketch = sketch(128);
-        (0..64).for_each(|number| sketch.add(key(number), 3));
-        sketch.shrink(64, &Source::Global).unwrap();
-        assert_eq!(sketch.entries(), 64);
-        assert!((0..64).all(|number| sketch.estimate(key(number)) >= 3));
-    }
-
-    #[test]
-    fn ageing_reaches_every_line_in_steps() {
-        let mut sketch = sketch(4096);
-        (1..500).for_each(|number| sketch.add(key(number), MAX_COUNT));
-        sketch.age();
-        (0..sketch.lines.len() / LINES_PER_STEP).for_each(|_| sketch.add(key(0), 0));
-        assert!((1..500).all(|number| sketch.estimate(key(number)) == MAX_COUNT / 2));
+    fn ageing_reaches_every_bucket_in_steps_and_stops_at_zero() {
+        let mut sketch = sketch(4 * BUCKETS_PER_STEP);
+        (1..500).for_each(|number| sketch.add(key(number), fresh(MAX_USES)));
+        let mut expected = fresh(MAX_USES);
+        for ageing in [Ageing::Fade, Ageing::FadeAndHalve].repeat(5) {
+            sketch.start_ageing(ageing);
+            for _ in 1..4 {
+                assert!(sketch.is_ageing());
+                sketch.add(key(0), fresh(1));
+            }
+            expected.freshness = expected.freshness.saturating_sub(1);
+            expected.uses >>= u8::from(matches!(ageing, Ageing::FadeAndHalve));
+            assert!((1..500).all(|number| sketch.get(key(number)) == expected));
+        }
     }
 }

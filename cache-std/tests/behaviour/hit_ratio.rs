@@ -1,6 +1,8 @@
 //! The patterns of use that defeat simple policies. The floors are well under what the policy
 //! reaches, and well over what LRU or FIFO would.
 
+use std::iter;
+
 use cache_std::{Cache, DefaultHashBuilder};
 
 use crate::support::{Rng, weighted};
@@ -29,13 +31,55 @@ fn laps(first: u64, keys: u64, laps: u64) -> impl Iterator<Item = u64> {
     (0..keys * laps).map(move |step| first + step % keys)
 }
 
+/// Each key once, and once more `gap` keys later.
+fn twice(gap: u64) -> impl Iterator<Item = u64> {
+    (gap..).flat_map(move |key| [key, key - gap])
+}
+
 #[test]
 fn a_loop_longer_than_the_cache_still_hits() {
     for capacity in CAPACITIES {
-        let (cache, keys) = (counted(capacity), capacity * 3 / 2);
-        replay(&cache, 1, laps(0, keys, 3));
-        let ratio = replay(&cache, 1, laps(0, keys, 15));
-        assert!(ratio > 0.5, "{ratio} at {capacity}, where the optimum is 0.67");
+        for keys in [capacity * 11 / 10, capacity * 3 / 2, capacity * 3, capacity * 6] {
+            let cache = counted(capacity);
+            replay(&cache, 1, laps(0, keys, 3));
+            let (ratio, best) =
+                (replay(&cache, 1, laps(0, keys, 10)), capacity as f64 / keys as f64);
+            assert!(ratio > 0.8 * best, "{ratio} at {capacity}, where the optimum is {best}");
+        }
+    }
+}
+
+#[test]
+fn a_loop_wins_back_the_room_that_recency_took() {
+    for capacity in CAPACITIES {
+        let cache = counted(capacity);
+        replay(&cache, 1, twice(capacity / 3).take(30 * capacity as usize));
+        replay(&cache, 1, laps(1 << 32, 2 * capacity, 20));
+        let ratio = replay(&cache, 1, laps(1 << 32, 2 * capacity, 3));
+        assert!(ratio > 0.4, "{ratio} at {capacity}, where the optimum is 0.5");
+    }
+}
+
+#[test]
+fn a_zipf_stream_comes_near_to_keeping_its_most_popular_keys() {
+    for capacity in CAPACITIES {
+        for skew in [0.7, 0.9, 1.1] {
+            let sums: Vec<_> = (1..=20 * capacity)
+                .scan(0.0, |sum, rank| {
+                    *sum += (rank as f64).powf(-skew);
+                    Some(*sum)
+                })
+                .collect();
+            let (cache, mut rng, total) = (counted(capacity), Rng::new(1), sums[sums.len() - 1]);
+            let mut draws = (0..).map(|_| {
+                let point = rng.below(1 << 32) as f64 / (1u64 << 32) as f64 * total;
+                sums.partition_point(|&sum| sum < point) as u64
+            });
+            replay(&cache, 1, draws.by_ref().take(20 * capacity as usize));
+            let ratio = replay(&cache, 1, draws.take(20_000));
+            let best = sums[capacity as usize - 1] / total;
+            assert!(ratio > best - 0.06, "{ratio} of {best} at {capacity} and a skew of {skew}");
+        }
     }
 }
 
@@ -66,11 +110,48 @@ fn the_cache_follows_a_working_set_that_shifts() {
 #[test]
 fn keys_that_are_used_twice_in_quick_succession_hit() {
     for capacity in CAPACITIES {
-        let (cache, gap) = (counted(capacity), capacity / 8);
-        let mut keys = (gap..).flat_map(|key| [key, key - gap]);
-        replay(&cache, 1, keys.by_ref().take(20 * capacity as usize));
-        let ratio = replay(&cache, 1, keys.take(4 * capacity as usize));
-        assert!(ratio > 0.4, "{ratio} at {capacity}, where the optimum is 0.5");
+        for gap in [capacity / 8, capacity / 4, capacity / 3] {
+            let (cache, mut keys) = (counted(capacity), twice(gap));
+            replay(&cache, 1, keys.by_ref().take(20 * capacity as usize));
+            let ratio = replay(&cache, 1, keys.take(4 * capacity as usize));
+            assert!(ratio > 0.4, "{ratio} at {capacity} and {gap} apart, where the optimum is 0.5");
+        }
+    }
+}
+
+/// Each phase has a new working set of half the budget, read in passes beside keys that are used
+/// once. A twentieth of every earlier set stays in use. Weights vary by a quarter either way.
+#[test]
+fn a_new_working_set_hits_by_its_sixth_pass_whatever_came_before() {
+    const BUDGET: u64 = 4 << 20;
+    const SIZES: [u64; 6] = [256, 2_048, 512, 4_096, 256, 1_024];
+    let keys = |phase: usize| BUDGET / 2 / SIZES[phase];
+    for strangers in [1, 2] {
+        let (cache, mut once) = (weighted(BUDGET), 1 << 31..);
+        let request = |phase: usize, key: u64| {
+            let weight = SIZES[phase] * (96 + key * 37 % 64) / 128;
+            replay(&cache, weight, iter::once((phase as u64) << 32 | key))
+        };
+        for phase in 0..SIZES.len() {
+            for pass in 1..=8 {
+                let (mut new, mut old) = (Vec::new(), Vec::new());
+                for key in 0..keys(phase) {
+                    new.push(request(phase, key));
+                    once.by_ref().take(strangers).for_each(|key| _ = request(phase, key));
+                    for earlier in 0..phase {
+                        let reached = |key| key * (keys(earlier) / 20) / keys(phase);
+                        old.extend(
+                            (reached(key)..reached(key + 1)).map(|key| request(earlier, key)),
+                        );
+                    }
+                }
+                let holds = |hits: &[f64]| hits.iter().sum::<f64>() >= 0.85 * hits.len() as f64;
+                let when =
+                    format!("in pass {pass} of phase {phase}, with {strangers} strangers a key");
+                assert!(pass < 6 || holds(&new), "the new set misses {when}");
+                assert!(pass < 6 || holds(&old), "the older sets miss {when}");
+            }
+        }
     }
 }
 
