@@ -4,6 +4,7 @@ mod barrier;
 mod janitor;
 mod lanes;
 mod locals;
+mod lock;
 pub(crate) mod random;
 
 use std::sync::{Arc, LazyLock};
@@ -46,7 +47,7 @@ impl StdPlatform {
 // SAFETY: `Locals` returns plain guards, and only from handles of its own collector. A read
 // without one is in a lane, which `Lanes::clear` sees to.
 unsafe impl Platform for StdPlatform {
-    type Lock = parking_lot::RawMutex;
+    type Lock = lock::ShardLock;
     type Pin<'a> = Guard;
 
     #[inline]
