@@ -13,8 +13,9 @@
 //! A reader marks itself inside and then checks that its lane is open. A writer marks the lane as
 //! closing and then checks who is inside. With the barrier between, one sees the other. Opening is
 //! the same exchange with plain fences: either the writer sees the lane open, or the reader sees
-//! what was unlinked. So a thread that is outside may open its lane from any state. A writer leaves
-//! its own lane open, since it knows where it is.
+//! what was unlinked. So a thread that is outside may open its lane from any state. One that finds it
+//! closing does so at once, which spares the writer its barrier. A writer leaves its own lane open,
+//! since it knows where it is.
 
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -24,6 +25,9 @@ use crossbeam_utils::CachePadded;
 use super::barrier;
 use crate::sync::atomic::{AtomicBool, AtomicU8, Ordering, fence};
 use crate::sync::{Mutex, unpoisoned};
+
+/// How long a writer gives a busy reader to answer, which is less than a barrier takes.
+const SPINS: u32 = if cfg!(loom) { 0 } else { 32 };
 
 const OPEN: u8 = 0;
 const CLOSING: u8 = 1;
@@ -65,6 +69,12 @@ impl Lane {
     #[inline(always)]
     pub(super) fn is_inside(&self) -> bool {
         self.inside.load(Ordering::Relaxed)
+    }
+
+    /// Whether a writer is waiting to hear from this thread.
+    #[inline]
+    pub(super) fn is_closing(&self) -> bool {
+        self.state.load(Ordering::Acquire) == CLOSING
     }
 
     pub(super) fn open(&self) {
@@ -120,18 +130,19 @@ impl Lanes {
         };
         fence(Ordering::SeqCst);
         // A lane that is opened after this look sees what was unlinked, and is left alone.
-        let (mut closing, mut draining) = (false, false);
-        for lane in others() {
-            shift(lane, OPEN, CLOSING);
-            let state = lane.state.load(Ordering::Acquire);
-            closing |= state == CLOSING;
-            draining |= state == DRAINING;
-        }
-        if closing && !barrier::heavy() {
-            return false;
+        others().for_each(|lane| _ = shift(lane, OPEN, CLOSING));
+        let mut spins = 0..SPINS;
+        while others().any(Lane::is_closing) {
+            if spins.next().is_some() {
+                std::hint::spin_loop();
+            } else if barrier::heavy() {
+                break;
+            } else {
+                return false;
+            }
         }
         let mut cleared = true;
-        for lane in others().filter(|_| closing || draining) {
+        for lane in others() {
             shift(lane, CLOSING, DRAINING);
             if lane.state.load(Ordering::Acquire) != DRAINING {
                 continue;

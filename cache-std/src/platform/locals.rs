@@ -128,7 +128,8 @@ impl Locals {
     pub(super) fn pin(&self) -> Guard {
         self.with(|local| {
             if barrier::MAY_EXIST {
-                let left = local.pins_left.get().checked_sub(1);
+                let left =
+                    local.pins_left.get().checked_sub(1).filter(|_| !local.lane.is_closing());
                 local.pins_left.set(left.unwrap_or_else(|| self.open_lane(local)));
             }
             local.handle.pin()
