@@ -29,7 +29,7 @@ impl Tags {
         self.derived.is_empty() && self.given.is_empty()
     }
 
-    fn iter(&self) -> impl Iterator<Item = Tag> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = Tag> {
         self.derived.iter().chain(&self.given).copied()
     }
 }

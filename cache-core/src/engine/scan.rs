@@ -38,7 +38,10 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         &'e self,
         cursor: &mut Cursor,
         visit: impl FnOnce(Step<'_, 'e, K, V, P>) -> R,
-    ) -> Option<R> {
+    ) -> Option<R>
+    where
+        K: Eq,
+    {
         let shard = self.shards.get(cursor.shard)?;
         let (now, view) = (self.now(), self.view(shard));
         let mut entries = Vec::new();
@@ -46,8 +49,15 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             Some(hash) => Cursor { hash, ..*cursor },
             None => Cursor { shard: cursor.shard + 1, ..Cursor::START },
         };
-        // In a cache of bytes, one that looks expired may only have moved.
-        entries.retain(|entry| entry.slot.is_kept(now) || self.store().is_some());
+        entries.retain_mut(|entry| {
+            while !entry.slot.is_live(now) {
+                match view.successor::<K>(entry.slot.header().hash, &entry.key(), entry.slot) {
+                    Some(moved) => *entry = moved,
+                    None => return entry.slot.is_kept(now),
+                }
+            }
+            true
+        });
         Some(visit(Step { shard, entries }))
     }
 
@@ -90,7 +100,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
 
     pub(crate) fn hottest(&self, count: usize) -> Vec<K>
     where
-        K: Clone,
+        K: Clone + Eq,
     {
         let (mut best, mut serial) = (BTreeMap::new(), 0usize);
         let mut rank = |Step { shard, mut entries }: Step<'_, '_, K, V, P>| {

@@ -3,6 +3,7 @@
 use super::Engine;
 use super::chores::Goal;
 use crate::RemovalCause;
+use crate::load::Scope;
 use crate::platform::Platform;
 use crate::tag::Tag;
 use crate::time::Tick;
@@ -10,25 +11,41 @@ use crate::time::Tick;
 const BUCKETS_PER_HOLD: usize = 8;
 const TAGGED_PER_HOLD: usize = 64;
 
+/// An invalidation in progress, of which every shard knows from before the first entry goes until
+/// after the last.
+struct Sweep<'e, K, V, P: Platform>(&'e Engine<K, V, P>, Scope);
+
+impl<'e, K, V, P: Platform> Sweep<'e, K, V, P> {
+    fn begin(engine: &'e Engine<K, V, P>, scope: Scope) -> Self {
+        engine.shards.iter().for_each(|shard| shard.lock().flights.begin_sweep(scope));
+        Self(engine, scope)
+    }
+}
+
+impl<K, V, P: Platform> Drop for Sweep<'_, K, V, P> {
+    fn drop(&mut self) {
+        self.0.shards.iter().for_each(|shard| shard.lock().flights.end_sweep(self.1));
+    }
+}
+
 impl<K, V, P: Platform> Engine<K, V, P> {
     pub(crate) fn invalidate_all(&self) {
-        let now = self.now();
+        let (now, sweep) = (self.now(), Sweep::begin(self, Scope::All));
         for shard in &self.shards {
-            // First, so that no older load can land behind the sweep.
-            shard.lock().flights.revoke_all();
-            let (mut next, mut buckets) = (0, 0);
+            let (mut next, mut generation) = (0, None);
             loop {
                 let mut writer = self.writer(shard, now);
-                if buckets != writer.state.table.bucket_count() {
+                let (table, buckets) = (&writer.state.table, writer.state.table.bucket_count());
+                if generation.replace(table.generation()) != Some(table.generation()) {
                     // A resize moved every entry.
-                    (next, buckets) = (0, writer.state.table.bucket_count());
+                    next = 0;
                 }
                 let end = buckets.min(next + BUCKETS_PER_HOLD);
                 for index in next..end {
                     while let Some(spot) = writer.state.table.first_in(index) {
-                        // A refresh that began meanwhile would bring the value back.
+                        // A `compute` that has read the value would bring it back.
                         let hash = writer.state.slot(spot.handle).header().hash;
-                        writer.state.flights.revoke_hash(hash);
+                        writer.state.flights.revoke_watchers(hash);
                         writer.remove(spot, RemovalCause::Explicit);
                     }
                 }
@@ -38,11 +55,8 @@ impl<K, V, P: Platform> Engine<K, V, P> {
                     break;
                 }
             }
-            // Again, for a refresh that began meanwhile on an entry that was then evicted.
-            let flights = &mut shard.lock().flights;
-            flights.revoke_all();
-            flights.notes.void_all();
         }
+        drop(sweep);
         self.release_memory();
     }
 
@@ -62,14 +76,13 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     /// Returns how many live entries were removed.
     pub(crate) fn invalidate_tag(&self, tag: Tag) -> usize {
         let (now, mut removed) = (self.now(), 0);
+        let _sweep = Sweep::begin(self, Scope::Tagged(tag));
         for shard in &self.shards {
             // Newer entries may stay, so writers that add more of the tag cannot keep this going.
             let (mut until, mut more) = (None, true);
             while more {
                 let mut writer = self.writer(shard, now);
                 let until = *until.get_or_insert(writer.state.tags.newest());
-                // In each hold, or a refresh that began after the first could outlive its entry.
-                writer.state.flights.log_invalidation(tag);
                 for _ in 0..TAGGED_PER_HOLD {
                     let Some(handle) = writer.state.tags.any(tag, until) else {
                         more = false;

@@ -1,6 +1,7 @@
 //! One shard's records of the loads in flight.
 
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 use core::borrow::Borrow;
 use core::sync::atomic::{AtomicUsize, Ordering};
 
@@ -62,10 +63,20 @@ impl<K, V, R: RawMutex> Record<K, V, R> {
     }
 }
 
+/// What an invalidation of many entries removes.
+#[derive(Clone, Copy)]
+pub(crate) enum Scope {
+    All,
+    Tagged(Tag),
+}
+
 pub(crate) struct Flights<K, V, R: RawMutex> {
     records: HashTable<Record<K, V, R>>,
     pub(crate) notes: Notes<K>,
     log: TagLog,
+    /// The invalidations in progress: how many of everything, and which tags.
+    clearing: usize,
+    sweeping: Vec<Tag>,
     last: LoadId,
 }
 
@@ -73,7 +84,14 @@ impl<K, V, R: RawMutex> Default for Flights<K, V, R> {
     fn default() -> Self {
         static SHARDS: AtomicUsize = AtomicUsize::new(0);
         let last = LoadId { shard: SHARDS.fetch_add(1, Ordering::Relaxed), serial: 0 };
-        Self { records: HashTable::new(), notes: Notes::default(), log: TagLog::default(), last }
+        Self {
+            records: HashTable::new(),
+            notes: Notes::default(),
+            log: TagLog::default(),
+            clearing: 0,
+            sweeping: Vec::new(),
+            last,
+        }
     }
 }
 
@@ -148,11 +166,46 @@ impl<K, V, R: RawMutex> Flights<K, V, R> {
         records.for_each(|record| record.stage = Stage::Revoked);
     }
 
+    /// Like [`Self::revoke_hash`], but only for `compute`.
+    pub(crate) fn revoke_watchers(&mut self, hash: ShortHash) {
+        let records = self.records.iter_hash_mut(hash.widen());
+        let watchers =
+            records.filter(|record| record.hash == hash && record.stage == Stage::Watching);
+        watchers.for_each(|record| record.stage = Stage::Revoked);
+    }
+
     pub(crate) fn revoke_all(&mut self) {
         self.records.iter_mut().for_each(|record| record.stage = Stage::Revoked);
     }
 
-    pub(crate) fn log_invalidation(&mut self, tag: Tag) {
+    /// Until [`Self::end_sweep`], no load stores a value in `scope`: it may have been built from an
+    /// entry that the sweep had not reached.
+    pub(crate) fn begin_sweep(&mut self, scope: Scope) {
+        match scope {
+            Scope::All => self.clearing += 1,
+            Scope::Tagged(tag) => {
+                self.sweeping.push(tag);
+                self.log_invalidation(tag);
+            }
+        }
+    }
+
+    pub(crate) fn end_sweep(&mut self, scope: Scope) {
+        match scope {
+            Scope::All => {
+                self.clearing -= 1;
+                self.revoke_all();
+                self.notes.void_all();
+            }
+            Scope::Tagged(tag) => {
+                let index = self.sweeping.iter().position(|&swept| swept == tag);
+                self.sweeping.swap_remove(index.expect("a sweep ends once"));
+                self.log_invalidation(tag);
+            }
+        }
+    }
+
+    fn log_invalidation(&mut self, tag: Tag) {
         if !self.records.is_empty() {
             self.log.push(tag);
         }
@@ -160,8 +213,11 @@ impl<K, V, R: RawMutex> Flights<K, V, R> {
 
     /// If one of `tags` was invalidated during a load, the stamp of the last waiter from before.
     pub(super) fn overtaken(&mut self, hash: ShortHash, id: LoadId, tags: &Tags) -> Option<Stamp> {
-        let stamp = self.record(hash, id).stamp;
-        self.log.overtaken(stamp, tags)
+        let Record { stamp, stage, .. } = *self.record(hash, id);
+        let swept = self.clearing > 0 || tags.iter().any(|tag| self.sweeping.contains(&tag));
+        // A `compute` in a listener would otherwise retry for as long as its own caller sweeps.
+        let swept = (swept && stage != Stage::Watching).then(|| self.log.now());
+        self.log.overtaken(stamp, tags).or(swept)
     }
 
     fn record(&mut self, hash: ShortHash, id: LoadId) -> &mut Record<K, V, R> {

@@ -200,7 +200,8 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
     {
         let Some(engine) = self.home.visit() else { return value };
         let (id, hash) = (self.id(), self.load().hash);
-        let tags = engine.derive_tags(self.key(), &value);
+        let mut tags = engine.derive_tags(self.key(), &value);
+        tags.given.clone_from(&self.load().tags);
         let mut writer = engine.writer(engine.shard(hash), Tick::ZERO);
         if self.is_valid(&mut writer) {
             writer.state.flights.notes.void(hash.short(), self.key());

@@ -260,9 +260,15 @@ impl Drop for Array {
 #[derive(Default)]
 pub(crate) struct Table {
     array: Array,
+    generation: u32,
 }
 
 impl Table {
+    /// Changes with each resize.
+    pub(crate) fn generation(&self) -> u32 {
+        self.generation
+    }
+
     #[inline]
     pub(crate) fn buckets(&self) -> Option<Buckets<'_>> {
         let Array(buckets) = &self.array;
@@ -304,8 +310,10 @@ impl Table {
         hash_of: impl Fn(Handle) -> ShortHash,
     ) -> Result<Array, OutOfMemory> {
         let len = entries.div_ceil(MAX_LOAD).next_power_of_two();
-        let mut resized =
-            Self { array: Array(Buffer::from_fn(source, len, |_| Bucket::default())?) };
+        let mut resized = Self {
+            array: Array(Buffer::from_fn(source, len, |_| Bucket::default())?),
+            generation: self.generation.wrapping_add(1),
+        };
         for handle in self.array.0.iter().flat_map(Bucket::entries) {
             resized.insert(hash_of(handle), handle);
         }

@@ -108,3 +108,30 @@ impl ShardLock {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::thread;
+
+    use cache_core::lock_api::Mutex;
+
+    use super::*;
+
+    #[test]
+    fn sleepers_all_get_their_turn() {
+        let count = Mutex::<ShardLock, u32>::new(0);
+        // SAFETY: the lock is only looked at.
+        let raw = unsafe { count.raw() };
+        thread::scope(|scope| {
+            let held = count.lock();
+            for _ in 0..8 {
+                scope.spawn(|| (0..10_000).for_each(|_| *count.lock() += 1));
+            }
+            while !raw.awaited.load(Ordering::Relaxed) {
+                thread::yield_now();
+            }
+            drop(held);
+        });
+        assert_eq!(count.into_inner(), 80_000);
+    }
+}

@@ -21,6 +21,8 @@ pub enum Op {
         found: bool,
     },
     Clear,
+    /// A clear ends by revoking the loads that began while it ran.
+    RevokeLoads,
     /// A caller missed, and became the key's loader.
     Claim(Id),
     /// Its loader returned a value.
@@ -70,6 +72,7 @@ impl State {
             }
             Op::Invalidate { found } => may_find(found).then_some(empty),
             Op::Clear => Some(empty),
+            Op::RevokeLoads => Some(Self { value, ..empty }),
             Op::Claim(id) => {
                 (may_be_absent && loading.is_none()).then_some(Self { loading: Some(id), ..empty })
             }

@@ -115,8 +115,9 @@ impl Run {
         let op = match below(40) {
             0 if self.clears => {
                 cache.invalidate_all();
-                let step = Step { start, end: self.moment(), op: Op::Clear };
-                return log.extend((0..KEYS).map(|key| (key, step)));
+                let end = self.moment();
+                let steps = [Op::Clear, Op::RevokeLoads].map(|op| Step { start, end, op });
+                return log.extend((0..KEYS).flat_map(|key| steps.map(|step| (key, step))));
             }
             1 => return cache.run_maintenance(),
             2..5 => {

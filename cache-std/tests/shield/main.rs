@@ -40,6 +40,7 @@ mod stale;
 #[allow(dead_code, unused_imports, reason = "the behaviour tests use the rest")]
 #[path = "../behaviour/support/mod.rs"]
 mod support;
+mod sweeps;
 mod tags;
 #[allow(dead_code, reason = "the features tests use the rest")]
 #[path = "../features/tasks.rs"]

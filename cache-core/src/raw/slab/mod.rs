@@ -342,6 +342,7 @@ impl Slab {
     pub(crate) fn overhead(&self) -> usize {
         self.directory.bytes()
             + self.pages.capacity() * size_of::<Option<Page>>()
+            + self.classes.capacity() * size_of::<Class>()
             + self.vacant.capacity() * size_of::<PageId>()
     }
 
