@@ -110,7 +110,6 @@ fn replay_names_the_cause_of_a_failure() {
         ("cut.zst --capacity 2", "cut.zst: the zstd data is truncated"),
         ("- --capacity 2", "standard input: the trace is empty"),
         ("- - --capacity 2", "only once"),
-        ("loop.txt", "--capacity"),
         ("loop.txt --capacity 0", "invalid value '0'"),
         ("loop.txt --capacity 2 --only fifo", "invalid value 'fifo'"),
     ] {

@@ -1,7 +1,9 @@
 //! `replay`: hit ratios on access traces.
 
+mod capacities;
 mod lru;
 mod optimal;
+mod plot;
 mod policy;
 pub mod score;
 #[cfg(test)]
@@ -19,7 +21,7 @@ use serde::Serialize;
 
 use self::policy::{HitRatios, Policy};
 use self::trace::Trace;
-use crate::output;
+use crate::output::{self, PlotFile};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,14 +29,18 @@ pub struct Args {
     #[arg(value_name = "TRACE", required = true)]
     traces: Vec<PathBuf>,
 
-    /// Cache sizes in entries, separated by commas
-    #[arg(long, value_name = "N", value_delimiter = ',', required = true)]
+    /// Cache sizes in entries, separated by commas [default: up to ten, the last with room for every key]
+    #[arg(long, value_name = "N", value_delimiter = ',')]
     capacity: Vec<NonZeroU64>,
 
     /// The caches to run, separated by commas
     #[arg(long, value_name = "CACHE", value_delimiter = ',')]
     #[arg(default_values_t = Policy::value_variants().to_vec(), value_enum)]
     only: Vec<Policy>,
+
+    /// Draw hit ratio against capacity
+    #[arg(long, value_name = "FILE.svg")]
+    plot: Option<PathBuf>,
 }
 
 #[derive(Serialize)]
@@ -56,14 +62,20 @@ struct Cell {
 pub fn run(args: &Args) -> Result<Report> {
     let from_stdin = args.traces.iter().filter(|path| *path == trace::STDIN);
     ensure!(from_stdin.count() <= 1, "standard input (`-`) can be read only once");
+    let plot_file = args.plot.as_deref().map(PlotFile::open).transpose()?;
 
     let caches: BTreeSet<_> = args.only.iter().copied().collect();
-    let progress = output::progress(args.traces.len() * args.capacity.len() * caches.len());
     let mut cells = Vec::new();
     for path in &args.traces {
+        let progress = output::progress(0);
         progress.set_message(format!("reading {}", path.display()));
         let trace = Trace::open(path)?;
-        cells.extend(args.capacity.iter().map(|&capacity| Cell {
+        let capacities = match args.capacity[..] {
+            [] => capacities::spread(trace.distinct_keys()),
+            _ => args.capacity.clone(),
+        };
+        progress.set_length((capacities.len() * caches.len()) as u64);
+        cells.extend(capacities.into_iter().map(|capacity| Cell {
             trace: path.display().to_string(),
             requests: trace.requests().len(),
             distinct_keys: trace.distinct_keys(),
@@ -71,7 +83,11 @@ pub fn run(args: &Args) -> Result<Report> {
             hit_percent: policy::hit_ratios(&caches, &trace, capacity, &progress),
         }));
     }
-    Ok(Report { caches, cells })
+    let report = Report { caches, cells };
+    if let Some(file) = plot_file {
+        file.write(&plot::svg(&report)?)?;
+    }
+    Ok(report)
 }
 
 impl fmt::Display for Report {

@@ -1,0 +1,33 @@
+//! The capacities at which to replay a trace when the user names none.
+
+use std::num::NonZeroU64;
+
+/// Three a decade, so these span a factor of a thousand.
+const MOST: usize = 10;
+
+/// Round sizes, up to the first that holds every key: a larger cache would hit no more.
+pub fn spread(distinct_keys: usize) -> Vec<NonZeroU64> {
+    let decades = (0..u64::MAX.ilog10()).map(|power| 10u64.pow(power));
+    let round = decades.flat_map(|decade| [decade, 2 * decade, 5 * decade]);
+    let mut sizes = Vec::new();
+    for size in round {
+        sizes.extend(NonZeroU64::new(size));
+        if size >= distinct_keys as u64 {
+            break;
+        }
+    }
+    sizes.split_off(sizes.len().saturating_sub(MOST))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ends_at_the_first_size_that_holds_every_key() {
+        let sizes = |keys| spread(keys).into_iter().map(NonZeroU64::get).collect::<Vec<_>>();
+        assert_eq!(sizes(1), [1]);
+        assert_eq!(sizes(20), [1, 2, 5, 10, 20]);
+        assert_eq!(sizes(2_001), [5, 10, 20, 50, 100, 200, 500, 1_000, 2_000, 5_000]);
+    }
+}
