@@ -50,6 +50,10 @@ enum Command {
     /// One cache's part in `lab fragmentation`, in a process of its own
     #[command(name = lab::fragmentation::probe::PROBE_COMMAND, hide = true)]
     FragmentationProbe(lab::fragmentation::probe::Probe),
+    /// One process of `lab fleet`
+    #[cfg(feature = "redis")]
+    #[command(name = lab::fleet::instance::COMMAND, hide = true)]
+    FleetInstance(lab::fleet::instance::Args),
 }
 
 fn run(cli: Cli) -> Result<()> {
@@ -67,6 +71,8 @@ fn run(cli: Cli) -> Result<()> {
         Command::MemoryProbe(probe) => output::print_json(&probe.run_here()?),
         Command::LatencyProbe(probe) => output::print_json(&probe.run_here()?),
         Command::FragmentationProbe(probe) => output::print_json(&probe.run_here()?),
+        #[cfg(feature = "redis")]
+        Command::FleetInstance(args) => lab::fleet::instance::serve(&args),
     }
 }
 

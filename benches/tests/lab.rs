@@ -41,3 +41,9 @@ fn a_plot_must_be_named_as_svg() {
 fn a_plot_that_cannot_be_written_is_named() {
     assert_fails("lab scan --json --plot missing/scan.svg", "the plot to missing/scan.svg");
 }
+
+#[cfg(not(feature = "redis"))]
+#[test]
+fn the_fleet_names_its_feature() {
+    assert_fails("lab fleet", "--features redis");
+}

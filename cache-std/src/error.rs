@@ -86,6 +86,10 @@ pub enum WriteError<E> {
         /// Why the last of them was.
         last: Box<Self>,
     },
+    /// The store has the change, but the other instances could not be told, and may serve the old
+    /// value. The invalidation is sent again when Redis is back.
+    #[cfg(feature = "redis")]
+    Unannounced(crate::FleetError),
 }
 
 impl<E> Clone for WriteError<E> {
@@ -98,6 +102,8 @@ impl<E> Clone for WriteError<E> {
             Self::Full => Self::Full,
             Self::Closed => Self::Closed,
             Self::Lost { writes, last } => Self::Lost { writes: *writes, last: last.clone() },
+            #[cfg(feature = "redis")]
+            Self::Unannounced(error) => Self::Unannounced(error.clone()),
         }
     }
 }
@@ -117,6 +123,10 @@ impl<E: fmt::Display> fmt::Display for WriteError<E> {
             Self::Lost { writes, last } => {
                 write!(f, "{writes} of the writes were given up, the last because ")?;
                 last.fmt(f)
+            }
+            #[cfg(feature = "redis")]
+            Self::Unannounced(error) => {
+                write!(f, "the change is stored, but the fleet was not told: {error}")
             }
         }
     }

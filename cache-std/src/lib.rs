@@ -46,12 +46,16 @@
 //! | `tokio` | [`Spawner`] for `tokio::runtime::Handle` |
 //! | `metrics` | `Cache::report_metrics`, which exports [`Stats`] through the `metrics` crate |
 //! | `tracing` | A span for each load, and events for failed refreshes and panicking callbacks |
+//! | `redis` | `Builder::fleet`, which shares values and invalidations between processes |
+//! | `redis-tls` | The same with `rediss://` URLs, through rustls |
 
 mod builder;
 mod bytes;
 mod cache;
 mod clock;
 mod error;
+#[cfg(feature = "redis")]
+mod fleet;
 mod load;
 mod loading;
 mod monitor;
@@ -73,6 +77,8 @@ pub use self::bytes::{
 pub use self::cache::{Cache, Inserted, WeakCache};
 pub use self::clock::ManualClock;
 pub use self::error::{LoadError, WriteError};
+#[cfg(feature = "redis")]
+pub use self::fleet::{Fleet, FleetError, RedisTier};
 pub use self::loading::async_loader::AsyncLoader;
 pub use self::loading::asynchronous::{AsyncLoadingCache, WeakAsyncLoadingCache};
 pub use self::loading::blocking::{LoadingCache, WeakLoadingCache};

@@ -5,6 +5,8 @@
 //! machine does not fail them. Each scenario also checks that the harm shows with the defence off.
 
 mod callers;
+#[cfg(feature = "redis")]
+pub mod fleet;
 pub mod fragmentation;
 mod origin;
 mod plot;

@@ -17,6 +17,7 @@ mod compute;
 mod flight;
 mod notes;
 mod records;
+mod terms;
 mod ticket;
 
 use alloc::borrow::ToOwned;

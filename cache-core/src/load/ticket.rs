@@ -3,6 +3,7 @@
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Deref;
+use core::time::Duration;
 use core::{fmt, ptr};
 
 use super::flight::{Failure, Flight, Outcome, Waiters};
@@ -96,6 +97,10 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
         self.load.as_ref().expect("a ticket ends only as it is consumed")
     }
 
+    pub(super) fn engine(&self) -> Option<impl Deref<Target = Engine<K, V, P>>> {
+        self.home.visit()
+    }
+
     /// The key to load.
     pub fn key(&self) -> &K {
         &self.load().key
@@ -159,14 +164,31 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
     }
 
     /// Stores `value` unless the ticket was revoked, gives it to the waiters, and returns it.
-    pub fn fill(mut self, value: V) -> V
+    pub fn fill(self, value: V) -> V
+    where
+        K: Eq,
+        V: Clone,
+    {
+        self.fill_until(value, Tick::NEVER, None)
+    }
+
+    /// [`fill`](Self::fill) for a copy of a value that has times of its own. The entry expires at
+    /// `expiry` at the latest. If it is to be refreshed, that is due at `refresh`, if given.
+    pub fn fill_until(mut self, value: V, expiry: Tick, refresh: Option<Tick>) -> V
     where
         K: Eq,
         V: Clone,
     {
         let Some(engine) = self.home.visit() else { return value };
         let (id, hash, copy) = (self.id(), self.load().hash, value.clone());
-        let (mut draft, now) = engine.draft(hash, self.key(), &copy, Lifetime::new());
+        let (mut draft, mut now) = engine.draft(hash, self.key(), &copy, Lifetime::new());
+        if draft.stamps.is_none() && expiry != Tick::NEVER {
+            (draft, now) = engine.draft(hash, self.key(), &copy, Duration::MAX.into());
+        }
+        if let Some(stamps) = &mut draft.stamps {
+            stamps.deadline = stamps.deadline.min(expiry);
+            stamps.refresh = stamps.refresh.map(|own| refresh.unwrap_or(own));
+        }
         if let Some((stamps, beta)) = draft.stamps.as_mut().zip(engine.config.beta) {
             stamps.lead = (now.0.saturating_sub(self.load().started.0) as f64 * beta) as f32;
         }
@@ -218,7 +240,15 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
     where
         K: Eq,
     {
-        self.conclude(Recalled::Absent);
+        self.absent_until(Tick::NEVER);
+    }
+
+    /// [`absent`](Self::absent), remembered at most until `expiry`.
+    pub fn absent_until(self, expiry: Tick)
+    where
+        K: Eq,
+    {
+        self.conclude(Recalled::Absent, expiry);
     }
 
     /// Shares the origin's failure with the waiters. Any entry is kept, and its next reload is put
@@ -227,7 +257,7 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
     where
         K: Eq,
     {
-        self.conclude(Recalled::Failed(failure));
+        self.conclude(Recalled::Failed(failure), Tick::NEVER);
     }
 
     /// Shares a failure that says nothing about the origin, and so brings no back-off.
@@ -239,7 +269,7 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
         land(writer, id, waiters, || Outcome::Failed(Arc::clone(&failure)), None);
     }
 
-    fn conclude(mut self, what: Recalled)
+    fn conclude(mut self, what: Recalled, expiry: Tick)
     where
         K: Eq,
     {
@@ -261,7 +291,7 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
             };
             match (&what, absence, backoff) {
                 (Recalled::Absent, Some(span), _) => note(&|_| {
-                    let until = now.after(span);
+                    let until = now.after(span).min(expiry);
                     Finding { what: Recalled::Absent, until, forget_at: until, failures: 0 }
                 }),
                 (Recalled::Failed(_), _, Some(backoff)) => note(&|failures| {

@@ -89,7 +89,7 @@ where
             runner: Runner::Tasks(Tasks::new(Arc::clone(&kind.spawner), kind.refresh_tasks)),
             spawner: Some(kind.spawner),
             extras: kind.extras,
-        });
+        })?;
         Ok(AsyncLoadingCache::new(cache, driver))
     }
 }

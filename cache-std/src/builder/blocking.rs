@@ -104,7 +104,7 @@ where
             runner,
             spawner: None,
             extras: kind.extras,
-        });
+        })?;
         Ok(LoadingCache::new(cache, driver))
     }
 }

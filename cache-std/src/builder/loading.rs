@@ -16,6 +16,7 @@ use crate::loading::local::Local;
 use crate::loading::origin::Origin;
 use crate::loading::runner::Runner;
 use crate::loading::source::Source;
+use crate::loading::tier::Tier;
 use crate::shield::Shield;
 use crate::shield::timer::Timer;
 use crate::store::Writer;
@@ -30,6 +31,8 @@ pub struct WithLoader<K, Kind, W = NoStore, T = NoFleet> {
     /// Set with a time-out, for a blocking loader to take its key to another thread.
     pub(super) clone_key: Option<fn(&K) -> K>,
     pub(super) behind: Settings,
+    /// The cache's `expire_after_write`, once that is final.
+    ttl: Option<Duration>,
     marks: PhantomData<fn() -> (W, T)>,
 }
 
@@ -39,11 +42,19 @@ pub(super) type Loading<K, V, S, Kind, W = NoStore, T = NoFleet> =
 /// What the markers of a [`WithLoader`] stand for. Its kind holds them, since that knows their types.
 pub(super) struct Extras<K, V, E> {
     pub(super) writer: Option<MakeWriter<K, V, E>>,
+    pub(super) tier: Option<MakeTier<K, V, E>>,
 }
+
+/// It is given the cache's entries, and its `expire_after_write`.
+pub(super) type MakeTier<K, V, E> = Box<
+    dyn FnOnce(Arc<Local<K, V>>, Option<Duration>) -> Result<Arc<dyn Tier<K, V, E>>, ConfigError>
+        + Send
+        + Sync,
+>;
 
 impl<K, V, E> Default for Extras<K, V, E> {
     fn default() -> Self {
-        Self { writer: None }
+        Self { writer: None, tier: None }
     }
 }
 
@@ -59,18 +70,28 @@ impl<K, V, S> Builder<K, V, S> {
     pub(super) fn with_loader<Kind>(self, kind: Kind) -> Loading<K, V, S, Kind> {
         let (batching, shield) = (Batching::Together, Shield::default());
         let (behind, marks) = (Settings::default(), PhantomData);
-        self.replace_loading(WithLoader { kind, batching, shield, clone_key: None, behind, marks })
-            .0
+        self.replace_loading(WithLoader {
+            kind,
+            batching,
+            shield,
+            clone_key: None,
+            behind,
+            ttl: None,
+            marks,
+        })
+        .0
     }
 }
 
 impl<K, V, S, Kind, W, T> Builder<K, V, S, WithLoader<K, Kind, W, T>> {
     /// The same settings under other markers.
     pub(super) fn marked<X, U>(self) -> Loading<K, V, S, Kind, X, U> {
-        let (plain, WithLoader { kind, batching, shield, clone_key, behind, .. }) =
+        let (plain, WithLoader { kind, batching, shield, clone_key, behind, ttl, .. }) =
             self.replace_loading(());
         let marks = PhantomData;
-        plain.replace_loading(WithLoader { kind, batching, shield, clone_key, behind, marks }).0
+        plain
+            .replace_loading(WithLoader { kind, batching, shield, clone_key, behind, ttl, marks })
+            .0
     }
 
     /// Reloads an entry in the background when `load` finds it this old.
@@ -212,9 +233,10 @@ impl<K, V, S, Kind, W, T> Builder<K, V, S, WithLoader<K, Kind, W, T>> {
         V: Send + Sync + 'static,
         S: BuildHasher + Send + Sync + 'static,
     {
-        let (mut plain, loading) = self.replace_loading(NoLoader(()));
+        let (mut plain, mut loading) = self.replace_loading(NoLoader(()));
         loading.shield.check()?;
         loading.behind.check()?;
+        loading.ttl = plain.front.ttl;
         if let Some(window) = loading.shield.stale_window() {
             plain.config = plain.config.keep_stale(window);
         }
@@ -230,7 +252,7 @@ impl<K, Kind, W, T> WithLoader<K, Kind, W, T> {
         self,
         cache: &Cache<K, V, S>,
         parts: impl FnOnce(Kind) -> Parts<K, V, E>,
-    ) -> Driver<K, V, E>
+    ) -> Result<Driver<K, V, E>, ConfigError>
     where
         K: Hash + Eq + Send + Sync + 'static,
         V: Send + Sync + 'static,
@@ -238,9 +260,12 @@ impl<K, Kind, W, T> WithLoader<K, Kind, W, T> {
     {
         let Parts { origin, runner, spawner, extras } = parts(self.kind);
         let platform = cache.core.platform();
+        let local = Arc::new(Local::new(cache, self.shield.filter.clone()));
+        let tier = extras.tier.map(|make| make(Arc::clone(&local), self.ttl)).transpose()?;
         let writer = extras.writer.map(|make| {
             make(Surroundings {
-                local: Arc::new(Local::new(cache, self.shield.filter.clone())),
+                local,
+                tier: tier.clone(),
                 time: platform.time.clone(),
                 settings: self.behind,
                 spawner,
@@ -256,9 +281,10 @@ impl<K, Kind, W, T> WithLoader<K, Kind, W, T> {
                 Some(Writer::Behind(behind)) => Some(Arc::clone(&behind.queue)),
                 _ => None,
             },
+            tier,
         };
         let (batching, shield) = (self.batching, self.shield);
-        Driver { source: Arc::new(source), runner, batching, shield, writer }
+        Ok(Driver { source: Arc::new(source), runner, batching, shield, writer })
     }
 }
 

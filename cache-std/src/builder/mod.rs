@@ -3,6 +3,8 @@
 mod asynchronous;
 mod blocking;
 mod bytes;
+#[cfg(feature = "redis")]
+mod fleet;
 mod loading;
 mod writing;
 
@@ -49,6 +51,8 @@ struct Front<K, V> {
     listener: Option<Listener<K, V>>,
     stats: bool,
     maintenance: Option<Duration>,
+    /// A copy of `expire_after_write`, for a tier.
+    ttl: Option<Duration>,
 }
 
 /// The state of a [`Builder`] that will make a [`Cache`].
@@ -69,6 +73,7 @@ impl<K, V> Builder<K, V> {
                 listener: None,
                 stats: false,
                 maintenance: None,
+                ttl: None,
             },
             hasher: DefaultHashBuilder::with_seed(random::seed()),
             loading: NoLoader(()),
@@ -93,7 +98,8 @@ impl<K, V, S, L> Builder<K, V, S, L> {
     }
 
     /// Expires an entry this long after its value was written.
-    pub fn expire_after_write(self, lifetime: Duration) -> Self {
+    pub fn expire_after_write(mut self, lifetime: Duration) -> Self {
+        self.front.ttl = Some(lifetime);
         Self { config: self.config.expire_after_write(lifetime), ..self }
     }
 
@@ -263,7 +269,7 @@ where
     ///
     /// If a setting makes no sense. The error names it.
     pub fn build(self) -> Result<Cache<K, V, S>, ConfigError> {
-        let Front { name, time, listener, stats, maintenance } = self.front;
+        let Front { name, time, listener, stats, maintenance, ttl: _ } = self.front;
         if maintenance.is_some_and(|interval| interval.is_zero()) {
             return Err(ConfigError::new("maintenance_interval", "must be longer than zero"));
         }

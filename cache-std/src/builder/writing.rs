@@ -8,6 +8,7 @@ use super::loading::Loading;
 use super::{Builder, OnTasks, OnThreads, WithLoader};
 use crate::clock::TimeSource;
 use crate::loading::local::Local;
+use crate::loading::tier::Tier;
 use crate::store::behind::{Behind, OnLost, Settings};
 use crate::store::sink::{Async, Blocking, Sink};
 use crate::store::through::Through;
@@ -15,8 +16,9 @@ use crate::store::{Target, Writer};
 use crate::{AsyncStore, NoStore, Spawner, Store, WriteBehind, WriteError, WriteThrough};
 
 /// What a writer needs of the cache that it is built for.
-pub(super) struct Surroundings<K, V> {
+pub(super) struct Surroundings<K, V, E> {
     pub(super) local: Arc<Local<K, V>>,
+    pub(super) tier: Option<Arc<dyn Tier<K, V, E>>>,
     pub(super) time: TimeSource,
     pub(super) settings: Settings,
     pub(super) spawner: Option<Arc<dyn Spawner>>,
@@ -24,13 +26,13 @@ pub(super) struct Surroundings<K, V> {
 
 /// Keeps a store's bounds on keys and values out of `build`.
 pub(super) type MakeWriter<K, V, E> =
-    Box<dyn FnOnce(Surroundings<K, V>) -> Writer<K, V, E> + Send + Sync>;
+    Box<dyn FnOnce(Surroundings<K, V, E>) -> Writer<K, V, E> + Send + Sync>;
 
 fn through<K: 'static, V: 'static, E: 'static>(
     sink: Box<dyn Sink<K, V, E>>,
 ) -> MakeWriter<K, V, E> {
-    Box::new(|Surroundings { local, spawner, .. }| {
-        Writer::Through(Through { target: Arc::new(Target::new(sink, local)), spawner })
+    Box::new(|Surroundings { local, tier, spawner, .. }| {
+        Writer::Through(Through { target: Arc::new(Target::new(sink, local, tier)), spawner })
     })
 }
 
@@ -40,8 +42,8 @@ where
     V: Clone + Send + Sync + 'static,
     E: Send + Sync + 'static,
 {
-    Box::new(|Surroundings { local, time, settings, spawner }| {
-        let target = Target::new(sink, local);
+    Box::new(|Surroundings { local, tier, time, settings, spawner }| {
+        let target = Target::new(sink, local, tier);
         Writer::Behind(Behind::new(target, settings, on_lost, time, spawner))
     })
 }

@@ -26,9 +26,13 @@ pub(crate) struct Call<'a> {
 }
 
 /// A call that gave no answer: what its waiters get, and what its leader gets.
-type Fault<E> = (Failure, Result<LoadError<E>, Panic>);
+pub(crate) type Fault<E> = (Failure, Result<LoadError<E>, Panic>);
 
-impl Call<'_> {
+impl<'a> Call<'a> {
+    pub(crate) fn new(monitor: &'a Monitor, purpose: Purpose, loads: &'a [LoadId]) -> Self {
+        Self { watch: monitor.begin_load(purpose, loads.len()), loads }
+    }
+
     fn guard<R>(&self, act: impl FnOnce() -> R) -> Result<R, Panic> {
         let _running = Running::with(self.loads);
         catch_unwind(AssertUnwindSafe(|| self.watch.in_scope(act)))
@@ -146,8 +150,8 @@ impl<K: Eq, V: Clone> Lead<'_, K, V> {
         self.conclude(result, Keep::Store)
     }
 
-    pub(crate) fn call<'a>(&'a self, loads: &'a [LoadId]) -> Call<'a> {
-        Call { watch: self.monitor.begin_load(self.purpose, 1), loads }
+    fn call<'a>(&'a self, loads: &'a [LoadId]) -> Call<'a> {
+        Call::new(self.monitor, self.purpose, loads)
     }
 
     pub(crate) fn conclude<E>(
@@ -207,10 +211,13 @@ impl<K: Hash + Eq + Clone, V: Clone> Batch<'_, K, V> {
     }
 
     fn call<'a>(&'a self, loads: &'a [LoadId]) -> Call<'a> {
-        Call { watch: self.monitor.begin_load(Purpose::Miss, loads.len()), loads }
+        Call::new(self.monitor, Purpose::Miss, loads)
     }
 
-    fn conclude<E>(self, result: Result<HashMap<K, V>, Fault<E>>) -> Result<Answers<V, E>, Panic> {
+    pub(crate) fn conclude<E>(
+        self,
+        result: Result<HashMap<K, V>, Fault<E>>,
+    ) -> Result<Answers<V, E>, Panic> {
         // Each is released as it ends, so the first goes on top.
         let _held = Running::with(self.ids().iter().rev());
         let tickets = self.tickets.into_iter();

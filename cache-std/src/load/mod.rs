@@ -13,7 +13,7 @@ use cache_core::{Failure, LoadId, Outcome};
 
 pub(crate) use self::bulk::Bulk;
 pub(crate) use self::cycle::{Running, awaited_by, inside, release, running, waiting_for};
-pub(crate) use self::lead::{Batch, Keep, Lead, Panic, Whose, answer};
+pub(crate) use self::lead::{Batch, Call, Fault, Keep, Lead, Panic, Whose, answer};
 pub(crate) use self::park::block_on;
 pub(crate) use self::watched::{Watched, oneshot};
 use crate::LoadError;

@@ -9,6 +9,7 @@
 use std::borrow::Borrow;
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
+use std::time::Duration;
 
 use cache_core::{Recalled, Reload};
 
@@ -159,8 +160,13 @@ where
         let Some(ticket) = cache.core.claim_refresh(key.to_owned().into(), when) else {
             return false;
         };
+        // A shared value is of use only if it came after the one here, or after a demand for a reload.
+        let age = self.source.tier.as_ref().and_then(|_| match when {
+            Reload::IfDue => cache.entry_info(ticket.key())?.age,
+            _ => Some(Duration::ZERO),
+        });
         let source = Arc::clone(&self.source);
-        room.spawn(&self.source.monitor, async move { source.reload(ticket).await })
+        room.spawn(&self.source.monitor, async move { source.reload(ticket, age).await })
     }
 
     /// A value that may be served while it is reloaded. It counts as a hit.

@@ -1,5 +1,7 @@
 //! The entries of this process, as background work reaches them.
 
+#![cfg_attr(not(feature = "redis"), allow(dead_code, reason = "only a tier invalidates groups"))]
+
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 
@@ -10,6 +12,8 @@ use crate::{Cache, ExistenceFilter, WeakCache};
 trait Entries<K, V>: Send + Sync {
     fn insert(&self, key: K, value: V);
     fn invalidate(&self, key: &K);
+    fn invalidate_tag(&self, tag: &str);
+    fn invalidate_all(&self);
 }
 
 impl<K, V, S> Entries<K, V> for WeakCache<K, V, S>
@@ -24,6 +28,14 @@ where
 
     fn invalidate(&self, key: &K) {
         self.upgrade().map(|cache| cache.invalidate(key));
+    }
+
+    fn invalidate_tag(&self, tag: &str) {
+        self.upgrade().map(|cache| cache.invalidate_tag(tag));
+    }
+
+    fn invalidate_all(&self) {
+        self.upgrade().inspect(Cache::invalidate_all);
     }
 }
 
@@ -59,6 +71,14 @@ impl<K, V> Local<K, V> {
 
     pub(crate) fn invalidate(&self, key: &K) {
         self.monitor.contain("invalidate", || self.entries.invalidate(key));
+    }
+
+    pub(crate) fn invalidate_tag(&self, tag: &str) {
+        self.monitor.contain("invalidate", || self.entries.invalidate_tag(tag));
+    }
+
+    pub(crate) fn invalidate_all(&self) {
+        self.monitor.contain("invalidate", || self.entries.invalidate_all());
     }
 
     /// Tells the existence filter that the origin may have `key` now.

@@ -1,6 +1,7 @@
 //! Takes tickets to the origin: through the load limit, and under the load deadline.
 //!
-//! A write that has not reached the store yet answers in the origin's place.
+//! A write that has not reached the store yet answers in the origin's place. Next comes the
+//! shared tier, if there is one, which calls back here for what it lacks.
 
 use std::borrow::Borrow;
 use std::collections::HashMap;
@@ -11,8 +12,11 @@ use std::time::Duration;
 use cache_core::LoadId;
 
 use super::origin::Origin;
+use super::tier::{Errand, Tier};
 use crate::LoadError;
-use crate::load::{Batch, Keep, Lead, Loaded, Mishap, Running, Ticket, Whose, answer, each};
+use crate::load::{
+    Batch, Call, Fault, Keep, Lead, Loaded, Mishap, Running, Ticket, Whose, answer, each,
+};
 use crate::monitor::{Event, Monitor, Purpose};
 use crate::shield::limiter::{Limiter, Overloaded, Permit};
 use crate::shield::timer::Timer;
@@ -26,6 +30,7 @@ pub(crate) struct Source<K, V, E> {
     pub(crate) timer: Timer,
     pub(crate) load_timeout: Option<Duration>,
     pub(crate) queue: Option<Arc<Queue<K, V, E>>>,
+    pub(crate) tier: Option<Arc<dyn Tier<K, V, E>>>,
 }
 
 impl<K, V, E> Source<K, V, E>
@@ -53,6 +58,10 @@ where
             let _held = Running::with(&[ticket.id()]);
             return Ok(answer(ticket, value, keep));
         }
+        if let Some(tier) = &self.tier {
+            let mut answers = tier.load(self, vec![ticket], Errand::Miss { parents, keep }).await;
+            return answers.pop().expect("each ticket has an answer");
+        }
         let Ok(permit) = self.admit(&[ticket.id()], parents, Purpose::Miss).await else {
             ticket.reject(Arc::new(Mishap::Overloaded));
             return Err(LoadError::Overloaded);
@@ -73,13 +82,18 @@ where
     }
 
     /// The ticket stays queued until it has a permit, so a caller that needs the key can overtake it.
-    pub(super) async fn reload(&self, ticket: Ticket<'_, K, V>) {
+    /// A tier's value will do only if it is younger than `age`.
+    pub(super) async fn reload(&self, ticket: Ticket<'_, K, V>, age: Option<Duration>) {
         if let Ok(permit) = self.admit(&[ticket.id()], &[], Purpose::Refresh).await
             && let Some(ticket) = ticket.start()
         {
             if let Some(value) = self.pending(ticket.key()) {
                 let _held = Running::with(&[ticket.id()]);
                 answer(ticket, value, Keep::Store);
+                return;
+            }
+            if let Some(tier) = &self.tier {
+                tier.load(self, vec![ticket], Errand::Refresh { age, permit }).await;
                 return;
             }
             // Read under the ticket, so that a reload never builds on a value that was overwritten.
@@ -116,9 +130,10 @@ where
                 }
             }
         }
-        let mut loaded = match rest.len() {
-            0 => Vec::new(),
-            count => each(self.call_many(rest, parents).await, count),
+        let mut loaded = match (rest.len(), &self.tier) {
+            (0, _) => Vec::new(),
+            (_, Some(tier)) => tier.load(self, rest, Errand::Batch { parents }).await,
+            (count, None) => each(self.call_many(rest, parents).await, count),
         }
         .into_iter();
         answers.into_iter().filter_map(|answer| answer.or_else(|| loaded.next())).collect()
@@ -144,13 +159,11 @@ where
             return Err(LoadError::Overloaded);
         }
         batch.tickets.iter_mut().for_each(Ticket::restart_timing);
-        let load = |keys| async {
-            self.in_time(self.origin.load_many(keys, permit)).await.map(HashMap::from_iter)
-        };
-        batch.run_async(load).await.unwrap_or(Err(LoadError::Panicked))
+        let result = self.ask_many(&Vec::from_iter(&batch.tickets), permit).await;
+        batch.conclude(result).unwrap_or(Err(LoadError::Panicked))
     }
 
-    async fn admit(
+    pub(crate) async fn admit(
         &self,
         loads: &[LoadId],
         parents: &[LoadId],
@@ -168,9 +181,37 @@ where
         permit: Option<Permit>,
         keep: Keep,
     ) -> Loaded<V, E> {
-        let load = async { self.in_time(self.origin.load(lead.ticket.key(), old, permit)).await };
-        let result = lead.call(&[lead.ticket.id()]).run_async(load).await;
+        let result = self.ask(&lead.ticket, lead.purpose, old, permit).await;
         lead.conclude(result, keep).unwrap_or(Err(LoadError::Panicked))
+    }
+
+    /// One call of the loader, which leaves the ticket to be ended.
+    pub(crate) async fn ask(
+        &self,
+        ticket: &Ticket<'_, K, V>,
+        purpose: Purpose,
+        old: Option<V>,
+        permit: Option<Permit>,
+    ) -> Result<Option<V>, Fault<E>> {
+        let load = async { self.in_time(self.origin.load(ticket.key(), old, permit)).await };
+        Call::new(&self.monitor, purpose, &[ticket.id()]).run_async(load).await
+    }
+
+    /// [`ask`](Self::ask) for a batch.
+    pub(crate) async fn ask_many(
+        &self,
+        tickets: &[&Ticket<'_, K, V>],
+        permit: Option<Permit>,
+    ) -> Result<HashMap<K, V>, Fault<E>>
+    where
+        K: Clone,
+    {
+        let loads: Vec<_> = tickets.iter().map(|ticket| ticket.id()).collect();
+        let load = async {
+            let keys = tickets.iter().map(|ticket| ticket.key().clone()).collect();
+            self.in_time(self.origin.load_many(keys, permit)).await.map(HashMap::from_iter)
+        };
+        Call::new(&self.monitor, Purpose::Miss, &loads).run_async(load).await
     }
 
     async fn in_time<T>(

@@ -42,6 +42,23 @@ pub(crate) fn report(cache: &Arc<str>, stats: &Stats) {
         ("cache_store_writes_total", "Changes that the store confirmed", stats.store_writes),
         ("cache_store_failures_total", "Calls of the store that failed", stats.store_failures),
         ("cache_lost_writes_total", "Changes that write-behind gave up", stats.lost_writes),
+        ("cache_shared_hits_total", "Keys that Redis answered for", stats.shared_hits),
+        ("cache_shared_misses_total", "Keys that Redis had nothing for", stats.shared_misses),
+        (
+            "cache_shared_undecodable_total",
+            "Values in Redis that could not be decoded",
+            stats.shared_undecodable,
+        ),
+        (
+            "cache_shared_errors_total",
+            "Calls of Redis that failed or were skipped",
+            stats.shared_errors,
+        ),
+        (
+            "cache_lost_subscriptions_total",
+            "Times that invalidations could no longer be heard",
+            stats.lost_subscriptions,
+        ),
         ("cache_added_total", "Values stored for a key without an entry", stats.added),
         ("cache_returned_total", "Added keys that were evicted lately", stats.returned),
         (

@@ -38,9 +38,14 @@ pub(crate) enum Event {
     StoreWrite,
     StoreFailure,
     WriteLost,
+    SharedHit,
+    SharedMiss,
+    SharedUndecodable,
+    SharedError,
+    SubscriptionLost,
 }
 
-const EVENTS: usize = Event::WriteLost as usize + 1;
+const EVENTS: usize = Event::SubscriptionLost as usize + 1;
 
 /// Why a loader is called, in order of priority.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -114,6 +119,11 @@ impl Monitor {
         }
     }
 
+    #[cfg(feature = "redis")]
+    pub(crate) fn disconnected(&self, connection: &'static str, error: &crate::FleetError) {
+        trace::disconnected(&self.name, connection, error);
+    }
+
     /// Runs user code whose panic has no caller to go to. The panic hook reports it.
     pub(crate) fn contain<R>(&self, callback: &'static str, act: impl FnOnce() -> R) -> Option<R> {
         catch_unwind(AssertUnwindSafe(act)).map_err(|_| trace::panicked(&self.name, callback)).ok()
@@ -155,6 +165,11 @@ pub(crate) fn snapshot<K, V, S>(core: &Core<K, V, S>) -> Option<Stats> {
         store_writes: events(Event::StoreWrite),
         store_failures: events(Event::StoreFailure),
         lost_writes: events(Event::WriteLost),
+        shared_hits: events(Event::SharedHit),
+        shared_misses: events(Event::SharedMiss),
+        shared_undecodable: events(Event::SharedUndecodable),
+        shared_errors: events(Event::SharedError),
+        lost_subscriptions: events(Event::SubscriptionLost),
         added: writes.added,
         returned: writes.returned,
         evicted_unread: writes.evicted_unread,

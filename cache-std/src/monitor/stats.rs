@@ -48,6 +48,16 @@ pub struct Stats {
     pub store_failures: u64,
     /// Changes that write-behind gave up.
     pub lost_writes: u64,
+    /// Keys whose value or absence came from Redis.
+    pub shared_hits: u64,
+    /// Keys that Redis had nothing for, and this instance loaded.
+    pub shared_misses: u64,
+    /// Values in Redis that could not be decoded, and were taken for misses.
+    pub shared_undecodable: u64,
+    /// Calls of Redis that failed or were skipped, and keys or values that could not be encoded.
+    pub shared_errors: u64,
+    /// Times that this instance stopped hearing invalidations, and dropped its entries.
+    pub lost_subscriptions: u64,
     /// Values stored for a key that had no entry.
     pub added: u64,
     /// Those of the `added` whose key was among about the last cacheful to be evicted.
@@ -126,6 +136,11 @@ impl Sub for &Stats {
             store_writes: between(|stats| stats.store_writes),
             store_failures: between(|stats| stats.store_failures),
             lost_writes: between(|stats| stats.lost_writes),
+            shared_hits: between(|stats| stats.shared_hits),
+            shared_misses: between(|stats| stats.shared_misses),
+            shared_undecodable: between(|stats| stats.shared_undecodable),
+            shared_errors: between(|stats| stats.shared_errors),
+            lost_subscriptions: between(|stats| stats.lost_subscriptions),
             added: between(|stats| stats.added),
             returned: between(|stats| stats.returned),
             evicted_unread: between(|stats| stats.evicted_unread),

@@ -1,6 +1,6 @@
 //! Spans and events for the `tracing` feature. Without it, nothing.
 //!
-//! Keys, values and errors are never recorded: they need not be printable, and may be secret.
+//! Keys, values and the user's errors are never recorded: they need not be printable, and may be secret.
 
 use super::{Ending, Purpose};
 
@@ -48,4 +48,11 @@ impl LoadSpan {
 pub(super) fn panicked(cache: &str, callback: &'static str) {
     #[cfg(feature = "tracing")]
     tracing::error!(target: "cache_std", cache, callback, "a callback panicked");
+}
+
+#[cfg(feature = "redis")]
+#[cfg_attr(not(feature = "tracing"), expect(unused_variables))]
+pub(super) fn disconnected(cache: &str, connection: &'static str, error: &crate::FleetError) {
+    #[cfg(feature = "tracing")]
+    tracing::warn!(target: "cache_std", cache, connection, %error, "a connection to Redis is down");
 }

@@ -14,6 +14,7 @@ use cache_core::Tick;
 
 use crate::clock::TimeSource;
 use crate::monitor::Monitor;
+use crate::platform::random;
 use crate::sync::{Condvar, Mutex, MutexGuard, thread, unpoisoned};
 
 /// A user's clock can jump without notice, so it is read this often while anything waits.
@@ -22,7 +23,7 @@ const CUSTOM_CLOCK_POLL: Duration = Duration::from_millis(1);
 const IDLE: Duration = Duration::from_secs(3600);
 
 /// No clock gets past this, so a later deadline needs no thread.
-const NEVER: Duration = Duration::from_nanos(u64::MAX);
+pub(crate) const NEVER: Duration = Duration::from_nanos(u64::MAX);
 
 pub(crate) struct Timer(Arc<Shared>);
 
@@ -163,4 +164,9 @@ impl Shared {
             }
         }
     }
+}
+
+/// Takes a random part of up to half off a delay, so that processes do not retry together.
+pub(crate) fn jittered(delay: Duration) -> Duration {
+    delay - delay / 512 * u32::from(random::seed() as u8)
 }

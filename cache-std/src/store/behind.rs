@@ -90,12 +90,36 @@ pub(super) struct State<K, V, E> {
     pub(super) flushing: bool,
     /// Somebody is waiting for the writes up to this one.
     pub(super) wanted: Serial,
-    /// A write that has left the queue, and is still on its way to the user's handler.
-    pub(super) losing: Option<Serial>,
-    /// How many writes were ever given up, and how many of them a flush has reported.
-    pub(super) lost: u64,
+    /// A write that has left the queue, and has yet to leave the cache or reach the user's handler.
+    leaving: Option<Serial>,
+    /// How often that has begun.
+    departures: u64,
+    lost: Setbacks<E>,
+    /// Batches that the fleet was not told of.
+    pub(super) unannounced: Setbacks<E>,
+}
+
+/// Failures in the background, for flushes to report.
+pub(super) struct Setbacks<E> {
+    count: u64,
     reported: u64,
-    pub(super) last_loss: Option<WriteError<E>>,
+    last: Option<WriteError<E>>,
+}
+
+impl<E> Setbacks<E> {
+    const NONE: Self = Self { count: 0, reported: 0, last: None };
+
+    /// Returns the error that this one takes the place of.
+    pub(super) fn add(&mut self, count: usize, error: WriteError<E>) -> Option<WriteError<E>> {
+        self.count += count as u64;
+        self.last.replace(error)
+    }
+
+    /// Those that had not been `reported` when a flush began, so that flushes that overlap all tell.
+    fn report(&mut self, reported: u64) -> Option<(u64, WriteError<E>)> {
+        self.reported = self.count;
+        Some((self.count - reported, self.last.clone().filter(|_| self.count > reported)?))
+    }
 }
 
 impl<K, V, E> Default for State<K, V, E> {
@@ -105,17 +129,17 @@ impl<K, V, E> Default for State<K, V, E> {
             phase: Phase::Open,
             flushing: false,
             wanted: Serial::default(),
-            losing: None,
-            lost: 0,
-            reported: 0,
-            last_loss: None,
+            leaving: None,
+            departures: 0,
+            lost: Setbacks::NONE,
+            unannounced: Setbacks::NONE,
         }
     }
 }
 
 impl<K, V, E> State<K, V, E> {
     fn is_settled(&self, until: Serial) -> bool {
-        let oldest = self.losing.or(self.pending.oldest().map(|(serial, _)| serial));
+        let oldest = self.leaving.or(self.pending.oldest().map(|(serial, _)| serial));
         oldest.is_none_or(|oldest| oldest > until)
     }
 }
@@ -137,7 +161,7 @@ pub(crate) struct Queue<K, V, E> {
 struct Queued<K, V> {
     merged: Option<Change<K, V>>,
     pending: usize,
-    lost: u64,
+    departures: u64,
     starts_flusher: bool,
 }
 
@@ -164,17 +188,16 @@ where
     pub(super) async fn flush(&self) -> Written<E> {
         let (until, reported) = self.state.change(|state| {
             state.wanted = state.pending.newest();
-            (state.wanted, state.reported)
+            (state.wanted, (state.lost.reported, state.unannounced.reported))
         });
         let settled = self.state.until(|state| {
-            state.is_settled(until).then(|| {
-                state.reported = state.lost;
-                (state.lost - reported, state.last_loss.clone())
-            })
+            let report = state.is_settled(until);
+            report.then(|| (state.lost.report(reported.0), state.unannounced.report(reported.1)))
         });
         match self.wait(settled).await? {
-            (writes @ 1.., Some(last)) => Err(WriteError::Lost { writes, last: Box::new(last) }),
-            _ => Ok(()),
+            (Some((writes, last)), _) => Err(WriteError::Lost { writes, last: Box::new(last) }),
+            (None, Some((_, unannounced))) => Err(unannounced),
+            (None, None) => Ok(()),
         }
     }
 
@@ -209,7 +232,7 @@ where
                 Phase::Open => Ok(has_room(state).then(|| Queued {
                     merged: state.pending.put(hash, &change, now),
                     pending: state.pending.len(),
-                    lost: state.lost,
+                    departures: state.departures,
                     starts_flusher: !replace(&mut state.flushing, true),
                 })),
                 _ => Err(WriteError::Closed),
@@ -236,45 +259,55 @@ where
             self.state.change(|_| ());
         }
         self.target.local.set(&change.0, copy);
-        // If this change was given up already, its invalidation may have come before the line above.
-        if self.state.with(|state| state.lost) != queued.lost {
+        // If this change has departed already, its invalidation may have come before the line above.
+        if self.state.with(|state| state.departures) != queued.departures {
             self.target.local.invalidate(&change.0);
         }
         Ok(())
     }
 
-    /// Takes writes out of the queue for good, and hands them to the user.
-    pub(super) fn give_up(
+    /// Takes changes out of the queue, and then out of the cache. With an `error` they are given up,
+    /// and handed to the user. A flush waits for all of that.
+    pub(super) fn depart(
         &self,
-        error: &WriteError<E>,
+        error: Option<&WriteError<E>>,
         take: impl FnOnce(&mut Pending<K, V>) -> Vec<Change<K, V>>,
     ) {
-        let (lost, _former) = self.state.change(|state| {
-            let oldest = state.pending.oldest().map(|(serial, _)| serial);
-            let lost = take(&mut state.pending);
-            if lost.is_empty() {
-                return (lost, None);
-            }
-            state.losing = oldest;
-            state.lost += lost.len() as u64;
-            (lost, state.last_loss.replace(error.clone()))
+        let departed = self.state.change(|state| {
+            // There is none if the dropping thread has handed them all over.
+            let (oldest, _) = state.pending.oldest()?;
+            let changes = take(&mut state.pending);
+            state.leaving = Some(oldest);
+            state.departures += 1;
+            let former = error.and_then(|error| state.lost.add(changes.len(), error.clone()));
+            Some((changes, former))
         });
-        if lost.is_empty() {
-            return;
-        }
+        let Some((changes, former)) = departed else { return };
         let (local, _running) = (&self.target.local, Running::with(&[self.id]));
-        local.monitor.count_many(Event::WriteLost, lost.len());
-        for change in &lost {
-            local.may_exist(&change.0);
-            local.invalidate(&change.0);
+        changes.iter().for_each(|change| local.invalidate(&change.0));
+        if let Some(error) = error {
+            local.monitor.count_many(Event::WriteLost, changes.len());
+            for change in &changes {
+                let hand_over =
+                    || (self.on_lost)(change.0.clone(), change.1.clone(), error.clone());
+                local.monitor.contain("on_lost", hand_over);
+            }
         }
-        for change in lost {
-            local.monitor.contain("on_lost", || {
-                let (key, value) = Arc::unwrap_or_clone(change);
-                (self.on_lost)(key, value, error.clone());
-            });
+        self.state.change(|state| state.leaving = None);
+        local.monitor.contain("drop", || drop((changes, former)));
+    }
+
+    /// Gives up all that is pending. The store may have some of it.
+    pub(super) fn abandon(&self) {
+        let mut changes = Vec::new();
+        self.depart(Some(&WriteError::Abandoned), |pending| {
+            changes = pending.take_all();
+            changes.clone()
+        });
+        changes.iter().for_each(|change| self.target.local.may_exist(&change.0));
+        if let Some(tier) = self.target.tier.as_ref().filter(|_| !changes.is_empty()) {
+            drop(tier.announce(&changes.iter().map(|change| &change.0).collect::<Vec<_>>()));
         }
-        self.state.change(|state| state.losing = None);
     }
 
     /// Starts the last flush. With `wait`, returns when it has ended or its time is up.
@@ -290,7 +323,7 @@ where
             let settled =
                 self.wait(self.state.until(|state| state.is_settled(until).then_some(())));
             if block_on(self.system_timer.within(Some(limit), settled)).is_none() {
-                self.give_up(&WriteError::Abandoned, Pending::take_all);
+                self.abandon();
             }
         }
     }

@@ -12,11 +12,11 @@ use std::time::Duration;
 
 use super::Written;
 use super::behind::{Phase, Queue, State};
-use super::pending::{Change, Pending};
+use super::pending::Change;
 use super::sink::Changes;
 use crate::WriteError;
 use crate::load::inside;
-use crate::platform::random;
+use crate::shield::timer::jittered;
 
 /// Calls its function if it is dropped with it.
 struct Unless<F: FnOnce()>(Option<F>);
@@ -43,7 +43,7 @@ where
     pub(super) fn flusher(self: &Arc<Self>) -> impl Future<Output = ()> + Send + use<K, V, E> {
         let (queue, own) = (Arc::clone(self), Arc::clone(self));
         // Made out here, since an executor may drop a task that it has never polled.
-        let mut abandon = Unless(Some(move || own.abandon()));
+        let mut abandon = Unless(Some(move || own.close_for_good()));
         async move {
             let work = queue.target.local.monitor.contain_async("flush", queue.work_in_time());
             if let Some(End::Drained) = inside(&[queue.id], work).await {
@@ -53,13 +53,13 @@ where
         }
     }
 
-    fn abandon(&self) {
+    fn close_for_good(&self) {
         self.state.change(|state| {
             if state.phase == Phase::Open {
                 state.phase = Phase::Closed;
             }
         });
-        self.give_up(&WriteError::Abandoned, Pending::take_all);
+        self.abandon();
     }
 
     async fn work_in_time(&self) -> End {
@@ -101,7 +101,9 @@ where
         let mut batch = self.send(self.settings.flush_size);
         let mut failures = 0;
         let error = loop {
-            let Err(error) = self.make_many(&batch).await else { return self.settle(batch) };
+            let Err(error) = self.make_many(&batch).await else {
+                return self.settle(batch, Ok(())).await;
+            };
             if failures == self.settings.retries {
                 break error;
             }
@@ -111,16 +113,14 @@ where
             batch = self.send(batch.len());
         };
         if batch.len() == 1 {
-            return self.lose(batch, &error);
+            return self.settle(batch, Err(error)).await;
         }
         // One bad row must not take the others with it.
         for _ in 0..batch.len() {
             let alone = self.send(1);
             let Some((key, value)) = alone.first().map(|change| &**change) else { return };
-            match self.target.make(Changes::one(key, value.as_ref())).await {
-                Ok(()) => self.settle(alone),
-                Err(error) => self.lose(alone, &error),
-            }
+            let made = self.target.make(Changes::one(key, value.as_ref())).await;
+            self.settle(alone, made).await;
         }
     }
 
@@ -141,33 +141,36 @@ where
         made
     }
 
-    fn settle(&self, batch: Vec<Change<K, V>>) {
+    /// Ends with `batch`, which the store has confirmed or finally refused.
+    async fn settle(&self, batch: Vec<Change<K, V>>, made: Written<E>) {
         let local = &self.target.local;
         // Again, since a rebuild of the filter may have listed the store's keys without these.
         for change in batch.iter().filter(|change| change.1.is_some()) {
             local.may_exist(&change.0);
         }
-        self.state.change(|state| state.pending.settle(batch.len()));
-        local.monitor.contain("drop", || drop(batch));
-    }
-
-    fn lose(&self, batch: Vec<Change<K, V>>, error: &WriteError<E>) {
-        self.give_up(error, |pending| {
-            if pending.len() == 0 {
-                // The dropping thread has handed them over.
-                return Vec::new();
+        // While the changes still answer loads, which could otherwise find older values in the tier.
+        if let Some(tier) = &self.target.tier {
+            let announced =
+                tier.announce(&batch.iter().map(|change| &change.0).collect::<Vec<_>>());
+            if let Err(error) = announced.await {
+                self.state.with(|state| state.unannounced.add(1, error));
             }
-            pending.settle(batch.len());
-            batch.clone()
-        });
+        }
+        if made.is_ok() && self.target.tier.is_none() {
+            self.state.change(|state| state.pending.settle(batch.len()));
+        } else {
+            self.depart(made.as_ref().err(), |pending| {
+                pending.settle(batch.len());
+                batch.clone()
+            });
+        }
+        local.monitor.contain("drop", || drop((batch, made)));
     }
 
     /// A drop cuts the current wait short, since it has little time.
     async fn back_off(&self, failures: u32) {
         let doubled = self.settings.first_backoff.saturating_mul(2u32.saturating_pow(failures));
-        let full = doubled.min(self.settings.max_backoff);
-        // Up to half is taken off, so that instances do not retry together.
-        let delay = full - full / 512 * u32::from(random::seed() as u8);
+        let delay = jittered(doubled.min(self.settings.max_backoff));
         if self.state.with(|state| state.phase.deadline()).is_some() {
             self.system_timer.within(Some(delay), pending::<()>()).await;
         } else {

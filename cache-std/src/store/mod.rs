@@ -3,6 +3,9 @@
 //! A writer holds its key's [turn](turns) from before the store or the queue has the change until
 //! the cache has it too, so both get a key's changes in one order. The cache comes last, and that
 //! step revokes every load that could have read the older row.
+//!
+//! In a fleet no turn orders the instances' writes, so none can know that its value is the store's
+//! last. Once the store has a change, the key is invalidated everywhere, the writer included.
 
 pub(crate) mod behind;
 mod flusher;
@@ -21,6 +24,7 @@ use self::sink::{Changes, Sink};
 use self::through::Through;
 use self::turns::{Turn, Turns};
 use crate::loading::local::Local;
+use crate::loading::tier::Tier;
 use crate::monitor::Event;
 use crate::platform::random;
 use crate::{DefaultHashBuilder, WriteError};
@@ -51,14 +55,19 @@ pub(crate) enum Writer<K, V, E> {
 pub(crate) struct Target<K, V, E> {
     sink: Box<dyn Sink<K, V, E>>,
     local: Arc<Local<K, V>>,
+    tier: Option<Arc<dyn Tier<K, V, E>>>,
     hasher: DefaultHashBuilder,
     turns: Arc<Turns>,
 }
 
 impl<K, V, E> Target<K, V, E> {
-    pub(crate) fn new(sink: Box<dyn Sink<K, V, E>>, local: Arc<Local<K, V>>) -> Self {
+    pub(crate) fn new(
+        sink: Box<dyn Sink<K, V, E>>,
+        local: Arc<Local<K, V>>,
+        tier: Option<Arc<dyn Tier<K, V, E>>>,
+    ) -> Self {
         let hasher = DefaultHashBuilder::with_seed(random::seed());
-        Self { sink, local, hasher, turns: Arc::default() }
+        Self { sink, local, tier, hasher, turns: Arc::default() }
     }
 
     fn hash<Q: Hash + ?Sized>(&self, key: &Q) -> u64 {

@@ -40,7 +40,7 @@ where
 }
 
 /// However it ends, the cache is left with nothing that the store may not hold.
-struct Attempt<K: Hash, V, E> {
+struct Attempt<K: Hash + 'static, V: 'static, E: 'static> {
     target: Arc<Target<K, V, E>>,
     key: K,
     /// The store may have changed, and the cache has not followed.
@@ -56,9 +56,13 @@ impl<K: Hash + Clone, V, E> Attempt<K, V, E> {
         if value.is_some() {
             target.local.may_exist(key);
         }
-        target.local.set(key, value.filter(|_| made.is_ok()));
+        let announced = match &target.tier {
+            Some(tier) => tier.announce(&[key]).await,
+            None => Ok(()),
+        };
+        target.local.set(key, value.filter(|_| made.is_ok() && target.tier.is_none()));
         self.in_doubt = false;
-        made
+        made.and(announced)
     }
 }
 
@@ -67,6 +71,9 @@ impl<K: Hash, V, E> Drop for Attempt<K, V, E> {
         if self.in_doubt {
             let _running = Running::with(&[self.turn.id()]);
             self.target.local.may_exist(&self.key);
+            if let Some(tier) = &self.target.tier {
+                drop(tier.announce(&[&self.key]));
+            }
             self.target.local.invalidate(&self.key);
         }
     }

@@ -32,6 +32,8 @@ pub enum Scenario {
     StaleSet,
     /// 100,000 writes to 100 keys in SQLite, with evictions and failures
     WriteBehind,
+    /// 4 processes share a Redis, which is killed, frozen and restarted (needs the `redis` feature)
+    Fleet,
 }
 
 impl Scenario {
@@ -45,6 +47,10 @@ impl Scenario {
             Self::Scan => scan::run(),
             Self::StaleSet => stale_set::run(),
             Self::WriteBehind => write_behind::run(),
+            #[cfg(feature = "redis")]
+            Self::Fleet => super::fleet::run(),
+            #[cfg(not(feature = "redis"))]
+            Self::Fleet => anyhow::bail!("this scenario needs a build with `--features redis`"),
         }
     }
 }

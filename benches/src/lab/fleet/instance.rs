@@ -1,0 +1,232 @@
+//! One instance of the fleet: a process that takes an order on each line of its input, answers each with
+//! a line, and ends with its input.
+
+use std::collections::HashMap;
+use std::io::{self, BufRead, BufReader, Write};
+use std::ops::Range;
+use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant, SystemTime};
+use std::{env, thread};
+
+use anyhow::{Context, Result, ensure};
+use cache_std::{Cache, Fleet, LoadingCache, NoStore, RedisTier};
+use serde::{Deserialize, Serialize};
+
+use super::origin::{self, HOT_KEYS};
+use crate::lab::callers::side_by_side;
+
+pub const COMMAND: &str = "fleet-instance";
+/// That of the hot keys. The others outlast the lab.
+pub const TTL: Duration = Duration::from_millis(500);
+pub const LEASE: Duration = Duration::from_secs(1);
+pub const READERS: u32 = 4;
+const PAUSE: Duration = Duration::from_millis(1);
+/// How many pauses a notice may take before the value that it should remove counts as remaining.
+const NOTICE_PAUSES: u32 = 200;
+
+#[derive(clap::Args)]
+pub struct Args {
+    redis: String,
+    origin: u16,
+}
+
+/// Each instance has one cache of each.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Tier {
+    Off,
+    On,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Scope {
+    Key,
+    Tag,
+    All,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Order {
+    Load(Tier, u64),
+    /// Loads until it gets this value, for as long as a notice may take.
+    Expect(Tier, u64, u64),
+    Invalidate(Tier, Scope, u64),
+    /// When the key's entry was removed, once it is.
+    Removal(u64),
+    /// Reads these keys, which nobody changes, from several threads for this long.
+    Read(Tier, Range<u64>, Duration),
+    Check,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Answer {
+    pub reads: usize,
+    /// Reads that gave an error, or for [`Order::Read`] a wrong value.
+    pub failed_reads: usize,
+    pub slowest_read: Duration,
+    /// Whether an expectation, an invalidation or a check succeeded.
+    pub succeeded: bool,
+    /// When an invalidation began, or an entry was removed.
+    pub time: Option<SystemTime>,
+}
+
+impl Answer {
+    pub fn add(&mut self, other: &Self) {
+        self.reads += other.reads;
+        self.failed_reads += other.failed_reads;
+        self.slowest_read = self.slowest_read.max(other.slowest_read);
+    }
+}
+
+/// The lab's handle on an instance.
+pub struct Instance {
+    process: Child,
+    orders: ChildStdin,
+    answers: BufReader<ChildStdout>,
+}
+
+impl Instance {
+    pub fn start(redis: &str, origin: u16) -> Result<Self> {
+        let mut command = Command::new(env::current_exe()?);
+        command
+            .args([COMMAND, redis, &origin.to_string()])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped());
+        let mut process = command.spawn().context("cannot start an instance")?;
+        let pipes = process.stdin.take().zip(process.stdout.take()).context("it has no pipes")?;
+        Ok(Self { process, orders: pipes.0, answers: BufReader::new(pipes.1) })
+    }
+
+    pub fn send(&mut self, order: &Order) -> Result<()> {
+        let line = serde_json::to_string(order)? + "\n";
+        self.orders.write_all(line.as_bytes()).context("an instance has died")
+    }
+
+    pub fn receive(&mut self) -> Result<Answer> {
+        let mut line = String::new();
+        ensure!(self.answers.read_line(&mut line)? > 0, "an instance has died");
+        Ok(serde_json::from_str(&line)?)
+    }
+
+    pub fn ask(&mut self, order: &Order) -> Result<Answer> {
+        self.send(order)?;
+        self.receive()
+    }
+}
+
+/// Kills it, with no chance to release anything.
+impl Drop for Instance {
+    fn drop(&mut self) {
+        _ = (self.process.kill(), self.process.wait());
+    }
+}
+
+struct Caches {
+    alone: LoadingCache<u64, u64, io::Error>,
+    shared: LoadingCache<u64, u64, io::Error, NoStore, Fleet>,
+    removals: Arc<Mutex<HashMap<u64, SystemTime>>>,
+}
+
+pub fn serve(args: &Args) -> Result<()> {
+    let (port, removals) = (args.origin, Arc::<Mutex<HashMap<_, _>>>::default());
+    let builder = || {
+        let long = Duration::from_secs(3600);
+        Cache::<u64, u64>::builder()
+            .max_entries(10_000)
+            .expire_after_write(long)
+            .lifetime(move |key, _| if HOT_KEYS.contains(key) { TTL } else { long })
+            .tags(|key, _| [tag_of(*key)])
+            .loader(move |key| origin::query(port, *key).map(Some))
+            .max_concurrent_loads(2)
+    };
+    let noted = Arc::clone(&removals);
+    let shared = builder()
+        .on_removal(move |key, _, _| {
+            _ = noted.lock().map(|mut noted| noted.insert(*key, SystemTime::now()))
+        })
+        .fleet(RedisTier::new(&args.redis, "lab").lease(LEASE));
+    let caches = Caches { alone: builder().build()?, shared: shared.build()?, removals };
+    for line in io::stdin().lines() {
+        let answer = caches.obey(serde_json::from_str(&line?)?);
+        writeln!(io::stdout(), "{}", serde_json::to_string(&answer)?)?;
+    }
+    Ok(())
+}
+
+fn tag_of(key: u64) -> String {
+    format!("row:{key}")
+}
+
+fn soon(mut done: impl FnMut() -> bool, pauses: u32) -> bool {
+    (0..pauses).any(|_| {
+        done() || {
+            thread::sleep(PAUSE);
+            false
+        }
+    }) || done()
+}
+
+impl Caches {
+    fn obey(&self, order: Order) -> Answer {
+        let mut answer = Answer::default();
+        match order {
+            Order::Load(tier, key) => _ = self.load(tier, key, &mut answer),
+            Order::Expect(tier, key, value) => {
+                let pauses = if tier == Tier::On { NOTICE_PAUSES } else { 0 };
+                answer.succeeded =
+                    soon(|| self.load(tier, key, &mut answer) == Some(value), pauses);
+            }
+            Order::Invalidate(tier, scope, key) => {
+                answer.time = Some(SystemTime::now());
+                answer.succeeded = self.invalidate(tier, scope, key);
+            }
+            Order::Removal(key) => {
+                let removal = || self.removals.lock().ok()?.remove(&key);
+                soon(
+                    || {
+                        answer.time = removal();
+                        answer.time.is_some()
+                    },
+                    10 * NOTICE_PAUSES,
+                );
+            }
+            Order::Read(tier, keys, length) => {
+                let end = Instant::now() + length;
+                let read = |_| {
+                    let mut own = Answer::default();
+                    for key in keys.clone().cycle().take_while(|_| Instant::now() < end) {
+                        let wrong =
+                            self.load(tier, key, &mut own).is_some_and(|value| value != key);
+                        own.failed_reads += usize::from(wrong);
+                        thread::sleep(PAUSE);
+                    }
+                    own
+                };
+                side_by_side(0..READERS, read).iter().for_each(|own| answer.add(own));
+            }
+            Order::Check => answer.succeeded = self.shared.check_fleet().is_ok(),
+        }
+        answer
+    }
+
+    fn load(&self, tier: Tier, key: u64, answer: &mut Answer) -> Option<u64> {
+        let start = Instant::now();
+        let loaded = if tier == Tier::On { self.shared.load(&key) } else { self.alone.load(&key) };
+        let value = loaded.ok().flatten();
+        let (failed_reads, slowest_read) = (usize::from(value.is_none()), start.elapsed());
+        answer.add(&Answer { reads: 1, failed_reads, slowest_read, ..Answer::default() });
+        value
+    }
+
+    fn invalidate(&self, tier: Tier, scope: Scope, key: u64) -> bool {
+        match (tier, scope) {
+            (Tier::On, Scope::Key) => return self.shared.invalidate(&key).is_ok(),
+            (Tier::On, Scope::Tag) => return self.shared.invalidate_tag(&tag_of(key)).is_ok(),
+            (Tier::On, Scope::All) => return self.shared.invalidate_all().is_ok(),
+            (Tier::Off, Scope::Key) => _ = self.alone.invalidate(&key),
+            (Tier::Off, Scope::Tag) => _ = self.alone.invalidate_tag(&tag_of(key)),
+            (Tier::Off, Scope::All) => self.alone.invalidate_all(),
+        }
+        true
+    }
+}

@@ -1,0 +1,316 @@
+//! Calls to Redis, from any thread or executor.
+//!
+//! They run as tasks on the link's own thread, over one multiplexed connection, and always run to
+//! their end. What a caller must do afterwards comes back as a guard, so it is done even if the caller
+//! has gone.
+//!
+//! The connection's [`Health`] is the breaker. Any failure opens it, and calls then fail at once. The
+//! [keeper](super::keeper) closes it again, after it has sent the invalidations that are owed, so no
+//! value is read that this instance has tried to invalidate.
+
+use std::fmt::Display;
+use std::mem::take;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use redis::{Client, RedisResult};
+use tokio::runtime::Handle;
+use tokio::time::{sleep, timeout};
+
+use super::FleetError;
+use super::format::{Name, Notice, Token};
+use super::notices::{Backlog, Inbox};
+use super::protocol::{Claimed, Filling, KEYS_PER_CALL, Protocol, Session, Written};
+use crate::load::{Watched, oneshot};
+use crate::loading::tier::Boxed;
+use crate::monitor::{Event, Monitor};
+use crate::platform::random;
+
+/// Any more are left to expire.
+const MOST_STRANDED: usize = 4096;
+
+#[derive(Default)]
+pub(super) enum Health<T> {
+    /// The first attempt to connect is not over.
+    #[default]
+    Starting,
+    Up(T),
+    Down(FleetError),
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub(super) commands: Health<Session>,
+    /// While the owed invalidations are sent, new ones go this way, or they might never run out.
+    pub(super) recovering: Option<Session>,
+    pub(super) subscription: Health<()>,
+    pub(super) owed: Backlog,
+    /// Leases that this instance may hold, and could not release.
+    stranded: Vec<(Name, Token, Filling)>,
+}
+
+pub(super) struct Link {
+    pub(super) client: Client,
+    pub(super) protocol: Protocol,
+    pub(super) timeout: Duration,
+    pub(super) heartbeat: Duration,
+    pub(super) runtime: Handle,
+    pub(super) state: Watched<State>,
+    pub(super) inbox: Inbox,
+    pub(super) monitor: Arc<Monitor>,
+}
+
+/// The right to load a key for the fleet. Dropping it lets another instance try.
+pub(super) struct Lease {
+    link: Arc<Link>,
+    /// Taken as it is released.
+    name: Option<Name>,
+    token: Token,
+    /// Redis cannot have let it lapse before this.
+    pub(super) safe_until: Instant,
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        if let Some(name) = self.name.take() {
+            drop(self.link.release(vec![(name, self.token, Filling::Keep)]));
+        }
+    }
+}
+
+/// Invalidations that are still to be applied to this instance's entries. If it is dropped with
+/// them, they go to the inbox.
+struct Echo {
+    link: Arc<Link>,
+    notices: Vec<Notice>,
+}
+
+impl Drop for Echo {
+    fn drop(&mut self) {
+        if !self.notices.is_empty() {
+            self.link.inbox.post(take(&mut self.notices));
+        }
+    }
+}
+
+impl Link {
+    /// Starts `work` now. The result can be awaited anywhere, since it does not involve tokio.
+    fn start<T, F, W>(self: &Arc<Self>, work: W) -> Boxed<'static, Result<T, FleetError>>
+    where
+        W: FnOnce(Arc<Self>) -> F,
+        T: Send + 'static,
+        F: Future<Output = T> + Send + 'static,
+    {
+        let ((sender, receiver), work) = (oneshot(), work(Arc::clone(self)));
+        self.runtime.spawn(async move { _ = sender.send(work.await) });
+        let ended = || FleetError::new("the link to Redis has ended");
+        Box::pin(async move { receiver.receive().await.ok_or_else(ended) })
+    }
+
+    pub(super) fn error(&self, cause: impl Display) -> FleetError {
+        let info = self.client.get_connection_info();
+        let mut cause = cause.to_string();
+        // A server may quote a command that it refuses.
+        if let Some(password) = info.redis_settings().password().filter(|text| !text.is_empty()) {
+            cause = cause.replace(password, "<password>");
+        }
+        FleetError::new(format!("Redis at {}: {cause}", info.addr()))
+    }
+
+    pub(super) async fn in_time<T>(
+        &self,
+        limit: Duration,
+        call: impl Future<Output = RedisResult<T>>,
+    ) -> Result<T, FleetError> {
+        let late = |_| self.error(format_args!("no answer within {limit:?}"));
+        timeout(limit, call).await.map_err(late)?.map_err(|error| self.error(error))
+    }
+
+    /// Waits briefly for the first connections. One that is late counts as lost, so that whatever is
+    /// loaded without it is distrusted when it comes.
+    async fn started(&self) {
+        let started = self.state.until(|state| {
+            let starting = matches!(state.commands, Health::Starting)
+                || matches!(state.subscription, Health::Starting);
+            (!starting).then_some(())
+        });
+        if timeout(self.timeout, started).await.is_err() {
+            let late = self.error("not connected yet");
+            self.state.change(|state| {
+                if let Health::Starting = state.commands {
+                    state.commands = Health::Down(late.clone());
+                }
+                if let Health::Starting = state.subscription {
+                    state.subscription = Health::Down(late);
+                }
+            });
+        }
+    }
+
+    fn up<T: Clone>(&self, health: &Health<T>) -> Result<T, FleetError> {
+        match health {
+            Health::Up(connection) => Ok(connection.clone()),
+            Health::Down(error) => Err(error.clone()),
+            Health::Starting => Err(self.error("not connected yet")),
+        }
+    }
+
+    /// One call through the breaker.
+    async fn call<T, F>(&self, call: impl FnOnce(Session) -> F) -> Result<T, FleetError>
+    where
+        F: Future<Output = RedisResult<T>>,
+    {
+        let result = async {
+            let session = self.state.with(|state| self.up(&state.commands))?;
+            let serial = session.serial;
+            self.in_time(self.timeout, call(session)).await.inspect_err(|error| {
+                self.state.change(|state| {
+                    if matches!(&state.commands, Health::Up(current) if current.serial == serial) {
+                        state.commands = Health::Down(error.clone());
+                    }
+                });
+            })
+        };
+        result.await.inspect_err(|_| self.monitor.count(Event::SharedError))
+    }
+
+    pub(super) fn is_subscribed(&self) -> bool {
+        self.state.with(|state| matches!(state.subscription, Health::Up(())))
+    }
+
+    pub(super) async fn check(self: &Arc<Self>) -> Result<(), FleetError> {
+        let check = |link: Arc<Self>| async move {
+            link.started().await;
+            link.state.with(|state| link.up(&state.commands).and(link.up(&state.subscription)))
+        };
+        self.start(check).await?
+    }
+
+    pub(super) async fn pause(self: &Arc<Self>, length: Duration) {
+        _ = self.start(|_| async move { sleep(length).await }).await;
+    }
+
+    /// Answers for as many of `keys`, from the first, as Redis did. With `lease` it takes leases.
+    pub(super) async fn claim(
+        self: &Arc<Self>,
+        keys: Vec<(Name, Written)>,
+        lease: bool,
+    ) -> Vec<Claimed<Lease>> {
+        let token = random::seed().to_be_bytes();
+        let claim = |link: Arc<Self>| async move {
+            link.started().await;
+            let mut claimed = Vec::new();
+            for keys in keys.chunks(KEYS_PER_CALL) {
+                let safe_until = Instant::now() + link.protocol.lease;
+                let hold = |name: &Name| Lease {
+                    link: Arc::clone(&link),
+                    name: Some(name.clone()),
+                    token,
+                    safe_until,
+                };
+                let mut may_hold = false;
+                let claim = |session| {
+                    may_hold = lease;
+                    link.protocol.claim(session, keys, lease.then_some(token), hold)
+                };
+                let Ok(more) = link.call(claim).await else {
+                    // A server that was only slow will still grant them.
+                    link.strand(keys.iter().filter(|_| may_hold).map(|(name, _)| (name, token)));
+                    break;
+                };
+                claimed.extend(more);
+            }
+            claimed
+        };
+        self.start(claim).await.unwrap_or_default()
+    }
+
+    /// Says for as many of `leases`, from the first, as Redis answered for whether it still held.
+    pub(super) async fn fill(self: &Arc<Self>, leases: Vec<(Lease, Filling)>) -> Vec<bool> {
+        if leases.is_empty() {
+            return Vec::new();
+        }
+        let parts =
+            |(mut lease, filling): (Lease, _)| Some((lease.name.take()?, lease.token, filling));
+        self.release(leases.into_iter().filter_map(parts).collect()).await.unwrap_or_default()
+    }
+
+    fn release(
+        self: &Arc<Self>,
+        leases: Vec<(Name, Token, Filling)>,
+    ) -> impl Future<Output = Result<Vec<bool>, FleetError>> + Send + use<> {
+        self.start(|link| async move {
+            let mut held = Vec::new();
+            for leases in leases.chunks(KEYS_PER_CALL) {
+                let Ok(more) = link.call(|session| link.protocol.fill(session, leases)).await
+                else {
+                    break;
+                };
+                held.extend(more);
+            }
+            link.strand(leases.iter().skip(held.len()).map(|(name, token, _)| (name, *token)));
+            held
+        })
+    }
+
+    fn strand<'n>(&self, leases: impl Iterator<Item = (&'n Name, Token)>) {
+        self.state.with(|state| {
+            let room = MOST_STRANDED - state.stranded.len();
+            let leases =
+                leases.take(room).map(|(name, token)| (name.clone(), token, Filling::Keep));
+            state.stranded.extend(leases);
+        });
+    }
+
+    /// Spares the fleet the wait for leases that a failure left behind.
+    pub(super) fn release_stranded(self: &Arc<Self>) {
+        drop(self.release(self.state.with(|state| take(&mut state.stranded))));
+    }
+
+    /// Invalidates in Redis and on the other instances, starting now. Whatever the result, the caller
+    /// must then invalidate here. If it drops the future instead, that is done for it.
+    pub(super) fn invalidate(
+        self: &Arc<Self>,
+        notices: Vec<Notice>,
+    ) -> impl Future<Output = Result<(), FleetError>> + Send + use<> {
+        let sent = self.start(|link| async move {
+            link.started().await;
+            let session = link.state.with(|state| {
+                state.recovering.clone().map_or_else(|| link.up(&state.commands), Ok)
+            });
+            let sent = match session {
+                Ok(session) => link.send(&session, &notices).await,
+                Err(error) => Err(error),
+            };
+            if let Err(error) = &sent {
+                link.monitor.count(Event::SharedError);
+                link.owe(notices.iter().cloned(), error);
+            }
+            (sent, Echo { link, notices })
+        });
+        async {
+            let (sent, mut echo) = sent.await?;
+            echo.notices.clear();
+            sent
+        }
+    }
+
+    pub(super) async fn send(
+        &self,
+        session: &Session,
+        notices: &[Notice],
+    ) -> Result<(), FleetError> {
+        for notices in notices.chunks(KEYS_PER_CALL) {
+            self.in_time(self.timeout, self.protocol.invalidate(session.clone(), notices)).await?;
+        }
+        Ok(())
+    }
+
+    /// Opens the breaker, whichever session it has by now, until `notices` have been sent.
+    pub(super) fn owe(&self, notices: impl IntoIterator<Item = Notice>, error: &FleetError) {
+        self.state.change(|state| {
+            state.owed.add(notices);
+            (state.commands, state.recovering) = (Health::Down(error.clone()), None);
+        });
+    }
+}

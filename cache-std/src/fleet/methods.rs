@@ -1,0 +1,186 @@
+//! The methods that reach a whole fleet. They take the place of [`Cache`](crate::Cache)'s own.
+
+use std::any::Any;
+use std::borrow::Borrow;
+use std::hash::{BuildHasher, Hash};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::format::Notice;
+use super::{Fleet, FleetError, Member, Portable};
+use crate::load::block_on;
+use crate::loading::driver::Driver;
+use crate::{AsyncLoadingCache, Cache, LoadingCache};
+
+impl<K: Portable + Hash + Eq, V: Portable, E: 'static> Driver<K, V, E> {
+    fn member(&self) -> &Member<K, V> {
+        let tier = self.source.tier.as_deref().and_then(|tier| (tier as &dyn Any).downcast_ref());
+        tier.expect("the builder sets the marker and the tier together")
+    }
+}
+
+impl<K: Portable + Hash + Eq, V: Portable> Member<K, V> {
+    /// `here` runs whatever becomes of the notice.
+    async fn everywhere<R>(
+        &self,
+        notice: Result<Notice, FleetError>,
+        here: impl FnOnce() -> R,
+    ) -> Result<R, FleetError> {
+        let sent = match notice {
+            Ok(notice) => self.link.invalidate(vec![notice]).await,
+            Err(error) => Err(error),
+        };
+        let result = here();
+        sent.map(|()| result)
+    }
+
+    async fn key<R>(&self, key: K, here: impl FnOnce(&K) -> R) -> Result<R, FleetError> {
+        self.everywhere(self.name_of(&key).map(Notice::Key), || here(&key)).await
+    }
+
+    async fn tag(
+        &self,
+        cache: &Cache<K, V, impl BuildHasher>,
+        tag: &str,
+    ) -> Result<usize, FleetError> {
+        self.everywhere(Ok(Notice::Tag(tag.to_owned())), || cache.invalidate_tag(tag)).await
+    }
+
+    async fn all(&self, cache: &Cache<K, V, impl BuildHasher>) -> Result<(), FleetError> {
+        self.everywhere(Ok(Notice::All), || cache.invalidate_all()).await
+    }
+}
+
+impl<K, V, E, W, S> LoadingCache<K, V, E, W, Fleet, S>
+where
+    K: Serialize + DeserializeOwned + Hash + Eq + Clone + Send + Sync + 'static,
+    V: Serialize + DeserializeOwned + Clone + Send + Sync + 'static,
+    E: 'static,
+    S: BuildHasher,
+{
+    /// Removes `key` from Redis and from every instance, and says whether this one had a live value.
+    ///
+    /// Once it returns, no load that began earlier, on any instance, is stored in Redis or here. The
+    /// other instances drop their copies as they hear of it, a moment later.
+    ///
+    /// # Errors
+    ///
+    /// If Redis did not confirm it. The key is invalidated here all the same, and this instance sends
+    /// the invalidation again before it next reads from Redis.
+    pub fn invalidate<Q>(&self, key: &Q) -> Result<bool, FleetError>
+    where
+        K: Borrow<Q>,
+        Q: ToOwned<Owned: Into<K>> + ?Sized,
+    {
+        block_on(
+            self.driver.member().key(key.to_owned().into(), |key| (**self).invalidate::<K>(key)),
+        )
+    }
+
+    /// [`invalidate`](Self::invalidate), which returns the value that this instance had.
+    ///
+    /// # Errors
+    ///
+    /// As for `invalidate`.
+    pub fn remove<Q>(&self, key: &Q) -> Result<Option<V>, FleetError>
+    where
+        K: Borrow<Q>,
+        Q: ToOwned<Owned: Into<K>> + ?Sized,
+    {
+        block_on(self.driver.member().key(key.to_owned().into(), |key| (**self).remove::<K>(key)))
+    }
+
+    /// [`invalidate`](Self::invalidate) for the values with `tag`. Returns how many live ones this
+    /// instance had. Redis knows only the tags that come from [`tags`](crate::Builder::tags).
+    ///
+    /// # Errors
+    ///
+    /// As for `invalidate`.
+    pub fn invalidate_tag(&self, tag: &str) -> Result<usize, FleetError> {
+        block_on(self.driver.member().tag(self, tag))
+    }
+
+    /// [`invalidate`](Self::invalidate) for every key of the namespace.
+    ///
+    /// # Errors
+    ///
+    /// As for `invalidate`.
+    pub fn invalidate_all(&self) -> Result<(), FleetError> {
+        block_on(self.driver.member().all(self))
+    }
+
+    /// Whether this instance is using Redis and hears invalidations. Loads hide an outage or a wrong
+    /// password, so call this at the start and in a health check. It waits only for the first
+    /// connection, and at most for the time-out.
+    ///
+    /// # Errors
+    ///
+    /// Why the last attempt to connect, or the last call, failed.
+    pub fn check_fleet(&self) -> Result<(), FleetError> {
+        block_on(self.driver.member().link.check())
+    }
+}
+
+impl<K, V, E, W, S> AsyncLoadingCache<K, V, E, W, Fleet, S>
+where
+    K: Serialize + DeserializeOwned + Hash + Eq + Clone + Send + Sync + 'static,
+    V: Serialize + DeserializeOwned + Clone + Send + Sync + 'static,
+    E: 'static,
+    S: BuildHasher,
+{
+    /// [`LoadingCache::invalidate`] for tasks. If it is cancelled after its first poll, it goes on.
+    ///
+    /// # Errors
+    ///
+    /// If Redis did not confirm it.
+    pub async fn invalidate<Q>(&self, key: &Q) -> Result<bool, FleetError>
+    where
+        K: Borrow<Q>,
+        Q: ToOwned<Owned: Into<K>> + ?Sized,
+    {
+        let key = key.to_owned().into();
+        self.driver.member().key(key, |key| (**self).invalidate::<K>(key)).await
+    }
+
+    /// [`LoadingCache::remove`] for tasks.
+    ///
+    /// # Errors
+    ///
+    /// As for `invalidate`.
+    pub async fn remove<Q>(&self, key: &Q) -> Result<Option<V>, FleetError>
+    where
+        K: Borrow<Q>,
+        Q: ToOwned<Owned: Into<K>> + ?Sized,
+    {
+        let key = key.to_owned().into();
+        self.driver.member().key(key, |key| (**self).remove::<K>(key)).await
+    }
+
+    /// [`LoadingCache::invalidate_tag`] for tasks.
+    ///
+    /// # Errors
+    ///
+    /// As for `invalidate`.
+    pub async fn invalidate_tag(&self, tag: &str) -> Result<usize, FleetError> {
+        self.driver.member().tag(self, tag).await
+    }
+
+    /// [`LoadingCache::invalidate_all`] for tasks.
+    ///
+    /// # Errors
+    ///
+    /// As for `invalidate`.
+    pub async fn invalidate_all(&self) -> Result<(), FleetError> {
+        self.driver.member().all(self).await
+    }
+
+    /// [`LoadingCache::check_fleet`] for tasks.
+    ///
+    /// # Errors
+    ///
+    /// Why the last attempt to connect, or the last call, failed.
+    pub async fn check_fleet(&self) -> Result<(), FleetError> {
+        self.driver.member().link.check().await
+    }
+}

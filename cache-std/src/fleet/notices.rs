@@ -1,0 +1,74 @@
+//! Invalidations that wait their turn: to be applied here, or to be sent once Redis is back.
+
+use std::mem::take;
+
+use super::format::Notice;
+use crate::load::Watched;
+
+/// Beyond this many, it is cheaper to invalidate everything.
+const MOST_WAITING: usize = 10_000;
+
+/// A bounded list that loses nothing: it covers at least what was added to it.
+#[derive(Default)]
+pub(super) struct Backlog(Vec<Notice>);
+
+impl Backlog {
+    pub(super) fn add(&mut self, notices: impl IntoIterator<Item = Notice>) {
+        for notice in notices {
+            if notice == Notice::All || self.0.len() == MOST_WAITING {
+                self.0 = vec![Notice::All];
+            } else if self.0.first() != Some(&Notice::All) {
+                self.0.push(notice);
+            }
+        }
+    }
+
+    pub(super) fn take(&mut self) -> Vec<Notice> {
+        take(&mut self.0)
+    }
+}
+
+/// Takes notices to the thread that applies them. That runs listeners, which may wait for Redis, so
+/// it cannot be the connections' own.
+#[derive(Default)]
+pub(super) struct Inbox(Watched<Mail>);
+
+#[derive(Default)]
+struct Mail {
+    waiting: Backlog,
+    closed: bool,
+}
+
+impl Inbox {
+    pub(super) fn post(&self, notices: impl IntoIterator<Item = Notice>) {
+        self.0.change(|mail| mail.waiting.add(notices));
+    }
+
+    pub(super) fn close(&self) {
+        self.0.change(|mail| mail.closed = true);
+    }
+
+    /// `None` once it is closed.
+    pub(super) async fn next(&self) -> Option<Vec<Notice>> {
+        let collect = |mail: &mut Mail| match mail.waiting.take() {
+            _ if mail.closed => Some(None),
+            notices => (!notices.is_empty()).then_some(Some(notices)),
+        };
+        self.0.until(collect).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_backlog_that_overflows_covers_everything() {
+        let mut backlog = Backlog::default();
+        let tags = |count| (0..count).map(|tag: usize| Notice::Tag(tag.to_string()));
+        backlog.add(tags(MOST_WAITING));
+        assert_eq!(backlog.take().len(), MOST_WAITING);
+        backlog.add(tags(MOST_WAITING + 5));
+        assert_eq!(backlog.take(), [Notice::All]);
+    }
+}

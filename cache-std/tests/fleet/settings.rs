@@ -1,0 +1,141 @@
+//! Settings, credentials and ways to connect.
+
+use std::time::Duration;
+
+use cache_std::{Cache, RedisTier};
+
+use crate::db::Db;
+use crate::on_threads::rig::{builder, catch_up, join, queries};
+use crate::server::{AGES, Server, patient};
+
+fn assert_works(tier: &RedisTier) {
+    let db = Db::with_rows([(1, 10)]);
+    let [a, b] = [(); 2].map(|()| join(builder(&db), tier.clone()));
+    a.invalidate_all().unwrap();
+    catch_up(&a, &b);
+    assert_eq!((a.load(&1), b.load(&1), queries(&db)), (Ok(Some(10)), Ok(Some(10)), 1));
+    assert_eq!(a.invalidate_tag("tens:1"), Ok(1));
+    catch_up(&a, &b);
+    assert_eq!((b.load(&1), queries(&db)), (Ok(Some(10)), 1));
+}
+
+#[test]
+fn settings_that_make_no_sense_are_named() {
+    let (server, db) = (Server::stopped(), Db::default());
+    let tier = || server.tier();
+    for (setting, tier) in [
+        ("url", RedisTier::new("", "t")),
+        ("url", RedisTier::new(server.url().replace("redis", "http"), "t")),
+        ("url", RedisTier::new(server.url() + "/first", "t")),
+        ("namespace", RedisTier::new(server.url(), "")),
+        ("namespace", RedisTier::new(server.url(), "a}:value:")),
+        ("timeout", tier().timeout(Duration::ZERO)),
+        ("lease", tier().lease(Duration::MAX)),
+        ("heartbeat", tier().heartbeat(Duration::ZERO)),
+        ("outage_ttl", tier().outage_ttl(Duration::ZERO)),
+    ] {
+        assert_eq!(builder(&db).fleet(tier).build().unwrap_err().setting(), setting);
+    }
+    let plain = || Cache::builder().max_entries(1);
+    for endless in
+        [plain(), plain().expire_after_access(AGES), plain().expire_after_write(Duration::MAX)]
+    {
+        let error = endless.load_with(db.clone()).fleet(tier()).build().unwrap_err();
+        assert!(error.to_string().contains("expire_after_write"), "{error}");
+    }
+}
+
+#[test]
+fn a_lifetime_of_centuries_is_stored() {
+    let (server, db) = (Server::start(), Db::with_rows([(1, 10)]));
+    let cache = join(builder(&db).expire_after_write(500 * crate::support::YEAR), server.tier());
+    assert_eq!(
+        (cache.load(&1), server.count("value"), cache.invalidate_tag("x")),
+        (Ok(Some(10)), 1, Ok(0))
+    );
+}
+
+#[test]
+fn a_user_with_only_the_documented_rights_will_do() {
+    let server = Server::start();
+    let commands = "+ping +info +select +subscribe +publish +evalsha +script|load +time +get +set +del \
+        +unlink +exists +type +pttl +pexpire +zadd +zrem +zscore +zrange +zcard";
+    server.run::<()>(&format!("ACL SETUSER cache on >s3cret ~{{t}}:* &{{t}}:* {commands}"));
+    let tier = patient(server.url().replace("//", "//cache:s3cret@") + "/2");
+    assert_works(&tier);
+    server.run::<()>("ACL SETUSER cache -info");
+    assert_works(&tier);
+}
+
+#[test]
+fn a_wrong_password_is_reported_and_never_shown() {
+    let (server, db) = (Server::start(), Db::with_rows([(1, 10)]));
+    server.run::<()>("ACL SETUSER cache on >right +@all");
+    let tier = patient(server.url().replace("//", "//cache:s3cret@"));
+    let settings = builder(&db).fleet(tier.clone());
+    let mut shown = format!("{tier:?} {settings:?}");
+    let cache = settings.build().unwrap();
+    assert_eq!(cache.load(&1), Ok(Some(10)));
+    let error = cache.check_fleet().unwrap_err();
+    assert!(error.to_string().contains("password"), "{error}");
+
+    let unparsed = RedisTier::new(server.url().replace("//", "//:s3cret@") + "/first", "t");
+    shown += &format!("{cache:?} {error:?} {unparsed:?}");
+    shown += &format!("{:?}", builder(&db).fleet(unparsed).build().unwrap_err());
+    assert!(shown.contains("127.0.0.1") && !shown.contains("s3cret"), "{shown}");
+}
+
+#[test]
+fn a_unix_socket_and_resp3_work() {
+    let server = Server::start();
+    assert_works(&patient(format!("redis+unix://{}", server.socket().display())));
+    assert_works(&patient(server.url() + "/?protocol=resp3"));
+}
+
+#[test]
+fn a_cluster_is_refused_with_a_reason() {
+    let (mut server, db) = (Server::stopped(), Db::with_rows([(1, 10)]));
+    let bus = crate::server::free_port().to_string();
+    server.restart(&["--cluster-enabled", "yes", "--cluster-port", &bus]);
+    let cache = builder(&db).fleet(server.tier()).build().unwrap();
+    assert!(cache.check_fleet().unwrap_err().to_string().contains("Cluster"));
+    assert_eq!(cache.load(&1), Ok(Some(10)));
+}
+
+#[cfg(not(feature = "redis-tls"))]
+#[test]
+fn tls_names_its_feature() {
+    let tier = patient(Server::stopped().url().replace("redis", "rediss"));
+    let error = builder(&Db::default()).fleet(tier).build().unwrap_err();
+    assert!(error.to_string().contains("redis-tls"), "{error}");
+}
+
+#[cfg(feature = "redis-tls")]
+#[test]
+fn tls_works_with_a_trusted_certificate_and_no_other() {
+    let (mut server, db) = (Server::stopped(), Db::default());
+    let [trusted, other] = ["trusted", "other"].map(|name| {
+        let request = format!(
+            "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN={name} -days 2 \
+             -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE \
+             -keyout {name}.key -out {name}.pem"
+        );
+        let mut openssl = std::process::Command::new("openssl");
+        let made = openssl.args(request.split(' ')).current_dir(&server.folder).output();
+        assert!(made.expect("this test needs `openssl` on the PATH").status.success());
+        std::fs::read(server.folder.join(format!("{name}.pem"))).unwrap()
+    });
+    let port = crate::server::free_port();
+    let options = format!(
+        "--tls-port {port} --tls-cert-file trusted.pem --tls-key-file trusted.key --tls-auth-clients no"
+    );
+    server.restart(&options.split(' ').collect::<Vec<_>>());
+    let tier = patient(format!("rediss://127.0.0.1:{port}"));
+
+    assert_works(&tier.clone().root_certificates(trusted.clone()));
+    let doubter = builder(&db).fleet(tier.clone().root_certificates(other)).build().unwrap();
+    assert!(doubter.check_fleet().unwrap_err().to_string().contains("certificate"));
+    for bad in [tier.root_certificates("no PEM"), server.tier().root_certificates(trusted)] {
+        assert_eq!(builder(&db).fleet(bad).build().unwrap_err().setting(), "root_certificates");
+    }
+}
