@@ -33,7 +33,7 @@ unsafe impl Send for ReadyHandles {}
 unsafe impl Sync for ReadyHandles {}
 
 impl ReadyHandles {
-    fn new(threads: usize) -> Self {
+    pub fn new(threads: usize) -> Self {
         let collector = Collector::new();
         let handles: Vec<_> = (0..threads).map(|_| collector.register()).collect();
         // A handle's first pin also collects.

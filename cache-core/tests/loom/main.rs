@@ -9,6 +9,7 @@ mod explore;
 mod filter;
 mod fixtures;
 mod loads;
+mod moves;
 mod reads;
 mod reclaim;
 mod refresh;
