@@ -21,7 +21,7 @@ const FRAMES_PER_SHARD: usize = 64;
 /// A timer wheel alone takes a sixth of this.
 const LEAST_BYTES: usize = 32 << 10;
 /// Each shard has a partly used page in each class, which is little beside this much.
-const BYTES_PER_SHARD: usize = 4 << 20;
+const BYTES_PER_SHARD: usize = 8 << 20;
 /// A shard's list of classes takes a quarter of this for each.
 const BYTES_PER_CLASS: usize = 96;
 /// The lists of pages do not shrink, so the budget can fall only to this fraction.

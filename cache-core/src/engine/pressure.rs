@@ -3,7 +3,7 @@
 //! The policy evicts by weight, which counts slots but not tables, sparse pages or retired entries.
 //! So each write first looks at the arena. With less than the headroom free, it empties one sparse
 //! page or, if there is none, lowers the weight budget by one step. With plenty free, it raises the
-//! budget. If the write then still gets no memory, as a large entry or a growing table may not, it
+//! budget, and in between it now and then empties a page, so that it may. If the write then still gets no memory, as a large entry or a growing table may not, it
 //! makes way by the same means until it does.
 
 use core::cell::Cell;
@@ -24,7 +24,9 @@ use crate::time::Tick;
 /// The most by which one write lowers the budget, and so the most that it evicts for others.
 const MAX_STEP: usize = 64 << 10;
 /// Free slots of less than this fraction of a shard's share are left for the next writes.
-const LOOSE_FRACTION: u64 = 100;
+const LOOSE_FRACTION: u64 = 200;
+/// A full cache looks for a sparse page about once in this many bytes written.
+const BYTES_PER_LOOK: u32 = 16 << 10;
 /// The weight budget never falls under this fraction of the limit, which is twice the largest entry.
 const FLOOR_FRACTION: usize = 4;
 /// Nothing is evicted for a list of pages that takes more than this fraction of the limit.
@@ -72,7 +74,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         if let Err(refusal) = self.check_storable(store, draft) {
             return self.writer(shard, now).holding(Err(refusal));
         }
-        self.regulate(store, shard, draft.weight() as usize, now);
+        self.regulate(store, shard, draft, now);
         let mut writer = self.writer(shard, now);
         match writer.reserve(store, draft, Tables::Grow) {
             Ok(vacant) => writer.holding(Ok(vacant)),
@@ -98,21 +100,42 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         &self,
         store: &Store<P::Lock>,
         home: &Shard<K, V, P::Lock>,
-        slot: usize,
+        draft: &Draft,
         now: Tick,
     ) {
-        let (headroom, free) =
-            (store.headroom(), store.arena.limit().saturating_sub(store.arena.used()));
+        let (headroom, slot) = (store.headroom(), draft.weight() as usize);
+        let free = store.arena.limit().saturating_sub(store.arena.used());
         if free < headroom.max(slot + headroom / 2) {
             if let Some(turn) = store.turns.only() {
                 self.relieve(store, &turn, home, slot, now);
             }
-        } else if let Some(spare) = free.checked_sub(headroom + headroom / 2)
-            && self.budget.room() < spare as u64 / 2
-            && store.turns.is_idle()
-        {
-            self.set_weight_budget(store, self.budget.used() + spare as u64);
+        } else if let Some(spare) = free.checked_sub(headroom + headroom / 4) {
+            if self.budget.room() < spare as u64 / 2 && store.turns.is_idle() {
+                self.set_weight_budget(store, self.budget.used() + spare as u64);
+            }
+        } else if ((draft.hash.0 % BYTES_PER_LOOK) as usize) < slot {
+            self.tidy(store, home, now);
         }
+    }
+
+    /// Without this, a budget that once fell too far would stay there, with the difference in free
+    /// slots.
+    #[cold]
+    fn tidy(&self, store: &Store<P::Lock>, home: &Shard<K, V, P::Lock>, now: Tick) {
+        let state = home.lock();
+        let is_sparse =
+            state.slab.loose_bytes() > self.tolerance() && state.slab.sparse_page().is_some();
+        drop(state);
+        if is_sparse
+            && let Some(_turn) = store.turns.only()
+            && self.grace.probe(&self.platform).is_ok()
+        {
+            self.compact(home, self.tolerance(), now);
+        }
+    }
+
+    fn tolerance(&self) -> usize {
+        (self.share() / LOOSE_FRACTION) as usize
     }
 
     #[cold]
@@ -136,7 +159,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             }
             return;
         }
-        let tolerance = (self.share() / LOOSE_FRACTION) as usize;
+        let tolerance = self.tolerance();
         let mut shards = [home].into_iter().chain(&self.shards);
         if !shards.any(|shard| self.compact(shard, tolerance, now)) {
             self.shed(store, store.lack(store.headroom()).min(MAX_STEP), now);

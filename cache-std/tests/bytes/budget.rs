@@ -42,7 +42,7 @@ fn an_eighth_fits_a_full_and_fragmented_cache_without_emptying_it() {
 #[test]
 fn an_eighth_fits_for_each_of_many_threads_at_once() {
     const THREADS: u64 = 10;
-    for budget in [MIB, 8 * MIB] {
+    for budget in [MIB, 16 * MIB] {
         let (cache, start) = (cache(budget), Barrier::new(THREADS as usize));
         fragment(&cache, &mut Rng::new(1));
         let write = |thread| {
@@ -103,6 +103,23 @@ fn keys_and_values_fill_four_fifths_of_the_budget() {
     }
     let stored: usize = cache.iter().map(|(key, value)| key.len() + value.len()).sum();
     assert!(stored * 5 >= 8 * MIB * 4, "{stored} bytes: {:?}", cache.memory());
+}
+
+#[test]
+fn the_holes_that_an_old_size_leaves_go_to_the_new_one() {
+    let cache = cache(4 * MIB);
+    fill(&cache, 0..30_000, 100);
+    for pass in 0..6 {
+        // Every page of the old size keeps some entries.
+        assert!((0..30_000).step_by(16).filter(|&number| has(&cache, number)).count() > 0);
+        for number in (100_000..100_400).chain(200_000 + pass * 400..200_400 + pass * 400) {
+            if !has(&cache, number) {
+                put(&cache, number, 4000);
+            }
+        }
+    }
+    let lost: usize = cache.memory().classes.iter().map(|class| class.lost_in_pages).sum();
+    assert!(lost < 4 * MIB / 25, "{lost} bytes lie in sparse pages");
 }
 
 #[test]

@@ -57,7 +57,7 @@ fn work(cache: &BytesCache, clock: &ManualClock, start: &Barrier, thread: u64) -
 
 #[test]
 fn values_stay_whole_and_each_is_reported_once() {
-    for (budget, idle) in [(2 * MIB, None), (8 * MIB, Some(20 * SECOND))] {
+    for (budget, idle) in [(2 * MIB, None), (16 * MIB, Some(20 * SECOND))] {
         let (clock, counts) = (ManualClock::new(), Arc::new([0, 0].map(AtomicU64::new)));
         let heard = Arc::clone(&counts);
         let mut builder =

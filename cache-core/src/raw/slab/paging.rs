@@ -40,10 +40,11 @@ impl Paging {
             let most = (USUAL_PAGE_BYTES / stride).max(used / MANY_PAGES).min(PAGE_REACH / stride);
             return used.clamp(FIRST_PAGE_BYTES / stride, most).max(1);
         };
-        // Small pages lose the class a tail and a record each, and large ones half of the last page.
+        // Small pages lose the class a tail each, and a record in a list that doubles. Large ones lose
+        // it half of the last page.
         let loss = |&capacity: &usize| {
             let bytes = self.bytes(class, capacity);
-            let each = bytes - capacity * stride + size_of::<super::Page>();
+            let each = bytes - capacity * stride + 2 * size_of::<super::Page>();
             (used as u64 + 1) * each as u64 / capacity as u64 + bytes as u64 / 2
         };
         let largest = largest.min(PAGE_REACH).min(stride.saturating_mul(MAX_MOVABLE_SLOTS));
