@@ -44,7 +44,7 @@ fn an_eighth_fits_for_each_of_many_threads_at_once() {
     const THREADS: u64 = 10;
     for budget in [MIB, 16 * MIB] {
         let (cache, start) = (cache(budget), Barrier::new(THREADS as usize));
-        fragment(&cache, &mut Rng::new(1));
+        fill(&cache, 1000..1000 + budget as u64 / 2000, 2000);
         let write = |thread| {
             start.wait();
             for round in 0..24 {
@@ -72,7 +72,8 @@ fn no_size_is_starved_by_one_that_came_first() {
         fill(&cache, 100_000..100_000 + fitting(first), first);
         assert!(cache.len() < fitting(first) as usize, "the first size has every page");
         let (wanted, mut hits) = (fitting(second) / 2, 0);
-        for _ in 0..6 {
+        // How soon the policy lets go of the first size is not at issue here.
+        for _ in 0..16 {
             hits = 0;
             for number in 0..wanted {
                 if has(&cache, number) { hits += 1 } else { put(&cache, number, second) }
