@@ -1,7 +1,9 @@
 //! Work on the whole cache, done a shard at a time in short holds of its lock.
 
-use super::Engine;
+use lock_api::RawMutex;
+
 use super::chores::Goal;
+use super::{Engine, Shard};
 use crate::RemovalCause;
 use crate::load::Scope;
 use crate::platform::Platform;
@@ -24,7 +26,17 @@ impl<'e, K, V, P: Platform> Sweep<'e, K, V, P> {
 
 impl<K, V, P: Platform> Drop for Sweep<'_, K, V, P> {
     fn drop(&mut self) {
-        self.0.shards.iter().for_each(|shard| shard.lock().flights.end_sweep(self.1));
+        end_together(&self.0.shards, self.1);
+    }
+}
+
+/// Takes every lock before it releases any. Otherwise a load could begin where the sweep has ended,
+/// and join an older one where it has not. Nothing else holds two shards, so this cannot deadlock.
+fn end_together<K, V, R: RawMutex>(shards: &[Shard<K, V, R>], scope: Scope) {
+    if let Some((first, rest)) = shards.split_first() {
+        let mut state = first.lock();
+        end_together(rest, scope);
+        state.flights.end_sweep(scope);
     }
 }
 

@@ -17,7 +17,7 @@ use crate::hash::KeyHash;
 use crate::platform::Platform;
 use crate::tag::Tags;
 use crate::time::Tick;
-use crate::{Lifetime, RemovalCause};
+use crate::{Lifetime, Refusal, RemovalCause};
 
 /// What a `compute` closure wants done with its key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -146,6 +146,13 @@ impl<K: Eq, V: Clone, P: Platform> Engine<K, V, P> {
         let stored = writer.store(old, &draft, key, copy);
         writer.tag(tags);
         writer.finish();
+        // Not too heavy at all: another write filled the counter after the way was cleared. The old
+        // value has gone, as if evicted.
+        if stored.as_ref().is_err_and(|refused| refused.reason == Refusal::TooHeavy)
+            && draft.weight() <= self.budget.max().saturating_sub(self.budget.pinned())
+        {
+            return Err(Conflict);
+        }
         let is_stored = stored.is_ok();
         drop((stored, seen));
         Ok(match change {
