@@ -1,5 +1,6 @@
 //! loom models of the lanes in which reads skip the pin. loom has no barrier in two halves, so each
-//! half is a full fence here, which is what the pair promises.
+//! half is an exchange on one word here: of a light and a heavy one, the later sees all that came
+//! before the earlier, and neither stands in for a fence.
 
 #![cfg(loom)]
 
@@ -10,15 +11,35 @@ mod explore;
 mod lanes;
 
 mod barrier {
-    use loom::sync::atomic::{Ordering::SeqCst, fence};
+    use std::cell::{Cell, RefCell};
+
+    use loom::sync::atomic::{AtomicU8, Ordering::AcqRel};
+
+    thread_local! {
+        static WORD: RefCell<Option<std::rc::Rc<AtomicU8>>> = const { RefCell::new(None) };
+        static REFUSED: Cell<bool> = const { Cell::new(false) };
+    }
+
+    /// Each execution starts with this.
+    pub fn install() {
+        WORD.set(Some(AtomicU8::new(0).into()));
+        REFUSED.set(false);
+    }
+
+    pub fn refuse() {
+        REFUSED.set(true);
+    }
+
+    pub fn is_available() -> bool {
+        !REFUSED.get()
+    }
 
     pub fn light() {
-        fence(SeqCst);
+        WORD.with_borrow(Clone::clone).unwrap().swap(0, AcqRel);
     }
 
     pub fn heavy() -> bool {
-        fence(SeqCst);
-        true
+        is_available().then(light).is_some()
     }
 }
 
@@ -57,7 +78,7 @@ impl Entry {
                 reach("read");
                 self.memory.with(|_| ());
             }
-            None if lane.is_closing() => lane.open(),
+            None if lane.is_closing() => lane.renew(),
             _ => {}
         }
     }
@@ -73,28 +94,78 @@ impl Entry {
     }
 }
 
+fn lanes() -> Lanes {
+    barrier::install();
+    Lanes::default()
+}
+
 const CASES: &[&str] = &["read", "freed", "put off"];
 
 #[test]
 fn an_entry_outlives_the_reads_in_an_open_lane() {
     model(CASES, || {
-        let (lanes, entry) = (Lanes::default(), Entry::new());
+        let (lanes, entry) = (lanes(), Entry::new());
         let (reader, writer) = (lanes.add(), lanes.add());
-        reader.open();
+        reader.renew();
         race(|| (0..2).for_each(|_| entry.read(&reader)), || entry.retire(&lanes, &writer));
     });
 }
 
 #[test]
-fn an_entry_outlives_a_read_in_a_lane_that_opens_and_is_abandoned_meanwhile() {
+fn an_entry_outlives_a_read_in_a_lane_that_opens_meanwhile() {
     model(CASES, || {
-        let (lanes, entry) = (Lanes::default(), Entry::new());
+        let (lanes, entry) = (lanes(), Entry::new());
+        let (reader, writer) = (lanes.add(), lanes.add());
+        let visit = || {
+            reader.renew();
+            entry.read(&reader);
+        };
+        race(visit, || entry.retire(&lanes, &writer));
+    });
+}
+
+#[test]
+fn an_entry_outlives_a_read_with_another_nested_in_it() {
+    model(CASES, || {
+        let (lanes, entry) = (lanes(), Entry::new());
+        let (reader, writer) = (lanes.add(), lanes.add());
+        reader.renew();
+        let nest = || {
+            if let Some(_inside) = reader.enter()
+                && entry.linked.load(Ordering::Acquire)
+            {
+                entry.read(&reader);
+                reach("read");
+                entry.memory.with(|_| ());
+            }
+        };
+        race(nest, || entry.retire(&lanes, &writer));
+    });
+}
+
+#[test]
+fn without_the_barrier_a_lane_is_cleared_by_its_own_thread() {
+    model(CASES, || {
+        let (lanes, entry) = (lanes(), Entry::new());
+        let (reader, writer) = (lanes.add(), lanes.add());
+        reader.renew();
+        barrier::refuse();
+        race(|| (0..2).for_each(|_| entry.read(&reader)), || entry.retire(&lanes, &writer));
+        entry.read(&reader);
+        assert!(lanes.clear(&writer) && reader.enter().is_none());
+    });
+}
+
+#[test]
+fn an_entry_outlives_a_read_by_a_thread_that_comes_and_goes_meanwhile() {
+    model(CASES, || {
+        let (lanes, entry) = (lanes(), Entry::new());
         let writer = lanes.add();
         let visit = || {
             let lane = lanes.add();
-            lane.open();
+            lane.renew();
             entry.read(&lane);
-            lane.abandon();
+            lane.close();
         };
         race(visit, || entry.retire(&lanes, &writer));
     });
@@ -103,9 +174,9 @@ fn an_entry_outlives_a_read_in_a_lane_that_opens_and_is_abandoned_meanwhile() {
 #[test]
 fn a_writer_inside_its_own_lane_frees_nothing() {
     model(&[], || {
-        let lanes = Lanes::default();
+        let lanes = lanes();
         let own = lanes.add();
-        own.open();
+        own.renew();
         let inside = own.enter();
         assert!(inside.is_some() && own.enter().is_none() && !lanes.clear(&own));
         drop(inside);

@@ -23,7 +23,8 @@ pub(super) fn light() {
 
 /// `false` if the call was refused, as by a filter installed since.
 pub(super) fn heavy() -> bool {
-    let done = system::fence_all();
+    // A process that was forked or restored may have lost its registration.
+    let done = system::fence_all() || (system::register() && system::fence_all());
     if !done {
         WORKS.store(false, Ordering::Relaxed);
     }

@@ -13,9 +13,12 @@
 //! A reader marks itself inside and then checks that its lane is open. A writer marks the lane as
 //! closing and then checks who is inside. With the barrier between, one sees the other. Opening is
 //! the same exchange with plain fences: either the writer sees the lane open, or the reader sees
-//! what was unlinked. So a thread that is outside may open its lane from any state. One that finds it
-//! closing does so at once, which spares the writer its barrier. A writer leaves its own lane open,
-//! since it knows where it is.
+//! what was unlinked. So a thread that is outside may open or close its lane from any state. One
+//! that finds it closing does so at once, which spares the writer its barrier. A writer leaves its own
+//! lane open, since it knows where it is.
+//!
+//! If the system starts to refuse the barrier, a closing lane holds up drops as a stalled reader
+//! does, until its thread next reads or ends.
 
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -34,7 +37,7 @@ const CLOSING: u8 = 1;
 const DRAINING: u8 = 2;
 const CLOSED: u8 = 3;
 
-/// One thread's lane in one cache. Only that thread calls its methods.
+/// One thread's lane in one cache. Only that thread enters, renews or closes it.
 pub(super) struct Lane {
     inside: AtomicBool,
     state: AtomicU8,
@@ -77,16 +80,28 @@ impl Lane {
         self.state.load(Ordering::Acquire) == CLOSING
     }
 
-    pub(super) fn open(&self) {
-        if !self.is_inside() {
+    /// Opens the lane if a writer could close it again, and closes it if not. Either answers a
+    /// writer that is waiting. In a nested read it does nothing.
+    pub(super) fn renew(&self) {
+        if self.is_inside() {
+            return;
+        }
+        if barrier::is_available() {
             self.state.store(OPEN, Ordering::Release);
             fence(Ordering::SeqCst);
+        } else {
+            self.close();
         }
     }
 
-    /// For a thread that will never read again, so that its lane costs no barrier.
-    pub(super) fn abandon(&self) {
+    /// For a thread that is outside. A closed lane costs no barrier.
+    pub(super) fn close(&self) {
         self.state.store(CLOSED, Ordering::Release);
+    }
+
+    /// Whether a read that held up an earlier writer may still be going on.
+    fn is_stalled(&self) -> bool {
+        self.state.load(Ordering::Relaxed) == DRAINING && self.is_inside()
     }
 }
 
@@ -102,7 +117,7 @@ impl Drop for Inside<'_> {
 pub(super) struct Lanes(Mutex<Vec<SharedLane>>);
 
 impl Lanes {
-    /// A closed lane, which must be [abandoned](Lane::abandon) before it is dropped.
+    /// A closed lane, which must be [closed](Lane::close) again before it is dropped.
     pub(super) fn add(&self) -> SharedLane {
         let (lane, mut lanes) = (Lane::closed(), unpoisoned(self.0.lock()));
         lanes.retain_mut(|lane| Arc::get_mut(lane).is_none());
@@ -121,6 +136,10 @@ impl Lanes {
             let lanes = lanes.iter().map(|lane| -> &Lane { lane });
             lanes.filter(|&lane| !std::ptr::eq(own, lane))
         };
+        // Behind a stalled reader every write comes here, and must not interrupt the others in vain.
+        if others().any(Lane::is_stalled) {
+            return false;
+        }
         let shift = |lane: &Lane, from, to| {
             lane.state.load(Ordering::Acquire) == from
                 && lane

@@ -28,10 +28,11 @@ use crate::sync::{global, thread_local};
 const SHORTCUTS_LEN: usize = 32;
 
 /// Pins after which a thread opens its lane, for every [`CORES_PER_STEP`] cores. Closing it
-/// interrupts them all for about a microsecond, which this makes little beside the reads. Tests
-/// need it to happen often.
-const PINS_TO_OPEN: u32 = if cfg!(debug_assertions) { 64 } else { 16_384 };
+/// interrupts them all for about a microsecond, which this makes little beside the reads.
+const PINS_TO_OPEN: u32 = 16_384;
 const CORES_PER_STEP: usize = 8;
+/// Tests need lanes to open often, on a machine of any size.
+const PINS_TO_OPEN_IN_DEBUG: u32 = 64;
 
 global! {
     static SEATS: Slab<()> = Slab::new();
@@ -87,7 +88,7 @@ impl Drop for Local {
     fn drop(&mut self) {
         self.owner.shortcut(|shortcut| shortcut.set(Shortcut::NONE));
         if barrier::MAY_EXIST {
-            self.lane.abandon();
+            self.lane.close();
         }
         // A handle leaves a bag in the collector's queue as it goes. Collecting some first keeps
         // short-lived threads from burying the next grace period. Under loom it would only
@@ -113,7 +114,11 @@ impl Locals {
         let seat = SEATS.with(|seats| seats.insert(()));
         // Here, so that no read waits for the registration.
         barrier::is_available();
-        let pins_to_open = PINS_TO_OPEN.saturating_mul(PARALLELISM.div_ceil(CORES_PER_STEP) as u32);
+        let pins_to_open = if cfg!(debug_assertions) {
+            PINS_TO_OPEN_IN_DEBUG
+        } else {
+            PINS_TO_OPEN.saturating_mul(PARALLELISM.div_ceil(CORES_PER_STEP) as u32)
+        };
         Self {
             owner: Owner::new(seat),
             tallies,
@@ -130,7 +135,7 @@ impl Locals {
             if barrier::MAY_EXIST {
                 let left =
                     local.pins_left.get().checked_sub(1).filter(|_| !local.lane.is_closing());
-                local.pins_left.set(left.unwrap_or_else(|| self.open_lane(local)));
+                local.pins_left.set(left.unwrap_or_else(|| self.renew_lane(local)));
             }
             local.handle.pin()
         })
@@ -147,10 +152,8 @@ impl Locals {
 
     /// Returns the pins until the next time.
     #[cold]
-    fn open_lane(&self, local: &Local) -> u32 {
-        if barrier::is_available() {
-            local.lane.open();
-        }
+    fn renew_lane(&self, local: &Local) -> u32 {
+        local.lane.renew();
         self.pins_to_open
     }
 

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use cache_core::lock_api::{GuardSend, RawMutex};
-use parking_lot_core::{DEFAULT_PARK_TOKEN, DEFAULT_UNPARK_TOKEN, SpinWait};
+use parking_lot_core::{DEFAULT_PARK_TOKEN, DEFAULT_UNPARK_TOKEN, ParkResult, SpinWait};
 
 /// About as long as a write holds the lock, and less than a yield would take.
 const SPINS: u32 = 24;
@@ -72,13 +72,16 @@ impl ShardLock {
             if spins.next().is_some() {
                 std::hint::spin_loop();
             } else if !yields.spin() {
-                self.sleep(sleep);
-                (spins, sleep) = (0..SPINS, LONGEST_SLEEP.min(2 * sleep));
+                sleep = match self.sleep(sleep) {
+                    ParkResult::TimedOut => LONGEST_SLEEP.min(2 * sleep),
+                    _ => FIRST_SLEEP,
+                };
+                spins = 0..SPINS;
             }
         }
     }
 
-    fn sleep(&self, at_most: Duration) {
+    fn sleep(&self, at_most: Duration) -> ParkResult {
         let still_held = || {
             self.awaited.store(true, Ordering::SeqCst);
             self.held.load(Ordering::SeqCst)
@@ -94,7 +97,7 @@ impl ShardLock {
                 DEFAULT_PARK_TOKEN,
                 until,
             )
-        };
+        }
     }
 
     #[cold]

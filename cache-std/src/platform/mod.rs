@@ -59,7 +59,11 @@ unsafe impl Platform for StdPlatform {
     fn begin_hit(&self) -> Option<impl Sized> {
         core::cfg_select! {
             all(target_os = "linux", not(any(loom, miri))) => self.locals.enter_lane(),
-            _ => Some(self.locals.pin()),
+            // No lane ever opens here. Naming the way in keeps it from being dead code.
+            _ => {
+                _ = Locals::enter_lane;
+                Some(self.locals.pin())
+            }
         }
     }
 

@@ -7,6 +7,7 @@ mod capacity;
 mod config;
 mod extremes;
 mod hit_ratio;
+mod lanes;
 mod life_cycle;
 mod listener;
 mod loads;
