@@ -85,7 +85,11 @@ impl Entry {
 
     fn retire(&self, lanes: &Lanes, own: &Lane) {
         self.linked.store(false, Ordering::Release);
-        if lanes.clear(own) || lanes.clear(own) {
+        let retry = || {
+            loom::thread::yield_now();
+            lanes.clear(own)
+        };
+        if lanes.clear(own) || retry() {
             reach("freed");
             self.memory.with_mut(|_| ());
         } else {

@@ -62,8 +62,7 @@ impl Lane {
         if self.is_inside() {
             return None;
         }
-        // `Release`, so that a writer that reads any value has seen the earlier reads end.
-        self.inside.store(true, Ordering::Release);
+        self.inside.store(true, Ordering::Relaxed);
         barrier::light();
         let inside = Inside(self, PhantomData);
         (self.state.load(Ordering::Acquire) == OPEN).then_some(inside)
