@@ -6,6 +6,7 @@ mod pick;
 mod poison;
 mod source;
 
+pub mod bytes;
 pub mod cache;
 pub mod filter;
 pub mod shield;
