@@ -7,6 +7,7 @@
 #![no_main]
 
 mod board;
+mod frames;
 mod heap;
 
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -56,7 +57,8 @@ fn new_cache(config: Config<u32, Reading>) -> Readings {
 }
 
 fn main() {
-    for step in [stores_and_loads, evicts, expires, recovers_from_a_full_heap] {
+    for step in [stores_and_loads, evicts, expires, recovers_from_a_full_heap, frames::keeps_bytes]
+    {
         step();
         assert_eq!((PAGES.used(), GENERAL.used()), (0, 0), "a dropped cache frees everything");
     }
