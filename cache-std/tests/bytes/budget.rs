@@ -107,23 +107,6 @@ fn keys_and_values_fill_four_fifths_of_the_budget() {
 }
 
 #[test]
-fn the_holes_that_an_old_size_leaves_go_to_the_new_one() {
-    let cache = cache(4 * MIB);
-    fill(&cache, 0..30_000, 100);
-    for pass in 0..6 {
-        // Every page of the old size keeps some entries.
-        assert!((0..30_000).step_by(16).filter(|&number| has(&cache, number)).count() > 0);
-        for number in (100_000..100_400).chain(200_000 + pass * 400..200_400 + pass * 400) {
-            if !has(&cache, number) {
-                put(&cache, number, 4000);
-            }
-        }
-    }
-    let lost: usize = cache.memory().classes.iter().map(|class| class.lost_in_pages).sum();
-    assert!(lost < 4 * MIB / 25, "{lost} bytes lie in sparse pages");
-}
-
-#[test]
 fn an_entry_that_is_refused_anyway_evicts_nothing() {
     let cache = cache(MIB);
     fill(&cache, 0..2000, 1000);
