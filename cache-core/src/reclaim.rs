@@ -13,7 +13,7 @@
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::borrow::Borrow;
-use core::mem::take;
+use core::mem::{replace, take};
 
 use crate::list::Chain;
 use crate::platform::Platform;
@@ -25,6 +25,9 @@ use crate::sync::{AtomicU64, Ordering};
 
 /// Enough to outlast a reader that is only passing through.
 const PROBE_ROUNDS: u32 = if cfg!(loom) { 3 } else { 8 };
+
+/// How often a shard tries again behind a stalled reader, while it retires one more quota.
+const TRIES_PER_QUOTA: u32 = 4;
 
 /// A grace period, by number. Later ones include earlier ones.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -134,6 +137,8 @@ pub(crate) struct Retired {
     trigger: Quota,
     sealed: Batch,
     period: Period,
+    /// What the last turn had to wait for.
+    awaited: Option<Period>,
     arrays: Vec<(Period, Array)>,
     /// Memory ran out, so nothing may wait, whatever the quota.
     hurried: bool,
@@ -146,6 +151,7 @@ impl Default for Retired {
             trigger: Quota { len: 1, weight: 1 },
             sealed: Batch::default(),
             period: Period::default(),
+            awaited: None,
             arrays: Vec::new(),
             hurried: false,
         }
@@ -205,7 +211,13 @@ impl Retired {
         let pressing = full(&self.open, quota) || full(&self.sealed, double);
         let awaited = pressing.then_some(self.period).max(self.arrays.last().map(|array| array.0));
         self.hurried &= awaited.is_some();
+        let stalled = replace(&mut self.awaited, awaited) == awaited && !self.hurried;
         self.trigger = match awaited {
+            // With more threads than cores, some reader is nearly always in the way.
+            Some(_) if stalled => Quota {
+                len: self.open.entries.len().saturating_add(usual.len / TRIES_PER_QUOTA),
+                weight: self.open.weight.saturating_add(usual.weight / u64::from(TRIES_PER_QUOTA)),
+            },
             Some(_) => Quota::NONE,
             None => Quota { len: usual.len.max(1), weight: usual.weight.max(1) },
         };

@@ -16,6 +16,9 @@ use crate::raw::slot::{Draft, Shape};
 use crate::raw::table::Spot;
 use crate::time::Tick;
 
+/// Smaller shards stay in the CPU's caches, where looking ahead only takes lines from other cores.
+const FEWEST_TO_PREFETCH: u32 = 16_384;
+
 impl<K: Eq, V, P: Platform> Engine<K, V, P> {
     /// Only while the cache [is plain](Self::is_plain).
     #[inline]
@@ -59,6 +62,11 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
                 state.policy.spill(1, slots);
                 state.policy.add(new, segment, slots);
                 state.table.insert(hash, new.handle());
+                if state.len > FEWEST_TO_PREFETCH
+                    && let Some(next) = state.policy.prefetch_next(slots)
+                {
+                    shard.prefetch(next);
+                }
                 (loser, Stored::Added)
             }
         };

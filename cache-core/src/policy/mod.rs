@@ -273,6 +273,17 @@ impl Policy {
         self.history.prefetch(hash);
     }
 
+    /// Starts on the cache misses of the next eviction, and returns the hash of its likely loser.
+    /// That entry's own line was asked for by the call before.
+    #[inline(always)]
+    pub(crate) fn prefetch_next(&self, slots: Slots<'_>) -> Option<ShortHash> {
+        let candidate = slots.get(self.window.head()?).header();
+        slots.prefetch(candidate.next.get());
+        slots.prefetch(self.probation.head());
+        self.history.prefetch(candidate.hash);
+        Some(candidate.hash)
+    }
+
     /// Checks every queue, and shows `queued` each entry.
     pub(crate) fn validate(&mut self, slots: Slots<'_>, mut queued: impl FnMut(Handle)) {
         for segment in [Segment::Window, Segment::Probation, Segment::Protected, Segment::Pinned] {

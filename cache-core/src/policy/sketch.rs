@@ -49,6 +49,12 @@ fn fingerprint(hash: ShortHash) -> u64 {
     u64::from(hash.0) & FINGERPRINT_MASK
 }
 
+/// Four records an entry while that costs little, and then three, which lose a tenth of a point.
+fn buckets_for(entries: usize) -> usize {
+    const CHEAP_ENTRIES: usize = 4096;
+    entries - entries.saturating_sub(CHEAP_ENTRIES) / 4
+}
+
 /// A record's place is the number of its lowest bit.
 impl Bucket {
     #[inline(always)]
@@ -115,8 +121,9 @@ impl Bucket {
 
 #[derive(Default)]
 pub(super) struct Sketch {
-    /// One for each entry, in hash order.
+    /// In hash order.
     buckets: Buffer<Bucket>,
+    entries: usize,
     /// How many buckets, from the first, still wait for `ageing`.
     unaged: usize,
     ageing: Ageing,
@@ -125,7 +132,7 @@ pub(super) struct Sketch {
 impl Sketch {
     /// How many entries it is sized for.
     pub(super) fn entries(&self) -> usize {
-        self.buckets.len()
+        self.entries
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -135,22 +142,24 @@ impl Sketch {
     /// Grows, and keeps what it knows: a new bucket starts as a copy of the old one that covered
     /// its keys.
     pub(super) fn grow(&mut self, entries: usize, source: &Source) -> Result<(), OutOfMemory> {
-        let (old, new) = (self.buckets.len() as u64, entries as u64);
-        self.buckets = Buffer::from_fn(source, entries, |bucket| {
+        let (old, new) = (self.buckets.len() as u64, buckets_for(entries) as u64);
+        self.buckets = Buffer::from_fn(source, new as usize, |bucket| {
             let covering = (2 * bucket as u64 + 1) * old / (2 * new);
             self.buckets.get(covering as usize).copied().unwrap_or_default()
         })?;
+        self.entries = entries;
         Ok(())
     }
 
     /// Shrinks, and keeps the most used keys of the buckets that merge.
     pub(super) fn shrink(&mut self, entries: usize, source: &Source) -> Result<(), OutOfMemory> {
-        let (old, new) = (self.buckets.len() as u64, entries as u64);
+        let (old, new) = (self.buckets.len() as u64, buckets_for(entries) as u64);
         let first_of = |bucket: usize| ((bucket as u64 * old + new / 2) / new) as usize;
-        self.buckets = Buffer::from_fn(source, entries, |bucket| {
+        self.buckets = Buffer::from_fn(source, new as usize, |bucket| {
             let merging = &self.buckets[first_of(bucket)..first_of(bucket + 1)];
             merging.iter().copied().reduce(Bucket::merge).unwrap_or_default()
         })?;
+        self.entries = entries;
         self.unaged = 0;
         Ok(())
     }
