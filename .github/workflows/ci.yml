@@ -16,7 +16,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        stage: [lint, test, loom, fuzz, sanitize, bare-metal]
+        stage: [lint, test, fleet, package, loom, fuzz, sanitize, bare-metal]
     env:
       # The oldest supported version, which also keeps new lints from failing old commits.
       RUSTUP_TOOLCHAIN: 1.95.0

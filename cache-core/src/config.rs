@@ -292,7 +292,7 @@ impl<K, V> Config<K, V> {
             return fault("shards", "must be a power of two, up to 256");
         }
         if shards > most_shards && cfg!(not(any(loom, fuzzing))) {
-            return fault("shards", "must be at most one for each 4 MiB of a cache of bytes");
+            return fault("shards", "must be at most one for each 8 MiB of a cache of bytes");
         }
         Ok((budget, shards))
     }

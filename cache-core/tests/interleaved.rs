@@ -159,3 +159,8 @@ fn compute_is_not_refused_because_another_write_filled_the_weight_counter() {
         interrupt(point, compute, move || _ = shared.insert(1, HEAVY))
     });
 }
+
+#[test]
+fn no_load_takes_a_value_from_one_that_a_predicate_overtakes() {
+    no_listing_keeps_an_old_product(|cache| _ = cache.invalidate_if(|_, _| true));
+}

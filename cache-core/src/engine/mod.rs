@@ -1,10 +1,10 @@
 //! The engine: shards under one budget.
 //!
-//! A read pins the epoch and takes no lock ([`read`]). A write runs in three phases ([`write`]).
+//! A read holds up reclamation and takes no lock ([`read`]). A write runs in three phases ([`write`]).
 //! User code that prepares the entry runs first. Then a [`Writer`] changes one shard under its
 //! lock, where only key comparisons are user code, and they come before any change. Last, with the
 //! lock released, it pays for what it put over the budget ([`evict`]), reports removals and drops
-//! values ([`chores`]). No thread ever holds two shard locks.
+//! values ([`chores`]). Only the end of a [`sweep`] holds two shard locks.
 //!
 //! In a cache of bytes, a write first sees to its memory ([`pressure`], [`compact`]).
 

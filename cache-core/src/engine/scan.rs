@@ -9,9 +9,11 @@ use core::fmt;
 use core::iter::FusedIterator;
 
 use super::chores::Chores;
+use super::sweep::Sweep;
 use super::{Engine, Shard};
 use crate::RemovalCause;
 use crate::hash::{KeyHash, ShortHash};
+use crate::load::Scope;
 use crate::platform::Platform;
 use crate::raw::payload::Entry;
 
@@ -71,8 +73,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         K: Eq,
     {
         // A load has no value to judge yet, so none of them may land.
-        let revoke_all = || self.shards.iter().for_each(|shard| shard.lock().flights.revoke_all());
-        revoke_all();
+        let _sweep = Sweep::begin(self, Scope::All);
         let (mut cursor, mut removed) = (Cursor::START, 0);
         loop {
             // Outlives the step, so that the listener runs unpinned.
@@ -90,9 +91,6 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             });
             chores.run();
             if more.is_none() {
-                // Again, for a refresh that began meanwhile on an entry that was then evicted.
-                revoke_all();
-                self.shards.iter().for_each(|shard| shard.lock().flights.notes.void_all());
                 return removed;
             }
         }

@@ -15,10 +15,10 @@ const TAGGED_PER_HOLD: usize = 64;
 
 /// An invalidation in progress, of which every shard knows from before the first entry goes until
 /// after the last.
-struct Sweep<'e, K, V, P: Platform>(&'e Engine<K, V, P>, Scope);
+pub(super) struct Sweep<'e, K, V, P: Platform>(&'e Engine<K, V, P>, Scope);
 
 impl<'e, K, V, P: Platform> Sweep<'e, K, V, P> {
-    fn begin(engine: &'e Engine<K, V, P>, scope: Scope) -> Self {
+    pub(super) fn begin(engine: &'e Engine<K, V, P>, scope: Scope) -> Self {
         engine.shards.iter().for_each(|shard| shard.lock().flights.begin_sweep(scope));
         Self(engine, scope)
     }

@@ -106,13 +106,13 @@ impl Bucket {
         self.0 = self.0 & !USES | (self.0 & USES) >> 1 & USES;
     }
 
-    /// Keeps the most used records of both.
+    /// Keeps the freshest records of both, each as one use.
     fn merge(mut self, other: Self) -> Self {
         for from in (0..u64::BITS).step_by(RECORD_BITS as usize) {
             let (fingerprint, record) = (other.0 >> from & FINGERPRINT_MASK, other.get(from));
             let place = self.find(fingerprint).unwrap_or_else(|| self.weakest());
-            if record.uses > self.get(place).uses {
-                self.set(place, fingerprint, record);
+            if record.freshness > self.get(place).freshness {
+                self.set(place, fingerprint, Record { uses: 1, ..record });
             }
         }
         self
@@ -151,13 +151,14 @@ impl Sketch {
         Ok(())
     }
 
-    /// Shrinks, and keeps the most used keys of the buckets that merge.
+    /// Shrinks, which means that many entries have made way for fewer. With their counts, the keys that
+    /// left would fill every bucket, and no newcomer would be remembered until its second use.
     pub(super) fn shrink(&mut self, entries: usize, source: &Source) -> Result<(), OutOfMemory> {
         let (old, new) = (self.buckets.len() as u64, buckets_for(entries) as u64);
         let first_of = |bucket: usize| ((bucket as u64 * old + new / 2) / new) as usize;
         self.buckets = Buffer::from_fn(source, new as usize, |bucket| {
             let merging = &self.buckets[first_of(bucket)..first_of(bucket + 1)];
-            merging.iter().copied().reduce(Bucket::merge).unwrap_or_default()
+            merging.iter().copied().fold(Bucket::default(), Bucket::merge)
         })?;
         self.entries = entries;
         self.unaged = 0;

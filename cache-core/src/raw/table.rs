@@ -63,7 +63,7 @@ impl Bucket {
     #[inline(always)]
     fn matching(&self, tag: u8) -> Lanes {
         core::cfg_select! {
-            all(target_arch = "x86_64", target_feature = "sse2", not(any(loom, miri))) => {
+            all(target_arch = "x86_64", target_pointer_width = "64", target_feature = "sse2", not(any(loom, miri))) => {
                 // SAFETY: the words are the bucket's first sixteen bytes, so they are aligned.
                 unsafe { tags::matching_in_place(&self.control, tag) }
             }

@@ -32,7 +32,12 @@ pub(super) fn matching(control: u128, tag: u8) -> Lanes {
 /// # Safety
 ///
 /// `control` is aligned to sixteen bytes.
-#[cfg(all(target_arch = "x86_64", target_feature = "sse2", not(any(loom, miri))))]
+#[cfg(all(
+    target_arch = "x86_64",
+    target_pointer_width = "64",
+    target_feature = "sse2",
+    not(any(loom, miri))
+))]
 #[inline(always)]
 pub(super) unsafe fn matching_in_place<const WORDS: usize>(
     control: &[crate::sync::AtomicUsize; WORDS],

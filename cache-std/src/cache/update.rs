@@ -71,7 +71,7 @@ where
 
     /// Invalidates each key whose entry `matches`, and returns how many. It visits every entry.
     ///
-    /// No load that began earlier will be stored, for any key, since it has no value to judge yet.
+    /// No load that began before it returns is stored, for any key, since it has no value to judge yet.
     /// A value that replaces a matching one during the call may be removed in its place.
     ///
     /// ```

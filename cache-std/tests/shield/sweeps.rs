@@ -41,3 +41,8 @@ fn no_value_built_on_a_tagged_one_outlives_its_invalidation() {
 fn no_value_built_on_another_outlives_a_clear() {
     assert_eq!(stale_listings(Cache::invalidate_all), 0);
 }
+
+#[test]
+fn no_value_built_on_a_matching_one_outlives_a_predicate() {
+    assert_eq!(stale_listings(|cache| _ = cache.invalidate_if(|_, &value| value == OLD)), 0);
+}
