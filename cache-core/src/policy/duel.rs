@@ -48,7 +48,7 @@ impl Policy {
             }
             Verdict::Evict { victim } => (victim, Exit::Evicted),
         };
-        self.history.remember(loser.header().hash, exit);
+        self.history.remember(loser.header().hash, exit, loser.weight(), self.share);
         Some(loser)
     }
 

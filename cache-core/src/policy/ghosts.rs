@@ -37,6 +37,14 @@ impl Ghosts {
         *self.place(hash) = fingerprint(hash);
     }
 
+    /// Empties up to `places`, from that of `hash` on.
+    #[inline]
+    pub(super) fn forget_from(&mut self, hash: ShortHash, places: usize) {
+        let position = hash.position(self.0.len());
+        let (before, after) = self.0.split_at_mut(position);
+        after.iter_mut().chain(before).take(places).for_each(|place| *place = EMPTY);
+    }
+
     /// Whether the key was remembered. It no longer is.
     #[inline]
     pub(crate) fn take(&mut self, hash: ShortHash) -> bool {

@@ -159,12 +159,19 @@ impl History {
     }
 
     #[inline]
-    pub(super) fn remember(&mut self, hash: ShortHash, exit: Exit) {
+    pub(super) fn remember(&mut self, hash: ShortHash, exit: Exit, weight: u64, share: u64) {
         let is_probe = (hash.0 ^ self.ticks).is_multiple_of(REJECTIONS_PER_PROBE);
-        match exit {
-            Exit::Rejected if !is_probe => self.rejected.remember(hash),
-            Exit::Rejected | Exit::Evicted => self.evicted.remember(hash),
+        let ghosts = match exit {
+            Exit::Rejected if !is_probe => &mut self.rejected,
+            Exit::Rejected | Exit::Evicted => &mut self.evicted,
+        };
+        if weight > 1 {
+            // The places are counted in entries, but stand for a part of the share. Among many light
+            // entries, heavy ghosts would otherwise last for shardfuls, and all vote to grow.
+            let each = share / (ghosts.len() * ENTRIES_PER_GHOST) as u64;
+            ghosts.forget_from(hash, usize::try_from(weight / each.max(1)).unwrap_or(usize::MAX));
         }
+        ghosts.remember(hash);
     }
 
     /// Says how a key left, and forgets it.

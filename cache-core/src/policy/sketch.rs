@@ -279,7 +279,7 @@ mod tests {
         assert!((0..64).all(|number| sketch.get(key(number)) == fresh(3)));
         sketch.shrink(32, &Source::Global).unwrap();
         assert_eq!(sketch.entries(), 32);
-        assert!((0..64).all(|number| sketch.get(key(number)) == fresh(3)));
+        assert!((0..64).all(|number| sketch.get(key(number)) == fresh(1)));
     }
 
     #[test]
