@@ -163,6 +163,7 @@ impl<K, V> Config<K, V> {
     }
 
     /// Shows `hook` each key that a value is about to be stored for, with no lock held.
+    #[doc(hidden)]
     pub fn on_store(self, hook: impl Fn(&K) + Send + Sync + 'static) -> Self {
         Self { on_store: Some(Box::new(hook)), ..self }
     }
@@ -335,6 +336,7 @@ pub struct ConfigError {
 impl ConfigError {
     /// For a front on this engine that has settings of its own. `problem` continues a sentence
     /// that starts with the setting's name.
+    #[doc(hidden)]
     pub fn new(setting: &'static str, problem: &'static str) -> Self {
         Self { setting, problem }
     }

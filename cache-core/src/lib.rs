@@ -19,6 +19,9 @@
 //! assert_eq!(readings.get("boiler"), Some(71.5));
 //! # Ok::<(), Box<dyn core::error::Error>>(())
 //! ```
+//!
+//! Items that this documentation hides are for `cache-std`, and may change in any version. A
+//! [`Platform`] is written against the [`crossbeam_epoch`] and [`lock_api`] that are re-exported here.
 
 #![no_std]
 
@@ -58,7 +61,7 @@ pub use self::bytes::BytesCache;
 pub use self::cache::{Cache, WeakCache};
 pub use self::config::{Config, ConfigError};
 pub use self::engine::Iter;
-pub use self::filter::{ExistenceFilter, Rebuild, RebuildError};
+pub use self::filter::{ExistenceFilter, FilterRebuild, RebuildError};
 pub use self::hasher::DefaultHashBuilder;
 pub use self::lifetime::Lifetime;
 pub use self::load::{

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::hash::{BuildHasher, Hasher};
 
 use arbitrary::Arbitrary;
-use cache_core::{ExistenceFilter, Platform, Rebuild, RebuildError, SpinPlatform, Tick};
+use cache_core::{ExistenceFilter, FilterRebuild, Platform, RebuildError, SpinPlatform, Tick};
 
 use crate::pick::Pick;
 
@@ -60,7 +60,7 @@ impl Hasher for Masked {
 }
 
 struct Listing<'a> {
-    rebuild: Rebuild<'a, Lock, Masked>,
+    rebuild: FilterRebuild<'a, Lock, Masked>,
     /// The keys from before the rebuild that are neither listed nor removed yet.
     pending: Vec<u16>,
     ensured: BTreeSet<u16>,

@@ -16,7 +16,7 @@ where
     S: BuildHasher,
 {
     /// Like [`read`](Self::read), but no hit is counted and no idle deadline extended.
-    pub fn peek<Q, R>(&self, key: &Q, with: impl FnOnce(&V) -> R) -> Option<R>
+    pub fn peek_with<Q, R>(&self, key: &Q, with: impl FnOnce(&V) -> R) -> Option<R>
     where
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,

@@ -17,6 +17,7 @@ where
 {
     /// Like [`get`](Self::get), and says whether the value is due for a reload.
     #[inline(always)]
+    #[doc(hidden)]
     pub fn lookup<Q>(&self, key: &Q) -> Option<Hit<V>>
     where
         K: Borrow<Q>,
@@ -76,6 +77,7 @@ where
     /// # Panics
     ///
     /// If the ticket is another cache's.
+    #[doc(hidden)]
     pub fn hand_off(
         &self,
         ticket: Ticket<'_, K, V, P>,

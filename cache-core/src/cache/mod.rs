@@ -108,7 +108,7 @@ where
     /// # Errors
     ///
     /// As for `insert_for`.
-    pub fn insert_tagged(
+    pub fn insert_tagged_for(
         &self,
         key: K,
         value: V,

@@ -6,7 +6,7 @@
 //! lock released, it pays for what it put over the budget ([`evict`]), reports removals and drops
 //! values ([`chores`]). Only the end of a [`sweep`] holds two shard locks.
 //!
-//! In a cache of bytes, a write first sees to its memory ([`pressure`], [`compact`]).
+//! In a cache of bytes, a write first sees to its memory ([`pressure`], [`make_way`], [`compact`]).
 
 mod chores;
 mod compact;
@@ -14,6 +14,7 @@ mod control;
 mod evict;
 mod inspect;
 mod ledger;
+mod make_way;
 mod pressure;
 mod read;
 mod scan;

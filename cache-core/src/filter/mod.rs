@@ -13,7 +13,7 @@ use core::hash::{BuildHasher, Hash};
 
 use lock_api::RawMutex;
 
-pub use self::rebuild::{Rebuild, RebuildError};
+pub use self::rebuild::{FilterRebuild, RebuildError};
 use self::table::Table;
 use crate::hash::KeyHash;
 use crate::raw::lock::Lock;
@@ -57,7 +57,7 @@ pub struct ExistenceFilter<R, S = DefaultHashBuilder> {
 
 struct Tables {
     serving: Table,
-    /// Present for as long as a [`Rebuild`] is.
+    /// Present for as long as a [`FilterRebuild`] is.
     next: Option<Table>,
 }
 

@@ -12,7 +12,7 @@ use crate::hash::KeyHash;
 use crate::{ConfigError, DefaultHashBuilder};
 
 impl<R: RawMutex, S: BuildHasher> ExistenceFilter<R, S> {
-    /// Starts a new table, while the old one serves. List the origin's keys into the [`Rebuild`],
+    /// Starts a new table, while the old one serves. List the origin's keys into the [`FilterRebuild`],
     /// and commit it. **Start the listing, and any snapshot that it reads, after this returns.**
     ///
     /// The filter then has the keys listed, and those added or ensured since this call. It forgets
@@ -29,7 +29,7 @@ impl<R: RawMutex, S: BuildHasher> ExistenceFilter<R, S> {
     /// # Errors
     ///
     /// If another rebuild is in progress, and as for [`new`](Self::new). Nothing changes.
-    pub fn rebuild(&self, expected_keys: u64) -> Result<Rebuild<'_, R, S>, RebuildError> {
+    pub fn rebuild(&self, expected_keys: u64) -> Result<FilterRebuild<'_, R, S>, RebuildError> {
         // Spares the allocation when many callers notice saturation at once.
         if self.tables.lock().next.is_some() {
             return Err(RebuildError::InProgress);
@@ -41,7 +41,7 @@ impl<R: RawMutex, S: BuildHasher> ExistenceFilter<R, S> {
             return Err(RebuildError::InProgress);
         }
         tables.next = Some(table);
-        Ok(Rebuild { filter: self })
+        Ok(FilterRebuild { filter: self })
     }
 }
 
@@ -49,11 +49,11 @@ impl<R: RawMutex, S: BuildHasher> ExistenceFilter<R, S> {
 ///
 /// Dropping it, as a listing that fails or panics does, leaves the old table in place.
 #[must_use = "a rebuild is abandoned unless it is committed"]
-pub struct Rebuild<'a, R: RawMutex, S = DefaultHashBuilder> {
+pub struct FilterRebuild<'a, R: RawMutex, S = DefaultHashBuilder> {
     filter: &'a ExistenceFilter<R, S>,
 }
 
-impl<R: RawMutex, S: BuildHasher> Rebuild<'_, R, S> {
+impl<R: RawMutex, S: BuildHasher> FilterRebuild<'_, R, S> {
     /// Adds `key` to the new table. It is counted, so list a key as often as it may be removed.
     pub fn add<Q: Hash + ?Sized>(&self, key: &Q) {
         let hash = KeyHash::of(key, &self.filter.hasher);
@@ -73,16 +73,16 @@ impl<R: RawMutex, S: BuildHasher> Rebuild<'_, R, S> {
     }
 }
 
-impl<R: RawMutex, S> Drop for Rebuild<'_, R, S> {
+impl<R: RawMutex, S> Drop for FilterRebuild<'_, R, S> {
     fn drop(&mut self) {
         // Freed after the lock is released.
         let _abandoned = self.filter.tables.lock().next.take();
     }
 }
 
-impl<R: RawMutex, S> fmt::Debug for Rebuild<'_, R, S> {
+impl<R: RawMutex, S> fmt::Debug for FilterRebuild<'_, R, S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Rebuild").finish_non_exhaustive()
+        f.debug_struct("FilterRebuild").finish_non_exhaustive()
     }
 }
 
@@ -90,7 +90,7 @@ impl<R: RawMutex, S> fmt::Debug for Rebuild<'_, R, S> {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum RebuildError {
-    /// Another [`Rebuild`] has been neither committed nor dropped.
+    /// Another [`FilterRebuild`] has been neither committed nor dropped.
     InProgress,
     /// The size makes no sense, or there is no memory for it.
     Size(ConfigError),

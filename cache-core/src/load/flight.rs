@@ -113,6 +113,7 @@ impl<V, P: Platform> Flight<V, P> {
     }
 
     /// The [`id`](crate::Ticket::id) of the ticket that this waits for.
+    #[doc(hidden)]
     pub fn id(&self) -> LoadId {
         self.id
     }

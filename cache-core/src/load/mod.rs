@@ -56,6 +56,7 @@ pub enum Claim<'c, K, V, P: Platform> {
 /// A live value. See [`Cache::lookup`](crate::Cache::lookup).
 #[derive(Clone, Debug)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub struct Hit<V> {
     /// A copy of it.
     pub value: V,

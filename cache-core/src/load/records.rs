@@ -15,6 +15,7 @@ use crate::tag::{Stamp, Tag, TagLog, Tags};
 
 /// Tells one load from all others, in every cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[doc(hidden)]
 pub struct LoadId {
     shard: usize,
     serial: u64,

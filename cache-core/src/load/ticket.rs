@@ -107,11 +107,13 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
     }
 
     /// Names this load, for a caller that tracks who waits for whom.
+    #[doc(hidden)]
     pub fn id(&self) -> LoadId {
         self.load().id
     }
 
     /// Whether the cache has been dropped, so that the load is of no use to anyone.
+    #[doc(hidden)]
     pub fn is_orphaned(&self) -> bool {
         self.home.visit().is_none()
     }
@@ -157,6 +159,7 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
     }
 
     /// Measures the load's time from now, and not from the claim, as after a wait for a connection.
+    #[doc(hidden)]
     pub fn restart_timing(&mut self) {
         if let Some((load, engine)) = self.load.as_mut().zip(self.home.visit()) {
             load.started = engine.now();
@@ -174,6 +177,7 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
 
     /// [`fill`](Self::fill) for a copy of a value that has times of its own. The entry expires at
     /// `expiry` at the latest. If it is to be refreshed, that is due at `refresh`, if given.
+    #[doc(hidden)]
     pub fn fill_until(mut self, value: V, expiry: Tick, refresh: Option<Tick>) -> V
     where
         K: Eq,
@@ -215,6 +219,7 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
     }
 
     /// Gives `value` to the waiters and returns it, but does not store it.
+    #[doc(hidden)]
     pub fn share(mut self, value: V) -> V
     where
         K: Eq,
@@ -244,6 +249,7 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
     }
 
     /// [`absent`](Self::absent), remembered at most until `expiry`.
+    #[doc(hidden)]
     pub fn absent_until(self, expiry: Tick)
     where
         K: Eq,
@@ -261,6 +267,7 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
     }
 
     /// Shares a failure that says nothing about the origin, and so brings no back-off.
+    #[doc(hidden)]
     pub fn reject(mut self, failure: Failure) {
         let Some(engine) = self.home.visit() else { return };
         let (id, hash) = (self.id(), self.load().hash);

@@ -63,11 +63,13 @@ pub unsafe trait Platform: Send + Sync + 'static {
     /// Called before each value is stored, with no lock held. A platform that maintains the cache
     /// in the background can start doing so on the first call.
     #[inline]
+    #[doc(hidden)]
     fn before_store(&self) {}
 
     /// Called once a ticket has been filled or failed and nobody can wait for it any more, before
     /// the listener runs. It is for a platform that tracks which loads a thread is inside.
     #[inline]
+    #[doc(hidden)]
     fn after_load(&self, load: LoadId) {
         let _ = load;
     }

@@ -114,7 +114,7 @@ fn pins_tags_and_lifetimes_follow_an_entry_that_moves() {
     let key = |key: u32| Blob::from(key.to_le_bytes().to_vec());
     for number in 0..200 {
         let value = vec![number as u8; 300].into();
-        cache.insert_tagged(key(number), value, Duration::MAX, ["old"]).unwrap();
+        cache.insert_tagged_for(key(number), value, Duration::MAX, ["old"]).unwrap();
     }
     let (kept, rest): (Vec<_>, Vec<_>) = (0..200).partition(|number| number % 8 == 0);
     assert!(kept.iter().all(|&number| cache.pin(&key(number))));

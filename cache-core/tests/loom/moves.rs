@@ -136,7 +136,7 @@ impl Rig {
             cache.insert_bytes(key, &[1; LEN], Lifetime::new()).unwrap();
         }
         cache.invalidate(&b"b"[..]);
-        let first_address = cache.peek(KEY, |value| value.as_ptr().addr()).unwrap();
+        let first_address = cache.peek_with(KEY, |value| value.as_ptr().addr()).unwrap();
         Self { cache, first_address, notices }
     }
 
@@ -158,11 +158,11 @@ impl Rig {
     }
 
     fn peek(&self) -> Option<u8> {
-        self.cache.peek(KEY, |value| byte_of(value))
+        self.cache.peek_with(KEY, |value| byte_of(value))
     }
 
     fn has_moved(&self) -> bool {
-        self.cache.peek(KEY, |value| value.as_ptr().addr() != self.first_address) == Some(true)
+        self.cache.peek_with(KEY, |value| value.as_ptr().addr() != self.first_address) == Some(true)
     }
 
     fn notices(&self) -> Vec<(u8, RemovalCause)> {

@@ -45,7 +45,7 @@ macro_rules! as_typed {
 }
 
 impl<L> BytesBuilder<L> {
-    /// Bounds the memory that the cache takes, all told. Memory follows the contents.
+    /// Bounds the memory that the cache takes, except for a little on the heap. Memory follows the contents.
     ///
     /// It must be at least 64 of the system's pages, which is usually 256 KiB, and the system must be
     /// willing to reserve twice as much address space.

@@ -140,7 +140,7 @@ impl BytesCache {
         self.0.invalidate(key)
     }
 
-    /// Removes every entry, and gives its memory back to the operating system.
+    /// Removes every entry, and on Linux gives its memory back to the operating system.
     pub fn invalidate_all(&self) {
         self.0.invalidate_all();
     }
@@ -165,13 +165,13 @@ impl BytesCache {
         self.0.iter().map(|(key, value)| (key.into(), value.into()))
     }
 
-    /// Removes what has expired, empties sparse pages, and gives the free ones back to the operating
+    /// Removes what has expired, empties sparse pages, and on Linux gives the free ones back to the operating
     /// system.
     pub fn run_maintenance(&self) {
         self.0.run_maintenance();
     }
 
-    /// Changes the budget, evicts down to it, and gives the rest back to the operating system.
+    /// Changes the budget, evicts down to it, and on Linux gives the rest back to the operating system.
     ///
     /// # Errors
     ///

@@ -20,7 +20,7 @@ where
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        self.core.peek(key, |_| ()).is_some()
+        self.core.peek_with(key, |_| ()).is_some()
     }
 
     /// Like [`get`](Self::get), but it does nothing to keep the entry: the policy does not count it,
@@ -31,7 +31,7 @@ where
         Q: Hash + Eq + ?Sized,
         V: Clone,
     {
-        self.core.peek(key, V::clone)
+        self.core.peek_with(key, V::clone)
     }
 
     /// The age, weight and remaining life of `key`'s live entry.

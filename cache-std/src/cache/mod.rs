@@ -173,7 +173,7 @@ where
         value: V,
         tags: impl IntoIterator<Item: AsRef<str>>,
     ) -> Inserted {
-        Inserted::from_core(self.core.insert_tagged(key, value, Lifetime::new(), tags))
+        Inserted::from_core(self.core.insert_tagged_for(key, value, Lifetime::new(), tags))
     }
 
     /// Removes the entries with `tag`, stale ones too, and returns how many were live. It visits no

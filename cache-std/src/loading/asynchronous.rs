@@ -14,7 +14,7 @@ use cache_core::{ConfigError, Reload};
 
 use super::driver::{Driver, Freshness, unmarked};
 use crate::load::Keep;
-use crate::shield::warm_up::Run;
+use crate::loading::warm_up::Run;
 use crate::{
     Cache, DefaultHashBuilder, LoadError, NoFleet, NoStore, WarmUp, WarmUpReport, WeakCache,
 };

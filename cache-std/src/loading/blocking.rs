@@ -16,7 +16,7 @@ use cache_core::{ConfigError, Reload};
 use super::driver::{Driver, Freshness, Served, unmarked};
 use super::loader::Batching;
 use crate::load::{Keep, block_on};
-use crate::shield::warm_up::Run;
+use crate::loading::warm_up::Run;
 use crate::{
     Cache, DefaultHashBuilder, LoadError, NoFleet, NoStore, WarmUp, WarmUpReport, WeakCache,
 };
@@ -134,7 +134,8 @@ where
     }
 
     /// The values of `keys`, in their order, with one call of [`load_many`](crate::Loader::load_many) for all that
-    /// are missing and that nobody else is loading. A loader that is a closure gets them one by one.
+    /// are missing and that nobody else is loading. A loader that is a closure gets them one by one,
+    /// and stops at the first error.
     ///
     /// # Errors
     ///

@@ -24,6 +24,7 @@ use crate::{Cache, ExistenceFilter, LoadError};
 
 /// Whether a value is within its lifetime.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Freshness {
     /// It has not expired, though it may be due for a refresh.
     Fresh,

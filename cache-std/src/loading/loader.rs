@@ -35,7 +35,7 @@ pub trait Loader<K, V>: Send + Sync + 'static {
     ///
     /// # Errors
     ///
-    /// An error goes to every caller that waits for this load, and is not stored.
+    /// An error goes to every caller that waits for this load, and is remembered only under `backoff`.
     fn load(&self, key: &K) -> Result<Option<V>, Self::Error>;
 
     /// Loads a key whose entry is being refreshed. `None` removes the entry.

@@ -83,3 +83,4 @@ pub(crate) mod runner;
 pub(crate) mod source;
 pub(crate) mod spawner;
 pub(crate) mod tier;
+pub(crate) mod warm_up;

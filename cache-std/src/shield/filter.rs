@@ -123,7 +123,7 @@ impl<K> fmt::Debug for ExistenceFilter<K> {
 /// An [`ExistenceFilter`]'s next table. Dropping it keeps the old one.
 #[must_use = "a rebuild has no effect until it is committed"]
 pub struct FilterRebuild<'f, K> {
-    core: cache_core::Rebuild<'f, RawMutex>,
+    core: cache_core::FilterRebuild<'f, RawMutex>,
     key: PhantomData<fn(&K)>,
 }
 

@@ -3,7 +3,6 @@
 pub(crate) mod filter;
 pub(crate) mod limiter;
 pub(crate) mod timer;
-pub(crate) mod warm_up;
 
 use std::sync::Arc;
 use std::time::Duration;

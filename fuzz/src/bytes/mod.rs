@@ -237,7 +237,9 @@ impl Run {
         });
         let stored = if tagged {
             let (key, value) = (key.clone().into(), value.to_vec().into());
-            self.cache.insert_tagged(key, value, lifetime, [TAG]).map_err(|refused| refused.reason)
+            self.cache
+                .insert_tagged_for(key, value, lifetime, [TAG])
+                .map_err(|refused| refused.reason)
         } else {
             self.cache.insert_bytes(&key, value, lifetime)
         };
@@ -245,7 +247,9 @@ impl Run {
         assert_eq!(stored == Err(Refusal::TooLarge), size > self.largest());
         match stored {
             Ok(_) => {
-                self.cache.peek(&key[..], |value| self.space.touch(value)).expect("it was stored");
+                self.cache
+                    .peek_with(&key[..], |value| self.space.touch(value))
+                    .expect("it was stored");
                 model(|model| {
                     let deadline = life.map_or(u64::MAX, |life| model.now + u64::from(life));
                     model.entries.insert(number, Entry { value, deadline, pinned, tagged });

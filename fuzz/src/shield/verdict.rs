@@ -80,7 +80,7 @@ impl History {
             Some((value, Some(Freshness::Fresh))) => {
                 self.check_value(key, value, start, Duration::ZERO);
             }
-            Some((value, Some(Freshness::Stale))) => {
+            Some((value, Some(_stale))) => {
                 // Without a wait, the only error is a remembered one.
                 let grace = match (start.step == self.now.step, set.backoff) {
                     (true, None) => revalidating,

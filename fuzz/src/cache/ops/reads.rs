@@ -33,7 +33,7 @@ pub fn read(id: KeyId) {
 
 pub fn peek(id: KeyId) {
     call_with(id, |key| {
-        let value = cache().peek(key, lend);
+        let value = cache().peek_with(key, lend);
         model(|model| model.saw(value));
     });
 }

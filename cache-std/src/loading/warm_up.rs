@@ -17,7 +17,7 @@ const MAX_CONCURRENCY: usize = 1024;
 pub struct WarmUp<'a> {
     batch_size: usize,
     concurrency: usize,
-    on_progress: Box<dyn FnMut(Progress) + Send + 'a>,
+    on_progress: Box<dyn FnMut(WarmUpProgress) + Send + 'a>,
 }
 
 impl<'a> WarmUp<'a> {
@@ -37,7 +37,7 @@ impl<'a> WarmUp<'a> {
     }
 
     /// Tells `on_progress` the totals after each batch.
-    pub fn on_progress(self, on_progress: impl FnMut(Progress) + Send + 'a) -> Self {
+    pub fn on_progress(self, on_progress: impl FnMut(WarmUpProgress) + Send + 'a) -> Self {
         Self { on_progress: Box::new(on_progress), ..self }
     }
 }
@@ -60,7 +60,7 @@ impl fmt::Debug for WarmUp<'_> {
 /// The keys that a warm-up has dealt with so far.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Progress {
+pub struct WarmUpProgress {
     /// Keys that have a value, whether it was loaded or was there already.
     pub loaded: usize,
     /// Keys that do not exist.
@@ -128,7 +128,7 @@ where
                 }
             }
             let (loaded, absent, failed) = (report.loaded, report.absent, report.failed.len());
-            (plan.on_progress)(Progress { loaded, absent, failed });
+            (plan.on_progress)(WarmUpProgress { loaded, absent, failed });
         }
     }
 
