@@ -275,7 +275,7 @@ impl Run {
         let (entries, now) = model(|model| (model.entries.clone(), model.now));
         assert_eq!(self.cache.len(), entries.len());
         for (&number, entry) in &entries {
-            let is_whole = self.cache.peek(&key(number)[..], |value| {
+            let is_whole = self.cache.peek_with(&key(number)[..], |value| {
                 self.space.touch(value);
                 **value == *entry.value
             });
