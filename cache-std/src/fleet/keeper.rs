@@ -167,8 +167,8 @@ impl Link {
     /// The entries go after the change, so a load that saw the old state is revoked.
     fn set_subscription(&self, health: Health<()>) {
         self.state.change(|state| {
-            if let (Health::Up(()), Health::Down(_)) | (Health::Down(_), Health::Up(())) =
-                (&state.subscription, &health)
+            if let (Health::Up(()), Health::Down(_))
+            | (Health::Down(_) | Health::Late, Health::Up(())) = (&state.subscription, &health)
             {
                 self.inbox.post([Notice::All]);
             }

@@ -1,8 +1,8 @@
 //! Calls to Redis, from any thread or executor.
 //!
 //! They run as tasks on the link's own thread, over one multiplexed connection, and always run to
-//! their end. What a caller must do afterwards comes back as a guard, so it is done even if the caller
-//! has gone.
+//! their end, even if the cache is dropped. What a caller must do afterwards comes back as a guard, so
+//! it is done even if the caller has gone.
 //!
 //! The connection's [`Health`] is the breaker. Any failure opens it, and calls then fail at once. The
 //! [keeper](super::keeper) closes it again, after it has sent the invalidations that are owed, so no
@@ -10,17 +10,17 @@
 
 use std::fmt::Display;
 use std::mem::take;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use redis::{Client, RedisResult};
 use tokio::runtime::Handle;
 use tokio::time::{sleep, timeout};
 
-use super::FleetError;
 use super::format::{Name, Notice, Token};
 use super::notices::{Backlog, Inbox};
 use super::protocol::{Claimed, Filling, KEYS_PER_CALL, Protocol, Session, Written};
+use super::{FleetError, KeepAlive};
 use crate::load::{Watched, oneshot};
 use crate::loading::tier::Boxed;
 use crate::monitor::{Event, Monitor};
@@ -34,9 +34,26 @@ pub(super) enum Health<T> {
     /// The first attempt to connect is not over.
     #[default]
     Starting,
+    /// The same, but calls no longer wait for it.
+    Late,
     Up(T),
     Down(FleetError),
 }
+
+impl<T> Health<T> {
+    fn stop_waiting(&mut self) {
+        if let Self::Starting = self {
+            *self = Self::Late;
+        }
+    }
+
+    fn is_known(&self) -> bool {
+        matches!(self, Self::Up(_) | Self::Down(_))
+    }
+}
+
+/// A lease, and what is to become of its key's value.
+type Release = (Name, Token, Filling);
 
 #[derive(Default)]
 pub(super) struct State {
@@ -46,7 +63,9 @@ pub(super) struct State {
     pub(super) subscription: Health<()>,
     pub(super) owed: Backlog,
     /// Leases that this instance may hold, and could not release.
-    stranded: Vec<(Name, Token, Filling)>,
+    stranded: Vec<Release>,
+    /// Leases that were dropped unused. It is `Some` while a task is releasing them.
+    unused: Option<Vec<Release>>,
 }
 
 pub(super) struct Link {
@@ -55,6 +74,7 @@ pub(super) struct Link {
     pub(super) timeout: Duration,
     pub(super) heartbeat: Duration,
     pub(super) runtime: Handle,
+    pub(super) keep_alive: Weak<KeepAlive>,
     pub(super) state: Watched<State>,
     pub(super) inbox: Inbox,
     pub(super) monitor: Arc<Monitor>,
@@ -73,7 +93,7 @@ pub(super) struct Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         if let Some(name) = self.name.take() {
-            drop(self.link.release(vec![(name, self.token, Filling::Keep)]));
+            self.link.give_back((name, self.token, Filling::Keep));
         }
     }
 }
@@ -102,7 +122,11 @@ impl Link {
         F: Future<Output = T> + Send + 'static,
     {
         let ((sender, receiver), work) = (oneshot(), work(Arc::clone(self)));
-        self.runtime.spawn(async move { _ = sender.send(work.await) });
+        let keep_alive = self.keep_alive.upgrade();
+        self.runtime.spawn(async move {
+            _ = sender.send(work.await);
+            drop(keep_alive);
+        });
         let ended = || FleetError::new("the link to Redis has ended");
         Box::pin(async move { receiver.receive().await.ok_or_else(ended) })
     }
@@ -135,14 +159,9 @@ impl Link {
             (!starting).then_some(())
         });
         if timeout(self.timeout, started).await.is_err() {
-            let late = self.error("not connected yet");
             self.state.change(|state| {
-                if let Health::Starting = state.commands {
-                    state.commands = Health::Down(late.clone());
-                }
-                if let Health::Starting = state.subscription {
-                    state.subscription = Health::Down(late);
-                }
+                state.commands.stop_waiting();
+                state.subscription.stop_waiting();
             });
         }
     }
@@ -151,7 +170,7 @@ impl Link {
         match health {
             Health::Up(connection) => Ok(connection.clone()),
             Health::Down(error) => Err(error.clone()),
-            Health::Starting => Err(self.error("not connected yet")),
+            Health::Starting | Health::Late => Err(self.error("not connected yet")),
         }
     }
 
@@ -178,12 +197,13 @@ impl Link {
         self.state.with(|state| matches!(state.subscription, Health::Up(())))
     }
 
-    pub(super) async fn check(self: &Arc<Self>) -> Result<(), FleetError> {
-        let check = |link: Arc<Self>| async move {
-            link.started().await;
-            link.state.with(|state| link.up(&state.commands).and(link.up(&state.subscription)))
+    /// Waits for the first attempts to connect, which have a time-out of their own.
+    pub(super) async fn check(&self) -> Result<(), FleetError> {
+        let verdict = |state: &mut State| {
+            let known = state.commands.is_known() && state.subscription.is_known();
+            known.then(|| self.up(&state.commands).and(self.up(&state.subscription)))
         };
-        self.start(check).await?
+        self.state.until(verdict).await
     }
 
     pub(super) async fn pause(self: &Arc<Self>, length: Duration) {
@@ -237,20 +257,41 @@ impl Link {
 
     fn release(
         self: &Arc<Self>,
-        leases: Vec<(Name, Token, Filling)>,
+        leases: Vec<Release>,
     ) -> impl Future<Output = Result<Vec<bool>, FleetError>> + Send + use<> {
-        self.start(|link| async move {
-            let mut held = Vec::new();
-            for leases in leases.chunks(KEYS_PER_CALL) {
-                let Ok(more) = link.call(|session| link.protocol.fill(session, leases)).await
-                else {
-                    break;
-                };
-                held.extend(more);
-            }
-            link.strand(leases.iter().skip(held.len()).map(|(name, token, _)| (name, *token)));
-            held
-        })
+        self.start(|link| async move { link.send_releases(&leases).await })
+    }
+
+    /// One task releases them all. A call for each lease of a failed batch could outlast the time-out.
+    fn give_back(self: &Arc<Self>, lease: Release) {
+        let is_first = self.state.with(|state| {
+            let is_first = state.unused.is_none();
+            state.unused.get_or_insert_default().push(lease);
+            is_first
+        });
+        let next = |state: &mut State| {
+            state.unused.take_if(|leases| leases.is_empty());
+            state.unused.as_mut().map(take)
+        };
+        if is_first {
+            drop(self.start(|link| async move {
+                while let Some(leases) = link.state.with(next) {
+                    link.send_releases(&leases).await;
+                }
+            }));
+        }
+    }
+
+    async fn send_releases(&self, leases: &[Release]) -> Vec<bool> {
+        let mut held = Vec::new();
+        for leases in leases.chunks(KEYS_PER_CALL) {
+            let Ok(more) = self.call(|session| self.protocol.fill(session, leases)).await else {
+                break;
+            };
+            held.extend(more);
+        }
+        self.strand(leases.iter().skip(held.len()).map(|(name, token, _)| (name, *token)));
+        held
     }
 
     fn strand<'n>(&self, leases: impl Iterator<Item = (&'n Name, Token)>) {

@@ -36,6 +36,8 @@ impl<K: Portable + Hash + Eq, V: Portable> Member<K, V> {
     }
 
     async fn key<R>(&self, key: K, here: impl FnOnce(&K) -> R) -> Result<R, FleetError> {
+        // The others do so as they hear of it.
+        self.local.may_exist(&key);
         self.everywhere(self.name_of(&key).map(Notice::Key), || here(&key)).await
     }
 
@@ -112,7 +114,7 @@ where
 
     /// Whether this instance is using Redis and hears invalidations. Loads hide an outage or a wrong
     /// password, so call this at the start and in a health check. It waits only for the first
-    /// connection, and at most for the time-out.
+    /// attempt to connect, which gets eight time-outs.
     ///
     /// # Errors
     ///

@@ -36,6 +36,7 @@ use tokio::sync::oneshot;
 
 use self::format::{Layout, Name, Notice};
 use self::link::Link;
+use self::notices::Inbox;
 use self::protocol::Protocol;
 pub use self::settings::RedisTier;
 use crate::WriteError;
@@ -78,14 +79,17 @@ pub(crate) trait Portable:
 
 impl<T: Serialize + DeserializeOwned + Clone + Send + Sync + 'static> Portable for T {}
 
-/// One instance's part in a fleet. Its threads end when it is dropped.
+/// The link's thread ends when this is dropped.
+type KeepAlive = oneshot::Sender<()>;
+
+/// One instance's part in a fleet. Its threads end when it is dropped and its calls have ended.
 pub(crate) struct Member<K, V> {
     link: Arc<Link>,
     local: Arc<Local<K, V>>,
     /// For a value whose own lifetime has no end.
     ttl: Duration,
     outage_ttl: Duration,
-    _keeps_link_running: oneshot::Sender<()>,
+    _keep_alive: Arc<KeepAlive>,
 }
 
 impl<K: Portable + Hash + Eq, V: Portable> Member<K, V> {
@@ -101,7 +105,8 @@ impl<K: Portable + Hash + Eq, V: Portable> Member<K, V> {
             "needs an `expire_after_write` that ends, so that nothing stays in Redis for ever",
         ))?;
         let no_thread = || ConfigError::new("fleet", "could not start its threads");
-        let (runtime, running) = start_runtime().ok_or_else(no_thread)?;
+        let (runtime, keep_alive) = start_runtime().ok_or_else(no_thread)?;
+        let filtered = Arc::clone(&local);
         let database = client.get_connection_info().redis_settings().db();
         let link = Arc::new(Link {
             protocol: Protocol {
@@ -114,8 +119,9 @@ impl<K: Portable + Hash + Eq, V: Portable> Member<K, V> {
             timeout: settings.timeout,
             heartbeat: settings.heartbeat,
             runtime,
+            keep_alive: Arc::downgrade(&keep_alive),
             state: Default::default(),
-            inbox: Default::default(),
+            inbox: Inbox::new(Box::new(move |name| may_exist(&filtered, name))),
             monitor: Arc::clone(&local.monitor),
         });
 
@@ -131,7 +137,7 @@ impl<K: Portable + Hash + Eq, V: Portable> Member<K, V> {
         thread.spawn(apply_notices).map_err(|_| no_thread())?;
         link.runtime.spawn(Arc::clone(&link).keep_commands());
         link.runtime.spawn(Arc::clone(&link).keep_subscription());
-        Ok(Self { link, local, ttl, outage_ttl: settings.outage_ttl, _keeps_link_running: running })
+        Ok(Self { link, local, ttl, outage_ttl: settings.outage_ttl, _keep_alive: keep_alive })
     }
 
     fn name_of(&self, key: &K) -> Result<Name, FleetError> {
@@ -140,8 +146,8 @@ impl<K: Portable + Hash + Eq, V: Portable> Member<K, V> {
     }
 }
 
-/// A runtime on a thread of its own, which ends when the sender is dropped.
-fn start_runtime() -> Option<(Handle, oneshot::Sender<()>)> {
+/// A runtime on a thread of its own.
+fn start_runtime() -> Option<(Handle, Arc<KeepAlive>)> {
     let ((running, dropped), (started, handle)) = (oneshot::channel(), mpsc::channel());
     let run = move || {
         let Ok(runtime) = runtime::Builder::new_current_thread().enable_all().build() else {
@@ -153,18 +159,19 @@ fn start_runtime() -> Option<(Handle, oneshot::Sender<()>)> {
         runtime.shutdown_background();
     };
     thread::Builder::new().name("cache-redis".to_owned()).spawn(run).ok()?;
-    Some((handle.recv().ok()?, running))
+    Some((handle.recv().ok()?, Arc::new(running)))
+}
+
+/// A key is invalidated when its row is created, too.
+fn may_exist<K: DeserializeOwned + Hash, V>(local: &Local<K, V>, name: &[u8]) {
+    local.monitor.contain("serde", || format::decode(name).map(|key| local.may_exist(&key)));
 }
 
 fn apply<K: DeserializeOwned + Hash, V>(local: &Local<K, V>, notice: &Notice) {
     match notice {
         Notice::Key(name) => {
             match local.monitor.contain("serde", || format::decode(name)).flatten() {
-                Some(key) => {
-                    // The other instance may have created it.
-                    local.may_exist(&key);
-                    local.invalidate(&key);
-                }
+                Some(key) => local.invalidate(&key),
                 None => local.invalidate_all(),
             }
         }

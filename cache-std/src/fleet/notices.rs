@@ -30,8 +30,13 @@ impl Backlog {
 
 /// Takes notices to the thread that applies them. That runs listeners, which may wait for Redis, so
 /// it cannot be the connections' own.
-#[derive(Default)]
-pub(super) struct Inbox(Watched<Mail>);
+pub(super) struct Inbox {
+    mail: Watched<Mail>,
+    /// Sees each key as it is posted, since the backlog may then merge it into "all".
+    on_key: OnKey,
+}
+
+type OnKey = Box<dyn Fn(&[u8]) + Send + Sync>;
 
 #[derive(Default)]
 struct Mail {
@@ -40,12 +45,21 @@ struct Mail {
 }
 
 impl Inbox {
+    pub(super) fn new(on_key: OnKey) -> Self {
+        Self { mail: Watched::default(), on_key }
+    }
+
     pub(super) fn post(&self, notices: impl IntoIterator<Item = Notice>) {
-        self.0.change(|mail| mail.waiting.add(notices));
+        for notice in notices {
+            if let Notice::Key(name) = &notice {
+                (self.on_key)(name);
+            }
+            self.mail.change(|mail| mail.waiting.add([notice]));
+        }
     }
 
     pub(super) fn close(&self) {
-        self.0.change(|mail| mail.closed = true);
+        self.mail.change(|mail| mail.closed = true);
     }
 
     /// `None` once it is closed.
@@ -54,7 +68,7 @@ impl Inbox {
             _ if mail.closed => Some(None),
             notices => (!notices.is_empty()).then_some(Some(notices)),
         };
-        self.0.until(collect).await
+        self.mail.until(collect).await
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use cache_std::{Cache, ManualClock, RedisTier};
 
-use crate::db::{Call, Db};
+use crate::db::{Call, Db, Down};
 use crate::on_threads::rig::{Instance, builder, catch_up, instances, join, queries};
 use crate::proxy::Proxy;
 use crate::server::{AGES, Server, patient};
@@ -215,6 +215,58 @@ fn a_task_never_waits_for_redis_in_a_poll_and_a_cancelled_invalidation_goes_on()
         Ok(None),
         "the lease of the dropped task is released"
     );
+}
+
+#[test]
+fn an_invalidation_that_has_begun_outlives_its_cache() {
+    let (server, db) = (Server::start(), Db::with_rows([(1, 10)]));
+    let [other] = instances(&server, &db);
+    other.load(&1).unwrap();
+
+    server.signal("STOP");
+    let plain = Cache::builder().max_entries(10).expire_after_write(AGES);
+    let loading = plain.async_load_with(Tasks::default(), db.clone());
+    let cache = loading.fleet(server.tier()).build().unwrap();
+    drop(start(cache.invalidate(&1)));
+    drop(cache);
+    server.signal("CONT");
+
+    eventually(|| other.is_empty());
+    assert_eq!(server.count("value"), 0);
+    // Those of `other`, and the one that asks.
+    eventually(|| server.run::<String>("CLIENT LIST").lines().count() == 3);
+}
+
+#[test]
+fn a_check_waits_for_a_first_connection_that_a_load_gave_up_on() {
+    let (server, db) = (Server::start(), Db::with_rows([(1, 10)]));
+    server.signal("STOP");
+    let cache = builder(&db).clock(ManualClock::new());
+    let cache = cache.fleet(server.tier().timeout(2 * SECOND)).build().unwrap();
+    assert_eq!((cache.load(&1), cache.len()), (Ok(Some(10)), 1));
+    let checker = cache.clone();
+    let check = spawn(move || checker.check_fleet());
+    server.signal("CONT");
+
+    assert_eq!(check.join(), Ok(()));
+    eventually(|| cache.is_empty());
+}
+
+#[test]
+fn the_leases_of_a_failed_batch_are_released_together() {
+    let (server, db) = (Server::start(), Db::default());
+    let [cache] = instances(&server, &db);
+    let (gate, reader) = (db.gate(Call::is_load), cache.clone());
+    let load = spawn(move || reader.load_many(&Vec::from_iter(0..500)));
+    let (gate, scripts) = (gate.reached(), server.scripts());
+    assert_eq!(server.count("lease"), 500);
+
+    server.signal("STOP");
+    gate.open(Err(Down));
+    assert!(load.join().is_err());
+    server.signal("CONT");
+    eventually(|| server.count("lease") == 0);
+    assert!(server.scripts() <= scripts + 4, "three calls, and one that finds no script");
 }
 
 #[test]

@@ -115,6 +115,29 @@ fn a_new_row_ends_the_absence_and_the_filters_denial_everywhere() {
 }
 
 #[test]
+fn a_new_row_reaches_the_callers_filter_and_that_of_an_instance_with_a_backlog() {
+    let (server, db) = (Server::start(), Db::default());
+    let filtered = || builder(&db).existence_filter(Arc::new(ExistenceFilter::new(100).unwrap()));
+    let ((entered, busy), (wake, woken)) = (channel(), channel::<()>());
+    let woken = std::sync::Mutex::new(woken);
+    let slow = filtered().on_removal(move |_, _, _| {
+        _ = (entered.send(()), woken.lock().unwrap().recv());
+    });
+    let [a, b] = [filtered(), slow].map(|builder| join(builder, server.tier()));
+    b.insert(7, 70);
+    a.invalidate(&7).wait().unwrap();
+    receive(&busy);
+
+    db.set(&[(1, Some(10)), (2, Some(20))]);
+    a.invalidate(&1).wait().unwrap();
+    a.invalidate_all().wait().unwrap();
+    a.invalidate(&2).wait().unwrap();
+    assert_eq!(a.load_many(&[1, 2]).wait(), Ok(vec![Some(10), Some(20)]));
+    eventually(|| b.load_many(&[1, 2]).wait() == Ok(vec![Some(10), Some(20)]));
+    drop(wake);
+}
+
+#[test]
 fn a_listener_may_use_the_fleet_as_it_hears_of_an_invalidation() {
     let (server, db) = (Server::start(), Db::with_rows([(1, 10), (2, 20)]));
     let cascade = Arc::new(OnceLock::<Box<dyn Fn() + Send + Sync>>::new());
