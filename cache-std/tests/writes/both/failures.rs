@@ -35,7 +35,7 @@ fn retries_wait_twice_as_long_each_time() {
 
     cache.write(1, 10).wait().unwrap();
     eventually(|| {
-        clock.advance(SECOND / 1000);
+        clock.advance(SECOND / 20);
         cache.pending_writes() == 0
     });
     let times: Vec<_> = attempts.try_iter().collect();

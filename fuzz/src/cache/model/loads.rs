@@ -143,7 +143,8 @@ impl Model {
     pub fn started(&mut self, started: bool) {
         let load = *self.own_load();
         if started {
-            assert_eq!(load.revoked, NOT_YET, "a revoked load started");
+            // Once it has started, it reads the clock, which may call the cache.
+            assert!(load.revoked > self.call().began, "a revoked load started");
             self.own_load().queued = false;
             self.keep_ticket();
         } else {
