@@ -22,6 +22,9 @@ const PROTECTED_PER_PROBATION: u64 = 3;
 const LUCKY_USES: u8 = 5;
 const LUCKY_ODDS: u32 = 128;
 
+/// An entry is idle after more ticks than this, which make one and a half shardfuls.
+const LEFTOVER_TICKS: u8 = 3;
+
 /// Who must leave.
 enum Verdict<'a> {
     Reject { candidate: Slot<'a> },
@@ -146,7 +149,7 @@ impl Policy {
         }
         let past = self.history.record(candidate.header().hash);
         if past == Record::default() {
-            return None;
+            return if candidate.weight() > 1 { self.leftover(victim, slots) } else { None };
         }
         let rival = self.history.record(victim.header().hash);
         if past.uses > rival.uses
@@ -164,6 +167,23 @@ impl Policy {
         } else {
             None
         }
+    }
+
+    /// An idle entry that is far lighter than what comes in now. Strangers win no other duel, so
+    /// without this a workload that has ended would keep whatever room the next does not need, and
+    /// light entries cost the most beside their weight.
+    #[inline(never)]
+    fn leftover<'a>(&mut self, victim: Slot<'a>, slots: Slots<'a>) -> Option<Slot<'a>> {
+        let idle = Record { uses: 0, freshness: FRESH - LEFTOVER_TICKS };
+        let is_idle = self.history.record(victim.header().hash).freshness < idle.freshness;
+        if is_idle && self.history.is_far_lighter(victim.weight()) {
+            return Some(victim);
+        }
+        let oldest = slots.get(self.protected.head()?);
+        if !self.history.is_far_lighter(oldest.weight()) {
+            return None;
+        }
+        self.idler_than(idle, slots).filter(|idler| self.history.is_far_lighter(idler.weight()))
     }
 
     /// Protected's oldest entry, if it has been idle for longer than the key of `record`. Without

@@ -23,6 +23,10 @@ const FIRST_ENTRIES: usize = 512;
 /// For the same reason it goes to its final size once the shard is this near to full.
 const FINAL_LEAP: usize = 8;
 
+/// About how many new keys say what a usual weight is.
+const WEIGHTS_AVERAGED: u32 = 256;
+const FAR_LIGHTER: u64 = 8;
+
 /// How a key left, if it did lately.
 pub(super) enum Exit {
     /// It lost its duel on leaving the window.
@@ -40,6 +44,8 @@ pub(super) struct History {
     rejected: Ghosts,
     evicted: Ghosts,
     ticks: u32,
+    /// A running mean of the logarithms of new keys' weights, times [`WEIGHTS_AVERAGED`].
+    log_weight: u32,
     /// The numbers of entries for which the sizes need no second look.
     sized_for: core::ops::Range<usize>,
 }
@@ -172,6 +178,19 @@ impl History {
             ghosts.forget_from(hash, usize::try_from(weight / each.max(1)).unwrap_or(usize::MAX));
         }
         ghosts.remember(hash);
+    }
+
+    #[inline]
+    pub(super) fn note_weight(&mut self, weight: u64) {
+        if weight > 1 || self.log_weight > 0 {
+            self.log_weight += weight.ilog2();
+            self.log_weight -= self.log_weight.div_ceil(WEIGHTS_AVERAGED);
+        }
+    }
+
+    /// Whether new keys weigh, in the geometric mean, many times as much.
+    pub(super) fn is_far_lighter(&self, weight: u64) -> bool {
+        (weight.ilog2() + FAR_LIGHTER.ilog2()) * WEIGHTS_AVERAGED <= self.log_weight
     }
 
     /// Says how a key left, and forgets it.

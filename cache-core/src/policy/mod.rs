@@ -174,6 +174,7 @@ impl Policy {
     /// Adapts the window to a new key, and says where the key is to be added.
     #[inline(always)]
     pub(crate) fn greet(&mut self, hash: ShortHash, weight: u64) -> Segment {
+        self.history.note_weight(weight);
         let (vote, segment) = match self.history.recall(hash) {
             Some(Exit::Rejected) => (Vote::Grow, Segment::Returning),
             Some(Exit::Evicted) => (Vote::Shrink, Segment::Window),

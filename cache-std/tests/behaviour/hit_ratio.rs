@@ -202,3 +202,17 @@ fn lookups_of_absent_keys_do_not_push_out_real_entries() {
     }
     assert!((0..100).all(|real| cache.get(&real) == Some(real)));
 }
+
+#[test]
+fn light_entries_that_are_out_of_use_make_way_for_heavy_strangers() {
+    const LIGHT: u64 = 10_000;
+    let cache = Cache::<u64, u64>::builder().max_weight(100 * LIGHT, |_, weight| *weight);
+    let cache = cache.build().unwrap();
+    for key in (0..3).flat_map(|_| 0..LIGHT) {
+        cache.get_or_insert_with(&key, || 100);
+    }
+    // Eight cachefuls.
+    (LIGHT..LIGHT + 4_000).for_each(|key| _ = cache.insert(key, 2_000));
+    let left = (0..LIGHT).filter(|key| cache.contains_key(key)).count();
+    assert!(left < LIGHT as usize / 4, "{left} stayed");
+}
