@@ -60,14 +60,18 @@ impl Bucket {
         words.fold(0, |high, word| high << usize::BITS | word.load(Ordering::Relaxed) as u128)
     }
 
+    /// The lanes with `tag`, and the control word if it had to be loaded for that.
     #[inline(always)]
-    fn matching(&self, tag: u8) -> Lanes {
+    fn matching(&self, tag: u8) -> (Lanes, Option<u128>) {
         core::cfg_select! {
             all(target_arch = "x86_64", target_pointer_width = "64", target_feature = "sse2", not(any(loom, miri))) => {
                 // SAFETY: the words are the bucket's first sixteen bytes, so they are aligned.
-                unsafe { tags::matching_in_place(&self.control, tag) }
+                (unsafe { tags::matching_in_place(&self.control, tag) }, None)
             }
-            _ => tags::matching(self.control(), tag),
+            _ => {
+                let control = self.control();
+                (tags::matching(control, tag), Some(control))
+            }
         }
     }
 
@@ -157,12 +161,13 @@ impl<'a> Buckets<'a> {
         let index = self.home(hash);
         // SAFETY: `home` is inside the array.
         let bucket = unsafe { self.at(index) };
-        match bucket.matching(tag(hash)).next() {
+        let (mut lanes, control) = bucket.matching(tag(hash));
+        match lanes.next() {
             Some(lane) => {
                 let spot = bucket.handle(lane).map(|handle| Spot { bucket: index, lane, handle });
                 spot.and_then(accept).map_or(Glance::Unsure, Glance::Found)
             }
-            None if overflowed(bucket.control(), hash) => Glance::Unsure,
+            None if overflowed(control.unwrap_or_else(|| bucket.control()), hash) => Glance::Unsure,
             None => Glance::Missing,
         }
     }
@@ -330,7 +335,7 @@ impl Table {
         let mut index = hash.position(buckets.len());
         loop {
             let bucket = &buckets[index];
-            if let Some(lane) = bucket.matching(EMPTY_TAG).next() {
+            if let Some(lane) = bucket.matching(EMPTY_TAG).0.next() {
                 bucket.change_byte(lane, |_| tag(hash));
                 bucket.handles[lane].store(handle.bits(), Ordering::Release);
                 return;
