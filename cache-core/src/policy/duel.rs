@@ -24,6 +24,8 @@ const LUCKY_ODDS: u32 = 128;
 
 /// An entry is idle after more ticks than this, which make one and a half shardfuls.
 const LEFTOVER_TICKS: u8 = 3;
+/// A heavier stranger than the share over this would push out more than idle entries.
+const GAMBLES_PER_SHARE: u64 = 256;
 
 /// Who must leave.
 enum Verdict<'a> {
@@ -149,7 +151,8 @@ impl Policy {
         }
         let past = self.history.record(candidate.header().hash);
         if past == Record::default() {
-            return if candidate.weight() > 1 { self.leftover(victim, slots) } else { None };
+            let may_gamble = (2..=self.share / GAMBLES_PER_SHARE).contains(&candidate.weight());
+            return if may_gamble { self.leftover(victim, slots) } else { None };
         }
         let rival = self.history.record(victim.header().hash);
         if past.uses > rival.uses

@@ -206,13 +206,15 @@ fn lookups_of_absent_keys_do_not_push_out_real_entries() {
 #[test]
 fn light_entries_that_are_out_of_use_make_way_for_heavy_strangers() {
     const LIGHT: u64 = 10_000;
-    let cache = Cache::<u64, u64>::builder().max_weight(100 * LIGHT, |_, weight| *weight);
-    let cache = cache.build().unwrap();
-    for key in (0..3).flat_map(|_| 0..LIGHT) {
-        cache.get_or_insert_with(&key, || 100);
-    }
+    // The engine alone has one shard, whatever the machine.
+    let config = cache_core::Config::<u64, u64>::new().max_weight(100 * LIGHT, |_, weight| *weight);
+    let platform = cache_core::SpinPlatform::new(cache_core::Tick::default);
+    let hasher = cache_core::DefaultHashBuilder::with_seed(1);
+    let cache = cache_core::Cache::new(config, platform, hasher).unwrap();
+    (0..LIGHT).for_each(|key| _ = cache.insert(key, 100));
+    (0..LIGHT).for_each(|key| _ = cache.get(&key));
     // Eight cachefuls.
     (LIGHT..LIGHT + 4_000).for_each(|key| _ = cache.insert(key, 2_000));
-    let left = (0..LIGHT).filter(|key| cache.contains_key(key)).count();
+    let left = (0..LIGHT).filter(|key| cache.get(key).is_some()).count();
     assert!(left < LIGHT as usize / 4, "{left} stayed");
 }
