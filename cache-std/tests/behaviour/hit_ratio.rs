@@ -214,7 +214,7 @@ fn light_entries_that_are_out_of_use_make_way_for_heavy_strangers() {
     (0..LIGHT).for_each(|key| _ = cache.insert(key, 100));
     (0..LIGHT).for_each(|key| _ = cache.get(&key));
     // Eight cachefuls.
-    (LIGHT..LIGHT + 4_000).for_each(|key| _ = cache.insert(key, 2_000));
+    (LIGHT..LIGHT + 2_700).for_each(|key| _ = cache.insert(key, 3_000));
     let left = (0..LIGHT).filter(|key| cache.get(key).is_some()).count();
     assert!(left < LIGHT as usize / 4, "{left} stayed");
 }
