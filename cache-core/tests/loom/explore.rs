@@ -29,8 +29,18 @@ thread_local! {
 /// loom remembers only the last load of an atomic, so it can miss a race between one thread's load
 /// and a later thread's load and store. So each side of a [`race`] gets a turn at starting.
 pub fn model(cases: &[&str], body: impl Fn() + Copy + Send + Sync + 'static) {
+    explore(0, cases, body);
+}
+
+/// [`model`] with one preemption fewer, for a body of so many steps that it would take minutes.
+#[allow(dead_code, reason = "the engine's own models are short")]
+pub fn long_model(cases: &[&str], body: impl Fn() + Copy + Send + Sync + 'static) {
+    explore(1, cases, body);
+}
+
+fn explore(fewer: usize, cases: &[&str], body: impl Fn() + Copy + Send + Sync + 'static) {
     let mut builder = loom::model::Builder::new();
-    builder.preemption_bound = builder.preemption_bound.max(Some(PREEMPTIONS));
+    builder.preemption_bound = Some(builder.preemption_bound.unwrap_or(0).max(PREEMPTIONS) - fewer);
     builder.max_branches = MAX_BRANCHES;
     REACHED.take();
     for swapped in [false, true] {

@@ -2,7 +2,7 @@
 
 use cache_std::{Cache, LoadError};
 
-use crate::explore::{model, race, reach, reach_if};
+use crate::explore::{long_model, model, race, reach, reach_if};
 
 /// Loads `keys`, giving `number` to those that are missing.
 fn load(cache: &Cache<u32, u32>, keys: [u32; 2], number: u32) -> Vec<u32> {
@@ -12,7 +12,7 @@ fn load(cache: &Cache<u32, u32>, keys: [u32; 2], number: u32) -> Vec<u32> {
 
 #[test]
 fn batches_in_opposite_orders_load_each_key_once() {
-    model(&["one led both", "each led one"], || {
+    long_model(&["one led both", "each led one"], || {
         let cache = &Cache::new(10);
 
         let (forward, backward) = race(|| load(cache, [1, 2], 10), || load(cache, [2, 1], 20));

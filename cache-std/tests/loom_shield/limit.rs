@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use cache_std::{Cache, LoadError, LoadingCache, WeakLoadingCache};
 use loom::sync::Mutex;
 
-use crate::explore::{model, on_large_stack, race, reach};
+use crate::explore::{long_model, model, on_large_stack, race, reach};
 
 /// The key whose loader loads [`INNER`].
 const OUTER: u32 = 10;
@@ -65,7 +65,7 @@ fn without_a_queue_at_most_one_of_two_callers_is_turned_away() {
 
 #[test]
 fn a_nested_load_shares_its_permit_with_the_caller_it_waits_for() {
-    model(&[], || {
+    long_model(&[], || {
         on_large_stack(|| {
             let cache = limited(1);
 
@@ -78,7 +78,7 @@ fn a_nested_load_shares_its_permit_with_the_caller_it_waits_for() {
 
 #[test]
 fn a_permit_is_lent_through_a_load_of_another_cache() {
-    model(&[], || {
+    long_model(&[], || {
         on_large_stack(|| {
             let other = Cache::<u32, u32>::new(10);
             let through = |other: &Cache<u32, u32>, cache: &Limited| {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use cache_core::RemovalCause;
 use cache_std::{Freshness, ManualClock};
 
-use crate::explore::{Value, model, race, reach};
+use crate::explore::{Value, long_model, model, race, reach};
 use crate::fixtures::{Cache, Notices, build, get, put, roomy};
 
 const IDLE: u64 = 10;
@@ -13,7 +13,7 @@ const WINDOW: u64 = 4;
 
 #[test]
 fn an_invalidated_value_is_no_fallback() {
-    model(&["stale", "error"], || {
+    long_model(&["stale", "error"], || {
         let (clock, span) = (ManualClock::new(), Duration::from_secs(1));
         let builder = cache_std::Cache::<u32, Value>::builder().max_entries(10);
         let builder = builder.clock(clock.clone()).expire_after_write(span).loader(|_| Err(()));
