@@ -63,24 +63,26 @@ copy_toolchain() {
 use_qemu() {
     has qemu-system-arm && has qemu-system-aarch64 && return
     has apt-get || die "needs qemu-system-arm and qemu-system-aarch64 on PATH"
-    provide "$tools/qemu" unpack_qemu
+    provide "$tools/qemu" unpack_debian qemu-system-arm "qemu-system-arm qemu-system-aarch64"
     export PATH=$tools/qemu/bin:$PATH
 }
 
-unpack_qemu() {
-    local scratch=$1 root=$2 package program
+# unpack_debian SCRATCH ROOT PACKAGES PROGRAMS, for `provide`: unpacks Debian's packages, which needs no
+# root and starts no service, and gives each program a wrapper in ROOT/bin. Both lists are of words.
+unpack_debian() {
+    local scratch=$1 root=$2 packages=$3 programs=$4 package program
     # Private package lists, since the system's may be stale or missing.
     local apt=(apt-get -qq -o "Dir::State::Lists=$scratch/lists" -o "Dir::Cache=$scratch/apt"
         -o Debug::NoLocking=1 -o "APT::Sandbox::User=$(id -un)")
     mkdir -p "$scratch/lists/partial" "$scratch/apt/archives/partial" "$root/bin"
-    echo "Unpacking QEMU into $tools" >&2
-    # One unreachable source fails the update, and need not be the one with QEMU.
+    echo "Unpacking $packages into $tools" >&2
+    # One unreachable source fails the update, and need not be the one with the packages.
     "${apt[@]}" update || true
-    "${apt[@]}" install --download-only --reinstall --no-install-recommends qemu-system-arm
+    "${apt[@]}" install --download-only --reinstall --no-install-recommends $packages
     for package in "$scratch"/apt/archives/*.deb; do
         dpkg --extract "$package" "$root"
     done
-    for program in qemu-system-arm qemu-system-aarch64; do
+    for program in $programs; do
         cat >"$root/bin/$program" <<'WRAPPER'
 #!/bin/sh
 root=${0%/bin/*} libraries=lib/$(uname -m)-linux-gnu
