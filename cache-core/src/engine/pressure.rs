@@ -58,7 +58,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             Err(Refusal::TooLarge)
         } else if self.budget.pinned() + draft.weight() > store.arena.limit() as u64 {
             Err(Refusal::Pinned)
-        } else if draft.stamps.is_some_and(|stamps| stamps.deadline <= stamps.written) {
+        } else if draft.is_expired() {
             Err(Refusal::Expired)
         } else {
             Ok(())

@@ -277,7 +277,7 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
             Some(rest) if rest < budget.pinned() - unpinned => return Err(Refusal::Pinned),
             Some(_) => {}
         }
-        if draft.stamps.is_some_and(|stamps| stamps.deadline <= stamps.written) {
+        if draft.is_expired() {
             return Err(Refusal::Expired);
         }
         if is_bytes::<K, V>() {

@@ -138,6 +138,12 @@ impl Draft {
         self.weight == Some(Self::OVERSIZED)
     }
 
+    /// Whether its lifetime is zero.
+    #[inline]
+    pub(crate) fn is_expired(&self) -> bool {
+        self.stamps.is_some_and(|stamps| stamps.deadline <= stamps.written)
+    }
+
     #[inline]
     pub(crate) fn shape(&self) -> Shape {
         let part = |present: bool, part: u8| if present { part } else { 0 };
