@@ -153,12 +153,14 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         stored
     }
 
-    /// Tags the entry that was just stored, if it was.
+    /// Tags the entry that was just stored, if it was, and then removes some expired entries. That
+    /// comes last, since a reader with a later clock may have found the new entry expired already.
     #[inline]
     pub(crate) fn tag(&mut self, tags: Tags) {
-        if let Some(handle) = self.written.filter(|_| !tags.is_empty()) {
+        if let Some(handle) = self.written.take().filter(|_| !tags.is_empty()) {
             self.state.tags.insert(handle, tags);
         }
+        self.expire();
     }
 
     #[cold]
@@ -241,7 +243,6 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         self.debt = Debt::new(owed, draft.hash, handle);
         self.written = Some(handle);
         let cause = self.dispose(old.handle, RemovalCause::Replaced);
-        self.expire();
         Ok(if cause == RemovalCause::Replaced { Stored::Replaced } else { Stored::Added })
     }
 
