@@ -93,9 +93,12 @@ impl Lane {
         }
     }
 
-    /// For a thread that is outside. A closed lane costs no barrier.
+    /// Closes the lane, so that it costs no barrier. A thread's destructors can run during a read, as
+    /// `process::exit` makes them do, and then the lane stays as it is, for a writer to close.
     pub(super) fn close(&self) {
-        self.state.store(CLOSED, Ordering::Release);
+        if !self.is_inside() {
+            self.state.store(CLOSED, Ordering::Release);
+        }
     }
 
     /// Whether a read that held up an earlier writer may still be going on.
@@ -116,10 +119,14 @@ impl Drop for Inside<'_> {
 pub(super) struct Lanes(Mutex<Vec<SharedLane>>);
 
 impl Lanes {
-    /// A closed lane, which must be [closed](Lane::close) again before it is dropped.
+    /// Lists a closed lane, until it has neither a thread nor a read.
     pub(super) fn add(&self) -> SharedLane {
         let (lane, mut lanes) = (Lane::closed(), unpoisoned(self.0.lock()));
-        lanes.retain_mut(|lane| Arc::get_mut(lane).is_none());
+        // A read can outlive its thread's share of the lane, and still points into it.
+        let in_use = |lane: &mut SharedLane| {
+            Arc::get_mut(lane).is_none_or(|lane| lane.inside.load(Ordering::Acquire))
+        };
+        lanes.retain_mut(in_use);
         lanes.push(Arc::clone(&lane));
         lane
     }

@@ -145,8 +145,8 @@ impl Locals {
     pub(super) fn enter_lane(&self) -> Option<Inside<'_>> {
         let shortcut =
             self.owner.shortcut(Cell::get).filter(|shortcut| shortcut.owner == self.owner)?;
-        // SAFETY: a `Local` that has a shortcut is in its thread's list, and stays there until the
-        // cache is dropped or the thread ends. Neither can happen during a read.
+        // SAFETY: a `Local` that has a shortcut is alive, and shares its lane with `self.lanes`.
+        // That keeps the lane for as long as a read is inside it, even if the `Local` goes.
         unsafe { &*shortcut.lane }.enter()
     }
 
@@ -227,5 +227,27 @@ impl Drop for Locals {
                 seats.clear();
             }
         });
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use std::thread;
+
+    use super::*;
+
+    #[test]
+    fn a_read_outlives_the_destructors_of_its_thread() {
+        let locals = Locals::new(None);
+        (0..=locals.pins_to_open).for_each(|_| drop(locals.pin()));
+        let inside = locals.enter_lane();
+        assert_eq!(inside.is_some(), barrier::is_available());
+        drop(LOCALS.take());
+
+        // A new thread also prunes the list of lanes.
+        let is_clear = || thread::scope(|scope| scope.spawn(|| locals.clear_lanes()).join());
+        assert_eq!(is_clear().unwrap(), inside.is_none());
+        drop(inside);
+        assert!(is_clear().unwrap());
     }
 }
