@@ -50,17 +50,14 @@
 //! | `redis-tls` | The same with `rediss://` URLs, through rustls |
 
 mod builder;
-mod bytes;
-mod cache;
-mod clock;
 mod error;
 #[cfg(feature = "redis")]
 mod fleet;
+mod front;
 mod load;
-mod loading;
 mod monitor;
 mod platform;
-mod shield;
+mod runtime;
 mod store;
 mod sync;
 
@@ -70,24 +67,24 @@ pub use cache_core::{
 };
 
 pub use self::builder::{Builder, BytesBuilder, NoLoader, OnTasks, OnThreads, WithLoader};
-pub use self::bytes::{
-    AsyncLoadingBytesCache, BytesCache, LoadingBytesCache, WeakAsyncLoadingBytesCache,
-    WeakBytesCache, WeakLoadingBytesCache,
-};
-pub use self::cache::{Cache, Inserted, WeakCache};
-pub use self::clock::ManualClock;
 pub use self::error::{LoadError, WriteError};
 #[cfg(feature = "redis")]
 pub use self::fleet::{Fleet, FleetError, RedisTier};
-pub use self::loading::async_loader::AsyncLoader;
-pub use self::loading::asynchronous::{AsyncLoadingCache, WeakAsyncLoadingCache};
-pub use self::loading::blocking::{LoadingCache, WeakLoadingCache};
-pub use self::loading::driver::Freshness;
-pub use self::loading::loader::Loader;
-pub use self::loading::spawner::{Spawner, Task};
-pub use self::loading::tier::NoFleet;
-pub use self::loading::warm_up::{WarmUp, WarmUpProgress, WarmUpReport};
+pub use self::front::bytes::{
+    AsyncLoadingBytesCache, BytesCache, LoadingBytesCache, WeakAsyncLoadingBytesCache,
+    WeakBytesCache, WeakLoadingBytesCache,
+};
+pub use self::front::cache::{Cache, Inserted, WeakCache};
+pub use self::front::loading::asynchronous::{AsyncLoadingCache, WeakAsyncLoadingCache};
+pub use self::front::loading::blocking::{LoadingCache, WeakLoadingCache};
+pub use self::load::async_loader::AsyncLoader;
+pub use self::load::driver::Freshness;
+pub use self::load::filter::{ExistenceFilter, FilterRebuild};
+pub use self::load::loader::Loader;
+pub use self::load::tier::NoFleet;
+pub use self::load::warm_up::{WarmUp, WarmUpProgress, WarmUpReport};
 pub use self::monitor::{Histogram, Stats};
-pub use self::shield::filter::{ExistenceFilter, FilterRebuild};
+pub use self::platform::clock::ManualClock;
+pub use self::runtime::spawner::{Spawner, Task};
 pub use self::store::traits::{AsyncStore, Store};
 pub use self::store::{NoStore, WriteBehind, WriteThrough};

@@ -8,10 +8,10 @@ use cache_core::ConfigError;
 
 use super::loading::{Extras, Loading, Parts};
 use super::{Builder, WithLoader, at_least_one};
-use crate::loading::loader::{Batching, FromFn};
-use crate::loading::origin::{Awaited, Origin};
-use crate::loading::runner::Runner;
-use crate::loading::spawner::Tasks;
+use crate::load::loader::{Batching, FromFn};
+use crate::load::origin::{Awaited, Origin};
+use crate::load::runner::Runner;
+use crate::runtime::spawner::Tasks;
 use crate::{AsyncLoader, AsyncLoadingCache, Spawner};
 
 /// Entries that fall due together must not all reach the origin at once.

@@ -8,11 +8,11 @@ use cache_core::ConfigError;
 
 use super::loading::{Extras, Loading, Parts};
 use super::{Builder, WithLoader, at_least_one};
-use crate::loading::executor::Executor;
-use crate::loading::loader::{Batching, FromFn};
-use crate::loading::origin::{Inline, Offloaded, Origin, SharedLoader};
-use crate::loading::pool::{Pool, PoolSize};
-use crate::loading::runner::Runner;
+use crate::load::loader::{Batching, FromFn};
+use crate::load::origin::{Inline, Offloaded, Origin, SharedLoader};
+use crate::load::runner::Runner;
+use crate::runtime::executor::Executor;
+use crate::runtime::pool::{Pool, PoolSize};
 use crate::{Loader, LoadingCache};
 
 /// With time-outs, the most threads that watch over loads and store their values. They are busy

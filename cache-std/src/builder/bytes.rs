@@ -6,7 +6,7 @@ use std::time::Duration;
 use cache_core::{Blob, Clock, ConfigError, Lifetime, RemovalCause};
 
 use super::{Builder, NoLoader, OnTasks, OnThreads, WithLoader};
-use crate::bytes::Mapping;
+use crate::front::bytes::Mapping;
 use crate::{AsyncLoadingBytesCache, BytesCache, DefaultHashBuilder, LoadingBytesCache, Spawner};
 
 type Typed<L> = Builder<Blob, Blob, DefaultHashBuilder, L>;

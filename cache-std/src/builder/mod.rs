@@ -19,9 +19,10 @@ pub use self::asynchronous::OnTasks;
 pub use self::blocking::OnThreads;
 pub use self::bytes::BytesBuilder;
 pub use self::loading::WithLoader;
-use crate::clock::TimeSource;
 use crate::monitor::Monitor;
-use crate::platform::{Janitor, StdPlatform, random};
+use crate::platform::clock::TimeSource;
+use crate::platform::{StdPlatform, random};
+use crate::runtime::janitor::Janitor;
 use crate::{Cache, DefaultHashBuilder};
 
 type Listener<K, V> = Box<dyn Fn(&K, &V, RemovalCause) + Send + Sync>;

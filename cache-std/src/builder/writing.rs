@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use super::loading::Loading;
 use super::{Builder, OnTasks, OnThreads, WithLoader};
-use crate::clock::TimeSource;
-use crate::loading::local::Local;
-use crate::loading::tier::Tier;
+use crate::load::local::Local;
+use crate::load::tier::Tier;
+use crate::platform::clock::TimeSource;
 use crate::store::behind::{Behind, OnLost, Settings};
 use crate::store::sink::{Async, Blocking, Sink};
 use crate::store::through::Through;

@@ -19,7 +19,7 @@ use super::format::Notice;
 use super::link::{Health, Link};
 use super::protocol::Session;
 use crate::monitor::{Event, Monitor};
-use crate::shield::timer::jittered;
+use crate::runtime::timer::jittered;
 
 /// Connecting takes a few round trips, and more with TLS, so it gets this many time-outs.
 const CONNECT_TIMEOUTS: u32 = 8;

@@ -21,10 +21,10 @@ use super::format::{Name, Notice, Token};
 use super::notices::{Backlog, Inbox};
 use super::protocol::{Claimed, Filling, KEYS_PER_CALL, Protocol, Session, Written};
 use super::{FleetError, KeepAlive};
-use crate::load::{Watched, oneshot};
-use crate::loading::tier::Boxed;
+use crate::load::tier::Boxed;
 use crate::monitor::{Event, Monitor};
 use crate::platform::random;
+use crate::runtime::{Watched, oneshot};
 
 /// Any more are left to expire.
 const MOST_STRANDED: usize = 4096;

@@ -17,11 +17,12 @@ use super::link::Lease;
 use super::protocol::{Claimed, Filling, Found, Written};
 use super::{Member, Portable};
 use crate::LoadError;
-use crate::load::{Keep, Loaded, Mishap, Ticket, inside};
-use crate::loading::source::Source;
-use crate::loading::tier::Errand;
+use crate::load::source::Source;
+use crate::load::tier::Errand;
+use crate::load::{Keep, Loaded, Mishap, Ticket};
 use crate::monitor::{Event, Purpose};
-use crate::shield::timer::NEVER;
+use crate::runtime::inside;
+use crate::runtime::timer::NEVER;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 /// Bounds how late a waiting instance sees the value.

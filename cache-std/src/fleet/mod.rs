@@ -1,7 +1,7 @@
 //! A tier on Redis that the instances of a cache share.
 //!
 //! ```text
-//! methods, load     on the caller's thread or task: tickets, serde and the origin
+//! invalidate, load  on the caller's thread or task: tickets, serde and the origin
 //!       |
 //! link, keeper      on the link's thread: the connections, the breaker and the scripts
 //!       |
@@ -13,10 +13,10 @@
 //! by the notice.
 
 mod format;
+mod invalidate;
 mod keeper;
 mod link;
 mod load;
-mod methods;
 mod notices;
 mod protocol;
 mod settings;
@@ -40,12 +40,13 @@ use self::notices::Inbox;
 use self::protocol::Protocol;
 pub use self::settings::RedisTier;
 use crate::WriteError;
-use crate::load::{Loaded, Ticket, block_on};
-use crate::loading::local::Local;
-use crate::loading::source::Source;
-use crate::loading::tier::{Boxed, Errand, Tier};
+use crate::load::local::Local;
+use crate::load::source::Source;
+use crate::load::tier::{Boxed, Errand, Tier};
+use crate::load::{Loaded, Ticket};
 use crate::platform::random;
-use crate::shield::timer::NEVER;
+use crate::runtime::block_on;
+use crate::runtime::timer::NEVER;
 use crate::store::Written;
 
 /// Marks a loading cache that was built with [`fleet`](crate::Builder::fleet), as in

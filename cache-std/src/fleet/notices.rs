@@ -3,7 +3,7 @@
 use std::mem::take;
 
 use super::format::Notice;
-use crate::load::Watched;
+use crate::runtime::Watched;
 
 /// Beyond this many, it is cheaper to invalidate everything.
 const MOST_WAITING: usize = 10_000;

@@ -10,9 +10,9 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, Hash};
 use std::mem::take;
 
-use super::cycle::Running;
 use super::{Claim, Flight, Loaded, Ticket, each, wait};
 use crate::monitor::{Event, WaitWatch};
+use crate::runtime::Running;
 use crate::{Cache, LoadError};
 
 pub(crate) struct Bulk<'c, 'q, K, V, E, S, Q: ?Sized> {

@@ -11,10 +11,10 @@ use std::task::Poll;
 
 use cache_core::{Failure, LoadId};
 
-use super::cycle::Running;
 use super::{Loaded, Mishap, Ticket};
 use crate::LoadError;
 use crate::monitor::{Ending, LoadWatch, Monitor, Purpose};
+use crate::runtime::Running;
 
 /// The payload of a loader's panic.
 pub(crate) type Panic = Box<dyn Any + Send>;

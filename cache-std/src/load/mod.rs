@@ -1,24 +1,30 @@
 //! Drives the engine's claims: runs a loader under its tickets, or waits for another caller's.
 //! Threads and tasks take the same steps, and differ only in how they call and how they wait.
 
+pub(crate) mod async_loader;
 mod bulk;
-mod cycle;
+pub(crate) mod driver;
+pub(crate) mod filter;
 mod lead;
-mod park;
-mod watched;
+pub(crate) mod limit;
+pub(crate) mod loader;
+pub(crate) mod local;
+pub(crate) mod origin;
+pub(crate) mod runner;
+pub(crate) mod shield;
+pub(crate) mod source;
+pub(crate) mod tier;
+pub(crate) mod warm_up;
 
 use std::sync::Arc;
 
 use cache_core::{Failure, LoadId, Outcome};
 
 pub(crate) use self::bulk::Bulk;
-pub(crate) use self::cycle::{Running, awaited_by, inside, release, running, waiting_for};
 pub(crate) use self::lead::{Batch, Call, Fault, Keep, Lead, Panic, Whose, answer};
-pub(crate) use self::park::block_on;
-pub(crate) use self::watched::{Watched, oneshot};
 use crate::LoadError;
 use crate::platform::StdPlatform;
-use crate::shield::limiter;
+use crate::runtime::wait_graph;
 
 pub(crate) type Claim<'c, K, V> = cache_core::Claim<'c, K, V, StdPlatform>;
 pub(crate) type Ticket<'c, K, V> = cache_core::Ticket<'c, K, V, StdPlatform>;
@@ -57,9 +63,9 @@ pub(crate) fn error_of<E: Send + Sync + 'static>(failure: Failure) -> Option<Loa
 
 /// Awaits `end`, which comes from whatever runs under `id`. `None` if that is waiting for the caller.
 pub(crate) async fn wait_on<T>(id: LoadId, end: impl Future<Output = T>) -> Option<T> {
-    let waiting = cycle::wait_for(id)?;
+    let waiting = wait_graph::wait_for(id)?;
     if waiting.is_in_a_loader() {
-        limiter::offer_places_to(id);
+        limit::offer_places_to(id);
     }
     Some(end.await)
 }

@@ -22,8 +22,8 @@ use self::histogram::Recorder;
 pub use self::stats::Stats;
 pub(crate) use self::tally::{Lookup, Tallies, Tally};
 use self::trace::LoadSpan;
-use crate::cache::Core;
-use crate::clock::TimeSource;
+use crate::front::cache::Core;
+use crate::platform::clock::TimeSource;
 
 /// Something that is only counted.
 #[derive(Clone, Copy)]

@@ -1,7 +1,7 @@
 //! The engine's platform on `std`: parking_lot locks and thread-local epoch handles.
 
 mod barrier;
-mod janitor;
+pub(crate) mod clock;
 mod lanes;
 mod locals;
 mod lock;
@@ -14,10 +14,10 @@ use std::time::Duration;
 use cache_core::{LoadId, Platform, Tick};
 use crossbeam_epoch::Guard;
 
-pub(crate) use self::janitor::Janitor;
 use self::locals::Locals;
-use crate::clock::TimeSource;
 use crate::monitor::{Monitor, Tallies};
+use crate::platform::clock::TimeSource;
+use crate::runtime::janitor::Janitor;
 
 /// Asking reads files on Linux, which is too slow for each new cache.
 static PARALLELISM: LazyLock<usize> =
@@ -88,7 +88,7 @@ unsafe impl Platform for StdPlatform {
     }
 
     fn after_load(&self, load: LoadId) {
-        crate::load::release(load);
+        crate::runtime::release(load);
     }
 
     fn pause(&self, count: u32) -> bool {

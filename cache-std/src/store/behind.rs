@@ -14,11 +14,12 @@ use cache_core::{ConfigError, LoadId};
 
 use super::pending::{Change, Pending, Serial};
 use super::{Target, Written};
-use crate::clock::TimeSource;
-use crate::load::{Running, Watched, block_on, wait_on};
-use crate::loading::pool::{Pool, PoolSize};
+use crate::load::wait_on;
 use crate::monitor::Event;
-use crate::shield::timer::Timer;
+use crate::platform::clock::TimeSource;
+use crate::runtime::pool::{Pool, PoolSize};
+use crate::runtime::timer::Timer;
+use crate::runtime::{Running, Watched, block_on};
 use crate::{Spawner, WriteError};
 
 #[derive(Clone, Copy, Debug)]
@@ -181,11 +182,11 @@ where
         Some(change.1.clone())
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.state.with(|state| state.pending.len())
     }
 
-    pub(super) async fn flush(&self) -> Written<E> {
+    pub(crate) async fn flush(&self) -> Written<E> {
         let (until, reported) = self.state.change(|state| {
             state.wanted = state.pending.newest();
             (state.wanted, (state.lost.reported, state.unannounced.reported))
@@ -201,7 +202,7 @@ where
         }
     }
 
-    pub(super) async fn close(&self) -> Written<E> {
+    pub(crate) async fn close(&self) -> Written<E> {
         self.state.with(|state| state.phase = Phase::Closed);
         self.flush().await
     }
@@ -217,7 +218,7 @@ where
     V: Clone + Send + Sync + 'static,
     E: Send + Sync + 'static,
 {
-    pub(super) async fn write(self: &Arc<Self>, key: K, value: Option<V>) -> Written<E> {
+    pub(crate) async fn write(self: &Arc<Self>, key: K, value: Option<V>) -> Written<E> {
         let (hash, copy) = (self.target.hash(&key), value.clone());
         let change = Arc::new((key, value));
         let has_room = |state: &State<K, V, E>| {

@@ -15,8 +15,8 @@ use super::behind::{Phase, Queue, State};
 use super::pending::Change;
 use super::sink::Changes;
 use crate::WriteError;
-use crate::load::inside;
-use crate::shield::timer::jittered;
+use crate::runtime::inside;
+use crate::runtime::timer::jittered;
 
 /// Calls its function if it is dropped with it.
 struct Unless<F: FnOnce()>(Option<F>);

@@ -9,7 +9,6 @@
 
 pub(crate) mod behind;
 mod flusher;
-mod methods;
 mod pending;
 pub(crate) mod sink;
 pub(crate) mod through;
@@ -23,8 +22,8 @@ use self::behind::Behind;
 use self::sink::{Changes, Sink};
 use self::through::Through;
 use self::turns::{Turn, Turns};
-use crate::loading::local::Local;
-use crate::loading::tier::Tier;
+use crate::load::local::Local;
+use crate::load::tier::Tier;
 use crate::monitor::Event;
 use crate::platform::random;
 use crate::{DefaultHashBuilder, WriteError};

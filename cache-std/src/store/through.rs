@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::sink::Changes;
 use super::turns::Turn;
 use super::{Target, Written};
-use crate::load::{Running, inside, oneshot, running};
+use crate::runtime::{Running, inside, oneshot, running};
 use crate::{Spawner, WriteError};
 
 pub(crate) struct Through<K, V, E> {
@@ -22,7 +22,7 @@ where
     V: Send + Sync + 'static,
     E: Send + Sync + 'static,
 {
-    pub(super) async fn write(&self, key: K, value: Option<V>) -> Written<E> {
+    pub(crate) async fn write(&self, key: K, value: Option<V>) -> Written<E> {
         let turn = self.target.turn(self.target.hash(&key)).await?;
         let mut within = running();
         within.push(turn.id());

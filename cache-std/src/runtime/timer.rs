@@ -12,8 +12,8 @@ use std::time::Duration;
 
 use cache_core::Tick;
 
-use crate::clock::TimeSource;
 use crate::monitor::Monitor;
+use crate::platform::clock::TimeSource;
 use crate::platform::random;
 use crate::sync::{Condvar, Mutex, MutexGuard, thread, unpoisoned};
 

@@ -13,10 +13,11 @@ use std::thread;
 
 use cache_core::{ConfigError, Reload};
 
-use super::driver::{Driver, Freshness, Served, unmarked};
-use super::loader::Batching;
-use crate::load::{Keep, block_on};
-use crate::loading::warm_up::Run;
+use crate::load::Keep;
+use crate::load::driver::{Driver, Freshness, Served, unmarked};
+use crate::load::loader::Batching;
+use crate::load::warm_up::Run;
+use crate::runtime::block_on;
 use crate::{
     Cache, DefaultHashBuilder, LoadError, NoFleet, NoStore, WarmUp, WarmUpReport, WeakCache,
 };

@@ -70,17 +70,5 @@ macro_rules! loading_handle {
     };
 }
 
-pub(crate) mod async_loader;
 pub(crate) mod asynchronous;
 pub(crate) mod blocking;
-pub(crate) mod driver;
-pub(crate) mod executor;
-pub(crate) mod loader;
-pub(crate) mod local;
-pub(crate) mod origin;
-pub(crate) mod pool;
-pub(crate) mod runner;
-pub(crate) mod source;
-pub(crate) mod spawner;
-pub(crate) mod tier;
-pub(crate) mod warm_up;

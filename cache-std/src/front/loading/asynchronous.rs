@@ -12,9 +12,9 @@ use std::task::Poll;
 
 use cache_core::{ConfigError, Reload};
 
-use super::driver::{Driver, Freshness, unmarked};
 use crate::load::Keep;
-use crate::loading::warm_up::Run;
+use crate::load::driver::{Driver, Freshness, unmarked};
+use crate::load::warm_up::Run;
 use crate::{
     Cache, DefaultHashBuilder, LoadError, NoFleet, NoStore, WarmUp, WarmUpReport, WeakCache,
 };

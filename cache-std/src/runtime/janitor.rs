@@ -30,7 +30,7 @@ impl Janitor {
 
     /// If the system has no thread to give, writes still maintain the cache.
     #[inline]
-    pub(super) fn start(&self) {
+    pub(crate) fn start(&self) {
         self.started.call_once(|| {
             let (shared, interval) = (Arc::clone(&self.shared), self.interval);
             let builder = thread::Builder::new().name("cache-maintain".to_owned());

@@ -7,50 +7,15 @@ use std::hash::{BuildHasher, Hash};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::format::Notice;
-use super::{Fleet, FleetError, Member, Portable};
-use crate::load::block_on;
-use crate::loading::driver::Driver;
-use crate::{AsyncLoadingCache, Cache, LoadingCache};
+use crate::fleet::{Fleet, FleetError, Member, Portable};
+use crate::load::driver::Driver;
+use crate::runtime::block_on;
+use crate::{AsyncLoadingCache, LoadingCache};
 
 impl<K: Portable + Hash + Eq, V: Portable, E: 'static> Driver<K, V, E> {
     fn member(&self) -> &Member<K, V> {
         let tier = self.source.tier.as_deref().and_then(|tier| (tier as &dyn Any).downcast_ref());
         tier.expect("the builder sets the marker and the tier together")
-    }
-}
-
-impl<K: Portable + Hash + Eq, V: Portable> Member<K, V> {
-    /// `here` runs whatever becomes of the notice.
-    async fn everywhere<R>(
-        &self,
-        notice: Result<Notice, FleetError>,
-        here: impl FnOnce() -> R,
-    ) -> Result<R, FleetError> {
-        let sent = match notice {
-            Ok(notice) => self.link.invalidate(vec![notice]).await,
-            Err(error) => Err(error),
-        };
-        let result = here();
-        sent.map(|()| result)
-    }
-
-    async fn key<R>(&self, key: K, here: impl FnOnce(&K) -> R) -> Result<R, FleetError> {
-        // The others do so as they hear of it.
-        self.local.may_exist(&key);
-        self.everywhere(self.name_of(&key).map(Notice::Key), || here(&key)).await
-    }
-
-    async fn tag(
-        &self,
-        cache: &Cache<K, V, impl BuildHasher>,
-        tag: &str,
-    ) -> Result<usize, FleetError> {
-        self.everywhere(Ok(Notice::Tag(tag.to_owned())), || cache.invalidate_tag(tag)).await
-    }
-
-    async fn all(&self, cache: &Cache<K, V, impl BuildHasher>) -> Result<(), FleetError> {
-        self.everywhere(Ok(Notice::All), || cache.invalidate_all()).await
     }
 }
 
@@ -100,7 +65,7 @@ where
     ///
     /// As for `invalidate`.
     pub fn invalidate_tag(&self, tag: &str) -> Result<usize, FleetError> {
-        block_on(self.driver.member().tag(self, tag))
+        block_on(self.driver.member().tag(tag, || (**self).invalidate_tag(tag)))
     }
 
     /// [`invalidate`](Self::invalidate) for every key of the namespace.
@@ -109,7 +74,7 @@ where
     ///
     /// As for `invalidate`.
     pub fn invalidate_all(&self) -> Result<(), FleetError> {
-        block_on(self.driver.member().all(self))
+        block_on(self.driver.member().all(|| (**self).invalidate_all()))
     }
 
     /// Whether this instance is using Redis and hears invalidations. Loads hide an outage or a wrong
@@ -120,7 +85,7 @@ where
     ///
     /// Why the last attempt to connect, or the last call, failed.
     pub fn check_fleet(&self) -> Result<(), FleetError> {
-        block_on(self.driver.member().link.check())
+        block_on(self.driver.member().check())
     }
 }
 
@@ -165,7 +130,7 @@ where
     ///
     /// As for `invalidate`.
     pub async fn invalidate_tag(&self, tag: &str) -> Result<usize, FleetError> {
-        self.driver.member().tag(self, tag).await
+        self.driver.member().tag(tag, || (**self).invalidate_tag(tag)).await
     }
 
     /// [`LoadingCache::invalidate_all`] for tasks.
@@ -174,7 +139,7 @@ where
     ///
     /// As for `invalidate`.
     pub async fn invalidate_all(&self) -> Result<(), FleetError> {
-        self.driver.member().all(self).await
+        self.driver.member().all(|| (**self).invalidate_all()).await
     }
 
     /// [`LoadingCache::check_fleet`] for tasks.
@@ -183,6 +148,6 @@ where
     ///
     /// Why the last attempt to connect, or the last call, failed.
     pub async fn check_fleet(&self) -> Result<(), FleetError> {
-        self.driver.member().link.check().await
+        self.driver.member().check().await
     }
 }

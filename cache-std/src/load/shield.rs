@@ -1,16 +1,12 @@
 //! The defences of an origin that need more than the engine: limits, time-outs and warm-up.
 
-pub(crate) mod filter;
-pub(crate) mod limiter;
-pub(crate) mod timer;
-
 use std::sync::Arc;
 use std::time::Duration;
 
 use cache_core::ConfigError;
 
-use self::filter::ExistenceFilter;
-use self::limiter::Limiter;
+use super::filter::ExistenceFilter;
+use super::limit::Limiter;
 
 /// Callers that time out no longer bound the loads, so something else must.
 const DEFAULT_LIMIT_WITH_TIMEOUTS: usize = 256;

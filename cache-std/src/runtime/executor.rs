@@ -16,7 +16,7 @@ impl Executor {
     }
 
     /// `future` must not panic.
-    pub(super) fn spawn<F>(&self, future: F) -> Task<F::Output>
+    pub(crate) fn spawn<F>(&self, future: F) -> Task<F::Output>
     where
         F: Future<Output: Send> + Send + 'static,
     {

@@ -21,8 +21,8 @@ use std::vec;
 use cache_core::LoadId;
 use slab::Slab;
 
-use crate::load::{awaited_by, waiting_for};
 use crate::monitor::Purpose;
+use crate::runtime::{awaited_by, waiting_for};
 use crate::sync::{Mutex, MutexGuard, global, unpoisoned};
 
 global! {
@@ -124,7 +124,7 @@ pub(crate) fn offer_places_to(load: LoadId) {
 }
 
 impl Limiter {
-    pub(super) fn new(limit: usize, queue: usize) -> Self {
+    pub(crate) fn new(limit: usize, queue: usize) -> Self {
         Self { queue, state: Mutex::new(State { free: limit, ..State::default() }) }
     }
 

@@ -9,9 +9,9 @@ use std::time::Duration;
 use cache_core::LoadId;
 
 use super::source::Source;
+use crate::load::limit::Permit;
 use crate::load::{Keep, Loaded, Ticket};
 use crate::monitor::Purpose;
-use crate::shield::limiter::Permit;
 use crate::store::Written;
 
 /// Marks a loading cache that shares nothing with other processes.

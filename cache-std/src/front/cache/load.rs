@@ -8,8 +8,9 @@ use std::panic::resume_unwind;
 
 use super::Cache;
 use crate::LoadError;
-use crate::load::{self, Batch, Bulk, Claim, Lead, Loaded, Panic, Ticket, Whose, block_on};
+use crate::load::{self, Batch, Bulk, Claim, Lead, Loaded, Panic, Ticket, Whose};
 use crate::monitor::{Event, Lookup, Purpose};
+use crate::runtime::block_on;
 
 /// A closure's panic goes on to its own caller.
 fn or_resume<T>(result: Result<T, Panic>) -> T {

@@ -55,7 +55,7 @@ impl Running {
         Self { outer, _not_send: PhantomData }
     }
 
-    pub(super) fn add(&mut self, load: LoadId) {
+    pub(crate) fn add(&mut self, load: LoadId) {
         change(|running| running.push(load));
     }
 }
@@ -96,16 +96,16 @@ impl Drop for Running {
 }
 
 /// The edges of one wait, which go when it ends. A wait outside any loader has none.
-pub(super) struct Waiting(Option<usize>);
+pub(crate) struct Waiting(Option<usize>);
 
 impl Waiting {
-    pub(super) fn is_in_a_loader(&self) -> bool {
+    pub(crate) fn is_in_a_loader(&self) -> bool {
         self.0.is_some()
     }
 }
 
 /// Records that the caller will wait for `awaited`. `None` if that would close a cycle.
-pub(super) fn wait_for(awaited: LoadId) -> Option<Waiting> {
+pub(crate) fn wait_for(awaited: LoadId) -> Option<Waiting> {
     let waiters = running();
     if waiters.is_empty() {
         return Some(Waiting(None));

@@ -4,9 +4,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
 
-use super::executor::Executor;
-use crate::load::{Running, running};
-use crate::shield::limiter::Permit;
+use crate::load::limit::Permit;
+use crate::runtime::executor::Executor;
+use crate::runtime::{Running, running};
 use crate::{AsyncLoader, LoadError, Loader};
 
 type Answer<'a, T, E> = Pin<Box<dyn Future<Output = Result<T, LoadError<E>>> + Send + 'a>>;

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::executor::Executor;
-use super::pool::Pool;
-use super::spawner::{Place, Tasks};
-use crate::load::block_on;
 use crate::monitor::Monitor;
+use crate::runtime::block_on;
+use crate::runtime::executor::Executor;
+use crate::runtime::pool::Pool;
+use crate::runtime::spawner::{Place, Tasks};
 
 pub(crate) enum Runner {
     Threads {
@@ -18,7 +18,7 @@ pub(crate) enum Runner {
 }
 
 /// Room for one refresh, found before its ticket is claimed.
-pub(super) enum Room<'r> {
+pub(crate) enum Room<'r> {
     Queue(&'r Pool),
     Task(&'r Tasks, Place),
 }
@@ -30,11 +30,11 @@ async fn contained(monitor: Arc<Monitor>, task: impl Future<Output = ()>) {
 
 impl Runner {
     /// Whether loads run apart from their callers.
-    pub(super) fn detaches(&self) -> bool {
+    pub(crate) fn detaches(&self) -> bool {
         !matches!(self, Self::Threads { loads: None, .. })
     }
 
-    pub(super) fn spawn_load(
+    pub(crate) fn spawn_load(
         &self,
         monitor: &Arc<Monitor>,
         task: impl Future<Output = ()> + Send + 'static,
@@ -47,7 +47,7 @@ impl Runner {
         }
     }
 
-    pub(super) fn room_for_refresh(&self) -> Option<Room<'_>> {
+    pub(crate) fn room_for_refresh(&self) -> Option<Room<'_>> {
         match self {
             Self::Threads { refreshes, .. } => {
                 (!refreshes.is_full()).then_some(Room::Queue(refreshes))
@@ -59,7 +59,7 @@ impl Runner {
 
 impl Room<'_> {
     /// Says whether the room was still there.
-    pub(super) fn spawn(
+    pub(crate) fn spawn(
         self,
         monitor: &Arc<Monitor>,
         task: impl Future<Output = ()> + Send + 'static,

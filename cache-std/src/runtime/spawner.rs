@@ -36,18 +36,18 @@ pub(crate) struct Tasks {
 }
 
 /// The place of one refresh.
-pub(super) struct Place(Arc<AtomicUsize>);
+pub(crate) struct Place(Arc<AtomicUsize>);
 
 impl Tasks {
     pub(crate) fn new(spawner: Arc<dyn Spawner>, refreshes: usize) -> Self {
         Self { spawner, free: Arc::new(AtomicUsize::new(refreshes)) }
     }
 
-    pub(super) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+    pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         self.spawner.spawn(Box::pin(task));
     }
 
-    pub(super) fn reserve_refresh(&self) -> Option<Place> {
+    pub(crate) fn reserve_refresh(&self) -> Option<Place> {
         let take = |free: usize| free.checked_sub(1);
         self.free.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).ok()?;
         Some(Place(Arc::clone(&self.free)))

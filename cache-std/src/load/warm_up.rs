@@ -6,7 +6,7 @@ use std::sync::Mutex;
 
 use cache_core::ConfigError;
 
-use crate::loading::driver::Driver;
+use crate::load::driver::Driver;
 use crate::sync::unpoisoned;
 use crate::{Cache, LoadError};
 

@@ -16,9 +16,10 @@ use cache_core::{Recalled, Reload};
 use super::loader::Batching;
 use super::runner::Runner;
 use super::source::Source;
-use crate::load::{self, Bulk, Keep, Loaded, Ticket, running};
+use crate::load::shield::Shield;
+use crate::load::{self, Bulk, Keep, Loaded, Ticket};
 use crate::monitor::{Event, Lookup};
-use crate::shield::Shield;
+use crate::runtime::running;
 use crate::store::Writer;
 use crate::{Cache, ExistenceFilter, LoadError};
 
@@ -38,7 +39,7 @@ fn fresh<V, E>(loaded: Loaded<V, E>) -> Served<V, E> {
     loaded.map(|value| value.map(|value| (value, Freshness::Fresh)))
 }
 
-pub(super) fn unmarked<V, E>(served: Served<V, E>) -> Loaded<V, E> {
+pub(crate) fn unmarked<V, E>(served: Served<V, E>) -> Loaded<V, E> {
     served.map(|value| value.map(|(value, _)| value))
 }
 
@@ -62,7 +63,7 @@ where
     E: Send + Sync + 'static,
 {
     #[inline(always)]
-    pub(super) fn hit<Q: Borrowed<K> + ?Sized>(
+    pub(crate) fn hit<Q: Borrowed<K> + ?Sized>(
         &self,
         cache: &Cache<K, V, impl BuildHasher>,
         key: &Q,
@@ -79,7 +80,7 @@ where
     }
 
     /// A hit that leaves the entry as it is.
-    pub(super) fn peek<Q: Borrowed<K> + ?Sized>(
+    pub(crate) fn peek<Q: Borrowed<K> + ?Sized>(
         cache: &Cache<K, V, impl BuildHasher>,
         key: &Q,
     ) -> Option<V>
@@ -90,7 +91,7 @@ where
     }
 
     /// Steps 2 to 4.
-    pub(super) async fn miss<Q: Borrowed<K> + ?Sized>(
+    pub(crate) async fn miss<Q: Borrowed<K> + ?Sized>(
         &self,
         cache: &Cache<K, V, impl BuildHasher>,
         key: &Q,
@@ -109,7 +110,7 @@ where
     }
 
     /// Steps 1 to 4 for many keys. The first error in their order stands for all.
-    pub(super) async fn many<'q, Q: Borrowed<K> + ?Sized + 'q>(
+    pub(crate) async fn many<'q, Q: Borrowed<K> + ?Sized + 'q>(
         &self,
         cache: &Cache<K, V, impl BuildHasher>,
         keys: impl IntoIterator<Item = &'q Q>,
@@ -151,7 +152,7 @@ where
     }
 
     #[cold]
-    pub(super) fn reload<Q: Borrowed<K> + ?Sized>(
+    pub(crate) fn reload<Q: Borrowed<K> + ?Sized>(
         &self,
         cache: &Cache<K, V, impl BuildHasher>,
         key: &Q,

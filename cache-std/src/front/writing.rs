@@ -4,11 +4,11 @@ use std::borrow::Borrow;
 use std::hash::Hash;
 use std::sync::Arc;
 
-use super::behind::Queue;
-use super::through::Through;
-use super::{WriteBehind, WriteThrough, Writer};
-use crate::load::block_on;
-use crate::loading::driver::Driver;
+use crate::load::driver::Driver;
+use crate::runtime::block_on;
+use crate::store::behind::Queue;
+use crate::store::through::Through;
+use crate::store::{WriteBehind, WriteThrough, Writer};
 use crate::{AsyncLoadingCache, LoadingCache, WriteError};
 
 impl<K, V, E> Driver<K, V, E> {

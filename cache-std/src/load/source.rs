@@ -14,12 +14,11 @@ use cache_core::LoadId;
 use super::origin::Origin;
 use super::tier::{Errand, Tier};
 use crate::LoadError;
-use crate::load::{
-    Batch, Call, Fault, Keep, Lead, Loaded, Mishap, Running, Ticket, Whose, answer, each,
-};
+use crate::load::limit::{Limiter, Overloaded, Permit};
+use crate::load::{Batch, Call, Fault, Keep, Lead, Loaded, Mishap, Ticket, Whose, answer, each};
 use crate::monitor::{Event, Monitor, Purpose};
-use crate::shield::limiter::{Limiter, Overloaded, Permit};
-use crate::shield::timer::Timer;
+use crate::runtime::Running;
+use crate::runtime::timer::Timer;
 use crate::store::behind::Queue;
 
 /// All that a load in the background needs, which is not the cache.
@@ -40,7 +39,7 @@ where
     E: Send + Sync + 'static,
 {
     /// What write-behind has yet to store for `key`.
-    pub(super) fn pending<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Option<Option<V>>
+    pub(crate) fn pending<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Option<Option<V>>
     where
         K: Borrow<Q>,
     {
@@ -48,7 +47,7 @@ where
     }
 
     /// A load whose cache was dropped while it queued is skipped, and nobody sees its error.
-    pub(super) async fn load(
+    pub(crate) async fn load(
         &self,
         mut ticket: Ticket<'_, K, V>,
         parents: &[LoadId],
@@ -83,7 +82,7 @@ where
 
     /// The ticket stays queued until it has a permit, so a caller that needs the key can overtake it.
     /// A tier's value will do only if it is younger than `age`.
-    pub(super) async fn reload(&self, ticket: Ticket<'_, K, V>, age: Option<Duration>) {
+    pub(crate) async fn reload(&self, ticket: Ticket<'_, K, V>, age: Option<Duration>) {
         if let Ok(permit) = self.admit(&[ticket.id()], &[], Purpose::Refresh).await
             && let Some(ticket) = ticket.start()
         {
@@ -109,7 +108,7 @@ where
         }
     }
 
-    pub(super) async fn load_many(
+    pub(crate) async fn load_many(
         &self,
         tickets: Vec<Ticket<'_, K, V>>,
         parents: &[LoadId],

@@ -1,0 +1,14 @@
+//! Runs and waits, for threads and tasks alike. Nothing here knows of keys or values.
+
+mod block_on;
+pub(crate) mod executor;
+pub(crate) mod janitor;
+pub(crate) mod pool;
+pub(crate) mod spawner;
+pub(crate) mod timer;
+pub(crate) mod wait_graph;
+mod watched;
+
+pub(crate) use self::block_on::block_on;
+pub(crate) use self::wait_graph::{Running, awaited_by, inside, release, running, waiting_for};
+pub(crate) use self::watched::{Watched, oneshot};
