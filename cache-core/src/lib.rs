@@ -29,47 +29,38 @@ extern crate alloc;
 #[cfg(test)]
 extern crate std;
 
-mod budget;
-mod bytes;
 mod cache;
 mod config;
 mod engine;
-mod expiry;
 mod filter;
 #[cfg(fuzzing)]
 #[doc(hidden)]
 pub mod fuzzing;
 mod hash;
 mod hasher;
-mod lifetime;
-mod list;
-mod load;
 mod outcome;
 mod platform;
 mod policy;
 mod raw;
-mod reclaim;
 mod report;
 mod sync;
-mod tag;
 mod time;
-mod wheel;
 
 pub use {crossbeam_epoch, lock_api};
 
-pub use self::bytes::BytesCache;
+pub use self::cache::BytesCache;
 pub use self::cache::{Cache, WeakCache};
 pub use self::config::{Config, ConfigError};
 pub use self::engine::Iter;
+pub use self::engine::claims::{
+    Change, Claim, Failure, Flight, Hit, Outcome, Recalled, Reload, Stale, Ticket,
+};
 pub use self::filter::{ExistenceFilter, FilterRebuild, RebuildError};
 pub use self::hasher::DefaultHashBuilder;
-pub use self::lifetime::Lifetime;
-pub use self::load::{
-    Change, Claim, Failure, Flight, Hit, LoadId, Outcome, Recalled, Reload, Stale, Ticket,
-};
 pub use self::outcome::{Refusal, Refused, RemovalCause, Stored};
-pub use self::platform::{Platform, SpinLock, SpinPlatform};
+pub use self::platform::{LoadId, Platform, SpinLock, SpinPlatform};
 pub use self::raw::arena::Region;
 pub use self::raw::blob::Blob;
 pub use self::report::{ClassMemory, EntryInfo, Memory, WriteCounts};
+pub use self::time::Lifetime;
 pub use self::time::{Clock, Tick};

@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use crate::RemovalCause;
+use crate::outcome::RemovalCause;
 
 /// What the cache knows about one entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

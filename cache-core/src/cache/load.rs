@@ -5,7 +5,7 @@ use core::borrow::Borrow;
 use core::hash::{BuildHasher, Hash};
 
 use super::Cache;
-use crate::load::{Claim, Flight, Hit, Recalled, Reload, Stale, Ticket};
+use crate::engine::claims::{Claim, Flight, Hit, Recalled, Reload, Stale, Ticket};
 use crate::platform::Platform;
 use crate::sync::Arc;
 

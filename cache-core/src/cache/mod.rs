@@ -1,5 +1,6 @@
 //! The handle that users hold.
 
+mod bytes;
 mod inspect;
 mod load;
 
@@ -8,15 +9,16 @@ use core::borrow::Borrow;
 use core::fmt;
 use core::hash::{BuildHasher, Hash};
 
+pub use self::bytes::BytesCache;
 use crate::config::{Config, ConfigError};
 use crate::engine::Engine;
+use crate::engine::claims::Change;
 use crate::hash::KeyHash;
 use crate::hasher::DefaultHashBuilder;
-use crate::lifetime::Lifetime;
-use crate::load::Change;
 use crate::outcome::{Refused, Stored};
 use crate::platform::Platform;
 use crate::sync::{Arc, Weak};
+use crate::time::Lifetime;
 
 /// A handle to a bounded concurrent cache. Clones share it, and the last one drops its entries.
 ///

@@ -5,9 +5,9 @@ use alloc::vec::Vec;
 
 use super::Engine;
 use super::shard::{Shard, State, Unlinked};
-use crate::list::Chain;
+use crate::engine::reclaim::Quota;
 use crate::platform::Platform;
-use crate::reclaim::Quota;
+use crate::raw::list::Chain;
 
 /// Values that await their drop stay under this percentage of the budget.
 const WAITING_PERCENT: u64 = 3;

@@ -5,9 +5,9 @@ use core::borrow::Borrow;
 use super::Engine;
 use crate::config::ConfigError;
 use crate::hash::KeyHash;
-use crate::lifetime::Lifetime;
 use crate::platform::Platform;
-use crate::policy::Segment;
+use crate::raw::slot::Segment;
+use crate::time::Lifetime;
 use crate::time::Span;
 
 impl<K, V, P: Platform> Engine<K, V, P> {

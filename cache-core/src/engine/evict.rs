@@ -12,11 +12,11 @@ use core::ptr;
 use super::chores::Chores;
 use super::shard::State;
 use super::{Engine, Shard, Writer};
-use crate::RemovalCause;
 use crate::hash::{KeyHash, ShortHash};
+use crate::outcome::RemovalCause;
 use crate::platform::Platform;
-use crate::policy::Segment;
 use crate::raw::directory::Handle;
+use crate::raw::slot::Segment;
 use crate::sync::Ordering;
 use crate::time::Tick;
 

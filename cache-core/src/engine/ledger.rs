@@ -1,7 +1,7 @@
 //! One shard's counts of writes, for a cache that keeps them.
 
-use crate::RemovalCause;
 use crate::hash::ShortHash;
+use crate::outcome::RemovalCause;
 use crate::policy::Ghosts;
 use crate::raw::memory::Source;
 use crate::raw::slot::Slot;

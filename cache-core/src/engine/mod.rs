@@ -8,20 +8,23 @@
 //!
 //! In a cache of bytes, a write first sees to its memory ([`pressure`], [`make_way`], [`compact`]).
 
+mod budget;
+mod bytes;
 mod chores;
-mod compact;
+pub(crate) mod claims;
+mod commit;
 mod control;
 mod evict;
 mod inspect;
+mod invalidate;
 mod ledger;
-mod make_way;
-mod pressure;
 mod read;
+mod reclaim;
 mod scan;
 mod shard;
-mod sweep;
+mod tags;
 mod trade;
-mod write;
+pub(crate) mod wheel;
 mod writer;
 
 use alloc::boxed::Box;
@@ -33,9 +36,11 @@ use crossbeam_utils::CachePadded;
 pub use self::scan::Iter;
 pub(crate) use self::shard::Shard;
 pub(crate) use self::writer::Writer;
-use crate::budget::Budget;
-use crate::bytes::Store;
 use crate::config::{Config, ConfigError};
+use crate::engine::budget::Budget;
+use crate::engine::bytes::Store;
+use crate::engine::reclaim::Grace;
+use crate::engine::tags::Tag;
 use crate::hash::KeyHash;
 use crate::hasher::DefaultHashBuilder;
 use crate::platform::Platform;
@@ -43,9 +48,7 @@ use crate::policy::Policy;
 use crate::raw::arena::Tenancy;
 use crate::raw::blob::is_bytes;
 use crate::raw::slab::{Paging, Slab};
-use crate::reclaim::Grace;
 use crate::sync::{AtomicBool, AtomicU64, Ordering};
-use crate::tag::Tag;
 use crate::time::Tick;
 
 pub(crate) struct Engine<K, V, P: Platform> {

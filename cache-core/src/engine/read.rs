@@ -3,13 +3,13 @@
 use core::borrow::Borrow;
 
 use super::Engine;
-use crate::expiry::Linger;
+use crate::engine::claims::Stale;
 use crate::hash::KeyHash;
-use crate::load::Stale;
 use crate::platform::Platform;
 use crate::raw::payload::Entry;
 use crate::raw::slot::{Slot, Timer};
 use crate::raw::table::Glance;
+use crate::time::Linger;
 use crate::time::Tick;
 
 impl<K, V, P: Platform> Engine<K, V, P> {

@@ -9,11 +9,11 @@ use core::fmt;
 use core::iter::FusedIterator;
 
 use super::chores::Chores;
-use super::sweep::Sweep;
+use super::invalidate::Sweep;
 use super::{Engine, Shard};
-use crate::RemovalCause;
+use crate::engine::claims::Scope;
 use crate::hash::{KeyHash, ShortHash};
-use crate::load::Scope;
+use crate::outcome::RemovalCause;
 use crate::platform::Platform;
 use crate::raw::payload::Entry;
 

@@ -8,20 +8,20 @@ use super::Engine;
 use super::chores::{Chore, Chores};
 use super::evict::Debt;
 use super::shard::{Shard, State, Vacant};
-use crate::budget::Overflow;
+use crate::engine::budget::Overflow;
+use crate::engine::tags::Tags;
 use crate::hash::{KeyHash, ShortHash};
-use crate::list::Chain;
 use crate::outcome::{Refusal, Refused, RemovalCause, Stored};
 use crate::platform::Platform;
-use crate::policy::Segment;
 use crate::raw::blob::is_bytes;
 use crate::raw::directory::Handle;
+use crate::raw::list::Chain;
 use crate::raw::lock::Locked;
 use crate::raw::memory::OutOfMemory;
+use crate::raw::slot::Segment;
 use crate::raw::slot::{Draft, Fate, Slot};
 use crate::raw::table::Spot;
 use crate::sync::Ordering;
-use crate::tag::Tags;
 use crate::time::Tick;
 
 /// Timers looked at in one hold of the lock. An entry needs a handful of visits in its life, so

@@ -15,9 +15,10 @@ use lock_api::RawMutex;
 
 pub use self::rebuild::{FilterRebuild, RebuildError};
 use self::table::Table;
+use crate::config::ConfigError;
 use crate::hash::KeyHash;
+use crate::hasher::DefaultHashBuilder;
 use crate::raw::lock::Lock;
-use crate::{ConfigError, DefaultHashBuilder};
 
 /// A compact set of the keys that an origin has, to ask before querying it. It answers "no" or
 /// "maybe", and never "no" for a key that was added and not removed.

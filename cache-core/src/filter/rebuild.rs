@@ -8,8 +8,9 @@ use lock_api::RawMutex;
 
 use super::ExistenceFilter;
 use super::table::Table;
+use crate::config::ConfigError;
 use crate::hash::KeyHash;
-use crate::{ConfigError, DefaultHashBuilder};
+use crate::hasher::DefaultHashBuilder;
 
 impl<R: RawMutex, S: BuildHasher> ExistenceFilter<R, S> {
     /// Starts a new table, while the old one serves. List the origin's keys into the [`FilterRebuild`],

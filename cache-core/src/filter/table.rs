@@ -16,7 +16,7 @@ use rand_xoshiro::SplitMix64;
 use rand_xoshiro::rand_core::{Rng, SeedableRng};
 
 use super::bucket::{Bucket, Fingerprint, SLOTS, Slot};
-use crate::ConfigError;
+use crate::config::ConfigError;
 use crate::hash::KeyHash;
 
 /// Two bytes a key, with a fifth of the slots spare. A lookup then meets eight fingerprints out of

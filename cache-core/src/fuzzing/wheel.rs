@@ -3,14 +3,14 @@
 use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 
-use crate::expiry::Stamps;
+use crate::engine::wheel::Wheel;
 use crate::hash::ShortHash;
 use crate::raw::directory::{Handle, SharedDirectory};
 use crate::raw::memory::Source;
 use crate::raw::slab::{Paging, Slab};
 use crate::raw::slot::{Draft, Slot};
+use crate::time::Stamps;
 use crate::time::{Span, Tick};
-use crate::wheel::Wheel;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct TimerId(Handle);

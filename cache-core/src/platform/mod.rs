@@ -13,8 +13,22 @@ use rand_xoshiro::SplitMix64;
 use rand_xoshiro::rand_core::{Rng, SeedableRng};
 
 pub use self::spin::{SpinLock, SpinPlatform};
-use crate::load::LoadId;
 use crate::time::Tick;
+
+/// Tells one load from all others, in every cache.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[doc(hidden)]
+pub struct LoadId {
+    pub(crate) shard: usize,
+    pub(crate) serial: u64,
+}
+
+impl LoadId {
+    /// An id that no load has, for a front that tracks waits of its own beside those for loads.
+    pub const fn foreign(number: u64) -> Self {
+        Self { shard: usize::MAX, serial: number }
+    }
+}
 
 /// Gives a cache its lock, epoch pin and clock. [`SpinPlatform`] works anywhere.
 ///

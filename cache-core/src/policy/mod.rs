@@ -27,10 +27,10 @@ pub(crate) use self::ghosts::Ghosts;
 use self::history::{Exit, History};
 use self::window::{Vote, WindowTarget};
 use crate::hash::ShortHash;
-use crate::list::Queue;
 use crate::raw::directory::{Handle, Slots};
+use crate::raw::list::Queue;
 use crate::raw::memory::{OutOfMemory, Source};
-use crate::raw::slot::{Fate, Slot};
+use crate::raw::slot::{Fate, Segment, Slot};
 use crate::sync::Ordering;
 
 /// An entry's counter stops here, so that a hot entry is no longer written.
@@ -39,18 +39,6 @@ const MAX_HITS: u8 = 3;
 const MAX_SPILLS: u32 = 2;
 /// The fraction of a weighted shard that strangers cannot enter without a duel.
 const SLACK_FRACTION: u64 = 16;
-
-/// Which queue an entry is in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Segment {
-    Window,
-    /// In the window again soon after it was rejected, and so sure to win its duel.
-    Returning,
-    Probation,
-    Protected,
-    /// Not to be evicted.
-    Pinned,
-}
 
 impl Slot<'_> {
     /// Notes a hit. Racing hits may count as one.

@@ -5,6 +5,7 @@
 pub(crate) mod arena;
 pub(crate) mod blob;
 pub(crate) mod directory;
+pub(crate) mod list;
 pub(crate) mod lock;
 pub(crate) mod memory;
 pub(crate) mod payload;

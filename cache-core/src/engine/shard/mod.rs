@@ -24,23 +24,23 @@ use lock_api::RawMutex;
 use self::unlinked::Ripe;
 pub(super) use self::unlinked::Unlinked;
 use super::ledger::Ledger;
+use crate::engine::claims::Flights;
+use crate::engine::reclaim::{Grace, Period, Quota, Retired};
+use crate::engine::tags::TagIndex;
+use crate::engine::wheel::Wheel;
 use crate::hash::ShortHash;
-use crate::list::Chain;
-use crate::load::Flights;
 use crate::policy::Policy;
 use crate::raw::blob::{Blob, as_bytes, is_bytes};
 use crate::raw::directory::{Handle, SharedDirectory, Slots};
+use crate::raw::list::Chain;
 use crate::raw::lock::{Lock, Locked};
 use crate::raw::memory::{OutOfMemory, Source};
 use crate::raw::payload::{BYTES_OFFSET, Entry, needs_drop};
 use crate::raw::slab::{SizeClass, Slab};
 use crate::raw::slot::{Draft, Shape, Slot};
 use crate::raw::table::{SharedTable, Spot, Table};
-use crate::reclaim::{Grace, Period, Quota, Retired};
 use crate::sync::{AtomicU32, AtomicU64};
-use crate::tag::TagIndex;
 use crate::time::{Span, Tick};
-use crate::wheel::Wheel;
 
 /// The most reclaimed slots kept for the next writes, which then leave the pages' lists alone.
 const MAX_SPARE: u32 = 512;

@@ -5,10 +5,10 @@ use core::mem::take;
 use lock_api::RawMutex;
 
 use super::Shard;
-use crate::RemovalCause;
-use crate::list::Chain;
+use crate::engine::reclaim::Batch;
+use crate::outcome::RemovalCause;
+use crate::raw::list::Chain;
 use crate::raw::slot::Fate;
-use crate::reclaim::Batch;
 
 /// Entries that one call took out of the table, and has yet to report and retire.
 pub(in crate::engine) struct Unlinked<'s, K, V, R: RawMutex> {

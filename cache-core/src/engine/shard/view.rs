@@ -79,7 +79,7 @@ impl<K, V, R: RawMutex, Pin> View<'_, K, V, R, Pin> {
     }
 
     /// The entry that took over from `dead`, which looks expired. In a cache of bytes it may only
-    /// have [moved](crate::engine::compact), and then the mover holds the lock until the copy is in the table.
+    /// have [moved](crate::engine::bytes), and then the mover holds the lock until the copy is in the table.
     #[inline(always)]
     pub(in crate::engine) fn successor<Q>(
         &self,

@@ -1,21 +1,16 @@
-//! A cache whose keys and values are bytes inside its slots, and whose budget is real memory.
-//!
-//! It is the same engine with another [payload](crate::raw::payload). Every page and table comes
-//! from one [arena](crate::raw::arena), which is what holds the bound. An entry weighs its slot,
-//! and the engine [keeps the weight](crate::engine) at what the arena has room for.
+//! The handle of a cache of bytes.
 
-mod classes;
-mod store;
-mod turns;
-
-use alloc::boxed::Box;
 use core::hash::BuildHasher;
 
-pub(crate) use self::store::{Settings, Store};
-pub(crate) use self::turns::Turn;
-use crate::{Blob, Cache, Config, DefaultHashBuilder, Lifetime, Platform, Refusal, Region, Stored};
+use super::Cache;
+use crate::hasher::DefaultHashBuilder;
+use crate::outcome::Refusal;
+use crate::outcome::Stored;
+use crate::platform::Platform;
+use crate::raw::blob::Blob;
+use crate::time::Lifetime;
 
-/// A [`Cache`] that keeps its keys and values as bytes inside one [`Region`].
+/// A [`Cache`] that keeps its keys and values as bytes inside one [`Region`](crate::Region).
 ///
 /// ```
 /// use core::mem::MaybeUninit;
@@ -34,28 +29,6 @@ use crate::{Blob, Cache, Config, DefaultHashBuilder, Lifetime, Platform, Refusal
 /// and in mid-move, takes the shard's lock to tell which. So if entries can expire, an interrupt
 /// handler must not read a cache that the code it interrupts writes to.
 pub type BytesCache<P, S = DefaultHashBuilder> = Cache<Blob, Blob, P, S>;
-
-impl Config<Blob, Blob> {
-    /// Gives a [`BytesCache`] its memory, of 32 KiB or more. This takes the place of `max_entries`,
-    /// `max_weight` and `page_source`.
-    pub fn region(mut self, region: impl Region) -> Self {
-        self.bytes.region = Some(Box::new(region));
-        self
-    }
-
-    /// Bounds the bytes of the region that are in use at one time, by default all of them.
-    pub fn max_bytes(mut self, bytes: u64) -> Self {
-        self.bytes.max_bytes = Some(bytes);
-        self
-    }
-
-    /// The most by which a slot size exceeds the one before, from 0.01 to 0.125, and 0.0625 by
-    /// default. Sizes are multiples of 8 bytes. A small cache cannot afford the finest steps.
-    pub fn class_step(mut self, fraction: f64) -> Self {
-        self.bytes.step = Some(fraction);
-        self
-    }
-}
 
 impl<P: Platform, S: BuildHasher> BytesCache<P, S> {
     /// [`insert_for`](Self::insert_for), straight from slices.

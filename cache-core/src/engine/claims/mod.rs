@@ -29,14 +29,13 @@ use core::time::Duration;
 pub use self::compute::Change;
 pub use self::flight::{Failure, Flight, Outcome};
 pub use self::notes::Recalled;
-pub use self::records::LoadId;
 use self::records::Stage;
 pub(crate) use self::records::{Flights, Scope};
 pub use self::ticket::Ticket;
 use self::ticket::{Load, Suspended};
-use crate::RemovalCause;
 use crate::engine::Engine;
 use crate::hash::KeyHash;
+use crate::outcome::RemovalCause;
 use crate::platform::Platform;
 
 /// What [`Cache::claim`](crate::Cache::claim) found.

@@ -7,9 +7,9 @@
 
 use core::ops::Range;
 
-use super::chores::Goal;
-use super::{Engine, Shard, Writer};
-use crate::RemovalCause;
+use crate::engine::chores::Goal;
+use crate::engine::{Engine, Shard, Writer};
+use crate::outcome::RemovalCause;
 use crate::platform::Platform;
 use crate::raw::directory::{PAGE_REACH, PageId};
 use crate::raw::table::Spot;
@@ -17,7 +17,7 @@ use crate::time::Tick;
 
 impl<K, V, P: Platform> Engine<K, V, P> {
     /// Empties one sparse page, if the shard has more than `tolerance` bytes in free slots.
-    pub(super) fn compact(
+    pub(in crate::engine) fn compact(
         &self,
         shard: &Shard<K, V, P::Lock>,
         tolerance: usize,
@@ -36,7 +36,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     }
 
     /// Empties the page that has the least to lose, for a shard that can list no more.
-    pub(super) fn vacate_page(&self, shard: &Shard<K, V, P::Lock>, now: Tick) {
+    pub(in crate::engine) fn vacate_page(&self, shard: &Shard<K, V, P::Lock>, now: Tick) {
         let mut writer = self.writer(shard, now);
         let slab = &writer.state.slab;
         if let Some(page) = slab.sparse_page().or_else(|| slab.lightest_page()) {
@@ -46,7 +46,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     }
 
     /// Empties every page that overlaps `addresses`, as far as the first that cannot be.
-    pub(super) fn clear_addresses(&self, addresses: &Range<usize>, now: Tick) {
+    pub(in crate::engine) fn clear_addresses(&self, addresses: &Range<usize>, now: Tick) {
         for shard in &self.shards {
             let mut position = 0;
             loop {

@@ -4,10 +4,10 @@ use lock_api::RawMutex;
 
 use super::chores::Goal;
 use super::{Engine, Shard};
-use crate::RemovalCause;
-use crate::load::Scope;
+use crate::engine::claims::Scope;
+use crate::engine::tags::Tag;
+use crate::outcome::RemovalCause;
 use crate::platform::Platform;
-use crate::tag::Tag;
 use crate::time::Tick;
 
 const BUCKETS_PER_HOLD: usize = 8;

@@ -1,7 +1,6 @@
 //! What a cache has beyond its shards when it keeps bytes: one arena, and the sizes that follow
 //! from its limit.
 
-use alloc::boxed::Box;
 use alloc::sync::Arc;
 
 use lock_api::RawMutex;
@@ -9,7 +8,8 @@ use lock_api::RawMutex;
 use super::classes::Classes;
 use super::turns::Turns;
 use crate::config::ConfigError;
-use crate::raw::arena::{Arena, Region};
+use crate::config::bytes::Settings;
+use crate::raw::arena::Arena;
 use crate::raw::directory::PAGE_REACH;
 use crate::raw::payload::{MAX_KEY_BYTES, MAX_VALUE_BYTES};
 use crate::raw::slab::Paging;
@@ -27,14 +27,6 @@ const BYTES_PER_CLASS: usize = 96;
 /// The lists of pages do not shrink, so the budget can fall only to this fraction.
 const DEEPEST_CUT: usize = 64;
 const DEFAULT_STEP: f64 = 1.0 / 16.0;
-
-/// The settings that only a cache of bytes has.
-#[derive(Default)]
-pub(crate) struct Settings {
-    pub(super) region: Option<Box<dyn Region>>,
-    pub(super) max_bytes: Option<u64>,
-    pub(super) step: Option<f64>,
-}
 
 pub(crate) struct Store<R> {
     pub(crate) arena: Arc<Arena<R>>,

@@ -5,14 +5,14 @@ use core::borrow::Borrow;
 use core::mem::take;
 
 use super::Engine;
-use crate::expiry::Stamps;
+use crate::engine::tags::{Tag, Tags};
 use crate::hash::KeyHash;
-use crate::lifetime::Lifetime;
 use crate::outcome::{Refusal, Refused, RemovalCause, Stored};
 use crate::platform::Platform;
 use crate::raw::blob::as_bytes;
 use crate::raw::slot::Draft;
-use crate::tag::{Tag, Tags};
+use crate::time::Lifetime;
+use crate::time::Stamps;
 use crate::time::{Span, Tick};
 
 impl<K, V, P: Platform> Engine<K, V, P> {

@@ -5,7 +5,6 @@
 //! the entry, and neither can a clock that runs backwards. Each word stands alone, so `Relaxed` is
 //! enough.
 
-use crate::raw::slot::Slot;
 use crate::sync::{AtomicU8, AtomicU64, Ordering};
 use crate::time::{Span, Tick};
 
@@ -94,7 +93,7 @@ impl Deadline {
     }
 
     /// Takes the deadline for a copy of its entry, so that no reader can change it any more.
-    fn take(&self) -> Tick {
+    pub(crate) fn take(&self) -> Tick {
         Tick(self.0.swap(Self::DEAD, Ordering::Relaxed))
     }
 
@@ -128,14 +127,14 @@ impl Deadline {
 
 /// When an entry is next to be reloaded. Written only under the shard's lock.
 pub(crate) struct Refresh {
-    at: AtomicU64,
-    lead: f32,
-    failures: AtomicU8,
+    pub(crate) at: AtomicU64,
+    pub(crate) lead: f32,
+    pub(crate) failures: AtomicU8,
 }
 
 impl Refresh {
     /// Stands in for the time while a reload runs, so that hits do not try to start another.
-    const RUNNING: u64 = Tick::NEVER.0;
+    pub(crate) const RUNNING: u64 = Tick::NEVER.0;
 
     #[inline]
     pub(crate) fn new(at: Tick, lead: f32) -> Self {
@@ -188,64 +187,5 @@ impl Refresh {
         let failures = self.failures.load(Ordering::Relaxed);
         self.failures.store(failures.saturating_add(1), Ordering::Relaxed);
         self.set(now.after(delay(failures)));
-    }
-}
-
-impl Slot<'_> {
-    /// The times for a copy of this entry, which is left looking expired.
-    pub(crate) fn take_stamps(self, linger: Option<Span>) -> Option<Stamps> {
-        let (timer, refresh) = (self.timer()?, self.refresh());
-        // A reload that comes to nothing will not find the copy, which must not wait for it.
-        let resumed = |at| if at == Refresh::RUNNING { Tick::ZERO } else { Tick(at) };
-        Some(Stamps {
-            written: timer.written,
-            deadline: timer.deadline.take(),
-            idle: self.idle().map(Deadline::take),
-            refresh: refresh.map(|refresh| resumed(refresh.at.load(Ordering::Relaxed))),
-            lead: refresh.map_or(0.0, |refresh| refresh.lead),
-            linger: self.linger().and(linger),
-        })
-    }
-
-    /// Completes a copy of `old` with what its stamps do not carry.
-    pub(crate) fn take_past_of(self, old: Slot<'_>) {
-        if let Some((new, old)) = self.refresh().zip(old.refresh()) {
-            new.failures.store(old.failures.load(Ordering::Relaxed), Ordering::Relaxed);
-        }
-        if let Some((new, old)) = self.linger().zip(old.linger()) {
-            new.raise(old.get());
-        }
-    }
-
-    /// When the entry will expire, or `None` if it has.
-    #[inline]
-    pub(crate) fn expiry(self, now: Tick) -> Option<Tick> {
-        let Some(timer) = self.timer() else { return Some(Tick::NEVER) };
-        let deadline = timer.deadline.check(now)?;
-        self.idle().map_or(Some(deadline), |idle| Some(idle.check(now)?.min(deadline)))
-    }
-
-    #[inline]
-    pub(crate) fn is_live(self, now: Tick) -> bool {
-        self.expiry(now).is_some()
-    }
-
-    /// Whether it is live, or expired and still kept as a fallback.
-    #[inline]
-    pub(crate) fn is_kept(self, now: Tick) -> bool {
-        self.is_live(now) || self.linger().is_some_and(|linger| now < linger.get())
-    }
-
-    /// When it is to be removed, passed or not.
-    #[inline]
-    pub(crate) fn removal_time(self) -> Tick {
-        self.linger().map_or(Tick::ZERO, Linger::get).max(self.deadline())
-    }
-
-    /// The earlier deadline, passed or not.
-    #[inline]
-    pub(crate) fn deadline(self) -> Tick {
-        let deadline = self.timer().map_or(Tick::NEVER, |timer| timer.deadline.get());
-        self.idle().map_or(deadline, |idle| idle.get().min(deadline))
     }
 }

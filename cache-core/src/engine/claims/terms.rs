@@ -3,8 +3,8 @@
 use core::time::Duration;
 
 use super::Ticket;
-use crate::lifetime::Lifetime;
 use crate::platform::Platform;
+use crate::time::Lifetime;
 use crate::time::Span;
 
 /// `None` if it never ends.

@@ -1,5 +1,7 @@
 //! A cache's settings, and the checks on them.
 
+pub(crate) mod bytes;
+
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use core::alloc::GlobalAlloc;
@@ -7,12 +9,11 @@ use core::error::Error;
 use core::fmt;
 use core::time::Duration;
 
-use crate::RemovalCause;
-use crate::bytes;
-use crate::expiry::Backoff;
-use crate::lifetime::Lifetime;
+use crate::outcome::RemovalCause;
 use crate::raw::blob::is_bytes;
 use crate::raw::memory::Source;
+use crate::time::Backoff;
+use crate::time::Lifetime;
 use crate::time::Span;
 
 const MAX_SHARDS: usize = 256;

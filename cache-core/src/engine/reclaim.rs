@@ -15,9 +15,9 @@ use alloc::vec::Vec;
 use core::borrow::Borrow;
 use core::mem::{replace, take};
 
-use crate::list::Chain;
 use crate::platform::Platform;
 use crate::raw::directory::Slots;
+use crate::raw::list::Chain;
 use crate::raw::memory::OutOfMemory;
 use crate::raw::slot::Slot;
 use crate::raw::table::Array;

@@ -13,11 +13,13 @@ use core::time::Duration;
 use super::records::Stage;
 use super::ticket::{Load, Ticket};
 use crate::engine::Engine;
+use crate::engine::tags::Tags;
 use crate::hash::KeyHash;
+use crate::outcome::Refusal;
+use crate::outcome::RemovalCause;
 use crate::platform::Platform;
-use crate::tag::Tags;
+use crate::time::Lifetime;
 use crate::time::Tick;
-use crate::{Lifetime, Refusal, RemovalCause};
 
 /// What a `compute` closure wants done with its key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

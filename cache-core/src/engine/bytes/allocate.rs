@@ -1,10 +1,10 @@
 //! Gets a byte cache's write its memory when the headroom is not enough, as for a large entry or a
 //! growing table: by emptying sparse pages, evicting, and clearing a run of frames.
 
-use super::chores::Goal;
-use super::shard::{State, Vacant};
-use super::{Engine, Writer};
-use crate::bytes::{Store, Turn};
+use super::{Store, Turn};
+use crate::engine::chores::Goal;
+use crate::engine::shard::{State, Vacant};
+use crate::engine::{Engine, Writer};
 use crate::outcome::Refusal;
 use crate::platform::Platform;
 use crate::raw::arena::{Fence, Request, Site, Tenancy};
@@ -27,7 +27,7 @@ const PROBE_ROUNDS: u32 = 3;
 
 /// What a write found no memory for.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Lack {
+pub(in crate::engine) enum Lack {
     /// A larger table or sketch, which a shard that has entries can do without.
     Growth,
     /// Longer lists of pages. A page can be emptied instead.
@@ -38,7 +38,7 @@ pub(super) enum Lack {
 
 /// Whether a write enlarges the shard's tables when they are full.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Tables {
+pub(in crate::engine) enum Tables {
     Grow,
     /// A new entry takes the place of an old one.
     Stay,
@@ -47,7 +47,7 @@ pub(super) enum Tables {
 impl<K, V, P: Platform> Engine<K, V, P> {
     /// Goes on from a `writer` that got no memory.
     #[cold]
-    pub(super) fn insist<'e>(
+    pub(in crate::engine) fn insist<'e>(
         &'e self,
         store: &Store<P::Lock>,
         mut writer: Writer<'e, K, V, P>,
@@ -129,7 +129,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     }
 
     /// Compacts and evicts until `bytes` are free, or other writers have taken a cacheful.
-    pub(super) fn free_up(
+    pub(in crate::engine) fn free_up(
         &self,
         store: &Store<P::Lock>,
         _: &Turn<'_>,
@@ -201,7 +201,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
 impl<K, V, P: Platform> Writer<'_, K, V, P> {
     /// Takes all the memory that storing `draft` can need.
     #[inline]
-    pub(super) fn reserve(
+    pub(in crate::engine) fn reserve(
         &mut self,
         store: &Store<P::Lock>,
         draft: &Draft,

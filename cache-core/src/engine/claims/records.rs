@@ -10,23 +10,9 @@ use lock_api::RawMutex;
 
 use super::flight::{Boarding, Waiters};
 use super::notes::Notes;
+use crate::engine::tags::{Stamp, Tag, TagLog, Tags};
 use crate::hash::ShortHash;
-use crate::tag::{Stamp, Tag, TagLog, Tags};
-
-/// Tells one load from all others, in every cache.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[doc(hidden)]
-pub struct LoadId {
-    shard: usize,
-    serial: u64,
-}
-
-impl LoadId {
-    /// An id that no load has, for a front that tracks waits of its own beside those for loads.
-    pub const fn foreign(number: u64) -> Self {
-        Self { shard: usize::MAX, serial: number }
-    }
-}
+use crate::platform::LoadId;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Stage {

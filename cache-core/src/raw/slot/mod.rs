@@ -12,22 +12,23 @@
 //! anyone, and `Cell`s only by the entry's owner: the holder of the shard's lock while the entry
 //! is resident or retired, and the call that unlinked it in between. The rest never changes.
 
+mod times;
+
 use core::alloc::Layout;
 use core::marker::PhantomData;
 use core::ptr::NonNull;
 
-use super::blob::as_bytes;
-use super::directory::Handle;
-use super::payload::{self, BYTES_OFFSET, Body};
-use super::poison::unpoison;
-use super::slab::SizeClass;
-use crate::RemovalCause;
-use crate::expiry::{Deadline, Linger, Refresh, Stamps};
+use crate::engine::wheel::Link;
 use crate::hash::ShortHash;
-use crate::policy::Segment;
+use crate::outcome::RemovalCause;
+use crate::raw::blob::as_bytes;
+use crate::raw::directory::Handle;
+use crate::raw::payload::{self, BYTES_OFFSET, Body};
+use crate::raw::poison::unpoison;
+use crate::raw::slab::SizeClass;
 use crate::sync::{AtomicU8, Cell, Ordering, RaceCheck};
 use crate::time::Tick;
-use crate::wheel::Link;
+use crate::time::{Deadline, Linger, Refresh, Stamps};
 
 /// What every entry has.
 #[repr(C, align(8))]
@@ -39,7 +40,19 @@ pub(crate) struct Header {
     pub(crate) shape: Shape,
     pub(crate) segment: Cell<Segment>,
     pub(crate) fate: Cell<Fate>,
-    pub(super) payload: RaceCheck,
+    pub(in crate::raw) payload: RaceCheck,
+}
+
+/// Which queue an entry is in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Segment {
+    Window,
+    /// In the window again soon after it was rejected, and so sure to win its duel.
+    Returning,
+    Probation,
+    Protected,
+    /// Not to be evicted.
+    Pinned,
 }
 
 /// What has become of an entry.
@@ -67,7 +80,7 @@ pub(crate) struct Shape(u8);
 
 impl Shape {
     pub(crate) const PLAIN: Self = Self(0);
-    pub(super) const ANY: Self = Self(u8::MAX);
+    pub(in crate::raw) const ANY: Self = Self(u8::MAX);
     /// How many values [`Self::variant`] has.
     pub(crate) const VARIANTS: u16 = 3;
     const TIMER: u8 = 1;
@@ -222,7 +235,7 @@ impl<'a> Slot<'a> {
     ///
     /// [`Draft::write`] has filled the slot at `address`, which stays allocated for `'a`.
     #[inline]
-    pub(super) unsafe fn at(address: NonNull<u8>, handle: Handle, parts: Shape) -> Self {
+    pub(in crate::raw) unsafe fn at(address: NonNull<u8>, handle: Handle, parts: Shape) -> Self {
         Self { header: address.cast(), handle, parts, slab: PhantomData }
     }
 
@@ -232,12 +245,12 @@ impl<'a> Slot<'a> {
     }
 
     #[inline]
-    pub(super) fn address(self) -> NonNull<u8> {
+    pub(in crate::raw) fn address(self) -> NonNull<u8> {
         self.header.cast()
     }
 
     #[inline]
-    pub(super) fn with_parts(self, parts: Shape) -> Self {
+    pub(in crate::raw) fn with_parts(self, parts: Shape) -> Self {
         Self { parts, ..self }
     }
 

@@ -8,16 +8,17 @@ use core::{fmt, ptr};
 
 use super::flight::{Failure, Flight, Outcome, Waiters};
 use super::notes::{Finding, Recalled};
-use super::records::{LoadId, Stage};
-use crate::RemovalCause;
+use super::records::Stage;
+use crate::engine::tags::{Stamp, Tag};
 use crate::engine::{Engine, Writer};
-use crate::expiry::Backoff;
 use crate::hash::KeyHash;
-use crate::lifetime::Lifetime;
+use crate::outcome::RemovalCause;
+use crate::platform::LoadId;
 use crate::platform::Platform;
 use crate::raw::directory::Handle;
 use crate::sync;
-use crate::tag::{Stamp, Tag};
+use crate::time::Backoff;
+use crate::time::Lifetime;
 use crate::time::Tick;
 
 /// The most that is taken off a back-off at random, so that failed keys do not retry together.

@@ -13,11 +13,11 @@ use core::task::{Context, Poll, Waker};
 use lock_api::RawMutex;
 use slab::Slab;
 
-use super::LoadId;
+use crate::engine::tags::Stamp;
+use crate::platform::LoadId;
 use crate::platform::Platform;
 use crate::raw::lock::Lock;
 use crate::sync;
-use crate::tag::Stamp;
 
 /// A loader's error, with its type erased, since callers with different errors may share a key.
 pub type Failure = Arc<dyn Any + Send + Sync>;

@@ -4,16 +4,16 @@
 //! So each write first looks at the arena. With less than the headroom free, it empties one sparse
 //! page or, if there is none, lowers the weight budget by one step. With plenty free, it raises the
 //! budget, and in between it now and then empties a page, so that it may. A write that still gets
-//! no memory [makes way](super::make_way).
+//! no memory [makes way](super::allocate).
 
 use core::cell::Cell;
 
-use super::chores::Goal;
-use super::make_way::Tables;
-use super::shard::State;
-use super::{Engine, Shard, Writer};
-use crate::bytes::{Store, Turn};
+use super::allocate::Tables;
+use super::{Store, Turn};
 use crate::config::ConfigError;
+use crate::engine::chores::Goal;
+use crate::engine::shard::State;
+use crate::engine::{Engine, Shard, Writer};
 use crate::outcome::Refusal;
 use crate::platform::Platform;
 use crate::raw::payload::BYTES_OFFSET;
@@ -33,7 +33,7 @@ const SHARE_DRIFT: u64 = 32;
 
 impl<K, V, P: Platform> Engine<K, V, P> {
     /// A writer that holds a slot for `draft`, or the reason why there is none.
-    pub(super) fn writer_with_room<'e>(
+    pub(in crate::engine) fn writer_with_room<'e>(
         &'e self,
         store: &Store<P::Lock>,
         shard: &'e Shard<K, V, P::Lock>,
@@ -138,7 +138,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
 
     /// Evicts `bytes`, and lowers the budget so that they do not come back. Says whether there was
     /// anything to evict.
-    pub(super) fn shed(&self, store: &Store<P::Lock>, bytes: usize, now: Tick) -> bool {
+    pub(in crate::engine) fn shed(&self, store: &Store<P::Lock>, bytes: usize, now: Tick) -> bool {
         let before = self.budget.used();
         self.set_weight_budget(store, before.saturating_sub(bytes as u64).min(self.budget.max()));
         let evictable = before > self.budget.pinned();
@@ -156,7 +156,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     }
 
     /// What was evicted for an entry must not be evicted again when it is charged.
-    pub(super) fn allow_for(&self, store: &Store<P::Lock>, weight: u64) {
+    pub(in crate::engine) fn allow_for(&self, store: &Store<P::Lock>, weight: u64) {
         let needed = self.budget.used() + weight;
         if self.budget.max() < needed {
             self.set_weight_budget(store, needed);
@@ -175,7 +175,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         }
     }
 
-    pub(super) fn set_memory_limit(
+    pub(in crate::engine) fn set_memory_limit(
         &self,
         store: &Store<P::Lock>,
         bytes: u64,
@@ -209,7 +209,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     }
 
     /// Gives back all that the entries do not need.
-    pub(super) fn tighten(&self, store: &Store<P::Lock>) {
+    pub(in crate::engine) fn tighten(&self, store: &Store<P::Lock>) {
         let now = self.now();
         for shard in &self.shards {
             // Bounded, since writers may make pages sparse as fast as this empties them.
@@ -223,7 +223,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     }
 
     #[cold]
-    pub(super) fn trim_tables(
+    pub(in crate::engine) fn trim_tables(
         &self,
         shard: &Shard<K, V, P::Lock>,
         state: &mut State<K, V, P::Lock>,
