@@ -45,7 +45,7 @@ pub struct Config<K, V> {
     pub(crate) source: Source,
     pub(crate) jitter: Option<f64>,
     pub(crate) beta: Option<f64>,
-    pub(crate) linger: Option<Span>,
+    pub(crate) stale_window: Option<Span>,
     pub(crate) negative_ttl: Option<Span>,
     pub(crate) backoff: Option<Backoff>,
     max_absences: Option<u64>,
@@ -70,7 +70,7 @@ impl<K, V> Config<K, V> {
             source: Source::Global,
             jitter: None,
             beta: None,
-            linger: None,
+            stale_window: None,
             negative_ttl: None,
             backoff: None,
             max_absences: None,
@@ -131,7 +131,7 @@ impl<K, V> Config<K, V> {
     /// Keeps an entry this long after it expires, for [`get_stale`](crate::Cache::get_stale) alone.
     pub fn keep_stale(self, window: Duration) -> Self {
         // Capped at 146 years, so that an entry's expiry can be worked out from the window's end.
-        Self { linger: Some(Span::from(window).min(Span(1 << 62))), ..self }
+        Self { stale_window: Some(Span::from(window).min(Span(1 << 62))), ..self }
     }
 
     /// Lets [`recall`](crate::Cache::recall) report for this long that a load found no value.
@@ -202,15 +202,15 @@ impl<K, V> Config<K, V> {
     pub(crate) fn is_timed(&self) -> bool {
         self.lifetime.is_set()
             || self.after_access.is_some()
-            || self.takes_notes()
+            || self.remembers_absences()
             || self.beta.is_some()
     }
 
-    pub(crate) fn takes_notes(&self) -> bool {
+    pub(crate) fn remembers_absences(&self) -> bool {
         self.negative_ttl.is_some() || self.backoff.is_some()
     }
 
-    pub(crate) fn max_notes(&self) -> u64 {
+    pub(crate) fn absence_limit(&self) -> u64 {
         let default = self.max_entries.map_or(16_384, |entries| (entries / 4).max(1024));
         self.max_absences.unwrap_or(default)
     }
@@ -250,7 +250,7 @@ impl<K, V> Config<K, V> {
             ("expire_after_write", self.lifetime.expire),
             ("expire_after_access", self.after_access),
             ("refresh_after_write", self.lifetime.refresh),
-            ("keep_stale", self.linger),
+            ("keep_stale", self.stale_window),
             ("negative_ttl", self.negative_ttl),
             ("backoff", self.backoff.map(|backoff| backoff.first)),
         ] {
@@ -283,7 +283,7 @@ impl<K, V> Config<K, V> {
         }
         match self.max_absences {
             Some(0) => return fault("max_absences", "must be at least one"),
-            Some(_) if !self.takes_notes() => {
+            Some(_) if !self.remembers_absences() => {
                 return fault("max_absences", "needs `negative_ttl` or `backoff`");
             }
             _ => {}

@@ -1,4 +1,4 @@
-//! Writes to one key, from the user code before the lock to the chores after it.
+//! Writes to one key, from the user code before the lock to the cleanups after it.
 
 use alloc::vec::Vec;
 use core::borrow::Borrow;
@@ -12,7 +12,7 @@ use crate::platform::Platform;
 use crate::raw::blob::as_bytes;
 use crate::raw::slot::Draft;
 use crate::time::Lifetime;
-use crate::time::Stamps;
+use crate::time::Times;
 use crate::time::{Span, Tick};
 
 impl<K, V, P: Platform> Engine<K, V, P> {
@@ -32,28 +32,29 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         let lifetime = given.or(computed).or(config.lifetime);
         let timed = lifetime.is_set() || config.after_access.is_some();
         let now = if timed { self.start_timing() } else { self.now() };
-        let stamps = timed.then(|| {
+        let times = timed.then(|| {
             let jitter = self.jitter();
             // Early and stale reloads need the part that a refresh time has.
-            let reloads = (config.beta.is_some() || config.linger.is_some()).then_some(Tick::NEVER);
-            Stamps {
+            let reloads =
+                (config.beta.is_some() || config.stale_window.is_some()).then_some(Tick::NEVER);
+            Times {
                 written: now,
                 deadline: lifetime.expire.map_or(Tick::NEVER, |span| now.after(jitter(span))),
                 idle: config.after_access.map(|span| now.after(span)),
                 refresh: lifetime.refresh.map(|span| now.after(jitter(span))).or(reloads),
                 lead: 0.0,
-                linger: config.linger,
+                linger: config.stale_window,
             }
         });
-        let mut draft = Draft { hash: hash.short(), weight, stamps };
-        if let Some((store, (key, value))) = self.store().zip(as_bytes(key, value)) {
+        let mut draft = Draft { hash: hash.short(), weight, times };
+        if let Some((heap, (key, value))) = self.heap().zip(as_bytes(key, value)) {
             draft.weight = Some(Draft::OVERSIZED);
-            if store.admits(key, value) {
-                let bytes = store.classes.slot_bytes(draft.shape(), key.len() + value.len());
+            if heap.admits(key, value) {
+                let bytes = heap.classes.slot_bytes(draft.shape(), key.len() + value.len());
                 draft.weight = Some(bytes as u64);
             }
         }
-        self.clear_the_way(hash, key, draft.weight(), now);
+        self.evict_blockers(hash, key, draft.weight(), now);
         (draft, now)
     }
 
@@ -109,7 +110,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         let mut entry = (key, value);
         loop {
             let mut writer = self.writer_for(hash, &draft, now);
-            let old = writer.supersede(draft.hash, &entry.0);
+            let old = writer.begin_write(draft.hash, &entry.0);
             let stored = writer.store(old, &draft, entry.0, entry.1);
             if stored.is_ok() {
                 writer.tag(take(&mut tags));
@@ -120,7 +121,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
                 Err(Refused { key, value, reason: Refusal::TooHeavy })
                     if draft.weight() <= self.budget.max().saturating_sub(self.budget.pinned()) =>
                 {
-                    self.clear_the_way(hash, &key, draft.weight(), now);
+                    self.evict_blockers(hash, &key, draft.weight(), now);
                     entry = (key, value);
                 }
                 stored => return stored,
@@ -144,7 +145,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             writer.finish();
             return Err(Refused { key, value, reason: Refusal::Occupied });
         }
-        let old = writer.supersede(draft.hash, &key);
+        let old = writer.begin_write(draft.hash, &key);
         let stored = writer.store(old, &draft, key, value);
         writer.tag(tags);
         writer.finish();
@@ -166,13 +167,13 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         let view = self.view(shard);
         let mut writer = self.writer(shard, now);
         let entry = view.find(hash.short(), key);
-        let old = writer.supersede(hash.short(), key);
+        let old = writer.begin_write(hash.short(), key);
         let cause = old.map(|spot| writer.remove(spot, RemovalCause::Explicit));
-        let chores = writer.unlock();
+        let cleanups = writer.unlock();
         let live = entry.filter(|_| cause == Some(RemovalCause::Explicit));
         let result = live.map(|entry| with(&entry.value()));
         drop(view);
-        chores.run();
+        cleanups.run();
         result
     }
 
@@ -183,7 +184,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         Q: Eq + ?Sized,
     {
         let mut writer = self.writer(self.shard(hash), self.now());
-        let old = writer.supersede(hash.short(), key);
+        let old = writer.begin_write(hash.short(), key);
         let cause = old.map(|spot| writer.remove(spot, RemovalCause::Explicit));
         writer.expire();
         writer.finish();

@@ -12,8 +12,8 @@ use crate::time::Span;
 
 impl<K, V, P: Platform> Engine<K, V, P> {
     pub(crate) fn set_capacity(&self, capacity: u64) -> Result<(), ConfigError> {
-        if let Some(store) = self.store() {
-            return self.set_memory_limit(store, capacity);
+        if let Some(heap) = self.heap() {
+            return self.set_memory_limit(heap, capacity);
         }
         let now = self.now();
         // Pins that have expired must not count.
@@ -107,7 +107,9 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         if let Some((span, timer)) = expire {
             // A reader with a later clock reading may have found it expired just now.
             live = timer.deadline.update(now, |_| now.after(span)).is_some();
-            if let Some((linger, span)) = slot.linger().zip(self.config.linger).filter(|_| live) {
+            if let Some((linger, span)) =
+                slot.stale_until().zip(self.config.stale_window).filter(|_| live)
+            {
                 linger.set(slot.deadline().after(span));
             }
             state.wheel.cancel(spot.handle, slots);

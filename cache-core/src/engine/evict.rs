@@ -9,7 +9,7 @@
 use core::cmp::Reverse;
 use core::ptr;
 
-use super::chores::Chores;
+use super::cleanup::Cleanups;
 use super::shard::State;
 use super::{Engine, Shard, Writer};
 use crate::hash::{KeyHash, ShortHash};
@@ -81,7 +81,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
 
     #[inline]
     fn has_timers_due(&self, now: Tick) -> bool {
-        self.alarm.load(Ordering::Relaxed) <= now.0
+        self.next_expiry.load(Ordering::Relaxed) <= now.0
     }
 
     /// Evicts until `debt` is paid, or others have brought the cache within its budget.
@@ -90,10 +90,10 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         mut debt: Debt,
         home: &'e Shard<K, V, P::Lock>,
         now: Tick,
-        chores: &mut Chores<'e, K, V, P>,
+        cleanups: &mut Cleanups<'e, K, V, P>,
     ) {
         if self.has_timers_due(now) {
-            self.pay_with_expired(&mut debt, now, chores);
+            self.pay_with_expired(&mut debt, now, cleanups);
         }
         let share = self.share();
         let evictable = |shard: &Shard<_, _, _>| shard.gauges.evictable.load(Ordering::Relaxed);
@@ -132,19 +132,19 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             }
             last_paid = writer.credit > 0;
             debt.owed = debt.owed.saturating_sub(writer.credit);
-            chores.push(writer.release());
+            cleanups.push(writer.release());
         }
     }
 
-    /// Also brings the alarm up to date. It is cleared first, so that a writer that lowers it
+    /// Also brings the next_expiry up to date. It is cleared first, so that a writer that lowers it
     /// meanwhile is not overwritten, and with `Acquire`, to see the gauge of one that did before.
     fn pay_with_expired<'e>(
         &'e self,
         debt: &mut Debt,
         now: Tick,
-        chores: &mut Chores<'e, K, V, P>,
+        cleanups: &mut Cleanups<'e, K, V, P>,
     ) {
-        self.alarm.swap(Tick::NEVER.0, Ordering::Acquire);
+        self.next_expiry.swap(Tick::NEVER.0, Ordering::Acquire);
         let (mut earliest, mut holds) = (Tick::NEVER.0, 0);
         for shard in &self.shards {
             let due = || shard.gauges.due.load(Ordering::Relaxed);
@@ -153,11 +153,11 @@ impl<K, V, P: Platform> Engine<K, V, P> {
                 writer.expire();
                 holds += u32::from(writer.credit == 0);
                 debt.owed = debt.owed.saturating_sub(writer.credit);
-                chores.push(writer.release());
+                cleanups.push(writer.release());
             }
             earliest = earliest.min(due());
         }
-        self.alarm.fetch_min(earliest, Ordering::Release);
+        self.next_expiry.fetch_min(earliest, Ordering::Release);
     }
 
     /// The frequency of a shard's next victim. Between equals, the heavier shard bids lower.
@@ -179,7 +179,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     /// Removes what would wrongly stand in the way of an entry of `weight`: expired pins, and
     /// enough weight for its debt to fit in the counter, which only weights near 2^64 can fill.
     #[inline]
-    pub(super) fn clear_the_way(&self, hash: KeyHash, key: &K, weight: u64, now: Tick)
+    pub(super) fn evict_blockers(&self, hash: KeyHash, key: &K, weight: u64, now: Tick)
     where
         K: Eq,
     {
@@ -202,7 +202,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     /// pinned.
     #[cold]
     pub(super) fn evict_while(&self, excess: impl Fn() -> u64, now: Tick) {
-        let mut chores = Chores::default();
+        let mut cleanups = Cleanups::default();
         while excess() > 0 && self.budget.used() > self.budget.pinned() {
             let due =
                 self.shards.iter().find(|shard| shard.gauges.due.load(Ordering::Relaxed) <= now.0);
@@ -214,9 +214,9 @@ impl<K, V, P: Platform> Engine<K, V, P> {
                 Some(_) => writer.expire(),
                 None => writer.evict_weight(needed, None),
             }
-            chores.push(writer.release());
+            cleanups.push(writer.release());
         }
-        chores.run();
+        cleanups.run();
     }
 }
 

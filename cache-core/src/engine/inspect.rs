@@ -38,7 +38,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     }
 
     pub(crate) fn write_counts(&self) -> Option<WriteCounts> {
-        let counts = self.shards.iter().map(|shard| shard.lock().ledger.counts);
+        let counts = self.shards.iter().map(|shard| shard.lock().counters.counts);
         self.config.counts_writes.then(|| counts.fold(WriteCounts::default(), WriteCounts::plus))
     }
 
@@ -49,12 +49,12 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             let state = shard.lock();
             state.slab.report(&mut memory.classes);
             memory.table_bytes += state.table.bytes() + state.retired.array_bytes();
-            memory.policy_bytes += state.policy.bytes() + state.ledger.bytes();
+            memory.policy_bytes += state.policy.bytes() + state.counters.bytes();
             memory.other_bytes += state.slab.overhead() + state.wheel.bytes();
         }
-        if let Some(store) = self.store() {
+        if let Some(heap) = self.heap() {
             let listed = memory.total_bytes() - other_bytes;
-            memory.other_bytes += store.arena.resident().saturating_sub(listed);
+            memory.other_bytes += heap.arena.resident().saturating_sub(listed);
         }
         memory
     }
@@ -88,7 +88,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             assert!(mortal.all(|handle| filed.binary_search(handle).is_ok()), "a timer is lost");
 
             assert!(state.tags.validate().all(|handle| resident.binary_search(&handle).is_ok()));
-            assert!(state.flights.notes.len() <= self.notes_per_shard(), "too many notes");
+            assert!(state.claims.absences.len() <= self.absences_per_shard(), "too many notes");
 
             let padding = resident.iter().map(|&handle| state.padding(handle));
             assert_eq!(padding.sum::<usize>(), state.slab.padding(), "the padding of slots");
@@ -104,15 +104,18 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             assert_eq!(gauges.len.load(Ordering::Relaxed), state.len);
             assert_eq!(gauges.evictable.load(Ordering::Relaxed), state.policy.evictable());
             assert_eq!(gauges.due.load(Ordering::Relaxed), state.wheel.due().0);
-            assert!(self.alarm.load(Ordering::Relaxed) <= state.wheel.due().0, "a late alarm");
+            assert!(
+                self.next_expiry.load(Ordering::Relaxed) <= state.wheel.due().0,
+                "a late next_expiry"
+            );
             weight += state.policy.weight();
             pinned += state.policy.weight() - state.policy.evictable();
-            loads += state.flights.len();
+            loads += state.claims.len();
         }
         assert_eq!(weight, self.budget.used(), "the budget counts what is resident");
         assert_eq!(pinned, self.budget.pinned(), "the budget counts what is pinned");
-        match self.store() {
-            Some(store) => store.arena.validate(),
+        match self.heap() {
+            Some(heap) => heap.arena.validate(),
             None => assert!(weight <= self.budget.max(), "{weight} is over the budget"),
         }
         loads

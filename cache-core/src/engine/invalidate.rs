@@ -2,7 +2,7 @@
 
 use lock_api::RawMutex;
 
-use super::chores::Goal;
+use super::cleanup::Goal;
 use super::{Engine, Shard};
 use crate::engine::claims::Scope;
 use crate::engine::tags::Tag;
@@ -19,7 +19,7 @@ pub(super) struct Sweep<'e, K, V, P: Platform>(&'e Engine<K, V, P>, Scope);
 
 impl<'e, K, V, P: Platform> Sweep<'e, K, V, P> {
     pub(super) fn begin(engine: &'e Engine<K, V, P>, scope: Scope) -> Self {
-        engine.shards.iter().for_each(|shard| shard.lock().flights.begin_sweep(scope));
+        engine.shards.iter().for_each(|shard| shard.lock().claims.begin_sweep(scope));
         Self(engine, scope)
     }
 }
@@ -36,7 +36,7 @@ fn end_together<K, V, R: RawMutex>(shards: &[Shard<K, V, R>], scope: Scope) {
     if let Some((first, rest)) = shards.split_first() {
         let mut state = first.lock();
         end_together(rest, scope);
-        state.flights.end_sweep(scope);
+        state.claims.end_sweep(scope);
     }
 }
 
@@ -57,7 +57,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
                     while let Some(spot) = writer.state.table.first_in(index) {
                         // A `compute` that has read the value would bring it back.
                         let hash = writer.state.slot(spot.handle).header().hash;
-                        writer.state.flights.revoke_watchers(hash);
+                        writer.state.claims.revoke_watchers(hash);
                         writer.remove(spot, RemovalCause::Explicit);
                     }
                 }
@@ -75,11 +75,11 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     pub(crate) fn run_maintenance(&self) {
         let now = self.now();
         self.expire_all(now);
-        for shard in self.shards.iter().filter(|_| self.config.takes_notes()) {
-            let notes = shard.lock().flights.notes.len();
-            for _ in 0..notes {
+        for shard in self.shards.iter().filter(|_| self.config.remembers_absences()) {
+            let absences = shard.lock().claims.absences.len();
+            for _ in 0..absences {
                 // In its own statement, to be dropped with no lock held.
-                let _gone = shard.lock().flights.notes.sweep_one(now);
+                let _gone = shard.lock().claims.absences.sweep_one(now);
             }
         }
         self.release_memory();
@@ -101,7 +101,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
                         break;
                     };
                     let hash = writer.state.slot(handle).header().hash;
-                    writer.state.flights.revoke_hash(hash);
+                    writer.state.claims.revoke_hash(hash);
                     let cause = writer.remove_resident(handle, RemovalCause::Explicit);
                     removed += usize::from(cause == RemovalCause::Explicit);
                 }
@@ -128,8 +128,8 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             self.reclaim(shard, Goal::Everything);
             shard.release_spare();
         }
-        if let Some(store) = self.store() {
-            self.tighten(store);
+        if let Some(heap) = self.heap() {
+            self.shrink_to_fit(heap);
         }
     }
 }

@@ -4,20 +4,20 @@
 //! User code that prepares the entry runs first. Then a [`Writer`] changes one shard under its
 //! lock, where only key comparisons are user code, and they come before any change. Last, with the
 //! lock released, it pays for what it put over the budget ([`evict`]), reports removals and drops
-//! values ([`chores`]). Only the end of a [`sweep`] holds two shard locks.
+//! values ([`cleanup`]). Only the end of a [`sweep`] holds two shard locks.
 //!
-//! In a cache of bytes, a write first sees to its memory ([`pressure`], [`make_way`], [`compact`]).
+//! In a cache of bytes, a write first sees to its memory ([`pressure`], [`allocate`], [`compact`]).
 
 mod budget;
 mod bytes;
-mod chores;
 pub(crate) mod claims;
+mod cleanup;
 mod commit;
 mod control;
+mod counters;
 mod evict;
 mod inspect;
 mod invalidate;
-mod ledger;
 mod read;
 mod reclaim;
 mod scan;
@@ -38,7 +38,7 @@ pub(crate) use self::shard::Shard;
 pub(crate) use self::writer::Writer;
 use crate::config::{Config, ConfigError};
 use crate::engine::budget::Budget;
-use crate::engine::bytes::Store;
+use crate::engine::bytes::ByteHeap;
 use crate::engine::reclaim::Grace;
 use crate::engine::tags::Tag;
 use crate::hash::KeyHash;
@@ -57,7 +57,7 @@ pub(crate) struct Engine<K, V, P: Platform> {
     /// The number of shards is a power of two, and this is one less.
     last_shard: usize,
     pub(crate) config: Config<K, V>,
-    store: Option<Store<P::Lock>>,
+    heap: Option<ByteHeap<P::Lock>>,
     tag_hasher: DefaultHashBuilder,
     pub(crate) budget: Budget<P::Lock>,
     /// Whether any entry has had a time setting. Until then, the clock is left alone.
@@ -65,7 +65,7 @@ pub(crate) struct Engine<K, V, P: Platform> {
     plain_config: bool,
     grace: CachePadded<Grace>,
     /// No shard has a timer due before this.
-    alarm: CachePadded<AtomicU64>,
+    next_expiry: CachePadded<AtomicU64>,
 }
 
 impl<K, V, P: Platform> Engine<K, V, P> {
@@ -74,13 +74,14 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         platform: P,
         seed: u64,
     ) -> Result<Self, ConfigError> {
-        let store = is_bytes::<K, V>().then(|| Store::new(take(&mut config.bytes))).transpose()?;
-        let bytes = store.as_ref().map(|store| (store.arena.limit() as u64, store.most_shards()));
+        let heap =
+            is_bytes::<K, V>().then(|| ByteHeap::new(take(&mut config.bytes))).transpose()?;
+        let bytes = heap.as_ref().map(|heap| (heap.arena.limit() as u64, heap.most_shards()));
         let (budget, shards) = config.check(bytes, platform.parallelism())?;
         let (mut paging, mut pages) = (Paging::Doubling, config.source.clone());
-        if let Some(store) = &store {
-            (paging, pages) = (store.paging(), store.arena.source(Tenancy::Movable));
-            config.source = store.arena.source(Tenancy::Fixed);
+        if let Some(heap) = &heap {
+            (paging, pages) = (heap.paging(), heap.arena.source(Tenancy::Movable));
+            config.source = heap.arena.source(Tenancy::Fixed);
         }
         let shard = |index| {
             let policy = Policy::new(budget / shards as u64, seed ^ index as u64);
@@ -94,10 +95,10 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             plain_config: config.is_plain(),
             platform,
             config,
-            store,
+            heap,
             budget: Budget::new(budget),
             grace: CachePadded::default(),
-            alarm: CachePadded::new(AtomicU64::new(Tick::NEVER.0)),
+            next_expiry: CachePadded::new(AtomicU64::new(Tick::NEVER.0)),
         })
     }
 
@@ -138,8 +139,8 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         Tag(self.tag_hasher.hash_one(name))
     }
 
-    pub(crate) fn notes_per_shard(&self) -> usize {
-        let notes = self.config.max_notes().div_ceil(self.shards.len() as u64);
+    pub(crate) fn absences_per_shard(&self) -> usize {
+        let notes = self.config.absence_limit().div_ceil(self.shards.len() as u64);
         usize::try_from(notes).unwrap_or(usize::MAX)
     }
 
@@ -154,11 +155,11 @@ impl<K, V, P: Platform> Engine<K, V, P> {
 
     /// `None`, as a constant, unless the cache keeps bytes.
     #[inline(always)]
-    fn store(&self) -> Option<&Store<P::Lock>> {
-        self.store.as_ref().filter(|_| is_bytes::<K, V>())
+    fn heap(&self) -> Option<&ByteHeap<P::Lock>> {
+        self.heap.as_ref().filter(|_| is_bytes::<K, V>())
     }
 
     pub(crate) fn capacity(&self) -> u64 {
-        self.store().map_or(self.budget.max(), |store| store.arena.limit() as u64)
+        self.heap().map_or(self.budget.max(), |heap| heap.arena.limit() as u64)
     }
 }

@@ -8,8 +8,8 @@ use crate::hash::KeyHash;
 use crate::platform::Platform;
 use crate::raw::payload::Entry;
 use crate::raw::slot::{Slot, Timer};
-use crate::raw::table::Glance;
-use crate::time::Linger;
+use crate::raw::table::FirstProbe;
+use crate::time::StaleUntil;
 use crate::time::Tick;
 
 impl<K, V, P: Platform> Engine<K, V, P> {
@@ -27,8 +27,8 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         Q: Eq + ?Sized,
     {
         if let Some(view) = self.quick_view(self.shard(hash)) {
-            match view.glance(hash.short(), key) {
-                Glance::Found(entry) => {
+            match view.probe_first(hash.short(), key) {
+                FirstProbe::Found(entry) => {
                     let timer = entry.slot.timer();
                     let now = timer.map_or(Some(Tick::ZERO), |timer| self.touch(entry.slot, timer));
                     if let Some(now) = now {
@@ -36,8 +36,8 @@ impl<K, V, P: Platform> Engine<K, V, P> {
                         return Some(with(entry, now));
                     }
                 }
-                Glance::Missing => return None,
-                Glance::Unsure => {}
+                FirstProbe::Missing => return None,
+                FirstProbe::Unsure => {}
             }
         }
         self.hit_thoroughly(hash, key, with)
@@ -75,7 +75,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         let deadline = timer.deadline.check(now)?;
         if let Some(idle) = slot.idle() {
             let expiry = idle.extend(now, self.config.after_access?)?.min(deadline);
-            if let Some((linger, span)) = slot.linger().zip(self.config.linger) {
+            if let Some((linger, span)) = slot.stale_until().zip(self.config.stale_window) {
                 linger.raise(expiry.after(span));
             }
         }
@@ -106,7 +106,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         Q: Eq + ?Sized,
         V: Clone,
     {
-        let window = self.config.linger?;
+        let window = self.config.stale_window?;
         let view = self.view(self.shard(hash));
         let (mut entry, now) = (view.find(hash.short(), key)?, self.read_clock());
         loop {
@@ -116,7 +116,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             let Some(next) = view.successor(hash.short(), key, entry.slot) else { break };
             entry = next;
         }
-        let gone = entry.slot.linger().map(Linger::get).filter(|&gone| now < gone)?;
+        let gone = entry.slot.stale_until().map(StaleUntil::get).filter(|&gone| now < gone)?;
         entry.slot.hit();
         let expiry = Tick(gone.0.saturating_sub(window.0));
         let due = entry.slot.refresh().is_some_and(|refresh| refresh.is_open(now));

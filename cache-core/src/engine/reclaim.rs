@@ -189,13 +189,13 @@ impl Retired {
     }
 
     #[inline]
-    pub(crate) fn needs_turn(&self) -> bool {
+    pub(crate) fn needs_collect(&self) -> bool {
         self.open.reaches(self.trigger)
     }
 
     /// Seals what it can. Returns the entries that no reader can reach, and the period that must
     /// end for the rest to come within `quota`.
-    pub(crate) fn turn(&mut self, grace: &Grace, usual: Quota) -> (Chain, Option<Period>) {
+    pub(crate) fn collect(&mut self, grace: &Grace, usual: Quota) -> (Chain, Option<Period>) {
         let quota = if self.hurried { Quota::NONE } else { usual };
         self.arrays.retain(|&(period, _)| !grace.is_over(period));
         let mut ripe = Chain::default();

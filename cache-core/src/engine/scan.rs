@@ -8,7 +8,7 @@ use alloc::vec::Vec;
 use core::fmt;
 use core::iter::FusedIterator;
 
-use super::chores::Chores;
+use super::cleanup::Cleanups;
 use super::invalidate::Sweep;
 use super::{Engine, Shard};
 use crate::engine::claims::Scope;
@@ -77,19 +77,20 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         let (mut cursor, mut removed) = (Cursor::START, 0);
         loop {
             // Outlives the step, so that the listener runs unpinned.
-            let mut chores = Chores::default();
+            let mut cleanups = Cleanups::default();
             let more = self.step(&mut cursor, |Step { shard, entries }| {
                 for entry in entries.iter().filter(|entry| matches(&entry.key(), &entry.value())) {
                     // By key, since a `compute` may have built on the value meanwhile.
                     let mut writer = self.writer(shard, self.now());
-                    if let Some(spot) = writer.supersede(entry.slot.header().hash, &*entry.key()) {
+                    if let Some(spot) = writer.begin_write(entry.slot.header().hash, &*entry.key())
+                    {
                         let cause = writer.remove(spot, RemovalCause::Explicit);
                         removed += usize::from(cause == RemovalCause::Explicit);
                     }
-                    chores.push(writer.release());
+                    cleanups.push(writer.release());
                 }
             });
-            chores.run();
+            cleanups.run();
             if more.is_none() {
                 return removed;
             }

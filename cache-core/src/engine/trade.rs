@@ -6,14 +6,14 @@
 //! hold of the lock.
 
 use super::Engine;
-use super::chores::Goal;
+use super::cleanup::Goal;
 use super::shard::{Shard, State};
 use crate::hash::{KeyHash, ShortHash};
 use crate::outcome::{Refused, Stored};
 use crate::platform::Platform;
 use crate::raw::lock::Locked;
 use crate::raw::slot::{Draft, Shape};
-use crate::raw::table::Spot;
+use crate::raw::table::Position;
 use crate::time::Tick;
 
 /// Smaller shards stay in the CPU's caches, where looking ahead only takes lines from other cores.
@@ -34,7 +34,7 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
         let mut locked = shard.lock();
         let state = &mut *locked;
         let old = state.find(hash, &key);
-        state.flights.revoke(hash, &key);
+        state.claims.revoke(hash, &key);
         let even = !state.wheel.is_reserved()
             && state.tags.is_empty()
             && (old.is_some() || self.can_trade(state));
@@ -54,7 +54,7 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
             }
             None => {
                 state.policy.prefetch(hash, slots);
-                let segment = state.policy.greet(hash, 1);
+                let segment = state.policy.record_arrival(hash, 1);
                 let loser = state.policy.evict(1, slots).expect("the shard has an entry to evict");
                 let spot = state.table.locate(loser.header().hash, loser.handle());
                 state.table.remove(loser.header().hash, spot.expect("the loser is resident"));
@@ -71,9 +71,9 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
             }
         };
         state.retired.push(gone);
-        let needs_turn = state.retired.needs_turn();
+        let needs_collect = state.retired.needs_collect();
         drop(locked);
-        if needs_turn {
+        if needs_collect {
             self.reclaim(shard, Goal::WithinQuota);
         }
         Ok(stored)
@@ -93,7 +93,7 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
         &'e self,
         shard: &'e Shard<K, V, P::Lock>,
         locked: Locked<'e, P::Lock, State<K, V, P::Lock>>,
-        old: Option<Spot>,
+        old: Option<Position>,
         hash: ShortHash,
         key: K,
         value: V,

@@ -5,7 +5,7 @@ use core::borrow::Borrow;
 use lock_api::RawMutex;
 
 use super::Engine;
-use super::chores::{Chore, Chores};
+use super::cleanup::{Cleanup, Cleanups};
 use super::evict::Debt;
 use super::shard::{Shard, State, Vacant};
 use crate::engine::budget::Overflow;
@@ -20,7 +20,7 @@ use crate::raw::lock::Locked;
 use crate::raw::memory::OutOfMemory;
 use crate::raw::slot::Segment;
 use crate::raw::slot::{Draft, Fate, Slot};
-use crate::raw::table::Spot;
+use crate::raw::table::Position;
 use crate::sync::Ordering;
 use crate::time::Tick;
 
@@ -29,7 +29,7 @@ use crate::time::Tick;
 const VISITS_PER_HOLD: u32 = 32;
 
 /// One hold of a shard's lock. It must end in [`Self::finish`] or [`Self::unlock`] once anything
-/// has changed, so no user code may run after [`Self::supersede`].
+/// has changed, so no user code may run after [`Self::begin_write`].
 pub(crate) struct Writer<'e, K, V, P: Platform> {
     pub(crate) engine: &'e Engine<K, V, P>,
     pub(super) shard: &'e Shard<K, V, P::Lock>,
@@ -63,8 +63,8 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         draft: &Draft,
         now: Tick,
     ) -> Writer<'_, K, V, P> {
-        match self.store() {
-            Some(store) => self.writer_with_room(store, self.shard(hash), draft, now),
+        match self.heap() {
+            Some(heap) => self.writer_with_room(heap, self.shard(hash), draft, now),
             None => self.writer(self.shard(hash), now),
         }
     }
@@ -98,7 +98,7 @@ impl<K, V, R: RawMutex> State<K, V, R> {
 
     /// Where the entry is, if `handle` still names a resident one with this hash.
     #[inline]
-    pub(crate) fn locate(&self, hash: ShortHash, handle: Handle) -> Option<Spot> {
+    pub(crate) fn locate(&self, hash: ShortHash, handle: Handle) -> Option<Position> {
         self.table.locate(hash, handle)
     }
 }
@@ -109,7 +109,7 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         Self { reserved: Some(reserved), ..self }
     }
 
-    pub(crate) fn find_live<Q>(&self, hash: ShortHash, key: &Q) -> Option<Spot>
+    pub(crate) fn find_live<Q>(&self, hash: ShortHash, key: &Q) -> Option<Position>
     where
         K: Borrow<Q>,
         Q: Eq + ?Sized,
@@ -119,13 +119,13 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
 
     /// Opens a write to `key`: revokes its loads, and finds its entry.
     #[inline]
-    pub(crate) fn supersede<Q>(&mut self, hash: ShortHash, key: &Q) -> Option<Spot>
+    pub(crate) fn begin_write<Q>(&mut self, hash: ShortHash, key: &Q) -> Option<Position>
     where
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
         let old = self.state.find(hash, key);
-        self.state.flights.revoke(hash, key);
+        self.state.claims.revoke(hash, key);
         old
     }
 
@@ -133,7 +133,7 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
     #[inline]
     pub(crate) fn store(
         &mut self,
-        old: Option<Spot>,
+        old: Option<Position>,
         draft: &Draft,
         key: K,
         value: V,
@@ -165,7 +165,7 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
 
     #[cold]
     fn note_refusal(&mut self, reason: Refusal) {
-        self.state.ledger.counts.refused += 1;
+        self.state.counters.counts.refused += 1;
         if reason == Refusal::OutOfMemory {
             // So that the next attempt finds the slots of what has been removed.
             self.state.retired.hurry();
@@ -174,7 +174,7 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
 
     /// A new value takes its place in the policy from the old, but no pin from one that expired.
     #[inline]
-    fn can_succeed(&self, old: Spot) -> bool {
+    fn can_succeed(&self, old: Position) -> bool {
         let slot = self.state.slot(old.handle);
         !slot.is_pinned() || slot.is_live(self.now)
     }
@@ -188,7 +188,7 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
             Err(reason) => return Err(Refused { key, value, reason }),
         };
         self.state.policy.prefetch(draft.hash, self.state.slab.slots());
-        let segment = self.state.policy.greet(draft.hash, weight);
+        let segment = self.state.policy.record_arrival(draft.hash, weight);
         self.make_room(weight);
         let Ok(owed) = self.charge(weight) else {
             self.state.give_back(vacant);
@@ -202,13 +202,13 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
             state.policy.spill(weight, slots);
         }
         state.policy.add(slots.get(handle), segment, slots);
-        if draft.stamps.is_some() {
+        if draft.times.is_some() {
             state.wheel.schedule(handle, slots);
         }
         state.table.insert(draft.hash, handle);
         state.len += 1;
         if self.engine.config.counts_writes {
-            state.ledger.added(draft.hash);
+            state.counters.added(draft.hash);
         }
         self.debt = Debt::new(owed, draft.hash, handle);
         self.written = Some(handle);
@@ -218,7 +218,7 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
     #[inline]
     fn update(
         &mut self,
-        old: Spot,
+        old: Position,
         draft: &Draft,
         key: K,
         value: V,
@@ -236,7 +236,7 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         let slots = state.slab.slots();
         state.policy.replace(slots.get(old.handle), slots.get(handle), slots);
         state.wheel.cancel(old.handle, slots);
-        if draft.stamps.is_some() {
+        if draft.times.is_some() {
             state.wheel.schedule(handle, slots);
         }
         state.table.replace(old, handle);
@@ -248,7 +248,11 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
 
     /// Finds a slot and pays for an entry in place of `old`. Returns the debt as well.
     #[inline]
-    fn allocate_in_place_of(&mut self, old: Spot, draft: &Draft) -> Result<(Vacant, u64), Refusal> {
+    fn allocate_in_place_of(
+        &mut self,
+        old: Position,
+        draft: &Draft,
+    ) -> Result<(Vacant, u64), Refusal> {
         let slot = self.state.slot(old.handle);
         let (old_weight, pinned, weight) = (slot.weight(), slot.is_pinned(), draft.weight());
         let vacant = self.allocate(draft, if pinned { old_weight } else { 0 })?;
@@ -284,7 +288,7 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         if is_bytes::<K, V>() {
             return self.reserved.take().expect("a writer that stores bytes has seen to a slot");
         }
-        if draft.stamps.is_some() {
+        if draft.times.is_some() {
             self.state.wheel.reserve(source)?;
         }
         Ok(self.shard.allocate(&mut self.state, draft.shape())?)
@@ -319,7 +323,7 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
 
     /// Removes an entry for `cause`, unless it has expired. Returns the true cause.
     #[inline]
-    pub(crate) fn remove(&mut self, spot: Spot, cause: RemovalCause) -> RemovalCause {
+    pub(crate) fn remove(&mut self, spot: Position, cause: RemovalCause) -> RemovalCause {
         let state = &mut *self.state;
         let slots = state.slab.slots();
         let slot = slots.get(spot.handle);
@@ -347,7 +351,7 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         let slot = state.slab.slots().get(handle);
         let cause = if slot.is_live(self.now) { cause } else { RemovalCause::Expired };
         if self.engine.config.counts_writes {
-            state.ledger.removed(slot, cause, state.len, &self.engine.config.source);
+            state.counters.removed(slot, cause, state.len, &self.engine.config.source);
         }
         if !state.tags.is_empty() {
             state.tags.remove(handle);
@@ -386,31 +390,31 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         }
     }
 
-    /// Unlocks, pays any debt, and does the chores.
+    /// Unlocks, pays any debt, and does the cleanups.
     #[inline]
     pub(crate) fn finish(self) {
         if self.debt.is_some() {
             self.unlock().run();
-        } else if let Some(chore) = self.release() {
-            chore.run();
+        } else if let Some(cleanup) = self.release() {
+            cleanup.run();
         }
     }
 
     /// Unlocks and pays any debt, with no user code run yet.
     #[inline(never)]
-    pub(crate) fn unlock(self) -> Chores<'e, K, V, P> {
+    pub(crate) fn unlock(self) -> Cleanups<'e, K, V, P> {
         let Self { engine, shard, now, debt, .. } = self;
-        let mut chores = Chores::default();
-        chores.push(self.release());
+        let mut cleanups = Cleanups::default();
+        cleanups.push(self.release());
         if let Some(debt) = debt {
-            engine.pay(debt, shard, now, &mut chores);
+            engine.pay(debt, shard, now, &mut cleanups);
         }
-        chores
+        cleanups
     }
 
     /// Tells the rest of the cache what changed, and unlocks.
     #[inline]
-    pub(super) fn release(self) -> Option<Chore<'e, K, V, P>> {
+    pub(super) fn release(self) -> Option<Cleanup<'e, K, V, P>> {
         let Self { engine, shard, mut state, credit, unreported, reserved, .. } = self;
         if let Some(Ok(unused)) = reserved.filter(|_| is_bytes::<K, V>()) {
             state.give_back(unused);
@@ -430,12 +434,12 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         if published != due {
             gauges.due.store(due, Ordering::Relaxed);
             if due < published {
-                engine.alarm.fetch_min(due, Ordering::Release);
+                engine.next_expiry.fetch_min(due, Ordering::Release);
             }
         }
-        let needed = !unreported.is_empty() || state.retired.needs_turn();
+        let needed = !unreported.is_empty() || state.retired.needs_collect();
         drop(state);
-        needed.then(|| Chore::new(engine, shard, unreported))
+        needed.then(|| Cleanup::new(engine, shard, unreported))
     }
 }
 

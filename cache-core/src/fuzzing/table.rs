@@ -6,7 +6,7 @@ use core::alloc::GlobalAlloc;
 use crate::hash::ShortHash;
 use crate::raw::directory::Handle;
 use crate::raw::memory::Source;
-use crate::raw::table::{Array, Buckets, SharedTable, Spot, Table};
+use crate::raw::table::{Array, Buckets, Position, SharedTable, Table};
 
 /// What the table holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -130,7 +130,7 @@ impl TableRig {
         hash_of(&self.hashes, item.0)
     }
 
-    fn spot(&self, item: Item) -> Spot {
+    fn spot(&self, item: Item) -> Position {
         self.table.locate(self.hash(item), item.0).expect("the writer finds what it inserted")
     }
 }

@@ -9,7 +9,7 @@ use crate::raw::directory::{Handle, SharedDirectory};
 use crate::raw::memory::Source;
 use crate::raw::slab::{Paging, Slab};
 use crate::raw::slot::{Draft, Slot};
-use crate::time::Stamps;
+use crate::time::Times;
 use crate::time::{Span, Tick};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,7 +36,7 @@ impl Default for WheelRig {
 impl WheelRig {
     pub fn add(&mut self, deadline: u64, idle: Option<u64>) -> TimerId {
         let (deadline, idle) = (Tick(deadline), idle.map(Tick));
-        let stamps = Some(Stamps {
+        let times = Some(Times {
             written: Tick::ZERO,
             deadline,
             idle,
@@ -44,7 +44,7 @@ impl WheelRig {
             lead: 0.0,
             linger: None,
         });
-        let draft = Draft { hash: ShortHash(0), weight: None, stamps };
+        let draft = Draft { hash: ShortHash(0), weight: None, times };
         self.wheel.reserve(&Source::Global).expect("there is memory");
         let class = draft.shape().class::<(), ()>();
         let handle = self.slab.allocate(class, &self.shared).expect("there is memory");

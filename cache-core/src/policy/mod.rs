@@ -41,7 +41,7 @@ const MAX_SPILLS: u32 = 2;
 const SLACK_FRACTION: u64 = 16;
 
 impl Slot<'_> {
-    /// Notes a hit. Racing hits may count as one.
+    /// Absences a hit. Racing hits may count as one.
     #[inline]
     pub(crate) fn hit(self) {
         let hits = self.header().hits.load(Ordering::Relaxed);
@@ -161,7 +161,7 @@ impl Policy {
 
     /// Adapts the window to a new key, and says where the key is to be added.
     #[inline(always)]
-    pub(crate) fn greet(&mut self, hash: ShortHash, weight: u64) -> Segment {
+    pub(crate) fn record_arrival(&mut self, hash: ShortHash, weight: u64) -> Segment {
         self.history.note_weight(weight);
         let (vote, segment) = match self.history.recall(hash) {
             Some(Exit::Rejected) => (Vote::Grow, Segment::Returning),

@@ -5,6 +5,7 @@
 pub(crate) mod arena;
 pub(crate) mod blob;
 pub(crate) mod directory;
+mod fingerprints;
 pub(crate) mod list;
 pub(crate) mod lock;
 pub(crate) mod memory;
@@ -14,4 +15,3 @@ pub(crate) mod prefetch;
 pub(crate) mod slab;
 pub(crate) mod slot;
 pub(crate) mod table;
-mod tags;

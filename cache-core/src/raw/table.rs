@@ -1,11 +1,11 @@
 //! A hash table of slot handles, with one writer and readers that take no lock.
 //!
-//! A bucket is one cache line: twelve tags, four overflow counts and twelve handles. An entry goes
+//! A bucket is one cache line: twelve fingerprints, four overflow counts and twelve handles. An entry goes
 //! in the first bucket with room, from its home on, and each full bucket that it passes counts it.
 //! A lookup stops at a bucket whose count for its kind of hash is zero, so there are no tombstones.
 //!
 //! The store of a handle (`Release`, loaded with `Acquire`) is the moment at which an insert, an
-//! update or a removal happens. Tags and counts are set before it and cleared after it, so they can
+//! update or a removal happens. Fingerprints and counts are set before it and cleared after it, so they can
 //! only cause a wasted look, and are `Relaxed`. To resize, the writer fills a new array and publishes
 //! it. The old one is never written again, and must outlive the readers that may be in it.
 
@@ -13,31 +13,31 @@ use alloc::vec::Vec;
 use core::marker::PhantomData;
 
 use super::directory::Handle;
+use super::fingerprints::{self, LANES, Lanes};
 use super::memory::{Buffer, OutOfMemory, Source};
 use super::prefetch::prefetch;
-use super::tags::{self, LANES, Lanes};
 use crate::hash::ShortHash;
 use crate::sync::{AtomicPtr, AtomicU32, AtomicUsize, Ordering, RaceCheck};
 
 /// Entries a bucket, on average, beyond which too many lookups visit a second bucket.
 const MAX_LOAD: usize = 9;
 const WORD_BYTES: usize = size_of::<usize>();
-const EMPTY_TAG: u8 = 0;
+const EMPTY: u8 = 0;
 /// A count that reaches this stays there, because it no longer knows when to reach zero.
 const STUCK: u8 = u8::MAX;
 
 #[derive(Default)]
 #[repr(C, align(64))]
 struct Bucket {
-    /// Sixteen bytes, lowest first: the tags, then the overflow counts.
+    /// Sixteen bytes, lowest first: the fingerprints, then the overflow counts.
     control: [AtomicUsize; 16 / WORD_BYTES],
     handles: [AtomicU32; LANES],
     memory: RaceCheck,
 }
 
 #[inline]
-fn tag(hash: ShortHash) -> u8 {
-    (hash.0 as u8).max(EMPTY_TAG + 1)
+fn fingerprint(hash: ShortHash) -> u8 {
+    (hash.0 as u8).max(EMPTY + 1)
 }
 
 /// Which control byte counts overflows of `hash`. Four counts end a miss sooner than one.
@@ -60,17 +60,17 @@ impl Bucket {
         words.fold(0, |high, word| high << usize::BITS | word.load(Ordering::Relaxed) as u128)
     }
 
-    /// The lanes with `tag`, and the control word if it had to be loaded for that.
+    /// The lanes with `fingerprint`, and the control word if it had to be loaded for that.
     #[inline(always)]
-    fn matching(&self, tag: u8) -> (Lanes, Option<u128>) {
+    fn matching(&self, fingerprint: u8) -> (Lanes, Option<u128>) {
         core::cfg_select! {
             all(target_arch = "x86_64", target_pointer_width = "64", target_feature = "sse2", not(any(loom, miri))) => {
                 // SAFETY: the words are the bucket's first sixteen bytes, so they are aligned.
-                (unsafe { tags::matching_in_place(&self.control, tag) }, None)
+                (unsafe { fingerprints::matching_in_place(&self.control, fingerprint) }, None)
             }
             _ => {
                 let control = self.control();
-                (tags::matching(control, tag), Some(control))
+                (fingerprints::matching(control, fingerprint), Some(control))
             }
         }
     }
@@ -95,14 +95,14 @@ impl Bucket {
 
 /// Where an entry is. Valid until the entry is removed or the table is resized.
 #[derive(Clone, Copy)]
-pub(crate) struct Spot {
+pub(crate) struct Position {
     bucket: usize,
     lane: usize,
     pub(crate) handle: Handle,
 }
 
 /// What a look at one lane comes to.
-pub(crate) enum Glance<T> {
+pub(crate) enum FirstProbe<T> {
     Found(T),
     Missing,
     Unsure,
@@ -142,46 +142,49 @@ impl<'a> Buckets<'a> {
     pub(crate) fn find<T>(
         self,
         hash: ShortHash,
-        accept: impl Fn(Spot) -> Option<T> + Copy,
+        accept: impl Fn(Position) -> Option<T> + Copy,
     ) -> Option<T> {
-        match self.glance(hash, accept) {
-            Glance::Found(found) => Some(found),
-            Glance::Missing => None,
-            Glance::Unsure => self.probe(hash, accept),
+        match self.probe_first(hash, accept) {
+            FirstProbe::Found(found) => Some(found),
+            FirstProbe::Missing => None,
+            FirstProbe::Unsure => self.probe(hash, accept),
         }
     }
 
     /// Offers `accept` only the first match in the home bucket, which needs no loop.
     #[inline(always)]
-    pub(crate) fn glance<T>(
+    pub(crate) fn probe_first<T>(
         self,
         hash: ShortHash,
-        accept: impl FnOnce(Spot) -> Option<T>,
-    ) -> Glance<T> {
+        accept: impl FnOnce(Position) -> Option<T>,
+    ) -> FirstProbe<T> {
         let index = self.home(hash);
         // SAFETY: `home` is inside the array.
         let bucket = unsafe { self.at(index) };
-        let (mut lanes, control) = bucket.matching(tag(hash));
+        let (mut lanes, control) = bucket.matching(fingerprint(hash));
         match lanes.next() {
             Some(lane) => {
-                let spot = bucket.handle(lane).map(|handle| Spot { bucket: index, lane, handle });
-                spot.and_then(accept).map_or(Glance::Unsure, Glance::Found)
+                let spot =
+                    bucket.handle(lane).map(|handle| Position { bucket: index, lane, handle });
+                spot.and_then(accept).map_or(FirstProbe::Unsure, FirstProbe::Found)
             }
-            None if overflowed(control.unwrap_or_else(|| bucket.control()), hash) => Glance::Unsure,
-            None => Glance::Missing,
+            None if overflowed(control.unwrap_or_else(|| bucket.control()), hash) => {
+                FirstProbe::Unsure
+            }
+            None => FirstProbe::Missing,
         }
     }
 
     #[cold]
     #[inline(never)]
-    fn probe<T>(self, hash: ShortHash, accept: impl Fn(Spot) -> Option<T>) -> Option<T> {
+    fn probe<T>(self, hash: ShortHash, accept: impl Fn(Position) -> Option<T>) -> Option<T> {
         for passed in 0..=self.last() {
             let index = (self.home(hash) + passed) & self.last();
             // SAFETY: the mask keeps the index inside the array.
             let bucket = unsafe { self.at(index) };
             let control = bucket.control();
-            let found = tags::matching(control, tag(hash)).find_map(|lane| {
-                accept(Spot { bucket: index, lane, handle: bucket.handle(lane)? })
+            let found = fingerprints::matching(control, fingerprint(hash)).find_map(|lane| {
+                accept(Position { bucket: index, lane, handle: bucket.handle(lane)? })
             });
             if found.is_some() || !overflowed(control, hash) {
                 return found;
@@ -335,8 +338,8 @@ impl Table {
         let mut index = hash.position(buckets.len());
         loop {
             let bucket = &buckets[index];
-            if let Some(lane) = bucket.matching(EMPTY_TAG).0.next() {
-                bucket.change_byte(lane, |_| tag(hash));
+            if let Some(lane) = bucket.matching(EMPTY).0.next() {
+                bucket.change_byte(lane, |_| fingerprint(hash));
                 bucket.handles[lane].store(handle.bits(), Ordering::Release);
                 return;
             }
@@ -347,15 +350,15 @@ impl Table {
 
     /// Publishes another slot for the same key.
     #[inline]
-    pub(crate) fn replace(&mut self, spot: Spot, handle: Handle) {
+    pub(crate) fn replace(&mut self, spot: Position, handle: Handle) {
         self.array.0[spot.bucket].handles[spot.lane].store(handle.bits(), Ordering::Release);
     }
 
     #[inline]
-    pub(crate) fn remove(&mut self, hash: ShortHash, spot: Spot) {
+    pub(crate) fn remove(&mut self, hash: ShortHash, spot: Position) {
         let buckets: &[Bucket] = &self.array.0;
         buckets[spot.bucket].handles[spot.lane].store(0, Ordering::Release);
-        buckets[spot.bucket].change_byte(spot.lane, |_| EMPTY_TAG);
+        buckets[spot.bucket].change_byte(spot.lane, |_| EMPTY);
         let mut index = hash.position(buckets.len());
         while index != spot.bucket {
             let lower = |count| if count == STUCK { STUCK } else { count - 1 };
@@ -365,28 +368,29 @@ impl Table {
     }
 
     #[inline]
-    pub(crate) fn locate(&self, hash: ShortHash, handle: Handle) -> Option<Spot> {
+    pub(crate) fn locate(&self, hash: ShortHash, handle: Handle) -> Option<Position> {
         self.buckets()?.find(hash, move |spot| (spot.handle == handle).then_some(spot))
     }
 
     /// Any entry of the bucket at `index`.
-    pub(crate) fn first_in(&self, index: usize) -> Option<Spot> {
+    pub(crate) fn first_in(&self, index: usize) -> Option<Position> {
         let bucket = &self.array.0[index];
-        (0..LANES).find_map(|lane| Some(Spot { bucket: index, lane, handle: bucket.handle(lane)? }))
+        (0..LANES)
+            .find_map(|lane| Some(Position { bucket: index, lane, handle: bucket.handle(lane)? }))
     }
 
     pub(crate) fn handles(&self) -> impl Iterator<Item = Handle> {
         self.array.0.iter().flat_map(Bucket::entries)
     }
 
-    /// Recounts every tag and overflow count.
+    /// Recounts every fingerprint and overflow count.
     pub(crate) fn validate(&self, hash_of: impl Fn(Handle) -> ShortHash) {
         let buckets: &[Bucket] = &self.array.0;
         let mut expected: Vec<[u8; 16]> = alloc::vec![[0; 16]; buckets.len()];
         for (index, bucket) in buckets.iter().enumerate() {
             for lane in 0..LANES {
                 let Some(hash) = bucket.handle(lane).map(&hash_of) else { continue };
-                expected[index][lane] = tag(hash);
+                expected[index][lane] = fingerprint(hash);
                 let mut passed = hash.position(buckets.len());
                 while passed != index {
                     let count = &mut expected[passed][overflow_byte(hash)];

@@ -20,7 +20,7 @@ const MAX_LEADS: f64 = 22.2;
 
 /// The times that a new entry starts with.
 #[derive(Clone, Copy)]
-pub(crate) struct Stamps {
+pub(crate) struct Times {
     pub(crate) written: Tick,
     pub(crate) deadline: Tick,
     pub(crate) idle: Option<Tick>,
@@ -52,9 +52,9 @@ impl Backoff {
 
 /// When an entry that stays after its expiry finally goes. Unlike a deadline it survives being
 /// found passed, so it also tells how stale the entry is.
-pub(crate) struct Linger(AtomicU64);
+pub(crate) struct StaleUntil(AtomicU64);
 
-impl Linger {
+impl StaleUntil {
     #[inline]
     pub(crate) fn new(at: Tick) -> Self {
         Self(AtomicU64::new(at.0))

@@ -6,5 +6,5 @@ mod lifetime;
 
 pub(crate) use self::clock::Span;
 pub use self::clock::{Clock, Tick};
-pub(crate) use self::expiry::{Backoff, Deadline, Linger, Refresh, Stamps};
+pub(crate) use self::expiry::{Backoff, Deadline, Refresh, StaleUntil, Times};
 pub use self::lifetime::Lifetime;

@@ -1,8 +1,8 @@
 //! Gets a byte cache's write its memory when the headroom is not enough, as for a large entry or a
 //! growing table: by emptying sparse pages, evicting, and clearing a run of frames.
 
-use super::{Store, Turn};
-use crate::engine::chores::Goal;
+use super::{ByteHeap, Evictor};
+use crate::engine::cleanup::Goal;
 use crate::engine::shard::{State, Vacant};
 use crate::engine::{Engine, Writer};
 use crate::outcome::Refusal;
@@ -27,7 +27,7 @@ const PROBE_ROUNDS: u32 = 3;
 
 /// What a write found no memory for.
 #[derive(Clone, Copy, PartialEq)]
-pub(in crate::engine) enum Lack {
+pub(in crate::engine) enum Shortage {
     /// A larger table or sketch, which a shard that has entries can do without.
     Growth,
     /// Longer lists of pages. A page can be emptied instead.
@@ -47,36 +47,36 @@ pub(in crate::engine) enum Tables {
 impl<K, V, P: Platform> Engine<K, V, P> {
     /// Goes on from a `writer` that got no memory.
     #[cold]
-    pub(in crate::engine) fn insist<'e>(
+    pub(in crate::engine) fn allocate_slow<'e>(
         &'e self,
-        store: &Store<P::Lock>,
+        heap: &ByteHeap<P::Lock>,
         mut writer: Writer<'e, K, V, P>,
         draft: &Draft,
-        mut lack: Lack,
+        mut shortage: Shortage,
     ) -> Writer<'e, K, V, P> {
         let (shard, now) = (writer.shard, writer.now);
-        let (mut turn, mut tables, mut last_growth) = (None, Tables::Grow, None);
+        let (mut evictor, mut tables, mut last_growth) = (None, Tables::Grow, None);
         for attempt in 0..MAX_ATTEMPTS {
-            let mut request = store.arena.refused();
-            if lack == Lack::Growth && last_growth.replace(request) == Some(request) {
+            let mut request = heap.arena.refused();
+            if shortage == Shortage::Growth && last_growth.replace(request) == Some(request) {
                 // Some tables come in pairs, and the first is given up if there is no second.
                 request.bytes = request.bytes.saturating_mul(2);
             }
             writer.finish();
-            turn = turn.or_else(|| store.turns.wait(&self.platform));
+            evictor = evictor.or_else(|| heap.evictors.wait(&self.platform));
             let site = attempt.checked_sub(ATTEMPTS_AT_EMPTIEST).map_or(Site::Emptiest, Site::Nth);
-            let way = match &turn {
+            let way = match &evictor {
                 None => Err(Refusal::StalledReader),
-                _ if lack == Lack::Growth
-                    && request.bytes > store.arena.limit() / FLOOR_FRACTION =>
+                _ if shortage == Shortage::Growth
+                    && request.bytes > heap.arena.limit() / FLOOR_FRACTION =>
                 {
                     Err(Refusal::OutOfMemory)
                 }
-                Some(turn) if lack == Lack::Listing => {
+                Some(evictor) if shortage == Shortage::Listing => {
                     // Lists that are this long already, or fail to grow, may be at their limit.
                     let may_grow = attempt < ATTEMPTS_AT_EMPTIEST
-                        && request.bytes <= store.arena.limit() / LIST_FRACTION;
-                    match may_grow.then(|| self.make_way(store, turn, request, site, now)) {
+                        && request.bytes <= heap.arena.limit() / LIST_FRACTION;
+                    match may_grow.then(|| self.free_frames(heap, evictor, request, site, now)) {
                         None | Some(Err(Refusal::OutOfMemory)) => {
                             self.vacate_page(shard, now);
                             self.await_retired().map(|()| None)
@@ -84,74 +84,74 @@ impl<K, V, P: Platform> Engine<K, V, P> {
                         Some(way) => way,
                     }
                 }
-                Some(turn) => self.make_way(store, turn, request, site, now),
+                Some(evictor) => self.free_frames(heap, evictor, request, site, now),
             };
-            if way.is_ok() && lack == Lack::Slot {
-                self.allow_for(store, draft.weight());
+            if way.is_ok() && shortage == Shortage::Slot {
+                self.allow_for(heap, draft.weight());
             }
-            if lack == Lack::Growth && (way.is_err() || attempt > MAX_ATTEMPTS / 2) {
+            if shortage == Shortage::Growth && (way.is_err() || attempt > MAX_ATTEMPTS / 2) {
                 tables = Tables::Stay;
             }
             writer = self.writer(shard, now);
-            match (writer.reserve(store, draft, tables), way) {
+            match (writer.reserve(heap, draft, tables), way) {
                 (Ok(vacant), _) => return writer.holding(Ok(vacant)),
-                (Err(next), Err(refusal)) if next == lack || lack != Lack::Growth => {
+                (Err(next), Err(refusal)) if next == shortage || shortage != Shortage::Growth => {
                     return writer.holding(Err(refusal));
                 }
-                (Err(next), _) => lack = next,
+                (Err(next), _) => shortage = next,
             }
         }
-        writer.holding(Err(self.why_full(store)))
+        writer.holding(Err(self.why_full(heap)))
     }
 
-    fn why_full(&self, store: &Store<P::Lock>) -> Refusal {
-        let pinned = self.budget.pinned() > (store.arena.limit() / FLOOR_FRACTION) as u64;
+    fn why_full(&self, heap: &ByteHeap<P::Lock>) -> Refusal {
+        let pinned = self.budget.pinned() > (heap.arena.limit() / FLOOR_FRACTION) as u64;
         if pinned { Refusal::Pinned } else { Refusal::OutOfMemory }
     }
 
     /// Frees enough frames in a row for `request`. A fence keeps them for it, if they were taken.
-    fn make_way<'s>(
+    fn free_frames<'s>(
         &self,
-        store: &'s Store<P::Lock>,
-        turn: &Turn<'_>,
+        heap: &'s ByteHeap<P::Lock>,
+        evictor: &Evictor<'_>,
         request: Request,
         site: Site,
         now: Tick,
     ) -> Result<Option<Fence<'s, P::Lock>>, Refusal> {
-        self.free_up(store, turn, request.bytes, now)?;
-        if store.arena.has_run_for(request) {
+        self.free_bytes(heap, evictor, request.bytes, now)?;
+        if heap.arena.has_run_for(request) {
             return Ok(None);
         }
-        let fence = store.arena.fence(request, site).ok_or(Refusal::OutOfMemory)?;
+        let fence = heap.arena.fence(request, site).ok_or(Refusal::OutOfMemory)?;
         self.clear_addresses(&fence.addresses, now);
         self.await_retired()?;
         Ok(Some(fence))
     }
 
     /// Compacts and evicts until `bytes` are free, or other writers have taken a cacheful.
-    pub(in crate::engine) fn free_up(
+    pub(in crate::engine) fn free_bytes(
         &self,
-        store: &Store<P::Lock>,
-        _: &Turn<'_>,
+        heap: &ByteHeap<P::Lock>,
+        _: &Evictor<'_>,
         bytes: usize,
         now: Tick,
     ) -> Result<(), Refusal> {
-        let least = store.headroom().min(MAX_STEP) / 4;
-        let (mut allowance, mut pauses) = (store.arena.limit().max(store.arena.used()), 0);
-        while store.lack(bytes) > 0 && allowance > 0 {
+        let least = heap.headroom().min(MAX_STEP) / 4;
+        let (mut allowance, mut pauses) = (heap.arena.limit().max(heap.arena.used()), 0);
+        while heap.lack(bytes) > 0 && allowance > 0 {
             self.await_retired()?;
-            let compact = |shard| store.lack(bytes) > 0 && self.compact(shard, 0, now);
+            let compact = |shard| heap.lack(bytes) > 0 && self.compact(shard, 0, now);
             if self.shards.iter().filter(|&shard| compact(shard)).count() > 0 {
-                allowance = allowance.saturating_sub(store.arena.frame() / 2);
+                allowance = allowance.saturating_sub(heap.arena.frame() / 2);
                 continue;
             }
-            let step = match store.lack(bytes) {
+            let step = match heap.lack(bytes) {
                 0 => break,
-                lack => lack.max(least),
+                shortage => shortage.max(least),
             };
-            if self.shed(store, step, now) {
+            if self.evict_bytes(heap, step, now) {
                 allowance = allowance.saturating_sub(step / 2);
-            } else if self.why_full(store) == Refusal::Pinned {
+            } else if self.why_full(heap) == Refusal::Pinned {
                 let pinned = self.budget.pinned();
                 self.expire_all(now);
                 if self.budget.pinned() >= pinned {
@@ -203,22 +203,25 @@ impl<K, V, P: Platform> Writer<'_, K, V, P> {
     #[inline]
     pub(in crate::engine) fn reserve(
         &mut self,
-        store: &Store<P::Lock>,
+        heap: &ByteHeap<P::Lock>,
         draft: &Draft,
         tables: Tables,
-    ) -> Result<Vacant, Lack> {
+    ) -> Result<Vacant, Shortage> {
         let is_first = self.state.len == 0;
         if is_first {
             // Later, a small region might have no run left that is long enough.
-            self.state.slab.reserve_classes(store.class_ids()).map_err(|OutOfMemory| Lack::Slot)?;
+            self.state
+                .slab
+                .reserve_classes(heap.class_ids())
+                .map_err(|OutOfMemory| Shortage::Slot)?;
         }
         // A shard's first entry can be stored only with a table and a sketch.
         if tables == Tables::Grow || is_first {
-            self.fit_tables(draft).map_err(|OutOfMemory| Lack::Growth)?;
+            self.fit_tables(draft).map_err(|OutOfMemory| Shortage::Growth)?;
         } else {
             self.vacate_table()?;
         }
-        self.reserve_slot(store, draft)
+        self.reserve_slot(heap, draft)
     }
 
     #[inline]
@@ -233,26 +236,30 @@ impl<K, V, P: Platform> Writer<'_, K, V, P> {
     }
 
     #[cold]
-    fn vacate_table(&mut self) -> Result<(), Lack> {
+    fn vacate_table(&mut self) -> Result<(), Shortage> {
         let is_full = |state: &State<K, V, P::Lock>| state.len as usize == state.table.capacity();
         if is_full(&self.state) {
             self.evict_weight(self.credit + 1, None);
         }
-        if is_full(&self.state) { Err(Lack::Growth) } else { Ok(()) }
+        if is_full(&self.state) { Err(Shortage::Growth) } else { Ok(()) }
     }
 
     #[inline]
-    fn reserve_slot(&mut self, store: &Store<P::Lock>, draft: &Draft) -> Result<Vacant, Lack> {
-        if draft.stamps.is_some() && !self.state.wheel.is_reserved() {
+    fn reserve_slot(
+        &mut self,
+        heap: &ByteHeap<P::Lock>,
+        draft: &Draft,
+    ) -> Result<Vacant, Shortage> {
+        if draft.times.is_some() && !self.state.wheel.is_reserved() {
             self.state
                 .wheel
-                .reserve(&store.arena.source(Tenancy::Late))
-                .map_err(|OutOfMemory| Lack::Slot)?;
+                .reserve(&heap.arena.source(Tenancy::Late))
+                .map_err(|OutOfMemory| Shortage::Slot)?;
         }
-        let class = store.classes.class(draft.shape(), draft.weight() as usize);
+        let class = heap.classes.class(draft.shape(), draft.weight() as usize);
         let vacant = self.shard.allocate_from_pages(&mut self.state, draft.shape(), class);
-        vacant.map_err(
-            |OutOfMemory| if self.state.slab.can_list_page() { Lack::Slot } else { Lack::Listing },
-        )
+        vacant.map_err(|OutOfMemory| {
+            if self.state.slab.can_list_page() { Shortage::Slot } else { Shortage::Listing }
+        })
     }
 }

@@ -7,12 +7,12 @@
 
 use core::ops::Range;
 
-use crate::engine::chores::Goal;
+use crate::engine::cleanup::Goal;
 use crate::engine::{Engine, Shard, Writer};
 use crate::outcome::RemovalCause;
 use crate::platform::Platform;
 use crate::raw::directory::{PAGE_REACH, PageId};
-use crate::raw::table::Spot;
+use crate::raw::table::Position;
 use crate::time::Tick;
 
 impl<K, V, P: Platform> Engine<K, V, P> {
@@ -91,14 +91,15 @@ impl<K, V, P: Platform> Writer<'_, K, V, P> {
     }
 
     /// Says whether there was a slot to move to.
-    fn relocate(&mut self, spot: Spot) -> bool {
+    fn relocate(&mut self, spot: Position) -> bool {
         let state = &mut *self.state;
         // Copying more would hold the lock for too long, unless the entry cannot be evicted instead.
         let slot = state.slot(spot.handle);
         if slot.weight() > PAGE_REACH as u64 && !slot.is_pinned() {
             return false;
         }
-        let Ok(handle) = self.shard.duplicate(state, spot.handle, self.engine.config.linger) else {
+        let Ok(handle) = self.shard.duplicate(state, spot.handle, self.engine.config.stale_window)
+        else {
             return false;
         };
         state.table.replace(spot, handle);

@@ -7,9 +7,9 @@
 mod allocate;
 mod classes;
 mod compact;
+mod evictors;
+mod heap;
 mod pressure;
-mod store;
-mod turns;
 
-pub(super) use self::store::Store;
-use self::turns::Turn;
+use self::evictors::Evictor;
+pub(super) use self::heap::ByteHeap;

@@ -9,9 +9,9 @@
 use core::cell::Cell;
 
 use super::allocate::Tables;
-use super::{Store, Turn};
+use super::{ByteHeap, Evictor};
 use crate::config::ConfigError;
-use crate::engine::chores::Goal;
+use crate::engine::cleanup::Goal;
 use crate::engine::shard::State;
 use crate::engine::{Engine, Shard, Writer};
 use crate::outcome::Refusal;
@@ -35,28 +35,28 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     /// A writer that holds a slot for `draft`, or the reason why there is none.
     pub(in crate::engine) fn writer_with_room<'e>(
         &'e self,
-        store: &Store<P::Lock>,
+        heap: &ByteHeap<P::Lock>,
         shard: &'e Shard<K, V, P::Lock>,
         draft: &Draft,
         now: Tick,
     ) -> Writer<'e, K, V, P> {
         // Nothing is evicted for an entry that is refused anyway.
-        if let Err(refusal) = self.check_storable(store, draft) {
+        if let Err(refusal) = self.check_storable(heap, draft) {
             return self.writer(shard, now).holding(Err(refusal));
         }
-        self.regulate(store, shard, draft, now);
+        self.balance_budget(heap, shard, draft, now);
         let mut writer = self.writer(shard, now);
-        match writer.reserve(store, draft, Tables::Grow) {
+        match writer.reserve(heap, draft, Tables::Grow) {
             Ok(vacant) => writer.holding(Ok(vacant)),
-            Err(lack) => self.insist(store, writer, draft, lack),
+            Err(shortage) => self.allocate_slow(heap, writer, draft, shortage),
         }
     }
 
     #[inline]
-    fn check_storable(&self, store: &Store<P::Lock>, draft: &Draft) -> Result<(), Refusal> {
+    fn check_storable(&self, heap: &ByteHeap<P::Lock>, draft: &Draft) -> Result<(), Refusal> {
         if draft.is_oversized() {
             Err(Refusal::TooLarge)
-        } else if self.budget.pinned() + draft.weight() > store.arena.limit() as u64 {
+        } else if self.budget.pinned() + draft.weight() > heap.arena.limit() as u64 {
             Err(Refusal::Pinned)
         } else if draft.is_expired() {
             Err(Refusal::Expired)
@@ -66,38 +66,38 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     }
 
     #[inline]
-    fn regulate(
+    fn balance_budget(
         &self,
-        store: &Store<P::Lock>,
+        heap: &ByteHeap<P::Lock>,
         home: &Shard<K, V, P::Lock>,
         draft: &Draft,
         now: Tick,
     ) {
-        let (headroom, slot) = (store.headroom(), draft.weight() as usize);
-        let free = store.arena.limit().saturating_sub(store.arena.used());
+        let (headroom, slot) = (heap.headroom(), draft.weight() as usize);
+        let free = heap.arena.limit().saturating_sub(heap.arena.used());
         if free < headroom.max(slot + headroom / 2) {
-            if let Some(turn) = store.turns.only() {
-                self.relieve(store, &turn, home, slot, now);
+            if let Some(evictor) = heap.evictors.only() {
+                self.restore_headroom(heap, &evictor, home, slot, now);
             }
         } else if let Some(spare) = free.checked_sub(headroom + headroom / 4) {
-            if self.budget.room() < spare as u64 / 2 && store.turns.is_idle() {
-                self.set_weight_budget(store, self.budget.used() + spare as u64);
+            if self.budget.room() < spare as u64 / 2 && heap.evictors.is_idle() {
+                self.set_weight_budget(heap, self.budget.used() + spare as u64);
             }
         } else if ((draft.hash.0 % BYTES_PER_LOOK) as usize) < slot {
-            self.tidy(store, home, now);
+            self.compact_if_sparse(heap, home, now);
         }
     }
 
     /// Without this, a budget that once fell too far would stay there, with the difference in free
     /// slots.
     #[cold]
-    fn tidy(&self, store: &Store<P::Lock>, home: &Shard<K, V, P::Lock>, now: Tick) {
+    fn compact_if_sparse(&self, heap: &ByteHeap<P::Lock>, home: &Shard<K, V, P::Lock>, now: Tick) {
         let state = home.lock();
         let is_sparse =
             state.slab.loose_bytes() > self.tolerance() && state.slab.sparse_page().is_some();
         drop(state);
         if is_sparse
-            && let Some(_turn) = store.turns.only()
+            && let Some(_evictor) = heap.evictors.only()
             && self.grace.probe(&self.platform).is_ok()
         {
             self.compact(home, self.tolerance(), now);
@@ -109,10 +109,10 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     }
 
     #[cold]
-    fn relieve(
+    fn restore_headroom(
         &self,
-        store: &Store<P::Lock>,
-        turn: &Turn<'_>,
+        heap: &ByteHeap<P::Lock>,
+        evictor: &Evictor<'_>,
         home: &Shard<K, V, P::Lock>,
         slot: usize,
         now: Tick,
@@ -122,25 +122,30 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             return;
         }
         // Half of the headroom stays, for the writes of the listener and of other threads.
-        let spared = store.headroom() / 2;
+        let spared = heap.headroom() / 2;
         if slot > spared {
-            if self.free_up(store, turn, slot + spared, now).is_ok() {
-                self.allow_for(store, slot as u64);
+            if self.free_bytes(heap, evictor, slot + spared, now).is_ok() {
+                self.allow_for(heap, slot as u64);
             }
             return;
         }
         let tolerance = self.tolerance();
         let mut shards = [home].into_iter().chain(&self.shards);
         if !shards.any(|shard| self.compact(shard, tolerance, now)) {
-            self.shed(store, store.lack(store.headroom()).min(MAX_STEP), now);
+            self.evict_bytes(heap, heap.lack(heap.headroom()).min(MAX_STEP), now);
         }
     }
 
     /// Evicts `bytes`, and lowers the budget so that they do not come back. Says whether there was
     /// anything to evict.
-    pub(in crate::engine) fn shed(&self, store: &Store<P::Lock>, bytes: usize, now: Tick) -> bool {
+    pub(in crate::engine) fn evict_bytes(
+        &self,
+        heap: &ByteHeap<P::Lock>,
+        bytes: usize,
+        now: Tick,
+    ) -> bool {
         let before = self.budget.used();
-        self.set_weight_budget(store, before.saturating_sub(bytes as u64).min(self.budget.max()));
+        self.set_weight_budget(heap, before.saturating_sub(bytes as u64).min(self.budget.max()));
         let evictable = before > self.budget.pinned();
         // What other writers add meanwhile is theirs to pay for. It can hide an eviction, so each
         // look counts for at least half of the smallest slot.
@@ -156,16 +161,16 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     }
 
     /// What was evicted for an entry must not be evicted again when it is charged.
-    pub(in crate::engine) fn allow_for(&self, store: &Store<P::Lock>, weight: u64) {
+    pub(in crate::engine) fn allow_for(&self, heap: &ByteHeap<P::Lock>, weight: u64) {
         let needed = self.budget.used() + weight;
         if self.budget.max() < needed {
-            self.set_weight_budget(store, needed);
+            self.set_weight_budget(heap, needed);
         }
     }
 
     #[cold]
-    fn set_weight_budget(&self, store: &Store<P::Lock>, weight: u64) {
-        let limit = store.arena.limit();
+    fn set_weight_budget(&self, heap: &ByteHeap<P::Lock>, weight: u64) {
+        let limit = heap.arena.limit();
         let weight = weight.clamp((limit / FLOOR_FRACTION) as u64, limit as u64);
         // It fails only if more was pinned this moment, and then the next write tries again.
         _ = self.budget.set_max(weight.max(self.budget.pinned()));
@@ -177,29 +182,29 @@ impl<K, V, P: Platform> Engine<K, V, P> {
 
     pub(in crate::engine) fn set_memory_limit(
         &self,
-        store: &Store<P::Lock>,
+        heap: &ByteHeap<P::Lock>,
         bytes: u64,
     ) -> Result<(), ConfigError> {
-        let (limit, now) = (store.check_limit(bytes, self.shards.len())?, self.now());
+        let (limit, now) = (heap.check_limit(bytes, self.shards.len())?, self.now());
         self.expire_all(now);
         if self.budget.pinned() > bytes / 2 {
             let problem = "cannot go below twice the size of the pinned entries";
             return Err(ConfigError::new("set_capacity", problem));
         }
         let records: usize = self.shards.iter().map(|shard| shard.lock().slab.overhead()).sum();
-        if records > limit / 2 && limit < store.arena.limit() {
+        if records > limit / 2 && limit < heap.arena.limit() {
             let problem = "cannot go below twice the size of the cache's lists of pages";
             return Err(ConfigError::new("set_capacity", problem));
         }
         // By halves, so that there is always room for the smaller tables beside the old ones.
         loop {
-            let step = limit.max(store.arena.limit() / 2);
-            store.arena.set_limit(step);
-            self.set_weight_budget(store, self.budget.max());
+            let step = limit.max(heap.arena.limit() / 2);
+            heap.arena.set_limit(step);
+            self.set_weight_budget(heap, self.budget.max());
             self.evict_while(|| self.budget.excess(), now);
             // Behind a stalled reader the excess stays, and later writes see to it.
-            if let Some(turn) = store.turns.wait(&self.platform) {
-                _ = self.free_up(store, &turn, store.headroom(), now);
+            if let Some(evictor) = heap.evictors.wait(&self.platform) {
+                _ = self.free_bytes(heap, &evictor, heap.headroom(), now);
             }
             self.release_memory();
             if step == limit {
@@ -209,7 +214,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     }
 
     /// Gives back all that the entries do not need.
-    pub(in crate::engine) fn tighten(&self, store: &Store<P::Lock>) {
+    pub(in crate::engine) fn shrink_to_fit(&self, heap: &ByteHeap<P::Lock>) {
         let now = self.now();
         for shard in &self.shards {
             // Bounded, since writers may make pages sparse as fast as this empties them.
@@ -219,7 +224,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             self.trim_tables(shard, &mut shard.lock());
             self.reclaim(shard, Goal::Everything);
         }
-        store.arena.trim();
+        heap.arena.trim();
     }
 
     #[cold]
@@ -234,6 +239,6 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             _ = shard.resize_table(state, len + len / 4 + 1, &self.grace, source);
         }
         state.policy.trim(len, source);
-        state.ledger.trim(len);
+        state.counters.trim(len);
     }
 }

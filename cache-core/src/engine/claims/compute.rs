@@ -60,8 +60,7 @@ impl<K: Eq, V: Clone, P: Platform> Engine<K, V, P> {
     {
         loop {
             let owned = Arc::new(key.to_owned().into());
-            let id =
-                self.shard(hash).lock().flights.register(hash.short(), &owned, Stage::Watching);
+            let id = self.shard(hash).lock().claims.register(hash.short(), &owned, Stage::Watching);
             let watch = Ticket::new(
                 self,
                 Load {
@@ -124,12 +123,12 @@ impl<K: Eq, V: Clone, P: Platform> Engine<K, V, P> {
                 tags.given = writer.state.tags.given(old.handle);
             }
         }
-        let overtaken = writer.state.flights.overtaken(hash.short(), watch.id(), &tags).is_some();
+        let overtaken = writer.state.claims.overtaken(hash.short(), watch.id(), &tags).is_some();
         if overtaken || !watch.is_valid(&mut writer) || present != seen.is_some() {
             writer.finish();
             return Err(Conflict);
         }
-        let old = writer.supersede(hash.short(), watch.key());
+        let old = writer.begin_write(hash.short(), watch.key());
         let (key, _) = watch.end(&mut writer);
         let key = Arc::into_inner(key).expect("only the record shared the key");
         let Some((mut draft, copy)) = put else {
@@ -142,8 +141,8 @@ impl<K: Eq, V: Clone, P: Platform> Engine<K, V, P> {
             drop(key);
             return Ok(seen.filter(|_| kept).map(|seen| seen.value));
         };
-        if let (Change::Update(_), true, Some(stamps)) = (&change, present, &mut draft.stamps) {
-            stamps.deadline = deadline;
+        if let (Change::Update(_), true, Some(times)) = (&change, present, &mut draft.times) {
+            times.deadline = deadline;
         }
         let stored = writer.store(old, &draft, key, copy);
         writer.tag(tags);

@@ -13,9 +13,9 @@
 //! which it finds that it is not revoked. Callers join only a running load, so none that comes
 //! after a write gets an older value. However a ticket ends, those who joined it are woken.
 
+mod absences;
 mod compute;
 mod flight;
-mod notes;
 mod records;
 mod terms;
 mod ticket;
@@ -26,11 +26,11 @@ use core::borrow::Borrow;
 use core::fmt;
 use core::time::Duration;
 
+pub use self::absences::Recalled;
 pub use self::compute::Change;
 pub use self::flight::{Failure, Flight, Outcome};
-pub use self::notes::Recalled;
 use self::records::Stage;
-pub(crate) use self::records::{Flights, Scope};
+pub(crate) use self::records::{Claims, Scope};
 pub use self::ticket::Ticket;
 use self::ticket::{Load, Suspended};
 use crate::engine::Engine;
@@ -115,8 +115,8 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        let now = self.config.takes_notes().then(|| self.now())?;
-        self.shard(hash).lock().flights.notes.recall(hash.short(), key, now)
+        let now = self.config.remembers_absences().then(|| self.now())?;
+        self.shard(hash).lock().claims.absences.recall(hash.short(), key, now)
     }
 
     #[inline]
@@ -162,7 +162,7 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
             }
         }
         let tags = old.map(|old| writer.state.tags.given(old.handle)).unwrap_or_default();
-        let flights = &mut writer.state.flights;
+        let flights = &mut writer.state.claims;
         if let Some(flight) = flights.join(hash.short(), &key) {
             // Rust leaks a return value if a local's destructor then panics.
             drop(writer);
@@ -180,7 +180,7 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
     pub(crate) fn claim_refresh(&self, hash: KeyHash, key: K, when: Reload) -> Option<Load<K>> {
         let (key, now) = (Arc::new(key), self.now());
         let mut writer = self.writer(self.shard(hash), now);
-        if writer.state.flights.is_loading(hash.short(), &key) {
+        if writer.state.claims.is_loading(hash.short(), &key) {
             return None;
         }
         let old = writer.state.find::<K>(hash.short(), &key);
@@ -199,7 +199,7 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
             return None;
         }
         let tags = old.map(|old| writer.state.tags.given(old.handle)).unwrap_or_default();
-        let id = writer.state.flights.register(hash.short(), &key, Stage::Queued);
+        let id = writer.state.claims.register(hash.short(), &key, Stage::Queued);
         Some(Load { id, hash, key, suspended, started: now, tags })
     }
 }

@@ -8,8 +8,8 @@ use core::sync::atomic::{AtomicUsize, Ordering};
 use hashbrown::HashTable;
 use lock_api::RawMutex;
 
+use super::absences::Absences;
 use super::flight::{Boarding, Waiters};
-use super::notes::Notes;
 use crate::engine::tags::{Stamp, Tag, TagLog, Tags};
 use crate::hash::ShortHash;
 use crate::platform::LoadId;
@@ -57,9 +57,9 @@ pub(crate) enum Scope {
     Tagged(Tag),
 }
 
-pub(crate) struct Flights<K, V, R: RawMutex> {
+pub(crate) struct Claims<K, V, R: RawMutex> {
     records: HashTable<Record<K, V, R>>,
-    pub(crate) notes: Notes<K>,
+    pub(crate) absences: Absences<K>,
     log: TagLog,
     /// The invalidations in progress: how many of everything, and which tags.
     clearing: usize,
@@ -67,13 +67,13 @@ pub(crate) struct Flights<K, V, R: RawMutex> {
     last: LoadId,
 }
 
-impl<K, V, R: RawMutex> Default for Flights<K, V, R> {
+impl<K, V, R: RawMutex> Default for Claims<K, V, R> {
     fn default() -> Self {
         static SHARDS: AtomicUsize = AtomicUsize::new(0);
         let last = LoadId { shard: SHARDS.fetch_add(1, Ordering::Relaxed), serial: 0 };
         Self {
             records: HashTable::new(),
-            notes: Notes::default(),
+            absences: Absences::default(),
             log: TagLog::default(),
             clearing: 0,
             sweeping: Vec::new(),
@@ -82,14 +82,14 @@ impl<K, V, R: RawMutex> Default for Flights<K, V, R> {
     }
 }
 
-impl<K, V, R: RawMutex> Drop for Flights<K, V, R> {
+impl<K, V, R: RawMutex> Drop for Claims<K, V, R> {
     fn drop(&mut self) {
         // Unlike the table's own destructor, a drain goes on after a waker panics.
         self.records.drain().for_each(drop);
     }
 }
 
-impl<K, V, R: RawMutex> Flights<K, V, R> {
+impl<K, V, R: RawMutex> Claims<K, V, R> {
     pub(crate) fn len(&self) -> usize {
         self.records.len()
     }
@@ -129,7 +129,7 @@ impl<K, V, R: RawMutex> Flights<K, V, R> {
     where
         K: Borrow<Q>,
     {
-        if self.records.len() + self.notes.len() > 0 {
+        if self.records.len() + self.absences.len() > 0 {
             self.revoke_among_some(hash, key);
         }
     }
@@ -139,7 +139,7 @@ impl<K, V, R: RawMutex> Flights<K, V, R> {
     where
         K: Borrow<Q>,
     {
-        self.notes.void(hash, key);
+        self.absences.void(hash, key);
         for record in self.records.iter_hash_mut(hash.widen()) {
             if record.is_valid_for(hash, key) {
                 record.stage = Stage::Revoked;
@@ -182,7 +182,7 @@ impl<K, V, R: RawMutex> Flights<K, V, R> {
             Scope::All => {
                 self.clearing -= 1;
                 self.revoke_all();
-                self.notes.void_all();
+                self.absences.void_all();
             }
             Scope::Tagged(tag) => {
                 let index = self.sweeping.iter().position(|&swept| swept == tag);

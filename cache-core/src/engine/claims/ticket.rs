@@ -6,8 +6,8 @@ use core::ops::Deref;
 use core::time::Duration;
 use core::{fmt, ptr};
 
+use super::absences::{Finding, Recalled};
 use super::flight::{Failure, Flight, Outcome, Waiters};
-use super::notes::{Finding, Recalled};
 use super::records::Stage;
 use crate::engine::tags::{Stamp, Tag};
 use crate::engine::{Engine, Writer};
@@ -140,7 +140,7 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
         let own = self.home.visit().is_some_and(|home| ptr::eq(&*home, &**engine));
         assert!(own, "the ticket belongs to another cache");
         let load = self.load.take().expect("a ticket ends only as it is consumed");
-        let boarding = engine.shard(load.hash).lock().flights.join_own(load.hash.short(), load.id);
+        let boarding = engine.shard(load.hash).lock().claims.join_own(load.hash.short(), load.id);
         (Ticket::detached(sync::Arc::downgrade(engine), load), Flight::new(boarding))
     }
 
@@ -149,7 +149,7 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
     pub fn start(mut self) -> Option<Self> {
         let (engine, load) = (self.home.visit()?, self.load());
         let mut state = engine.shard(load.hash).lock();
-        let stage = state.flights.stage(load.hash.short(), load.id);
+        let stage = state.claims.stage(load.hash.short(), load.id);
         if *stage == Stage::Revoked {
             return None;
         }
@@ -187,22 +187,22 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
         let Some(engine) = self.home.visit() else { return value };
         let (id, hash, copy) = (self.id(), self.load().hash, value.clone());
         let (mut draft, mut now) = engine.draft(hash, self.key(), &copy, Lifetime::new());
-        if draft.stamps.is_none() && expiry != Tick::NEVER {
+        if draft.times.is_none() && expiry != Tick::NEVER {
             (draft, now) = engine.draft(hash, self.key(), &copy, Duration::MAX.into());
         }
-        if let Some(stamps) = &mut draft.stamps {
-            stamps.deadline = stamps.deadline.min(expiry);
-            stamps.refresh = stamps.refresh.map(|own| refresh.unwrap_or(own));
+        if let Some(times) = &mut draft.times {
+            times.deadline = times.deadline.min(expiry);
+            times.refresh = times.refresh.map(|own| refresh.unwrap_or(own));
         }
-        if let Some((stamps, beta)) = draft.stamps.as_mut().zip(engine.config.beta) {
-            stamps.lead = (now.0.saturating_sub(self.load().started.0) as f64 * beta) as f32;
+        if let Some((times, beta)) = draft.times.as_mut().zip(engine.config.beta) {
+            times.lead = (now.0.saturating_sub(self.load().started.0) as f64 * beta) as f32;
         }
         let mut tags = engine.derive_tags(self.key(), &copy);
         tags.given.clone_from(&self.load().tags);
         let mut writer = engine.writer_for(hash, &draft, now);
-        let overtaken = writer.state.flights.overtaken(draft.hash, id, &tags);
+        let overtaken = writer.state.claims.overtaken(draft.hash, id, &tags);
         let valid = overtaken.is_none() && self.is_valid(&mut writer);
-        let old = valid.then(|| writer.supersede(draft.hash, self.key()));
+        let old = valid.then(|| writer.begin_write(draft.hash, self.key()));
         let (key, waiters) = self.end(&mut writer);
         let unused = match old {
             Some(old) => {
@@ -232,9 +232,9 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
         tags.given.clone_from(&self.load().tags);
         let mut writer = engine.writer(engine.shard(hash), Tick::ZERO);
         if self.is_valid(&mut writer) {
-            writer.state.flights.notes.void(hash.short(), self.key());
+            writer.state.claims.absences.void(hash.short(), self.key());
         }
-        let overtaken = writer.state.flights.overtaken(hash.short(), id, &tags);
+        let overtaken = writer.state.claims.overtaken(hash.short(), id, &tags);
         let (_key, waiters) = self.end(&mut writer);
         land(writer, id, waiters, || Outcome::Loaded(value.clone()), overtaken);
         value
@@ -294,7 +294,8 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
         if self.is_valid(&mut writer) {
             let spot = writer.state.find(hash.short(), self.key());
             let mut note = |finding: &dyn Fn(u8) -> Finding| {
-                let (notes, limit) = (&mut writer.state.flights.notes, engine.notes_per_shard());
+                let (notes, limit) =
+                    (&mut writer.state.claims.absences, engine.absences_per_shard());
                 _displaced = Some(notes.put(hash.short(), &self.load().key, now, limit, finding));
             };
             match (&what, absence, backoff) {
@@ -312,7 +313,7 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
                         failures: failures.saturating_add(1),
                     }
                 }),
-                _ => writer.state.flights.notes.void(hash.short(), self.key()),
+                _ => writer.state.claims.absences.void(hash.short(), self.key()),
             }
             match (&what, spot) {
                 (_, None) => {}
@@ -338,7 +339,7 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
 
     pub(super) fn is_valid(&self, writer: &mut Writer<'_, K, V, P>) -> bool {
         let load = self.load();
-        *writer.state.flights.stage(load.hash.short(), load.id) != Stage::Revoked
+        *writer.state.claims.stage(load.hash.short(), load.id) != Stage::Revoked
     }
 
     /// Removes the record. What it returns is to be dropped after the lock is released.
@@ -355,7 +356,7 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
         {
             refresh.resume(due);
         }
-        (key, state.flights.remove(hash.short(), id))
+        (key, state.claims.remove(hash.short(), id))
     }
 }
 
@@ -368,12 +369,12 @@ fn land<K, V, P: Platform>(
     overtaken: Option<Stamp>,
 ) {
     let engine = writer.engine;
-    let chores = writer.unlock();
+    let cleanups = writer.unlock();
     if let Some(waiters) = waiters {
         waiters.wake(outcome(), overtaken.unwrap_or(Stamp::MAX));
     }
     engine.platform.after_load(id);
-    chores.run();
+    cleanups.run();
 }
 
 impl<K, V, P: Platform> Drop for Ticket<'_, K, V, P> {

@@ -6,7 +6,7 @@
 //!
 //! A key and value may be read in three ways, each with its own type here. A [view](view::View) is pinned,
 //! and reaches what was resident at any time since. The lock's holder reaches what is resident now.
-//! [`Unlinked`] owns entries that have left the table and are not yet retired. Only [`Ripe`], which
+//! [`Unlinked`] owns entries that have left the table and are not yet retired. Only [`Reclaimable`], which
 //! comes from the end of a grace period, drops them.
 
 #![allow(unsafe_code)]
@@ -21,10 +21,10 @@ use core::mem::take;
 use crossbeam_utils::CachePadded;
 use lock_api::RawMutex;
 
-use self::unlinked::Ripe;
+use self::unlinked::Reclaimable;
 pub(super) use self::unlinked::Unlinked;
-use super::ledger::Ledger;
-use crate::engine::claims::Flights;
+use super::counters::Counters;
+use crate::engine::claims::Claims;
 use crate::engine::reclaim::{Grace, Period, Quota, Retired};
 use crate::engine::tags::TagIndex;
 use crate::engine::wheel::Wheel;
@@ -38,7 +38,7 @@ use crate::raw::memory::{OutOfMemory, Source};
 use crate::raw::payload::{BYTES_OFFSET, Entry, needs_drop};
 use crate::raw::slab::{SizeClass, Slab};
 use crate::raw::slot::{Draft, Shape, Slot};
-use crate::raw::table::{SharedTable, Spot, Table};
+use crate::raw::table::{Position, SharedTable, Table};
 use crate::sync::{AtomicU32, AtomicU64};
 use crate::time::{Span, Tick};
 
@@ -71,10 +71,10 @@ pub(crate) struct State<K, V, R: RawMutex> {
     pub(super) policy: Policy,
     pub(super) table: Table,
     pub(super) slab: Slab,
-    pub(crate) flights: Flights<K, V, R>,
+    pub(crate) claims: Claims<K, V, R>,
     pub(super) wheel: Wheel,
     pub(crate) tags: TagIndex,
-    pub(super) ledger: Ledger,
+    pub(super) counters: Counters,
     /// The pages own keys and values, and the types can be neither widened nor narrowed.
     entries: PhantomData<*mut (K, V)>,
 }
@@ -100,10 +100,10 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
             policy,
             table: Table::default(),
             slab,
-            flights: Flights::default(),
+            claims: Claims::default(),
             wheel: Wheel::default(),
             tags: TagIndex::default(),
-            ledger: Ledger::default(),
+            counters: Counters::default(),
             entries: PhantomData,
         };
         Self {
@@ -198,7 +198,7 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
         // SAFETY: the entry is resident, and stays so while the state is borrowed.
         let (key, value) = unsafe { old.entry::<K, V>() }.bytes().expect("only bytes can move");
         let (hash, weight) = (old.header().hash, Some(old.weight()));
-        let draft = Draft { hash, weight, stamps: old.take_stamps(linger) };
+        let draft = Draft { hash, weight, times: old.take_times(linger) };
         assert!(shape == draft.shape());
         // SAFETY: the slot is vacant and of the same class, and the blobs end with the call.
         unsafe { draft.write(state.slab.address(copy), Blob::lend(key), Blob::lend(value)) };
@@ -216,7 +216,7 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
     ) -> Option<Period> {
         let mut state = self.lock();
         let quota = quota(&state);
-        let (mut whole, awaited) = state.retired.turn(grace, quota);
+        let (mut whole, awaited) = state.retired.collect(grace, quota);
         if !needs_drop::<K, V>() {
             state.keep_spare(&mut whole);
         }
@@ -224,7 +224,7 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
         if !needs_drop::<K, V>() {
             self.release(whole);
         } else if !whole.is_empty() {
-            Ripe::new(self, whole).empty();
+            Reclaimable::new(self, whole).empty();
         }
         awaited
     }
@@ -268,7 +268,7 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
 impl<K, V, R: RawMutex> State<K, V, R> {
     /// Looks among the resident entries, live or expired.
     #[inline(always)]
-    pub(crate) fn find<Q>(&self, hash: ShortHash, key: &Q) -> Option<Spot>
+    pub(crate) fn find<Q>(&self, hash: ShortHash, key: &Q) -> Option<Position>
     where
         K: Borrow<Q>,
         Q: Eq + ?Sized,

@@ -16,13 +16,13 @@ pub(in crate::engine) struct Unlinked<'s, K, V, R: RawMutex> {
     unreported: Chain,
     reported: Batch,
     /// Whether the shard's retired entries need a turn, as of the last look.
-    pub(in crate::engine) needs_turn: bool,
+    pub(in crate::engine) needs_collect: bool,
 }
 
 impl<'s, K, V, R: RawMutex> Unlinked<'s, K, V, R> {
     /// `entries` have left `shard`'s table, policy and wheel, and carry their cause.
     pub(in crate::engine) fn new(shard: &'s Shard<K, V, R>, entries: Chain) -> Self {
-        Self { shard, unreported: entries, reported: Batch::default(), needs_turn: true }
+        Self { shard, unreported: entries, reported: Batch::default(), needs_collect: true }
     }
 
     /// Shows `listener` each entry, then retires them. After a panic, a second call goes on.
@@ -40,19 +40,19 @@ impl<'s, K, V, R: RawMutex> Unlinked<'s, K, V, R> {
         if !self.reported.entries.is_empty() {
             let state = &mut *self.shard.lock();
             state.retired.append(take(&mut self.reported), state.slab.slots());
-            self.needs_turn = state.retired.needs_turn();
+            self.needs_collect = state.retired.needs_collect();
         }
     }
 }
 
 /// Entries whose grace period is over.
-pub(super) struct Ripe<'s, K, V, R: RawMutex> {
+pub(super) struct Reclaimable<'s, K, V, R: RawMutex> {
     shard: &'s Shard<K, V, R>,
     whole: Chain,
     emptied: Chain,
 }
 
-impl<'s, K, V, R: RawMutex> Ripe<'s, K, V, R> {
+impl<'s, K, V, R: RawMutex> Reclaimable<'s, K, V, R> {
     pub(super) fn new(shard: &'s Shard<K, V, R>, whole: Chain) -> Self {
         Self { shard, whole, emptied: Chain::default() }
     }
@@ -68,7 +68,7 @@ impl<'s, K, V, R: RawMutex> Ripe<'s, K, V, R> {
     }
 }
 
-impl<K, V, R: RawMutex> Drop for Ripe<'_, K, V, R> {
+impl<K, V, R: RawMutex> Drop for Reclaimable<'_, K, V, R> {
     fn drop(&mut self) {
         let mut locked = self.shard.lock();
         let state = &mut *locked;

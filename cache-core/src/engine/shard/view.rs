@@ -12,7 +12,7 @@ use crate::raw::blob::is_bytes;
 use crate::raw::directory::Handle;
 use crate::raw::payload::Entry;
 use crate::raw::slot::Slot;
-use crate::raw::table::{Buckets, Glance};
+use crate::raw::table::{Buckets, FirstProbe};
 
 /// A reader's access to one shard, which lasts as long as its pin.
 pub(in crate::engine) struct View<'e, K, V, R: RawMutex, Pin> {
@@ -65,13 +65,17 @@ impl<K, V, R: RawMutex, Pin> View<'_, K, V, R, Pin> {
 
     /// The first step of [`Self::find`], which settles nearly every lookup.
     #[inline(always)]
-    pub(in crate::engine) fn glance<Q>(&self, hash: ShortHash, key: &Q) -> Glance<Entry<'_, K, V>>
+    pub(in crate::engine) fn probe_first<Q>(
+        &self,
+        hash: ShortHash,
+        key: &Q,
+    ) -> FirstProbe<Entry<'_, K, V>>
     where
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        let Some(buckets) = self.buckets() else { return Glance::Missing };
-        buckets.glance(hash, |spot| {
+        let Some(buckets) = self.buckets() else { return FirstProbe::Missing };
+        buckets.probe_first(hash, |spot| {
             // SAFETY: the handle comes from the buckets, and the pin lasts as long as `self`.
             let entry = unsafe { self.shard.pinned_entry(spot.handle) };
             (K::borrow(&entry.key()) == key).then_some(entry)

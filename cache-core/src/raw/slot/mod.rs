@@ -28,7 +28,7 @@ use crate::raw::poison::unpoison;
 use crate::raw::slab::SizeClass;
 use crate::sync::{AtomicU8, Cell, Ordering, RaceCheck};
 use crate::time::Tick;
-use crate::time::{Deadline, Linger, Refresh, Stamps};
+use crate::time::{Deadline, Refresh, StaleUntil, Times};
 
 /// What every entry has.
 #[repr(C, align(8))]
@@ -87,7 +87,7 @@ impl Shape {
     const IDLE: u8 = 2;
     const REFRESH: u8 = 4;
     const WEIGHT: u8 = 8;
-    const LINGER: u8 = 16;
+    const STALE: u8 = 16;
 
     #[inline]
     fn has(self, part: u8) -> bool {
@@ -102,7 +102,7 @@ impl Shape {
             + size(Self::IDLE, size_of::<Deadline>())
             + size(Self::REFRESH, size_of::<Refresh>())
             + size(Self::WEIGHT, size_of::<u64>())
-            + size(Self::LINGER, size_of::<Linger>())
+            + size(Self::STALE, size_of::<StaleUntil>())
     }
 
     #[inline]
@@ -113,7 +113,7 @@ impl Shape {
     /// The size of all its parts.
     #[inline]
     pub(crate) fn lead(self) -> usize {
-        self.offset(Self::LINGER)
+        self.offset(Self::STALE)
     }
 
     /// Tells apart the shapes that one cache can have, whose other parts follow from its settings.
@@ -129,13 +129,13 @@ pub(crate) struct Draft {
     pub(crate) hash: ShortHash,
     /// `None` in a cache that counts entries.
     pub(crate) weight: Option<u64>,
-    pub(crate) stamps: Option<Stamps>,
+    pub(crate) times: Option<Times>,
 }
 
 impl Draft {
     #[inline]
     pub(crate) fn plain(hash: ShortHash) -> Self {
-        Self { hash, weight: None, stamps: None }
+        Self { hash, weight: None, times: None }
     }
 
     #[inline]
@@ -154,17 +154,17 @@ impl Draft {
     /// Whether its lifetime is zero.
     #[inline]
     pub(crate) fn is_expired(&self) -> bool {
-        self.stamps.is_some_and(|stamps| stamps.deadline <= stamps.written)
+        self.times.is_some_and(|times| times.deadline <= times.written)
     }
 
     #[inline]
     pub(crate) fn shape(&self) -> Shape {
         let part = |present: bool, part: u8| if present { part } else { 0 };
-        let timing = self.stamps.map_or(0, |stamps| {
+        let timing = self.times.map_or(0, |times| {
             Shape::TIMER
-                | part(stamps.idle.is_some(), Shape::IDLE)
-                | part(stamps.refresh.is_some(), Shape::REFRESH)
-                | part(stamps.linger.is_some(), Shape::LINGER)
+                | part(times.idle.is_some(), Shape::IDLE)
+                | part(times.refresh.is_some(), Shape::REFRESH)
+                | part(times.linger.is_some(), Shape::STALE)
         });
         Shape(timing | part(self.weight.is_some(), Shape::WEIGHT))
     }
@@ -196,8 +196,7 @@ impl Draft {
             if let Some(weight) = self.weight {
                 part(Shape::WEIGHT).cast().write(weight);
             }
-            let Some(Stamps { written, deadline, idle, refresh, lead, linger }) = self.stamps
-            else {
+            let Some(Times { written, deadline, idle, refresh, lead, linger }) = self.times else {
                 return;
             };
             part(Shape::TIMER).cast().write(Timer {
@@ -214,7 +213,7 @@ impl Draft {
             }
             if let Some(linger) = linger {
                 let expiry = idle.map_or(deadline, |idle| idle.min(deadline));
-                part(Shape::LINGER).cast().write(Linger::new(expiry.after(linger)));
+                part(Shape::STALE).cast().write(StaleUntil::new(expiry.after(linger)));
             }
         }
     }
@@ -290,9 +289,9 @@ impl<'a> Slot<'a> {
     }
 
     #[inline]
-    pub(crate) fn linger(self) -> Option<&'a Linger> {
+    pub(crate) fn stale_until(self) -> Option<&'a StaleUntil> {
         // SAFETY: this is the part's type.
-        unsafe { self.part(Shape::LINGER) }
+        unsafe { self.part(Shape::STALE) }
     }
 
     /// Takes over what the policy has noted in `old`, of which this is a copy.

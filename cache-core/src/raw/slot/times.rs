@@ -2,30 +2,30 @@
 
 use super::Slot;
 use crate::sync::Ordering;
-use crate::time::{Deadline, Linger, Refresh, Span, Stamps, Tick};
+use crate::time::{Deadline, Refresh, Span, StaleUntil, Tick, Times};
 
 impl Slot<'_> {
     /// The times for a copy of this entry, which is left looking expired.
-    pub(crate) fn take_stamps(self, linger: Option<Span>) -> Option<Stamps> {
+    pub(crate) fn take_times(self, linger: Option<Span>) -> Option<Times> {
         let (timer, refresh) = (self.timer()?, self.refresh());
         // A reload that comes to nothing will not find the copy, which must not wait for it.
         let resumed = |at| if at == Refresh::RUNNING { Tick::ZERO } else { Tick(at) };
-        Some(Stamps {
+        Some(Times {
             written: timer.written,
             deadline: timer.deadline.take(),
             idle: self.idle().map(Deadline::take),
             refresh: refresh.map(|refresh| resumed(refresh.at.load(Ordering::Relaxed))),
             lead: refresh.map_or(0.0, |refresh| refresh.lead),
-            linger: self.linger().and(linger),
+            linger: self.stale_until().and(linger),
         })
     }
 
-    /// Completes a copy of `old` with what its stamps do not carry.
+    /// Completes a copy of `old` with what its times do not carry.
     pub(crate) fn take_past_of(self, old: Slot<'_>) {
         if let Some((new, old)) = self.refresh().zip(old.refresh()) {
             new.failures.store(old.failures.load(Ordering::Relaxed), Ordering::Relaxed);
         }
-        if let Some((new, old)) = self.linger().zip(old.linger()) {
+        if let Some((new, old)) = self.stale_until().zip(old.stale_until()) {
             new.raise(old.get());
         }
     }
@@ -46,13 +46,13 @@ impl Slot<'_> {
     /// Whether it is live, or expired and still kept as a fallback.
     #[inline]
     pub(crate) fn is_kept(self, now: Tick) -> bool {
-        self.is_live(now) || self.linger().is_some_and(|linger| now < linger.get())
+        self.is_live(now) || self.stale_until().is_some_and(|linger| now < linger.get())
     }
 
     /// When it is to be removed, passed or not.
     #[inline]
     pub(crate) fn removal_time(self) -> Tick {
-        self.linger().map_or(Tick::ZERO, Linger::get).max(self.deadline())
+        self.stale_until().map_or(Tick::ZERO, StaleUntil::get).max(self.deadline())
     }
 
     /// The earlier deadline, passed or not.

@@ -1,6 +1,6 @@
-//! Compares the twelve tags of a bucket with one tag at once.
+//! Compares the twelve fingerprints of a bucket with one fingerprint at once.
 //!
-//! The tags are the low bytes of a 128-bit control word that was loaded atomically, so the
+//! The fingerprints are the low bytes of a 128-bit control word that was loaded atomically, so the
 //! intrinsics work on a private copy and never on shared memory.
 
 pub(super) const LANES: usize = 12;
@@ -20,10 +20,10 @@ impl Iterator for Lanes {
     }
 }
 
-/// The lanes of `control` that hold `tag`.
+/// The lanes of `control` that hold `fingerprint`.
 #[inline]
-pub(super) fn matching(control: u128, tag: u8) -> Lanes {
-    Lanes(equal_bytes(control, tag) & ALL_LANES)
+pub(super) fn matching(control: u128, fingerprint: u8) -> Lanes {
+    Lanes(equal_bytes(control, fingerprint) & ALL_LANES)
 }
 
 /// [`matching`] straight from shared memory, which saves moving two words into a vector. Rust has
@@ -41,7 +41,7 @@ pub(super) fn matching(control: u128, tag: u8) -> Lanes {
 #[inline(always)]
 pub(super) unsafe fn matching_in_place<const WORDS: usize>(
     control: &[crate::sync::AtomicUsize; WORDS],
-    tag: u8,
+    fingerprint: u8,
 ) -> Lanes {
     use core::arch::x86_64::{_mm_movemask_epi8, _mm_set1_epi32};
 
@@ -49,7 +49,7 @@ pub(super) unsafe fn matching_in_place<const WORDS: usize>(
     // SAFETY: SSE2 is enabled at compile time, and the block only reads the sixteen bytes. It is not
     // `pure`, since other threads write them.
     unsafe {
-        let mut equal = _mm_set1_epi32((u32::from(tag) * 0x0101_0101) as i32);
+        let mut equal = _mm_set1_epi32((u32::from(fingerprint) * 0x0101_0101) as i32);
         core::arch::asm!(
             // Mixing the two encodings can stall.
             core::cfg_select! {
@@ -67,25 +67,25 @@ pub(super) unsafe fn matching_in_place<const WORDS: usize>(
 core::cfg_select! {
     all(target_arch = "x86_64", target_feature = "sse2") => {
         #[inline]
-        fn equal_bytes(control: u128, tag: u8) -> u32 {
+        fn equal_bytes(control: u128, fingerprint: u8) -> u32 {
             use core::arch::x86_64::{_mm_cmpeq_epi8, _mm_movemask_epi8, _mm_set_epi64x, _mm_set1_epi8};
 
             // SAFETY: SSE2 is enabled at compile time.
             unsafe {
                 let bytes = _mm_set_epi64x((control >> 64) as i64, control as i64);
-                _mm_movemask_epi8(_mm_cmpeq_epi8(bytes, _mm_set1_epi8(tag as i8))) as u32
+                _mm_movemask_epi8(_mm_cmpeq_epi8(bytes, _mm_set1_epi8(fingerprint as i8))) as u32
             }
         }
     }
     all(target_arch = "aarch64", target_feature = "neon", target_endian = "little") => {
         #[inline]
-        fn equal_bytes(control: u128, tag: u8) -> u32 {
+        fn equal_bytes(control: u128, fingerprint: u8) -> u32 {
             use core::arch::aarch64::{vaddv_u8, vand_u8, vceq_u8, vcreate_u8, vdup_n_u8};
 
             // NEON has no move-mask: give each byte its own bit, and add them up.
             // SAFETY: NEON is enabled at compile time.
             let half = |word: u64| unsafe {
-                let equal = vceq_u8(vcreate_u8(word), vdup_n_u8(tag));
+                let equal = vceq_u8(vcreate_u8(word), vdup_n_u8(fingerprint));
                 u32::from(vaddv_u8(vand_u8(equal, vcreate_u8(0x8040_2010_0804_0201))))
             };
             half(control as u64) | half((control >> 64) as u64) << 8
@@ -96,15 +96,15 @@ core::cfg_select! {
     }
 }
 
-/// Bit `n` of the result says whether byte `n` of `control` is `tag`.
+/// Bit `n` of the result says whether byte `n` of `control` is `fingerprint`.
 #[allow(dead_code, reason = "on targets with vectors, only the tests call it")]
 #[inline]
-fn portable(control: u128, tag: u8) -> u32 {
+fn portable(control: u128, fingerprint: u8) -> u32 {
     const LOW_SEVEN: u64 = u64::from_le_bytes([0x7F; 8]);
     /// Multiplying by this moves the top bit of byte `n` to bit `56 + n`.
     const GATHER: u64 = 0x0002_0408_1020_4081;
     let half = |word: u64| {
-        let differences = word ^ u64::from_le_bytes([tag; 8]);
+        let differences = word ^ u64::from_le_bytes([fingerprint; 8]);
         let zero = !(((differences & LOW_SEVEN) + LOW_SEVEN) | differences | LOW_SEVEN);
         (zero.wrapping_mul(GATHER) >> 56) as u32
     };
@@ -121,15 +121,20 @@ mod tests {
     #[test]
     fn vector_and_portable_matching_agree_with_a_loop() {
         let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
-        for tag in (0..=u8::MAX).cycle().take(50_000) {
+        for fingerprint in (0..=u8::MAX).cycle().take(50_000) {
             // Near misses are what trips word-at-a-time tricks.
-            let near = [tag, tag ^ 1, tag ^ 0x80, 0, 0xFF, rng.next_u32() as u8];
+            let near =
+                [fingerprint, fingerprint ^ 1, fingerprint ^ 0x80, 0, 0xFF, rng.next_u32() as u8];
             let bytes: [u8; 16] = core::array::from_fn(|_| near[rng.next_u32() as usize % 6]);
-            let expected = (0..16).map(|lane| u32::from(bytes[lane] == tag) << lane).sum::<u32>();
+            let expected =
+                (0..16).map(|lane| u32::from(bytes[lane] == fingerprint) << lane).sum::<u32>();
             let control = u128::from_le_bytes(bytes);
-            assert_eq!(equal_bytes(control, tag), expected);
-            assert_eq!(portable(control, tag), expected);
-            assert!(matching(control, tag).eq((0..LANES).filter(|&lane| bytes[lane] == tag)));
+            assert_eq!(equal_bytes(control, fingerprint), expected);
+            assert_eq!(portable(control, fingerprint), expected);
+            assert!(
+                matching(control, fingerprint)
+                    .eq((0..LANES).filter(|&lane| bytes[lane] == fingerprint))
+            );
         }
     }
 }

@@ -6,7 +6,7 @@ use alloc::sync::Arc;
 use lock_api::RawMutex;
 
 use super::classes::Classes;
-use super::turns::Turns;
+use super::evictors::Evictors;
 use crate::config::ConfigError;
 use crate::config::bytes::Settings;
 use crate::raw::arena::Arena;
@@ -28,15 +28,15 @@ const BYTES_PER_CLASS: usize = 96;
 const DEEPEST_CUT: usize = 64;
 const DEFAULT_STEP: f64 = 1.0 / 16.0;
 
-pub(crate) struct Store<R> {
+pub(crate) struct ByteHeap<R> {
     pub(crate) arena: Arc<Arena<R>>,
     pub(crate) classes: Classes,
     /// The budget that it was built with.
     built: usize,
-    pub(crate) turns: Turns,
+    pub(crate) evictors: Evictors,
 }
 
-impl<R: RawMutex> Store<R> {
+impl<R: RawMutex> ByteHeap<R> {
     pub(crate) fn new(settings: Settings) -> Result<Self, ConfigError> {
         let fault = ConfigError::new;
         let step = settings.step.unwrap_or(DEFAULT_STEP);
@@ -62,14 +62,14 @@ impl<R: RawMutex> Store<R> {
         }
         arena.set_limit(built);
         let classes = Classes::new(step, arena.frame());
-        let store = Self { arena: Arc::new(arena), classes, built, turns: Turns::default() };
-        if built < store.least_per_shard() {
+        let heap = Self { arena: Arc::new(arena), classes, built, evictors: Evictors::default() };
+        if built < heap.least_per_shard() {
             return Err(fault(
                 "class_step",
                 "makes more slot sizes than so small a cache can list",
             ));
         }
-        Ok(store)
+        Ok(heap)
     }
 
     fn least_per_shard(&self) -> usize {

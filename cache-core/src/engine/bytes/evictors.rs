@@ -1,4 +1,4 @@
-//! Counts the writers that are making way for memory.
+//! Counts the writers that are evicting to free memory.
 //!
 //! An evicted entry keeps its slot until the listener has seen it. So a listener that inserts finds
 //! memory as short as its caller did, and would evict and be called again, until the cache was empty
@@ -8,10 +8,10 @@
 use crate::platform::Platform;
 use crate::sync::{AtomicU32, Ordering};
 
-const MAX_TURNS: u32 = 16;
+const MAX_EVICTORS: u32 = 16;
 
 #[derive(Default)]
-pub(crate) struct Turns {
+pub(crate) struct Evictors {
     current: AtomicU32,
     /// How many have ended. It wraps.
     ended: AtomicU32,
@@ -20,26 +20,26 @@ pub(crate) struct Turns {
 }
 
 /// While there is one of these, free memory is meant for its holder.
-pub(crate) struct Turn<'a>(&'a Turns);
+pub(crate) struct Evictor<'a>(&'a Evictors);
 
-impl Turns {
+impl Evictors {
     #[inline]
     pub(crate) fn is_idle(&self) -> bool {
         self.current.load(Ordering::Relaxed) == 0
     }
 
-    /// A turn, if nobody has one.
-    pub(crate) fn only(&self) -> Option<Turn<'_>> {
+    /// Becomes an evictor, if there is no other.
+    pub(crate) fn only(&self) -> Option<Evictor<'_>> {
         self.among(1)
     }
 
-    /// Waits for a turn for as long as others are ending theirs.
-    pub(crate) fn wait(&self, platform: &impl Platform) -> Option<Turn<'_>> {
+    /// Waits to become an evictor, for as long as others are finishing.
+    pub(crate) fn wait(&self, platform: &impl Platform) -> Option<Evictor<'_>> {
         let (mut awaited, mut pauses) = (0, 0);
         loop {
             let next = self.ended.load(Ordering::Relaxed).wrapping_add(1);
-            if let Some(turn) = self.among(MAX_TURNS) {
-                return Some(turn);
+            if let Some(evictor) = self.among(MAX_EVICTORS) {
+                return Some(evictor);
             }
             if next != awaited {
                 (awaited, pauses) = (next, 0);
@@ -54,14 +54,14 @@ impl Turns {
         }
     }
 
-    fn among(&self, most: u32) -> Option<Turn<'_>> {
+    fn among(&self, most: u32) -> Option<Evictor<'_>> {
         let join = |current| (current < most).then_some(current + 1);
         self.current.fetch_update(Ordering::Relaxed, Ordering::Relaxed, join).ok()?;
-        Some(Turn(self))
+        Some(Evictor(self))
     }
 }
 
-impl Drop for Turn<'_> {
+impl Drop for Evictor<'_> {
     fn drop(&mut self) {
         self.0.current.fetch_sub(1, Ordering::Relaxed);
         self.0.ended.fetch_add(1, Ordering::Relaxed);

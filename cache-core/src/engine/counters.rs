@@ -8,13 +8,13 @@ use crate::raw::slot::Slot;
 use crate::report::WriteCounts;
 
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(super) struct Counters {
     pub(super) counts: WriteCounts,
     /// About as many as the shard holds. The policy's own remember too few to judge the size by.
     evicted: Ghosts,
 }
 
-impl Ledger {
+impl Counters {
     #[inline(never)]
     pub(super) fn added(&mut self, hash: ShortHash) {
         self.counts.added += 1;

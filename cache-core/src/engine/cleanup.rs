@@ -57,7 +57,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         let part = |whole: u64| whole / 100 * WAITING_PERCENT;
         let (entries, weight) = if self.is_weighted() {
             let weight = part(self.budget.max()) / batches;
-            let weight = if self.store().is_some() { weight / BYTES_BATCH_DIVISOR } else { weight };
+            let weight = if self.heap().is_some() { weight / BYTES_BATCH_DIVISOR } else { weight };
             (u64::from(state.len) * self.shards.len() as u64, weight)
         } else {
             (self.budget.max(), u64::MAX)
@@ -68,12 +68,12 @@ impl<K, V, P: Platform> Engine<K, V, P> {
 
 /// What is owed to one shard. If it is dropped by a panic, its notices are still delivered.
 #[must_use]
-pub(super) struct Chore<'e, K, V, P: Platform> {
+pub(super) struct Cleanup<'e, K, V, P: Platform> {
     engine: &'e Engine<K, V, P>,
     unlinked: Unlinked<'e, K, V, P::Lock>,
 }
 
-impl<'e, K, V, P: Platform> Chore<'e, K, V, P> {
+impl<'e, K, V, P: Platform> Cleanup<'e, K, V, P> {
     #[inline]
     pub(super) fn new(
         engine: &'e Engine<K, V, P>,
@@ -96,46 +96,46 @@ impl<'e, K, V, P: Platform> Chore<'e, K, V, P> {
     }
 
     fn reclaim(&self) {
-        if self.unlinked.needs_turn {
+        if self.unlinked.needs_collect {
             self.engine.reclaim(self.unlinked.shard, Goal::WithinQuota);
         }
     }
 }
 
-impl<K, V, P: Platform> Drop for Chore<'_, K, V, P> {
+impl<K, V, P: Platform> Drop for Cleanup<'_, K, V, P> {
     fn drop(&mut self) {
         self.report();
     }
 }
 
-/// The chores of a write that may have touched several shards. They are put off until the cache is
+/// The cleanups of a write that may have touched several shards. They are put off until the cache is
 /// back within its budget, so that a panic or a slow listener cannot leave it over.
 #[must_use]
-pub(crate) struct Chores<'e, K, V, P: Platform> {
-    first: [Option<Chore<'e, K, V, P>>; 2],
-    rest: Vec<Chore<'e, K, V, P>>,
+pub(crate) struct Cleanups<'e, K, V, P: Platform> {
+    first: [Option<Cleanup<'e, K, V, P>>; 2],
+    rest: Vec<Cleanup<'e, K, V, P>>,
 }
 
-impl<K, V, P: Platform> Default for Chores<'_, K, V, P> {
+impl<K, V, P: Platform> Default for Cleanups<'_, K, V, P> {
     fn default() -> Self {
         Self { first: [None, None], rest: Vec::new() }
     }
 }
 
-impl<'e, K, V, P: Platform> Chores<'e, K, V, P> {
-    pub(super) fn push(&mut self, chore: Option<Chore<'e, K, V, P>>) {
-        let Some(chore) = chore else { return };
+impl<'e, K, V, P: Platform> Cleanups<'e, K, V, P> {
+    pub(super) fn push(&mut self, cleanup: Option<Cleanup<'e, K, V, P>>) {
+        let Some(cleanup) = cleanup else { return };
         if let Some(place) = self.first.iter_mut().find(|place| place.is_none()) {
-            *place = Some(chore);
+            *place = Some(cleanup);
         } else if self.rest.try_reserve(1).is_ok() {
-            self.rest.push(chore);
+            self.rest.push(cleanup);
         } else {
-            chore.run();
+            cleanup.run();
         }
     }
 
     pub(crate) fn run(mut self) {
-        self.first.iter_mut().flatten().chain(&mut self.rest).for_each(Chore::report);
-        self.first.iter().flatten().chain(&self.rest).for_each(Chore::reclaim);
+        self.first.iter_mut().flatten().chain(&mut self.rest).for_each(Cleanup::report);
+        self.first.iter().flatten().chain(&self.rest).for_each(Cleanup::reclaim);
     }
 }

@@ -1,8 +1,8 @@
 //! One shard's memory of loads that gave no value: absences, and failures to back off from.
 //!
-//! Notes are kept apart from entries, under a bound of their own, so no number of them can push an
+//! Absences are kept apart from entries, under a bound of their own, so no number of them can push an
 //! entry out. A write to the key only marks its note void, since keys and errors may not be dropped
-//! under the lock. Notes leave in the order they came, and one that was recalled gets another round.
+//! under the lock. Absences leave in the order they came, and one that was recalled gets another round.
 
 use alloc::collections::VecDeque;
 use alloc::sync::Arc;
@@ -36,7 +36,7 @@ pub(crate) struct Finding {
     pub(super) failures: u8,
 }
 
-pub(crate) struct Note<K> {
+pub(crate) struct Absence<K> {
     hash: ShortHash,
     serial: u64,
     key: Arc<K>,
@@ -46,8 +46,8 @@ pub(crate) struct Note<K> {
     recalled: bool,
 }
 
-pub(crate) struct Notes<K> {
-    table: HashTable<Note<K>>,
+pub(crate) struct Absences<K> {
+    table: HashTable<Absence<K>>,
     order: VecDeque<(ShortHash, u64)>,
     serial: u64,
     generation: u64,
@@ -55,19 +55,19 @@ pub(crate) struct Notes<K> {
 
 const VOID: u64 = 0;
 
-impl<K> Default for Notes<K> {
+impl<K> Default for Absences<K> {
     fn default() -> Self {
         Self { table: HashTable::new(), order: VecDeque::new(), serial: 0, generation: VOID + 1 }
     }
 }
 
-impl<K> Notes<K> {
+impl<K> Absences<K> {
     #[inline]
     pub(crate) fn len(&self) -> usize {
         self.table.len()
     }
 
-    fn find<Q: Eq + ?Sized>(&mut self, hash: ShortHash, key: &Q) -> Option<&mut Note<K>>
+    fn find<Q: Eq + ?Sized>(&mut self, hash: ShortHash, key: &Q) -> Option<&mut Absence<K>>
     where
         K: Borrow<Q>,
     {
@@ -107,7 +107,7 @@ impl<K> Notes<K> {
         self.generation += 1;
     }
 
-    /// Notes what `finding` makes of the number of failures in a row so far, keeping at most `limit`
+    /// Absences what `finding` makes of the number of failures in a row so far, keeping at most `limit`
     /// notes. What it returns is to be dropped after the lock is released.
     pub(super) fn put(
         &mut self,
@@ -116,7 +116,7 @@ impl<K> Notes<K> {
         now: Tick,
         limit: usize,
         finding: impl FnOnce(u8) -> Finding,
-    ) -> (Option<Finding>, Option<Note<K>>)
+    ) -> (Option<Finding>, Option<Absence<K>>)
     where
         K: Eq,
     {
@@ -135,18 +135,22 @@ impl<K> Notes<K> {
         };
         self.serial += 1;
         let (serial, key) = (self.serial, Arc::clone(key));
-        let note = Note { hash, serial, key, finding: finding(0), generation, recalled: false };
+        let note = Absence { hash, serial, key, finding: finding(0), generation, recalled: false };
         self.table.insert_unique(hash.widen(), note, |note| note.hash.widen());
         self.order.push_back((hash, serial));
         (None, gone)
     }
 
     /// Takes the oldest note if it is of no more use, or else sends it round.
-    pub(crate) fn sweep_one(&mut self, now: Tick) -> Option<Note<K>> {
+    pub(crate) fn sweep_one(&mut self, now: Tick) -> Option<Absence<K>> {
         self.turn(now, |_| false)
     }
 
-    fn turn(&mut self, now: Tick, evict: impl FnOnce(&mut Note<K>) -> bool) -> Option<Note<K>> {
+    fn turn(
+        &mut self,
+        now: Tick,
+        evict: impl FnOnce(&mut Absence<K>) -> bool,
+    ) -> Option<Absence<K>> {
         let gone = self.take_oldest(now, evict);
         if gone.is_none() && !self.order.is_empty() {
             self.order.rotate_left(1);
@@ -157,8 +161,8 @@ impl<K> Notes<K> {
     fn take_oldest(
         &mut self,
         now: Tick,
-        evict: impl FnOnce(&mut Note<K>) -> bool,
-    ) -> Option<Note<K>> {
+        evict: impl FnOnce(&mut Absence<K>) -> bool,
+    ) -> Option<Absence<K>> {
         let &(hash, serial) = self.order.front()?;
         let entry = self.table.find_entry(hash.widen(), |note| note.serial == serial);
         let mut entry = entry.ok().expect("the order lists only what is noted");
