@@ -12,9 +12,6 @@ use super::{lru, optimal};
 use crate::contender::{Contender, Moka, Ours, QuickCache};
 use crate::output;
 
-/// Left alone, moka evicts in batches and holds more than its capacity in between.
-const MOKA_REQUESTS_PER_SETTLE: usize = 16;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, ValueEnum)]
 #[serde(rename_all = "snake_case")]
 #[value(rename_all = "snake_case")]
@@ -52,15 +49,7 @@ impl Policy {
         let peer_capacity = capacity.min(ample_capacity(trace));
         match self {
             Self::Ours => count_hits(&Ours::build(capacity, None), requests),
-            Self::Moka => {
-                let cache = Moka::build(peer_capacity, None);
-                let settled = |batch| {
-                    let hits = count_hits(&cache, batch);
-                    cache.settle();
-                    hits
-                };
-                requests.chunks(MOKA_REQUESTS_PER_SETTLE).map(settled).sum()
-            }
+            Self::Moka => count_hits(&Moka::build(peer_capacity, None), requests),
             Self::QuickCache => count_hits(&QuickCache::build(peer_capacity, None), requests),
             Self::Lru => lru::hits(trace, capacity),
             Self::Optimal => optimal::hits(trace, capacity),
@@ -75,14 +64,23 @@ fn ample_capacity(trace: &Trace) -> u64 {
 }
 
 fn count_hits(cache: &impl Contender, requests: &[u32]) -> u64 {
-    let hit = |&key: &u32| u64::from(cache.request(key.into()).is_some());
-    requests.iter().map(hit).sum()
+    requests.iter().filter(|&&key| hits(cache, key)).count() as u64
+}
+
+/// Makes one request. Left alone, moka evicts in batches and holds more than its capacity in
+/// between, so each insert is made to finish its evictions.
+fn hits(cache: &impl Contender, key: u32) -> bool {
+    let hit = cache.request(key.into()).is_some();
+    if !hit {
+        cache.finish_evictions();
+    }
+    hit
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::replay::test_traces::random;
+    use crate::replay::test_traces::{letters, random};
 
     #[test]
     fn with_room_for_everything_only_first_uses_miss() {
@@ -93,13 +91,37 @@ mod tests {
         }
     }
 
+    /// Tiny capacities and short loops gain the most from a few entries too many.
+    fn cells() -> impl Iterator<Item = (Trace, u64)> {
+        let traces = || [random(2, 1_000, 200), random(3, 1_000, 8), letters(&"abcde".repeat(100))];
+        [1, 2, 3, 64].into_iter().flat_map(move |capacity| traces().map(|one| (one, capacity)))
+    }
+
     #[test]
     fn no_policy_beats_the_optimum() {
-        let trace = random(2, 3_000, 500);
-        let limit = Policy::Optimal.hits(&trace, 64);
-        for policy in Policy::value_variants() {
-            let hits = policy.hits(&trace, 64);
-            assert!((1..=limit).contains(&hits), "{policy:?}: {hits} of {limit}");
+        for (trace, capacity) in cells() {
+            let limit = Policy::Optimal.hits(&trace, capacity);
+            for policy in Policy::value_variants() {
+                let hits = policy.hits(&trace, capacity);
+                assert!(hits <= limit, "{policy:?} at {capacity}: {hits} of {limit}");
+            }
         }
+    }
+
+    #[test]
+    fn no_cache_holds_more_than_its_capacity() {
+        fn check<C: Contender>(held: impl Fn(&C) -> usize) {
+            for (trace, capacity) in cells() {
+                let cache = C::build(capacity, None);
+                for &key in trace.requests() {
+                    hits(&cache, key);
+                    let (held, name) = (held(&cache) as u64, std::any::type_name::<C>());
+                    assert!(held <= capacity, "{name} holds {held} of {capacity}");
+                }
+            }
+        }
+        check::<Ours>(|cache| cache.iter().count());
+        check::<Moka>(|cache| cache.iter().count());
+        check::<QuickCache>(|cache| cache.iter().count());
     }
 }
