@@ -6,6 +6,7 @@
 mod child;
 mod compare;
 mod contender;
+mod instructions;
 mod lab;
 mod output;
 mod replay;
@@ -37,6 +38,8 @@ enum Command {
     Score(replay::score::Args),
     /// Throughput, latency and memory beside quick_cache, moka and other peers
     Compare(compare::Args),
+    /// Count the instructions that each call takes, with valgrind, and fail over their limits
+    Instructions(instructions::Args),
     /// Put a simulated origin or a memory budget under a harmful load, and judge the outcome
     Lab(lab::Args),
     /// Check every answer under a long, mixed load from many threads, and watch resident memory
@@ -47,6 +50,9 @@ enum Command {
     /// One round of `compare`'s latency measurements, in a process of its own
     #[command(name = compare::latency::PROBE_COMMAND, hide = true)]
     LatencyProbe(compare::latency::Probe),
+    /// The calls of one row of `instructions`, for valgrind to run
+    #[command(name = instructions::PROBE_COMMAND, hide = true)]
+    InstructionsProbe(instructions::Probe),
     /// One cache's part in `lab fragmentation`, in a process of its own
     #[command(name = lab::fragmentation::probe::PROBE_COMMAND, hide = true)]
     FragmentationProbe(lab::fragmentation::probe::Probe),
@@ -62,6 +68,11 @@ fn run(cli: Cli) -> Result<()> {
         Command::Replay(args) => format.print(&replay::run(&args)?),
         Command::Score(args) => format.print(&replay::score::run(&args)?),
         Command::Compare(args) => format.print(&compare::run(&args)?),
+        Command::Instructions(args) => {
+            let report = instructions::run(&args)?;
+            format.print(&report)?;
+            report.verdict()
+        }
         Command::Lab(args) => {
             let report = lab::run(&args)?;
             format.print(&report)?;
@@ -70,6 +81,7 @@ fn run(cli: Cli) -> Result<()> {
         Command::Soak(args) => format.print(&soak::run(&args)?),
         Command::MemoryProbe(probe) => output::print_json(&probe.run_here()?),
         Command::LatencyProbe(probe) => output::print_json(&probe.run_here()?),
+        Command::InstructionsProbe(probe) => probe.run_here(),
         Command::FragmentationProbe(probe) => output::print_json(&probe.run_here()?),
         #[cfg(feature = "redis")]
         Command::FleetInstance(args) => lab::fleet::instance::serve(&args),

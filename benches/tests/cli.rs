@@ -161,6 +161,45 @@ fn compare_adds_one_thread_and_takes_ratios_over_quick_cache() {
 }
 
 #[test]
+fn compare_gives_ranges_over_runs_with_the_configured_cache_beside_the_plain_one() {
+    let folder = Folder::new();
+    let report = parsed(folder.run(
+        "compare --workload inserts,inserts-configured,inserts-weighted --only ours,quick_cache --threads 1 --runs 3 --rounds 1 --round-ms 1 --plot a.svg --json",
+    ));
+    let svg = fs::read_to_string(folder.0.path().join("a.svg")).unwrap();
+    for label in ["Inserts of new keys", "no settings", "TTL, statistics, listener", "weigher"] {
+        assert_eq!(svg.matches(&format!("\n{label}\n")).count(), 1, "{label}: {svg}");
+    }
+    let rows = report["throughput"].as_array().unwrap();
+    assert_eq!(rows.len(), 3);
+    for ours in rows.iter().map(|row| &row["caches"]["ours"]) {
+        let mut runs: Vec<f64> = serde_json::from_value(ours["run_mops"].clone()).unwrap();
+        runs.sort_by(f64::total_cmp);
+        assert_eq!(ours["mops"], runs[1]);
+        assert_eq!(ours["run_over_quick_cache"].as_array().unwrap().len(), 3);
+        assert!(svg.contains(&format!("\n{:.1}", runs[0])), "{runs:?}: {svg}");
+        assert!(svg.contains(&format!("{:.1}\n", runs[2])), "{runs:?}: {svg}");
+    }
+}
+
+#[test]
+fn compare_leaves_out_a_cache_that_cannot_have_the_settings() {
+    let report = parsed(Folder::new().run(
+        "compare --workload load-hits --only ours,quick_cache,papaya --threads 1 --rounds 1 --round-ms 1 --json",
+    ));
+    assert_eq!(keys(&report["throughput"][0]["caches"]), ["ours", "quick_cache"]);
+}
+
+#[test]
+fn instructions_says_what_it_lacks() {
+    let folder = Folder::new();
+    let output = folder.command("instructions").env("PATH", folder.0.path()).output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("valgrind"), "{output:?}");
+    folder.assert_fails("instructions --call miss --only ttl", "no row");
+}
+
+#[test]
 fn compare_sets_async_hits_and_statistics_beside_their_own_baselines() {
     let report = parsed(
         Folder::new()
@@ -267,6 +306,7 @@ fn compare_refuses_a_plot_that_it_cannot_make() {
 fn compare_refuses_settings_that_measure_nothing() {
     for option in [
         "--threads",
+        "--runs",
         "--rounds",
         "--round-ms",
         "--memory-entries",

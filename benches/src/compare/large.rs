@@ -71,7 +71,7 @@ impl Large {
                     *stream = workload::new_keys(self.last_range << RUN_BITS);
                 }
             }
-            self.caches[&entrant](&Round { workload, scale, streams: &streams, duration })
+            Some(self.caches[&entrant](&Round { workload, scale, streams: &streams, duration }))
         })
     }
 }

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::entrant::{Entrant, Trial};
 use super::keys::scramble;
-use super::workload::TTL;
 use crate::contender::Contender;
+use crate::contender::configured::TTL;
 use crate::{child, output};
 
 /// The hidden command that the child runs.

@@ -42,11 +42,15 @@ pub struct Args {
     #[arg(value_parser = value_parser!(u16).range(1..=MAX_THREADS))]
     threads: Vec<u16>,
 
-    /// Timed runs of each cache on each row
+    /// Timed rounds of each cache on each row, in each run
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u16).range(1..))]
     rounds: u16,
 
-    /// The length of a timed run, in milliseconds
+    /// Times to go through the throughput table, whose figures are then ranges
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..))]
+    runs: u16,
+
+    /// The length of a round, in milliseconds
     #[arg(long, value_name = "MS", default_value_t = 100, value_parser = value_parser!(u32).range(1..))]
     round_ms: u32,
 
@@ -143,6 +147,7 @@ fn measure(args: &Args) -> Result<Report> {
     measurements.sort_by_key(|one| matches!(one, Measurement::Throughput(of) if of.is_large()));
     let mut report = Report {
         caches: args.only.iter().copied().collect(),
+        runs: args.runs,
         rounds: args.rounds,
         round_ms: args.round_ms,
         scale: Scale::STANDARD,
@@ -153,13 +158,19 @@ fn measure(args: &Args) -> Result<Report> {
         memory: Vec::new(),
     };
 
+    // A row's runs lie far apart, so that they meet the machine in different states.
+    let repeats = |one: &&_| matches!(one, Measurement::Throughput(of) if !of.is_large());
+    let earlier_runs = (1..args.runs).flat_map(|_| measurements.iter().filter(repeats));
+    let measurements: Vec<_> = earlier_runs.chain(&measurements).copied().collect();
+
     let mut large = Large::new(args.large_entries);
     let progress = output::progress(measurements.len());
     for measurement in measurements {
         progress.set_message(output::name(&measurement));
         match measurement {
             Measurement::Throughput(workload) if workload.is_large() => {
-                for threads in args.thread_counts() {
+                // These runs follow each other, since the inserts evict what the reads look for.
+                for threads in (0..args.runs).flat_map(|_| args.thread_counts()) {
                     let row = large.measure(
                         workload,
                         threads,
@@ -167,11 +178,12 @@ fn measure(args: &Args) -> Result<Report> {
                         args.rounds,
                         &report.caches,
                     );
-                    report.throughput.push(row);
+                    throughput::record(&mut report.throughput, row);
                 }
             }
             Measurement::Throughput(workload) => args.for_each_count(workload, |round| {
-                report.throughput.push(throughput::measure(round, args.rounds, &report.caches));
+                let row = throughput::measure(round, args.rounds, &report.caches);
+                throughput::record(&mut report.throughput, row);
             }),
             Measurement::Pair(pair) => args.for_each_count(pair.workload(), |round| {
                 report.pairs.push(pair::measure(pair, round, args.rounds));

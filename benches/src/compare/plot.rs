@@ -1,4 +1,7 @@
 //! Draws a report as a grid of bar charts, each with a scale of its own that starts at zero.
+//!
+//! A workload has one chart, with a group of bars for each of its settings. A bar is solid up to the
+//! least of its runs, and pale from there to the most.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -11,22 +14,23 @@ use plotters::style::text_anchor::{HPos, Pos, VPos};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::entrant::Entrant;
+use super::entrant::{Entrant, Settings};
 use super::memory::Expiry;
 use super::report::Report;
-use super::workload::Workload;
+use super::throughput::Range;
 use super::{memory, throughput};
 use crate::output;
 
 const COLUMNS: usize = 3;
-const PANEL_WIDTH: i32 = 300;
+const PANEL_WIDTH: i32 = 330;
 const MARGIN: i32 = 14;
 /// For a panel's title and unit.
 const HEADING_HEIGHT: i32 = 40;
 const BAR_PITCH: i32 = 19;
 const BAR_HEIGHT: i32 = 14;
 const NAME_WIDTH: i32 = 104;
-const FIGURE_WIDTH: i32 = 48;
+const FIGURE_WIDTH: i32 = 82;
+const RANGE_OPACITY: f64 = 0.4;
 const FONT: &str = "sans-serif";
 const OURS: RGBColor = RGBColor(0, 114, 178);
 const PEER: RGBColor = RGBColor(178, 184, 191);
@@ -62,36 +66,48 @@ impl Score {
 struct Panel {
     title: &'static str,
     unit: String,
-    bars: Vec<Bar>,
+    lines: Vec<Line>,
+}
+
+enum Line {
+    /// The settings of the bars below.
+    Caption(&'static str),
+    Bar(Bar),
 }
 
 struct Bar {
     name: String,
-    value: f64,
+    range: Range,
 }
 
 /// Shows the rows that ran on `threads`, after the hit ratio and before memory, if there are those.
 pub fn svg(report: &Report, threads: usize, score: Option<&Score>) -> Result<String> {
-    let rows = report.throughput.iter().filter(|row| row.threads == threads);
+    let rows: Vec<_> = report.throughput.iter().filter(|row| row.threads == threads).collect();
+    let workloads = rows.chunk_by(|a, b| a.workload.title() == b.workload.title());
     let footprints = report.memory.iter().filter(|row| row.expiry == Expiry::None);
     let panels: Vec<_> = (score.map(hit_ratio).into_iter())
-        .chain(rows.map(|row| speed(row, report.large_entries)))
+        .chain(workloads.map(|rows| speed(rows, report)))
         .chain(footprints.map(footprint))
         .collect();
 
-    let most_bars = panels.iter().map(|panel| panel.bars.len()).max().unwrap_or(0);
-    let panel_height = MARGIN + HEADING_HEIGHT + BAR_PITCH * most_bars as i32;
-    let (columns, lines) = (panels.len().min(COLUMNS), panels.len().div_ceil(COLUMNS));
-    let size = (PANEL_WIDTH * columns as i32 + MARGIN, panel_height * lines as i32 + MARGIN);
+    let height = |panels: &[Panel]| {
+        let most_lines = panels.iter().map(|panel| panel.lines.len()).max().unwrap_or(0);
+        MARGIN + HEADING_HEIGHT + BAR_PITCH * most_lines as i32
+    };
+    let width = PANEL_WIDTH * panels.len().min(COLUMNS) as i32;
+    let size = (width + MARGIN, panels.chunks(COLUMNS).map(height).sum::<i32>() + MARGIN);
 
     let mut svg = String::new();
     {
         let page =
             SVGBackend::with_string(&mut svg, (size.0 as u32, size.1 as u32)).into_drawing_area();
         page.fill(&WHITE)?;
-        for (index, panel) in panels.iter().enumerate() {
-            let (column, line) = ((index % COLUMNS) as i32, (index / COLUMNS) as i32);
-            panel.draw(&page, (MARGIN + column * PANEL_WIDTH, MARGIN + line * panel_height))?;
+        let mut top = MARGIN;
+        for abreast in panels.chunks(COLUMNS) {
+            for (panel, column) in abreast.iter().zip(0..) {
+                panel.draw(&page, (MARGIN + column * PANEL_WIDTH, top))?;
+            }
+            top += height(abreast);
         }
         page.present()?;
     }
@@ -101,39 +117,53 @@ pub fn svg(report: &Report, threads: usize, score: Option<&Score>) -> Result<Str
 fn hit_ratio(score: &Score) -> Panel {
     let caches = score.summary.iter().map(|(name, cache)| (name.as_str(), cache.mean));
     let bars = caches.chain([("best peer in each", score.best_peer_mean)]);
-    let mut bars: Vec<_> = bars.map(|(name, value)| Bar { name: name.to_owned(), value }).collect();
-    bars.sort_by(|a, b| b.is_ours().cmp(&a.is_ours()).then(b.value.total_cmp(&a.value)));
+    let mut bars: Vec<_> = bars.map(|(name, value)| Bar::exact(name.to_owned(), value)).collect();
+    bars.sort_by(|a, b| b.is_ours().cmp(&a.is_ours()).then(b.range.most.total_cmp(&a.range.most)));
     let unit = format!("percent, the mean of {} replays of traces", score.cells.len());
-    Panel { title: "Hit ratio", unit, bars }
+    Panel { title: "Hit ratio", unit, lines: bars.into_iter().map(Line::Bar).collect() }
 }
 
-fn speed(row: &throughput::Row, large_entries: u32) -> Panel {
-    let bar = |(&entrant, own): (&Entrant, &throughput::Throughput)| {
-        let caveat = match row.workload {
-            _ if !entrant.is_bounded() => " (a map)",
-            Workload::ReadsTtl if !entrant.has_expiry() => "*",
-            _ => "",
-        };
-        Bar { name: output::name(&entrant) + caveat, value: own.mops }
-    };
-    let plural = if row.threads == 1 { "" } else { "s" };
-    let mut unit = format!("million/s on {} thread{plural}", row.threads);
-    if row.workload.is_large() {
-        unit += &format!(", {} entries", indicatif::HumanCount(large_entries.into()));
-    } else if row.workload == Workload::ReadsTtl {
-        unit += " (* has no expiry)";
+/// One workload, under the settings of each of `rows`.
+fn speed(rows: &[&throughput::Row], report: &Report) -> Panel {
+    let mut lines = Vec::new();
+    for row in rows {
+        let settings = row.workload.settings();
+        if rows.len() > 1 || !matches!(settings, Settings::Plain | Settings::Strings) {
+            lines.push(Line::Caption(settings.caption()));
+        }
+        lines.extend(row.caches.iter().filter_map(|(entrant, own)| {
+            let caveat = match settings {
+                _ if !entrant.is_bounded() => " (a map)",
+                Settings::Ttl if !entrant.has_expiry() => "*",
+                _ => "",
+            };
+            let name = output::name(entrant) + caveat;
+            Some(Line::Bar(Bar { name, range: Range::of(&own.run_mops)? }))
+        }));
     }
-    Panel { title: row.workload.title(), unit, bars: row.caches.iter().map(bar).collect() }
+    let throughput::Row { workload, threads, .. } = *rows[0];
+    let plural = if threads == 1 { "" } else { "s" };
+    let mut unit = format!("million/s on {threads} thread{plural}");
+    if workload.is_large() {
+        unit += &format!(", {} entries", indicatif::HumanCount(report.large_entries.into()));
+    } else if report.runs > 1 {
+        unit += &format!(", over {} runs", report.runs);
+    }
+    Panel { title: workload.title(), unit, lines }
 }
 
 fn footprint(row: &memory::Row) -> Panel {
     let bars = (row.caches.iter())
-        .map(|(entrant, own)| Bar { name: output::name(entrant), value: own.bytes_per_entry });
+        .map(|(entrant, own)| Line::Bar(Bar::exact(output::name(entrant), own.bytes_per_entry)));
     let unit = "resident bytes a u64 pair; less is better".to_owned();
-    Panel { title: "Memory", unit, bars: bars.collect() }
+    Panel { title: "Memory", unit, lines: bars.collect() }
 }
 
 impl Bar {
+    fn exact(name: String, value: f64) -> Self {
+        Self { name, range: Range { least: value, most: value } }
+    }
+
     fn is_ours(&self) -> bool {
         self.name == output::name(&Entrant::Ours)
     }
@@ -148,20 +178,36 @@ impl Panel {
         page.draw_text(self.title, &text(18, FontStyle::Bold, &INK), (left, top + 8))?;
         page.draw_text(&self.unit, &text(14, FontStyle::Normal, &FAINT_INK), (left, top + 26))?;
 
-        let longest = self.bars.iter().map(|bar| bar.value).fold(f64::MIN_POSITIVE, f64::max);
+        let ends = self.lines.iter().filter_map(|line| match line {
+            Line::Caption(_) => None,
+            Line::Bar(bar) => Some(bar.range.most),
+        });
+        let longest = ends.fold(f64::MIN_POSITIVE, f64::max);
         let room = f64::from(PANEL_WIDTH - MARGIN - NAME_WIDTH - FIGURE_WIDTH);
-        for (bar, line) in self.bars.iter().zip(0..) {
+        let start = left + NAME_WIDTH;
+        let end = |value: f64| start + (value / longest * room).round().max(1.0) as i32;
+        for (line, index) in self.lines.iter().zip(0..) {
+            let above = top + HEADING_HEIGHT + index * BAR_PITCH;
+            let (middle, below) = (above + BAR_HEIGHT / 2, above + BAR_HEIGHT);
+            let bar = match line {
+                Line::Bar(bar) => bar,
+                Line::Caption(caption) => {
+                    let style = text(14, FontStyle::Italic, &FAINT_INK);
+                    page.draw_text(caption, &style, (left, middle))?;
+                    continue;
+                }
+            };
             let (colour, weight) =
                 if bar.is_ours() { (OURS, FontStyle::Bold) } else { (PEER, FontStyle::Normal) };
-            let (start, above) = (left + NAME_WIDTH, top + HEADING_HEIGHT + line * BAR_PITCH);
-            let end = start + (bar.value / longest * room).round().max(1.0) as i32;
-            page.draw(&Rectangle::new(
-                [(start, above), (end, above + BAR_HEIGHT)],
-                colour.filled(),
-            ))?;
-            let (style, middle) = (text(14, weight, &INK), above + BAR_HEIGHT / 2);
+            let (least, most) = (end(bar.range.least), end(bar.range.most));
+            page.draw(&Rectangle::new([(start, above), (least, below)], colour.filled()))?;
+            if least < most {
+                let pale = colour.mix(RANGE_OPACITY).filled();
+                page.draw(&Rectangle::new([(least, above), (most, below)], pale))?;
+            }
+            let style = text(14, weight, &INK);
             page.draw_text(&bar.name, &style, (left, middle))?;
-            page.draw_text(&format!("{:.1}", bar.value), &style, (end + 5, middle))?;
+            page.draw_text(&bar.range.text(1), &style, (most + 5, middle))?;
         }
         Ok(())
     }

@@ -5,8 +5,8 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::entrant::Entrant;
-use super::throughput::Throughput;
+use super::entrant::{Entrant, Settings};
+use super::throughput::{Range, Throughput};
 use super::workload::{Scale, Workload};
 use super::{latency, memory, pair, throughput};
 use crate::output;
@@ -14,6 +14,7 @@ use crate::output;
 #[derive(Serialize)]
 pub struct Report {
     pub caches: BTreeSet<Entrant>,
+    pub runs: u16,
     pub rounds: u16,
     pub round_ms: u32,
     #[serde(flatten)]
@@ -49,14 +50,23 @@ impl Report {
             (labels, &row.caches)
         });
         let table = self.table(["workload", "threads"], rows, rate_and_ratio);
+        let ranges = match self.runs {
+            1 => String::new(),
+            runs => format!(", from the least to the most of {runs} runs"),
+        };
         let mut section = format!(
-            "Millions of operations a second (and over quick_cache), medians of {} x {} ms\n\n{table}",
+            "Millions of operations a second (and over quick_cache), medians of {} x {} ms{ranges}\n\n{table}",
             self.rounds, self.round_ms,
         );
         section += "\n\nEach has its default hasher, which for moka and papaya is std's SipHash.";
         let workloads = || self.throughput.iter().map(|row| row.workload);
         if workloads().any(|workload| workload == Workload::ReadsTtl) {
             section += "\nOnly ours and moka have expiry. The others run reads-ttl without it.";
+        }
+        if workloads().any(|one| matches!(one.settings(), Settings::Configured | Settings::Loading))
+        {
+            section +=
+                "\nIn load-hits and the configured rows, quick_cache stores and checks an Instant.";
         }
         if workloads().any(Workload::is_large) {
             section += &format!("\nA large cache has {} entries.", self.large_entries);
@@ -111,9 +121,10 @@ impl Report {
 }
 
 fn rate_and_ratio(throughput: &Throughput) -> String {
-    match throughput.over_quick_cache {
-        Some(ratio) => format!("{:.1} ({ratio:.2}x)", throughput.mops),
-        None => format!("{:.1}", throughput.mops),
+    let rate = Range::of(&throughput.run_mops).map(|range| range.text(1)).unwrap_or_default();
+    match Range::of(&throughput.run_over_quick_cache) {
+        Some(ratio) => format!("{rate} ({}x)", ratio.text(2)),
+        None => rate,
     }
 }
 

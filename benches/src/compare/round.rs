@@ -1,4 +1,4 @@
-//! One timed run of one cache.
+//! One timed round of one cache.
 
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Barrier;
@@ -10,7 +10,7 @@ use super::entrant::Trial;
 use super::workload::{BATCH, Scale, Tally, Workload};
 use crate::contender::Contender;
 
-/// All that decides a run, but for the cache.
+/// All that decides a round, but for the cache.
 pub struct Round<'a> {
     pub workload: Workload,
     pub scale: Scale,

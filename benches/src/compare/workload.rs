@@ -3,17 +3,14 @@
 use std::collections::BTreeSet;
 use std::hint::black_box;
 use std::thread;
-use std::time::Duration;
 
 use clap::ValueEnum;
 use serde::Serialize;
 
-use super::entrant::Entrant;
+use super::entrant::{Entrant, Settings};
 use super::keys::{Zipf, scramble};
+use crate::contender::configured::TTL;
 use crate::contender::{Contender, strings};
-
-/// Long enough that nothing expires: the cost measured is that of keeping and checking deadlines.
-pub const TTL: Duration = Duration::from_secs(3600);
 
 /// Operations between two looks at the stop flag.
 pub const BATCH: usize = 256;
@@ -45,14 +42,32 @@ pub enum Workload {
     Reads,
     /// The same with a TTL, in the caches that have one
     ReadsTtl,
+    /// As reads, with a TTL, statistics and a listener
+    ReadsConfigured,
+    /// As reads, with a weigher
+    ReadsWeighted,
+    /// Hits through a loading cache's load, with a TTL, refresh and statistics
+    LoadHits,
     /// Reads of one key
     OneKey,
     /// Get, and insert on a miss, over 1,000,000 keys
     GetOrInsert,
+    /// As get-or-insert, with a TTL, statistics and a listener
+    GetOrInsertConfigured,
+    /// As get-or-insert, with a weigher
+    GetOrInsertWeighted,
     /// Inserts of new keys into a full cache
     Inserts,
+    /// As inserts, with a TTL, statistics and a listener
+    InsertsConfigured,
+    /// As inserts, with a weigher
+    InsertsWeighted,
     /// 75% reads and 25% updates of 50,000 resident keys
     Mixed,
+    /// As mixed, with a TTL, statistics and a listener
+    MixedConfigured,
+    /// As mixed, with a weigher
+    MixedWeighted,
     /// As reads, with 32-byte String keys and Arc values
     StringReads,
     /// As get-or-insert, with 32-byte String keys and Arc values
@@ -61,6 +76,16 @@ pub enum Workload {
     LargeReads,
     /// Inserts of new keys into a full cache of --large-entries
     LargeInserts,
+}
+
+/// What a workload's threads do.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Calls {
+    Reads,
+    OneKey,
+    GetOrInsert,
+    Inserts,
+    Mixed,
 }
 
 /// What a thread has done.
@@ -88,23 +113,50 @@ impl Tally {
 }
 
 impl Workload {
+    /// Workloads that differ only in their settings share a title.
     pub fn title(self) -> &'static str {
-        match self {
-            Self::Reads => "Reads",
-            Self::ReadsTtl => "Reads with a TTL",
-            Self::OneKey => "Reads of one key",
-            Self::GetOrInsert => "Get, and insert on a miss",
-            Self::Inserts => "Inserts of new keys",
-            Self::Mixed => "75% reads, 25% updates",
-            Self::StringReads => "Strings: reads",
-            Self::StringGetOrInsert => "Strings: get, insert on a miss",
-            Self::LargeReads => "A large cache: reads",
-            Self::LargeInserts => "A large cache: inserts",
+        match (self, self.calls()) {
+            (Self::LoadHits, _) => "Hits through a loader",
+            (Self::StringReads, _) => "Strings: reads",
+            (Self::StringGetOrInsert, _) => "Strings: get, insert on a miss",
+            (Self::LargeReads, _) => "A large cache: reads",
+            (Self::LargeInserts, _) => "A large cache: inserts",
+            (_, Calls::Reads) => "Reads",
+            (_, Calls::OneKey) => "Reads of one key",
+            (_, Calls::GetOrInsert) => "Get, and insert on a miss",
+            (_, Calls::Inserts) => "Inserts of new keys",
+            (_, Calls::Mixed) => "75% reads, 25% updates",
         }
     }
 
-    pub fn has_strings(self) -> bool {
-        matches!(self, Self::StringReads | Self::StringGetOrInsert)
+    fn parts(self) -> (Calls, Settings) {
+        match self {
+            Self::Reads | Self::LargeReads => (Calls::Reads, Settings::Plain),
+            Self::ReadsTtl => (Calls::Reads, Settings::Ttl),
+            Self::ReadsConfigured => (Calls::Reads, Settings::Configured),
+            Self::ReadsWeighted => (Calls::Reads, Settings::Weighted),
+            Self::LoadHits => (Calls::Reads, Settings::Loading),
+            Self::OneKey => (Calls::OneKey, Settings::Plain),
+            Self::GetOrInsert => (Calls::GetOrInsert, Settings::Plain),
+            Self::GetOrInsertConfigured => (Calls::GetOrInsert, Settings::Configured),
+            Self::GetOrInsertWeighted => (Calls::GetOrInsert, Settings::Weighted),
+            Self::Inserts | Self::LargeInserts => (Calls::Inserts, Settings::Plain),
+            Self::InsertsConfigured => (Calls::Inserts, Settings::Configured),
+            Self::InsertsWeighted => (Calls::Inserts, Settings::Weighted),
+            Self::Mixed => (Calls::Mixed, Settings::Plain),
+            Self::MixedConfigured => (Calls::Mixed, Settings::Configured),
+            Self::MixedWeighted => (Calls::Mixed, Settings::Weighted),
+            Self::StringReads => (Calls::Reads, Settings::Strings),
+            Self::StringGetOrInsert => (Calls::GetOrInsert, Settings::Strings),
+        }
+    }
+
+    fn calls(self) -> Calls {
+        self.parts().0
+    }
+
+    pub fn settings(self) -> Settings {
+        self.parts().1
     }
 
     pub fn is_large(self) -> bool {
@@ -118,20 +170,17 @@ impl Workload {
 
     /// The caches of strings look a name up by its rank.
     fn key(self, rank: u64) -> u64 {
-        if self.has_strings() { rank } else { scramble(rank) }
+        if self.settings() == Settings::Strings { rank } else { scramble(rank) }
     }
 
     /// Whether the keys outnumber the capacity, so that a map would only grow.
     fn evicts(self) -> bool {
-        matches!(
-            self,
-            Self::GetOrInsert | Self::StringGetOrInsert | Self::Inserts | Self::LargeInserts
-        )
+        matches!(self.calls(), Calls::GetOrInsert | Calls::Inserts)
     }
 
     /// A new cache, holding the keys that this workload expects to find.
     pub fn prepare<C: Contender>(self, scale: Scale) -> C {
-        let cache = C::build(scale.capacity, (self == Self::ReadsTtl).then_some(TTL));
+        let cache = C::build(scale.capacity, (self.settings() == Settings::Ttl).then_some(TTL));
         if !self.evicts() {
             for key in (0..scale.resident_keys).map(|rank| self.key(rank)) {
                 cache.insert(key, key);
@@ -144,9 +193,9 @@ impl Workload {
     /// Untimed operations, over all threads. A count and not a time, so that slow and fast caches
     /// start from the same state.
     pub fn warm_up_operations(self, scale: Scale) -> u64 {
-        match self {
+        match self.calls() {
             // Most requests hit, so it takes longer to fill the cache and start evicting.
-            Self::GetOrInsert | Self::StringGetOrInsert => 8 * scale.capacity,
+            Calls::GetOrInsert => 8 * scale.capacity,
             _ => 2 * scale.capacity,
         }
     }
@@ -164,20 +213,14 @@ impl Workload {
                 draws.into_iter().map(|draw| draw.join().expect("a draw panicked")).collect()
             })
         };
-        match self {
-            Self::Reads | Self::ReadsTtl | Self::Mixed | Self::StringReads => {
-                zipf(scale.resident_keys, 16 * scale.capacity)
-            }
+        match self.calls() {
             // Long enough that no cache remembers a rare key from the pass before.
-            Self::GetOrInsert | Self::StringGetOrInsert => {
-                zipf(scale.requested_keys, 64 * scale.capacity)
-            }
+            Calls::GetOrInsert => zipf(scale.requested_keys, 64 * scale.capacity),
             // Long enough that the processor's caches do not either.
-            Self::LargeReads => zipf(scale.resident_keys, 64 * scale.capacity),
-            Self::OneKey => vec![vec![scramble(1); BATCH]; threads],
-            Self::Inserts | Self::LargeInserts => {
-                (0..threads as u64).map(|thread| new_keys(thread << 48)).collect()
-            }
+            Calls::Reads if self.is_large() => zipf(scale.resident_keys, 64 * scale.capacity),
+            Calls::Reads | Calls::Mixed => zipf(scale.resident_keys, 16 * scale.capacity),
+            Calls::OneKey => vec![vec![scramble(1); BATCH]; threads],
+            Calls::Inserts => (0..threads as u64).map(|thread| new_keys(thread << 48)).collect(),
         }
     }
 
@@ -186,23 +229,23 @@ impl Workload {
     #[inline(never)]
     pub fn run_batch(self, cache: &impl Contender, keys: &[u64], batch: u64) -> Tally {
         let mut tally = Tally { operations: keys.len() as u64, ..Tally::default() };
-        match self {
-            Self::Reads | Self::ReadsTtl | Self::OneKey | Self::StringReads | Self::LargeReads => {
+        match self.calls() {
+            Calls::Reads | Calls::OneKey => {
                 for &key in keys {
                     tally.read(cache.get(key));
                 }
             }
-            Self::GetOrInsert | Self::StringGetOrInsert => {
+            Calls::GetOrInsert => {
                 for &key in keys {
                     tally.read(cache.request(key));
                 }
             }
-            Self::Inserts | Self::LargeInserts => {
+            Calls::Inserts => {
                 for &key in keys {
                     cache.insert(scramble(key + batch * BATCH as u64), batch);
                 }
             }
-            Self::Mixed => {
+            Calls::Mixed => {
                 for (index, &key) in keys.iter().enumerate() {
                     if index % 4 == 3 {
                         cache.insert(key, batch);

@@ -4,6 +4,7 @@
 //! unless its `build` says why not. Each operation is one call of its public API.
 
 pub mod bytes;
+pub mod configured;
 #[cfg(feature = "more-peers")]
 pub mod more_peers;
 pub mod strings;
