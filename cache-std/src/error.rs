@@ -1,4 +1,4 @@
-//! Why a load gave no value, or a write failed.
+//! Why a load gave no value, a write failed, or a fleet was not reached.
 
 use std::error::Error;
 use std::fmt;
@@ -89,7 +89,7 @@ pub enum WriteError<E> {
     /// The store has the change, but the other instances could not be told, and may serve the old
     /// value. The invalidation is sent again when Redis is back.
     #[cfg(feature = "redis")]
-    Unannounced(crate::FleetError),
+    Unannounced(FleetError),
 }
 
 impl<E> Clone for WriteError<E> {
@@ -133,3 +133,25 @@ impl<E: fmt::Display> fmt::Display for WriteError<E> {
 }
 
 impl<E: fmt::Debug + fmt::Display> Error for WriteError<E> {}
+
+/// Why a call did not reach the other instances. Its text names the cause, and never a password.
+#[cfg(feature = "redis")]
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FleetError(Arc<str>);
+
+#[cfg(feature = "redis")]
+impl FleetError {
+    pub(crate) fn new(text: impl Into<Arc<str>>) -> Self {
+        Self(text.into())
+    }
+}
+
+#[cfg(feature = "redis")]
+impl fmt::Display for FleetError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[cfg(feature = "redis")]
+impl Error for FleetError {}

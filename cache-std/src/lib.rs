@@ -67,9 +67,11 @@ pub use cache_core::{
 };
 
 pub use self::builder::{Builder, BytesBuilder, NoLoader, OnTasks, OnThreads, WithLoader};
+#[cfg(feature = "redis")]
+pub use self::error::FleetError;
 pub use self::error::{LoadError, WriteError};
 #[cfg(feature = "redis")]
-pub use self::fleet::{Fleet, FleetError, RedisTier};
+pub use self::fleet::{Fleet, RedisTier};
 pub use self::front::bytes::{
     AsyncLoadingBytesCache, BytesCache, LoadingBytesCache, WeakAsyncLoadingBytesCache,
     WeakBytesCache, WeakLoadingBytesCache,

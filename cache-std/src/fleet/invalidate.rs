@@ -3,7 +3,8 @@
 use std::hash::Hash;
 
 use super::format::Notice;
-use super::{FleetError, Member, Portable};
+use super::{Member, Portable};
+use crate::error::FleetError;
 
 impl<K: Portable + Hash + Eq, V: Portable> Member<K, V> {
     /// `here` runs whatever becomes of the notice.

@@ -5,7 +5,7 @@
 //! it is done even if the caller has gone.
 //!
 //! The connection's [`Health`] is the breaker. Any failure opens it, and calls then fail at once. The
-//! [keeper](super::keeper) closes it again, after it has sent the invalidations that are owed, so no
+//! [reconnection](super::connections) closes it again, after it has sent the invalidations that are owed, so no
 //! value is read that this instance has tried to invalidate.
 
 use std::fmt::Display;
@@ -17,10 +17,11 @@ use redis::{Client, RedisResult};
 use tokio::runtime::Handle;
 use tokio::time::{sleep, timeout};
 
+use super::KeepAlive;
 use super::format::{Name, Notice, Token};
 use super::notices::{Backlog, Inbox};
 use super::protocol::{Claimed, Filling, KEYS_PER_CALL, Protocol, Session, Written};
-use super::{FleetError, KeepAlive};
+use crate::error::FleetError;
 use crate::load::tier::Boxed;
 use crate::monitor::{Event, Monitor};
 use crate::platform::random;

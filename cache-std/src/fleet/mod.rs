@@ -3,7 +3,7 @@
 //! ```text
 //! invalidate, load  on the caller's thread or task: tickets, serde and the origin
 //!       |
-//! link, keeper      on the link's thread: the connections, the breaker and the scripts
+//! link, connections on the link's thread: the connections, the breaker and the scripts
 //!       |
 //! notices           on a thread of their own: other instances' invalidations
 //! ```
@@ -12,17 +12,15 @@
 //! while it reads Redis, so one that read the old value is revoked by that second step, and elsewhere
 //! by the notice.
 
+mod connections;
 mod format;
 mod invalidate;
-mod keeper;
 mod link;
 mod load;
 mod notices;
 mod protocol;
 mod settings;
 
-use std::error::Error;
-use std::fmt;
 use std::hash::Hash;
 use std::sync::{Arc, mpsc};
 use std::thread;
@@ -39,7 +37,7 @@ use self::link::Link;
 use self::notices::Inbox;
 use self::protocol::Protocol;
 pub use self::settings::RedisTier;
-use crate::WriteError;
+use crate::error::{FleetError, WriteError};
 use crate::load::local::Local;
 use crate::load::source::Source;
 use crate::load::tier::{Boxed, Errand, Tier};
@@ -53,24 +51,6 @@ use crate::store::Written;
 /// `LoadingCache<u64, Product, DbError, NoStore, Fleet>`.
 #[derive(Debug)]
 pub enum Fleet {}
-
-/// Why a call did not reach the other instances. Its text names the cause, and never a password.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct FleetError(Arc<str>);
-
-impl FleetError {
-    fn new(text: impl Into<Arc<str>>) -> Self {
-        Self(text.into())
-    }
-}
-
-impl fmt::Display for FleetError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl Error for FleetError {}
 
 /// What can travel through Redis.
 pub(crate) trait Portable:

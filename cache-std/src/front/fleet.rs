@@ -7,7 +7,8 @@ use std::hash::{BuildHasher, Hash};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::fleet::{Fleet, FleetError, Member, Portable};
+use crate::error::FleetError;
+use crate::fleet::{Fleet, Member, Portable};
 use crate::load::driver::Driver;
 use crate::runtime::block_on;
 use crate::{AsyncLoadingCache, LoadingCache};

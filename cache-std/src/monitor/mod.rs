@@ -120,7 +120,7 @@ impl Monitor {
     }
 
     #[cfg(feature = "redis")]
-    pub(crate) fn disconnected(&self, connection: &'static str, error: &crate::FleetError) {
+    pub(crate) fn disconnected(&self, connection: &'static str, error: &crate::error::FleetError) {
         trace::disconnected(&self.name, connection, error);
     }
 

@@ -52,7 +52,11 @@ pub(super) fn panicked(cache: &str, callback: &'static str) {
 
 #[cfg(feature = "redis")]
 #[cfg_attr(not(feature = "tracing"), expect(unused_variables))]
-pub(super) fn disconnected(cache: &str, connection: &'static str, error: &crate::FleetError) {
+pub(super) fn disconnected(
+    cache: &str,
+    connection: &'static str,
+    error: &crate::error::FleetError,
+) {
     #[cfg(feature = "tracing")]
     tracing::warn!(target: "cache_std", cache, connection, %error, "a connection to Redis is down");
 }

@@ -14,10 +14,10 @@ use redis::aio::{MultiplexedConnection, PubSub};
 use redis::{AsyncConnectionConfig, ErrorKind, RedisResult, Value, cmd};
 use tokio::time::sleep;
 
-use super::FleetError;
 use super::format::Notice;
 use super::link::{Health, Link};
 use super::protocol::Session;
+use crate::error::FleetError;
 use crate::monitor::{Event, Monitor};
 use crate::runtime::timer::jittered;
 
@@ -59,7 +59,7 @@ async fn either<T>(one: impl Future<Output = T>, other: impl Future<Output = T>)
 
 impl Link {
     /// In a task of its own, since rustls panics if the program has left its choice of cryptography
-    /// open, and that must not end the keeper.
+    /// open, and that must not end the attempts.
     async fn connect<T, F>(
         self: &Arc<Self>,
         connect: impl FnOnce(Arc<Self>) -> F,
