@@ -27,12 +27,10 @@ macro_rules! global {
     (static $name:ident: $type:ty = $init:expr;) => {
         #[cfg(not(loom))]
         static $name: $crate::sync::Global<$type> =
-            $crate::sync::Global(std::sync::Mutex::new($init));
+            $crate::sync::Global(std::sync::LazyLock::new(|| std::sync::Mutex::new($init)));
         #[cfg(loom)]
         static $name: $crate::sync::Global<$type> = {
-            std::thread_local!(static VALUE: std::cell::RefCell<$type> = const {
-                std::cell::RefCell::new($init)
-            });
+            std::thread_local!(static VALUE: std::cell::RefCell<$type> = std::cell::RefCell::new($init));
             $crate::sync::Global(&VALUE)
         };
     };
@@ -40,7 +38,7 @@ macro_rules! global {
 pub(crate) use global;
 
 #[cfg(not(loom))]
-pub(crate) struct Global<T>(pub(crate) Mutex<T>);
+pub(crate) struct Global<T>(pub(crate) std::sync::LazyLock<Mutex<T>>);
 
 #[cfg(not(loom))]
 impl<T> Global<T> {

@@ -89,7 +89,7 @@ where
         let (loader, refreshes) = (Arc::clone(loader), Pool::new("cache-refresh", *pool));
         let (origin, loads): (Box<dyn Origin<K, V, E>>, _) = match loading.clone_key {
             Some(clone_key) => {
-                let limit = loading.shield.limit().unwrap_or_default();
+                let limit = loading.shield.limit_size().map_or(0, |it| it.places + it.spare);
                 let threads = Executor::new("cache-load", limit.saturating_add(NESTED_THREADS));
                 (
                     Box::new(Offloaded { loader, threads, clone_key }),

@@ -10,7 +10,7 @@ use std::iter::repeat_with;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cache_core::{LoadId, Tick};
+use cache_core::Tick;
 
 use super::format::{self, Name, Record};
 use super::link::Lease;
@@ -19,7 +19,7 @@ use super::{Member, Portable};
 use crate::LoadError;
 use crate::load::source::Source;
 use crate::load::tier::Errand;
-use crate::load::{Keep, Loaded, Mishap, Ticket};
+use crate::load::{Keep, Loaded, Ticket, refuse};
 use crate::monitor::{Event, Purpose};
 use crate::runtime::inside;
 use crate::runtime::timer::NEVER;
@@ -64,7 +64,7 @@ impl Copying {
 struct Load<'a, K, V, E> {
     member: &'a Member<K, V>,
     source: &'a Source<K, V, E>,
-    errand: Errand<'a>,
+    errand: Errand,
     answers: Vec<Option<Loaded<V, E>>>,
 }
 
@@ -72,7 +72,7 @@ pub(super) async fn run<'a, K, V, E>(
     member: &'a Member<K, V>,
     source: &'a Source<K, V, E>,
     tickets: Vec<Ticket<'a, K, V>>,
-    errand: Errand<'a>,
+    errand: Errand,
 ) -> Vec<Loaded<V, E>>
 where
     K: Portable + Hash + Eq,
@@ -133,9 +133,7 @@ where
                 }
             }
             if !own.is_empty() {
-                let held = own.iter().map(|(want, _)| want).chain(&others);
-                let held: Vec<_> = held.map(|want| want.ticket.id()).collect();
-                self.query(own, &held).await;
+                self.query(own).await;
             }
             if others.iter().all(|want| want.ticket.is_orphaned()) {
                 return;
@@ -179,27 +177,29 @@ where
         read
     }
 
-    /// One call of the loader. `held` is every ticket that waits for it.
-    async fn query(&mut self, own: Vec<(Want<'a, K, V>, Option<Lease>)>, held: &[LoadId]) {
+    /// One call of the loader.
+    async fn query(&mut self, own: Vec<(Want<'a, K, V>, Option<Lease>)>) {
         let (source, purpose) = (self.source, self.errand.purpose());
         let (mut wants, leases): (Vec<_>, Vec<_>) = own.into_iter().unzip();
         let permit = match self.errand.take_permit() {
             Some(permit) => Ok(Some(permit)),
-            None => source.admit(held, self.errand.parents(), purpose).await,
+            None => source.admit(purpose).await,
         };
-        let Ok(permit) = permit else {
-            for Want { place, ticket, .. } in wants {
-                ticket.reject(Arc::new(Mishap::Overloaded));
-                self.answers[place] = Some(Err(LoadError::Overloaded));
+        let permit = match permit {
+            Ok(permit) => permit,
+            Err(why) => {
+                for Want { place, ticket, .. } in wants {
+                    self.answers[place] = Some(Err(refuse(ticket, why)));
+                }
+                return;
             }
-            return;
         };
         if wants.iter().any(|want| want.ticket.is_orphaned()) {
             return;
         }
         wants.iter_mut().for_each(|want| want.ticket.restart_timing());
         let tickets: Vec<_> = wants.iter().map(|want| &want.ticket).collect();
-        let loaded = if let Errand::Batch { .. } = self.errand {
+        let loaded = if let Errand::Batch = self.errand {
             let found = source.ask_many(&tickets, permit).await;
             found.map(|mut found| tickets.iter().map(|ticket| found.remove(ticket.key())).collect())
         } else {

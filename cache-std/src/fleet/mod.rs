@@ -177,7 +177,7 @@ where
         &'a self,
         source: &'a Source<K, V, E>,
         tickets: Vec<Ticket<'a, K, V>>,
-        errand: Errand<'a>,
+        errand: Errand,
     ) -> Boxed<'a, Vec<Loaded<V, E>>> {
         Box::pin(load::run(self, source, tickets, errand))
     }

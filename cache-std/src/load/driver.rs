@@ -19,7 +19,7 @@ use super::source::Source;
 use crate::load::shield::Shield;
 use crate::load::{self, Bulk, Keep, Loaded, Ticket};
 use crate::monitor::{Event, Lookup};
-use crate::runtime::running;
+use crate::runtime::{HandOff, inside};
 use crate::store::Writer;
 use crate::{Cache, ExistenceFilter, LoadError};
 
@@ -168,7 +168,9 @@ where
             _ => Some(Duration::ZERO),
         });
         let source = Arc::clone(&self.source);
-        room.spawn(&self.source.monitor, async move { source.reload(ticket, age).await })
+        room.spawn(&self.source.monitor, async move {
+            inside(&[ticket.id()], source.reload(ticket, age)).await
+        })
     }
 
     /// A value that may be served while it is reloaded. It counts as a hit.
@@ -278,11 +280,12 @@ where
                     return loaded;
                 }
                 if !detach {
-                    return self.source.load(ticket, &running(), keep).await;
+                    return inside(&[ticket.id()], self.source.load(ticket, keep)).await;
                 }
                 let (ticket, flight) = cache.core.hand_off(ticket);
-                self.spawn_load(ticket, keep);
-                if let Some(loaded) = load::wait(flight).await {
+                let hand_off = HandOff::new();
+                self.spawn_load(&hand_off, ticket, keep);
+                if let Some(loaded) = load::loaded(flight.await) {
                     return loaded;
                 }
                 // The executor dropped the task, as it does while shutting down, so load here.
@@ -304,13 +307,15 @@ where
         let apart = detach && self.batching == Batching::KeyByKey;
         let most = |detach: bool| if apart && !detach { 1 } else { usize::MAX };
         while let Some(tickets) = bulk.claim_some(most(detach), |key| self.recall(cache, key)) {
+            let hand_off = HandOff::new();
             if detach && !tickets.is_empty() {
                 let (tickets, flights): (Vec<_>, _) =
                     tickets.into_iter().map(|ticket| cache.core.hand_off(ticket)).unzip();
-                self.spawn_batch(tickets);
+                self.spawn_batch(&hand_off, tickets);
                 bulk.follow(flights);
             } else if !tickets.is_empty() {
-                let answers = self.source.load_many(tickets, &running()).await;
+                let loads = Vec::from_iter(tickets.iter().map(Ticket::id));
+                let answers = inside(&loads, self.source.load_many(tickets)).await;
                 bulk.answer_each(answers);
             }
             bulk.wait().await;
@@ -327,23 +332,26 @@ where
         output
     }
 
-    fn spawn_load(&self, ticket: Ticket<'static, K, V>, keep: Keep) {
-        let (source, parents) = (Arc::clone(&self.source), running());
+    fn spawn_load(&self, hand_off: &HandOff, ticket: Ticket<'static, K, V>, keep: Keep) {
+        let (source, caller) = (Arc::clone(&self.source), hand_off.caller());
         self.runner.spawn_load(&self.source.monitor, async move {
-            _ = source.load(ticket, &parents, keep).await
+            _ = caller.inside(&[ticket.id()], source.load(ticket, keep)).await
         });
     }
 
-    fn spawn_batch(&self, tickets: Vec<Ticket<'static, K, V>>)
+    fn spawn_batch(&self, hand_off: &HandOff, tickets: Vec<Ticket<'static, K, V>>)
     where
         K: Clone,
     {
         if self.batching == Batching::KeyByKey {
-            return tickets.into_iter().for_each(|ticket| self.spawn_load(ticket, Keep::Store));
+            return tickets
+                .into_iter()
+                .for_each(|ticket| self.spawn_load(hand_off, ticket, Keep::Store));
         }
-        let (source, parents) = (Arc::clone(&self.source), running());
+        let (source, caller) = (Arc::clone(&self.source), hand_off.caller());
         self.runner.spawn_load(&self.source.monitor, async move {
-            _ = source.load_many(tickets, &parents).await
+            let loads = Vec::from_iter(tickets.iter().map(Ticket::id));
+            _ = caller.inside(&loads, source.load_many(tickets)).await
         });
     }
 }

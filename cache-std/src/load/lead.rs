@@ -14,7 +14,7 @@ use cache_core::{Failure, LoadId};
 use super::{Loaded, Mishap, Ticket};
 use crate::LoadError;
 use crate::monitor::{Ending, LoadWatch, Monitor, Purpose};
-use crate::runtime::Running;
+use crate::runtime::{Running, Scope};
 
 /// The payload of a loader's panic.
 pub(crate) type Panic = Box<dyn Any + Send>;
@@ -22,7 +22,7 @@ pub(crate) type Panic = Box<dyn Any + Send>;
 /// One call of a loader, which may be a future.
 pub(crate) struct Call<'a> {
     watch: LoadWatch<'a>,
-    loads: &'a [LoadId],
+    scope: Scope<'a>,
 }
 
 /// A call that gave no answer: what its waiters get, and what its leader gets.
@@ -30,15 +30,14 @@ pub(crate) type Fault<E> = (Failure, Result<LoadError<E>, Panic>);
 
 impl<'a> Call<'a> {
     pub(crate) fn new(monitor: &'a Monitor, purpose: Purpose, loads: &'a [LoadId]) -> Self {
-        Self { watch: monitor.begin_load(purpose, loads.len()), loads }
+        Self { watch: monitor.begin_load(purpose, loads.len()), scope: Scope::new(loads) }
     }
 
-    fn guard<R>(&self, act: impl FnOnce() -> R) -> Result<R, Panic> {
-        let _running = Running::with(self.loads);
-        catch_unwind(AssertUnwindSafe(|| self.watch.in_scope(act)))
+    fn guard<R>(&mut self, act: impl FnOnce() -> R) -> Result<R, Panic> {
+        self.scope.run(|| catch_unwind(AssertUnwindSafe(|| self.watch.in_scope(act))))
     }
 
-    fn run<T, E>(self, loader: impl FnOnce() -> Result<T, E>) -> Result<T, Fault<E>>
+    fn run<T, E>(mut self, loader: impl FnOnce() -> Result<T, E>) -> Result<T, Fault<E>>
     where
         E: Send + Sync + 'static,
     {
@@ -47,7 +46,7 @@ impl<'a> Call<'a> {
     }
 
     pub(crate) async fn run_async<T, E>(
-        self,
+        mut self,
         loader: impl Future<Output = Result<T, LoadError<E>>>,
     ) -> Result<T, Fault<E>>
     where
@@ -218,8 +217,7 @@ impl<K: Hash + Eq + Clone, V: Clone> Batch<'_, K, V> {
         self,
         result: Result<HashMap<K, V>, Fault<E>>,
     ) -> Result<Answers<V, E>, Panic> {
-        // Each is released as it ends, so the first goes on top.
-        let _held = Running::with(self.ids().iter().rev());
+        let _held = Running::with(&self.ids());
         let tickets = self.tickets.into_iter();
         match result {
             Ok(mut found) => Ok(Ok(tickets

@@ -1,291 +1,339 @@
 //! Bounds the loads at the origin, for threads and tasks alike.
 //!
-//! Loads wait in one line, callers' ahead of refreshes, and only its head may take a free place. A
-//! load that a permit's holder waits for, however indirectly, may borrow the holder's place instead,
+//! Loads wait in one line, callers' ahead of refreshes, and a place that comes free goes to its head.
+//! A load that a permit's holder waits for, however indirectly, may borrow the holder's place instead,
 //! which is idle meanwhile. Otherwise nested loads could each hold a place and wait for another. A
 //! holder lends to one load at a time, so each place has a chain of permits, of which only the last
 //! is at work. The place is free again when its chain is empty.
 //!
-//! Who waits for whom comes from the graph that all caches share, which is locked inside a limiter's
-//! lock and never around it. A load that must wait lists its limiter as [`CONGESTED`] and then reads
-//! the graph, while a loader adds its wait to the graph and then reads the list, so one of them sees
-//! the other.
+//! A hung call is still at the origin, so it keeps its place, though a limit may have spare places to
+//! make up for some. Once every permit is overdue and no place is left, the line is turned away.
+//!
+//! While nobody is in line, a limit takes only its own lock. The line changes under the lock of the
+//! [wait graph](wait_graph) too, which tells who may borrow, and when limits wait for each other.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::BTreeMap;
 use std::future::poll_fn;
-use std::mem::{replace, swap, take};
+use std::mem::swap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Poll, Waker};
-use std::vec;
-
-use cache_core::LoadId;
-use slab::Slab;
+use std::time::Duration;
 
 use crate::monitor::Purpose;
-use crate::runtime::{awaited_by, waiting_for};
-use crate::sync::{Mutex, MutexGuard, global, unpoisoned};
+use crate::runtime::running::{hold, nearest_permit, running};
+use crate::runtime::timer::Timer;
+use crate::runtime::wait_graph::{self, Graph, Limit, LimitId, PermitId, Vertex};
+use crate::sync::{Mutex, MutexGuard, unpoisoned};
 
-global! {
-    static CONGESTED: Vec<Arc<Limiter>> = Vec::new();
+/// Why a load got no permit.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Refusal {
+    /// The callers' part of the line is full, or hung calls hold every place.
+    Overloaded,
+    /// Every place is held by a call that waits, through another limit, for this line.
+    Cycle,
 }
 
-/// The callers' part of the line is full.
-pub(crate) struct Overloaded;
+#[derive(Clone, Copy)]
+pub(crate) struct LimitSize {
+    pub(crate) places: usize,
+    /// The most places that are added, one for each overdue permit.
+    pub(crate) spare: usize,
+    /// The most callers' loads in line.
+    pub(crate) queue: usize,
+    pub(crate) overdue_after: Duration,
+}
 
 pub(crate) struct Limiter {
-    queue: usize,
+    id: LimitId,
+    size: LimitSize,
     state: Mutex<State>,
 }
 
-/// Sorts in order of service.
-type Turn = (Purpose, u64);
-
-/// A permit's key in [`State::chains`].
-type LinkId = usize;
+/// A permit's key in [`State::permits`]. Older ones sort first.
+type Serial = u64;
 
 #[derive(Default)]
 struct State {
-    free: usize,
-    chains: Slab<Link>,
-    holders: HashMap<LoadId, LinkId>,
-    line: BTreeMap<Turn, Waiter>,
-    /// How many in the line are callers' loads.
-    callers: usize,
-    serial: u64,
-    /// Whether it is in [`CONGESTED`], as it is from when a load must wait until the line is empty.
-    listed: bool,
+    places_used: usize,
+    permits: BTreeMap<Serial, Link>,
+    next_serial: Serial,
+    /// The permits before this one are overdue, and `overdue` counts them.
+    first_in_time: Serial,
+    overdue: usize,
+    callers: BTreeMap<Vertex, Waker>,
+    refreshes: BTreeMap<Vertex, Waker>,
+    /// For turns that have left the line, until their loads come for them.
+    answers: BTreeMap<Vertex, Result<Serial, Refusal>>,
 }
 
 struct Link {
-    loads: Vec<LoadId>,
-    lender: Option<LinkId>,
-    borrower: Option<LinkId>,
-}
-
-struct Waiter {
-    /// Its own loads, and those whose loaders started it.
-    family: Vec<LoadId>,
-    waker: Waker,
+    /// Unknown at first for a permit from the line, since no clock is read under a lock.
+    since: Option<Duration>,
+    lender: Option<Serial>,
+    borrower: Option<Serial>,
 }
 
 impl State {
-    fn idle_permit<'a>(&self, loads: impl IntoIterator<Item = &'a LoadId>) -> Option<LinkId> {
-        let links = loads.into_iter().filter_map(|load| self.holders.get(load).copied());
-        // Any would do. The least does not depend on the order of a hash set.
-        links.filter(|&link| self.chains[link].borrower.is_none()).min()
+    fn head(&self) -> Option<Vertex> {
+        self.callers.keys().chain(self.refreshes.keys()).next().copied()
     }
 
-    fn has_patron(&self, family: &[LoadId]) -> bool {
-        waiting_for(family).iter().any(|load| self.holders.contains_key(load))
+    fn has_place(&self, size: &LimitSize) -> bool {
+        self.places_used < size.places.saturating_add(self.overdue.min(size.spare))
     }
 
-    fn head(&self) -> Option<Turn> {
-        self.line.keys().next().copied().filter(|_| self.free > 0)
+    fn can_lend(&self, permit: Serial) -> bool {
+        self.permits.get(&permit).is_some_and(|link| link.borrower.is_none())
     }
-}
 
-impl Waiter {
-    fn take_waker(&mut self) -> Waker {
-        replace(&mut self.waker, Waker::noop().clone())
+    fn link(&mut self, permit: Serial) -> &mut Link {
+        self.permits.get_mut(&permit).expect("a chain holds only live permits")
     }
-}
 
-/// Wakes the rest even if one waker panics.
-struct Wakers(vec::IntoIter<Waker>);
-
-impl Wakers {
-    fn wake(&mut self) {
-        self.0.by_ref().for_each(Waker::wake);
+    fn grant(&mut self, lender: Option<Serial>, since: Option<Duration>) -> Serial {
+        let serial = self.next_serial;
+        self.next_serial += 1;
+        self.permits.insert(serial, Link { since, lender, borrower: None });
+        match lender {
+            Some(lender) => self.link(lender).borrower = Some(serial),
+            None => self.places_used += 1,
+        }
+        serial
     }
-}
 
-impl Drop for Wakers {
-    fn drop(&mut self) {
-        self.wake();
+    /// Takes a permit out of its chain, and returns its lender.
+    fn take_back(&mut self, permit: Serial) -> Option<Serial> {
+        let Link { lender, borrower, .. } = self.permits.remove(&permit)?;
+        self.overdue -= usize::from(permit < self.first_in_time);
+        if let Some(borrower) = borrower {
+            self.link(borrower).lender = lender;
+        }
+        match lender {
+            Some(lender) => self.link(lender).borrower = borrower,
+            None => self.places_used -= usize::from(borrower.is_none()),
+        }
+        lender
     }
-}
 
-/// Who may be able to go on after a change, beside the head of the line.
-enum Wake<'a> {
-    Head,
-    HeadAndFamiliesOf(&'a HashSet<LoadId>),
-}
-
-/// For when a loader has begun to wait for `load`, which may be held up by a limit of any cache.
-pub(crate) fn offer_places_to(load: LoadId) {
-    let congested = CONGESTED.with(|limiters| limiters.clone());
-    if congested.is_empty() {
-        return;
-    }
-    let awaited = awaited_by(&[load]);
-    for limiter in congested {
-        Limiter::unlock_and_wake(limiter.lock(), Wake::HeadAndFamiliesOf(&awaited));
+    /// Counts the permits that have become overdue, and says when the next will. `None` if all are.
+    fn count_overdue(&mut self, size: &LimitSize, now: Duration) -> Option<Duration> {
+        for (&serial, link) in self.permits.range_mut(self.first_in_time..) {
+            let due = link.since.get_or_insert(now).saturating_add(size.overdue_after);
+            if due > now {
+                return Some(due);
+            }
+            (self.first_in_time, self.overdue) = (serial + 1, self.overdue + 1);
+        }
+        None
     }
 }
 
 impl Limiter {
-    pub(crate) fn new(limit: usize, queue: usize) -> Self {
-        Self { queue, state: Mutex::new(State { free: limit, ..State::default() }) }
+    pub(crate) fn new(size: LimitSize) -> Self {
+        static LIMITS: AtomicU64 = AtomicU64::new(0);
+        Self { id: LIMITS.fetch_add(1, Ordering::Relaxed), size, state: Mutex::default() }
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
         unpoisoned(self.state.lock())
     }
 
-    fn unlock_and_wake(mut state: MutexGuard<'_, State>, whom: Wake<'_>) {
-        let head = state.head().and_then(|turn| state.line.get_mut(&turn));
-        let mut wakers = Vec::from_iter(head.map(Waiter::take_waker));
-        if let Wake::HeadAndFamiliesOf(loads) = whom {
-            let related = |waiter: &&mut Waiter| waiter.family.iter().any(|it| loads.contains(it));
-            wakers.extend(state.line.values_mut().filter(related).map(Waiter::take_waker));
-        }
-        drop(state);
-        Wakers(wakers.into_iter()).wake();
-    }
-
-    /// Waits for a permit for one call of a loader, which the loaders of `parents` started. Refreshes
-    /// and nested loads have bounds of their own, and are never turned away.
+    /// Waits for a permit for the innermost [call](crate::runtime::running), which must go on to run
+    /// the loader. Refreshes, and loads that a holder waits for, have bounds of their own, so a full
+    /// line does not turn them away.
     pub(crate) async fn acquire(
         self: &Arc<Self>,
-        loads: &[LoadId],
-        parents: &[LoadId],
+        timer: &Timer,
         purpose: Purpose,
-    ) -> Result<Permit, Overloaded> {
-        let family = [loads, parents].concat();
-        let in_line = {
-            let mut state = self.lock();
-            if purpose == Purpose::Miss {
-                let full = state.callers >= self.queue.saturating_add(state.free);
-                if full && !state.has_patron(&family) {
-                    return Err(Overloaded);
-                }
-                state.callers += 1;
-            }
-            state.serial += 1;
-            let turn = (purpose, state.serial);
-            state.line.insert(turn, Waiter { family, waker: Waker::noop().clone() });
-            InLine { limiter: self, turn }
+    ) -> Result<Permit, Refusal> {
+        let now = timer.now();
+        let permit = match self.try_acquire(now) {
+            Some(permit) => permit,
+            None => Box::pin(self.wait(timer, purpose, now)).await?,
         };
-        Ok(poll_fn(|context| in_line.poll(loads, context.waker().clone())).await)
+        hold(PermitId { limit: self.id, serial: permit.serial });
+        Ok(permit)
+    }
+
+    fn try_acquire(self: &Arc<Self>, now: Duration) -> Option<Permit> {
+        let nearest = nearest_permit(self.id);
+        let mut state = self.lock();
+        let lender = nearest.map(|permit| permit.serial).filter(|&permit| state.can_lend(permit));
+        (lender.is_some() || state.has_place(&self.size) && state.head().is_none())
+            .then(|| Permit { limiter: Arc::clone(self), serial: state.grant(lender, Some(now)) })
+    }
+
+    async fn wait(
+        self: &Arc<Self>,
+        timer: &Timer,
+        purpose: Purpose,
+        now: Duration,
+    ) -> Result<Permit, Refusal> {
+        let (caller, mut in_line) = (running(), InLine { limiter: self, turn: None });
+        let mut check_at = wait_graph::change(|graph| {
+            let (call, mut state) = (caller.vertex(graph), self.lock());
+            self.serve(&mut state, graph, Some(now));
+            let full = state.callers.len() >= self.size.queue && !state.has_place(&self.size);
+            let nested = || call.is_some_and(|call| graph.is_awaited_by_holder(call, self.id));
+            if purpose == Purpose::Miss && full && !nested() {
+                return Err(Refusal::Overloaded);
+            }
+            let turn = graph.join_line(call, self.id, Arc::clone(self) as _);
+            in_line.turn = Some(turn);
+            match purpose {
+                Purpose::Miss => state.callers.insert(turn, Waker::noop().clone()),
+                Purpose::Refresh => state.refreshes.insert(turn, Waker::noop().clone()),
+            };
+            Ok(self.serve(&mut state, graph, Some(now)).unwrap_or(now))
+        })?;
+        loop {
+            let answer = poll_fn(|context| in_line.poll(context.waker().clone()));
+            // Time-outs never fire in a model, which is spared the timer's thread.
+            let deadline = if cfg!(loom) { Duration::MAX } else { check_at };
+            let answer = timer.before(deadline, answer).await;
+            let now = timer.now();
+            match answer {
+                Some(answer) => {
+                    return answer.inspect(|it| self.lock().link(it.serial).since = Some(now));
+                }
+                None => check_at = wait_graph::change(|graph| self.refuse_if_hung(graph, now)),
+            }
+        }
+    }
+
+    /// Gives the free places to the head of the line. Given the time, it makes up for overdue permits
+    /// first, and says when the next will be overdue.
+    fn serve(
+        &self,
+        state: &mut State,
+        graph: &mut Graph,
+        now: Option<Duration>,
+    ) -> Option<Duration> {
+        loop {
+            let next_due = now.and_then(|now| state.count_overdue(&self.size, now));
+            let Some(turn) = state.head().filter(|_| state.has_place(&self.size)) else {
+                return next_due;
+            };
+            let permit = state.grant(None, None);
+            self.answer(state, graph, turn, Ok(permit));
+        }
+    }
+
+    /// Turns the line away if overdue permits hold every place. Says when to look again.
+    fn refuse_if_hung(&self, graph: &mut Graph, now: Duration) -> Duration {
+        let mut state = self.lock();
+        self.serve(&mut state, graph, Some(now)).unwrap_or_else(|| {
+            while let Some(turn) = state.head() {
+                self.answer(&mut state, graph, turn, Err(Refusal::Overloaded));
+            }
+            now
+        })
+    }
+
+    fn answer(
+        &self,
+        state: &mut State,
+        graph: &mut Graph,
+        turn: Vertex,
+        answer: Result<Serial, Refusal>,
+    ) {
+        let waker = state.callers.remove(&turn).or_else(|| state.refreshes.remove(&turn));
+        let Some(waker) = waker else { return };
+        state.answers.insert(turn, answer);
+        graph.leave_line(turn, self.id, waker);
+        if state.head().is_none() {
+            graph.end_congestion(self.id);
+        }
+    }
+
+    fn give_back(&self, graph: &mut Graph, permit: Serial) {
+        let mut state = self.lock();
+        if let Some(serial) = state.take_back(permit) {
+            graph.review(PermitId { limit: self.id, serial });
+        }
+        self.serve(&mut state, graph, None);
     }
 }
 
+impl Limit for Limiter {
+    fn review(&self, graph: &mut Graph, permit: PermitId) {
+        let mut state = self.lock();
+        if !state.can_lend(permit.serial) {
+            return;
+        }
+        if let Some(turn) = graph.awaited_turn(permit, self.id) {
+            let borrowed = state.grant(Some(permit.serial), None);
+            self.answer(&mut state, graph, turn, Ok(borrowed));
+        } else {
+            drop(state);
+            graph.break_deadlock(permit);
+        }
+    }
+
+    fn refuse(&self, graph: &mut Graph, turn: Vertex) {
+        self.answer(&mut self.lock(), graph, turn, Err(Refusal::Cycle));
+    }
+
+    fn blockers(&self, graph: &Graph) -> Option<Vec<Vec<LimitId>>> {
+        let state = self.lock();
+        let at_work = state.permits.iter().rev().filter(|(_, link)| link.borrower.is_none());
+        let blockers = at_work.map(|(&serial, _)| {
+            let limits = graph.blockers_of(PermitId { limit: self.id, serial });
+            // A holder that waits for this very line is about to lend its place.
+            (!limits.is_empty() && !limits.contains(&self.id)).then_some(limits)
+        });
+        blockers.collect()
+    }
+}
+
+/// A turn in the line, until its answer has been taken.
 struct InLine<'l> {
     limiter: &'l Arc<Limiter>,
-    turn: Turn,
+    turn: Option<Vertex>,
 }
 
 impl InLine<'_> {
-    fn poll(&self, loads: &[LoadId], mut waker: Waker) -> Poll<Permit> {
-        let mut state = self.limiter.lock();
-        let waiter = state.line.get_mut(&self.turn).expect("a waiter keeps its turn");
-        swap(&mut waiter.waker, &mut waker);
-        let mut lender = state.idle_permit(&state.line[&self.turn].family);
-        // Only a load that would have to wait takes the locks that all caches share.
-        if lender.is_none() && state.head() != Some(self.turn) {
-            if !replace(&mut state.listed, true) {
-                CONGESTED.with(|limiters| limiters.push(Arc::clone(self.limiter)));
-            }
-            lender = state.idle_permit(&waiting_for(&state.line[&self.turn].family));
-            if lender.is_none() {
-                return Poll::Pending;
-            }
+    fn poll(&mut self, mut waker: Waker) -> Poll<Result<Permit, Refusal>> {
+        let turn = self.turn.expect("a turn is answered once");
+        let state = &mut *self.limiter.lock();
+        if let Some(known) = state.callers.get_mut(&turn).or(state.refreshes.get_mut(&turn)) {
+            swap(known, &mut waker);
         }
-        let link = state.chains.insert(Link { loads: loads.to_vec(), lender, borrower: None });
-        match lender {
-            Some(lender) => state.chains[lender].borrower = Some(link),
-            None => state.free -= 1,
-        }
-        state.holders.extend(loads.iter().map(|&load| (load, link)));
-        // In this hold, or for a moment it would count both as waiting and as holding.
-        let waiter = self.leave(&mut state);
-        // Before any waker runs, since one that panics must not lose the place.
-        let permit = Permit { limiter: Arc::clone(self.limiter), link };
-        Limiter::unlock_and_wake(state, Wake::Head);
-        drop((waiter, waker));
-        Poll::Ready(permit)
-    }
-
-    fn leave(&self, state: &mut State) -> Option<Waiter> {
-        let waiter = state.line.remove(&self.turn)?;
-        state.callers -= usize::from(self.turn.0 == Purpose::Miss);
-        if state.line.is_empty() && take(&mut state.listed) {
-            CONGESTED.with(|limiters| limiters.retain(|it| !Arc::ptr_eq(it, self.limiter)));
-        }
-        Some(waiter)
+        let Some(answer) = state.answers.remove(&turn) else { return Poll::Pending };
+        self.turn = None;
+        Poll::Ready(answer.map(|serial| Permit { limiter: Arc::clone(self.limiter), serial }))
     }
 }
 
 impl Drop for InLine<'_> {
     fn drop(&mut self) {
-        let mut state = self.limiter.lock();
-        if let Some(_cancelled) = self.leave(&mut state) {
-            Limiter::unlock_and_wake(state, Wake::Head);
-        }
+        let Some(turn) = self.turn else { return };
+        wait_graph::change(|graph| {
+            self.limiter.refuse(graph, turn);
+            let answer = self.limiter.lock().answers.remove(&turn);
+            if let Some(Ok(permit)) = answer {
+                self.limiter.give_back(graph, permit);
+            }
+        });
     }
 }
 
 /// The right to be at the origin.
 pub(crate) struct Permit {
     limiter: Arc<Limiter>,
-    link: LinkId,
+    serial: Serial,
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
         let mut state = self.limiter.lock();
-        let Link { loads, lender, borrower } = state.chains.remove(self.link);
-        loads.iter().for_each(|load| _ = state.holders.remove(load));
-        if let Some(borrower) = borrower {
-            state.chains[borrower].lender = lender;
+        if state.head().is_none() {
+            state.take_back(self.serial);
+        } else {
+            drop(state);
+            wait_graph::change(|graph| self.limiter.give_back(graph, self.serial));
         }
-        match lender {
-            Some(lender) => state.chains[lender].borrower = borrower,
-            None => state.free += usize::from(borrower.is_none()),
-        }
-        match lender.filter(|_| borrower.is_none() && !state.line.is_empty()) {
-            Some(idle) => {
-                let awaited = awaited_by(&state.chains[idle].loads);
-                Limiter::unlock_and_wake(state, Wake::HeadAndFamiliesOf(&awaited));
-            }
-            None => Limiter::unlock_and_wake(state, Wake::Head),
-        }
-    }
-}
-
-#[cfg(all(test, not(loom)))]
-mod tests {
-    use std::panic::{AssertUnwindSafe, catch_unwind};
-    use std::pin::pin;
-    use std::task::Context;
-
-    use super::*;
-
-    struct Panics;
-
-    impl std::task::Wake for Panics {
-        fn wake(self: Arc<Self>) {
-            panic!("a waker panics");
-        }
-    }
-
-    #[test]
-    fn a_waker_that_panics_loses_no_place() {
-        let limiter = Arc::new(Limiter::new(2, 2));
-        let acquire = || limiter.acquire(&[], &[], Purpose::Miss);
-        let (quiet, panics) = (Waker::noop(), Waker::from(Arc::new(Panics)));
-        let held = [(); 2].map(|()| pin!(acquire()).poll(&mut Context::from_waker(quiet)));
-        let (mut first, mut second) = (Box::pin(acquire()), Box::pin(acquire()));
-        assert!(first.as_mut().poll(&mut Context::from_waker(quiet)).is_pending());
-        assert!(second.as_mut().poll(&mut Context::from_waker(&panics)).is_pending());
-        drop(held);
-
-        // The first takes one place, and wakes the second for the other.
-        let poll = AssertUnwindSafe(|| first.as_mut().poll(&mut Context::from_waker(quiet)));
-        assert!(catch_unwind(poll).is_err());
-        drop((first, second));
-
-        let state = limiter.lock();
-        assert_eq!((state.free, state.line.len(), state.listed), (2, 0, false));
     }
 }

@@ -18,13 +18,14 @@ pub(crate) mod warm_up;
 
 use std::sync::Arc;
 
-use cache_core::{Failure, LoadId, Outcome};
+use cache_core::{Failure, Outcome};
 
 pub(crate) use self::bulk::Bulk;
 pub(crate) use self::lead::{Batch, Call, Fault, Keep, Lead, Panic, Whose, answer};
+use self::limit::Refusal;
 use crate::LoadError;
 use crate::platform::StdPlatform;
-use crate::runtime::wait_graph;
+use crate::runtime::wait_on;
 
 pub(crate) type Claim<'c, K, V> = cache_core::Claim<'c, K, V, StdPlatform>;
 pub(crate) type Ticket<'c, K, V> = cache_core::Ticket<'c, K, V, StdPlatform>;
@@ -49,6 +50,17 @@ pub(crate) enum Mishap {
     Panicked,
     TimedOut,
     Overloaded,
+    Cycle,
+}
+
+/// Ends `ticket` for want of a permit, and returns its leader's error.
+pub(crate) fn refuse<K: Eq, V, E>(ticket: Ticket<'_, K, V>, why: Refusal) -> LoadError<E> {
+    let (mishap, error) = match why {
+        Refusal::Overloaded => (Mishap::Overloaded, LoadError::Overloaded),
+        Refusal::Cycle => (Mishap::Cycle, LoadError::Cycle),
+    };
+    ticket.reject(Arc::new(mishap));
+    error
 }
 
 /// `None` if it is the error of a loader of another type.
@@ -57,17 +69,9 @@ pub(crate) fn error_of<E: Send + Sync + 'static>(failure: Failure) -> Option<Loa
         Some(Mishap::Panicked) => Some(LoadError::Panicked),
         Some(Mishap::TimedOut) => Some(LoadError::TimedOut),
         Some(Mishap::Overloaded) => Some(LoadError::Overloaded),
+        Some(Mishap::Cycle) => Some(LoadError::Cycle),
         None => Arc::downcast(failure).ok().map(LoadError::Failed),
     }
-}
-
-/// Awaits `end`, which comes from whatever runs under `id`. `None` if that is waiting for the caller.
-pub(crate) async fn wait_on<T>(id: LoadId, end: impl Future<Output = T>) -> Option<T> {
-    let waiting = wait_graph::wait_for(id)?;
-    if waiting.is_in_a_loader() {
-        limit::offer_places_to(id);
-    }
-    Some(end.await)
 }
 
 /// Waits until `flight` lands. `None` if it has nothing for this caller, who must claim again.
@@ -77,6 +81,11 @@ pub(crate) async fn wait<V: Clone, E: Send + Sync + 'static>(
     let Some(outcome) = wait_on(flight.id(), flight).await else {
         return Some(Err(LoadError::Cycle));
     };
+    loaded(outcome)
+}
+
+/// What a flight's outcome means to its waiter. `None` if it must claim again.
+pub(crate) fn loaded<V, E: Send + Sync + 'static>(outcome: Outcome<V>) -> Option<Loaded<V, E>> {
     match outcome {
         Outcome::Loaded(value) => Some(Ok(Some(value))),
         Outcome::Absent => Some(Ok(None)),

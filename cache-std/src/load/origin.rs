@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::load::limit::Permit;
 use crate::runtime::executor::Executor;
-use crate::runtime::{Running, running};
+use crate::runtime::running;
 use crate::{AsyncLoader, LoadError, Loader};
 
 type Answer<'a, T, E> = Pin<Box<dyn Future<Output = Result<T, LoadError<E>>> + Send + 'a>>;
@@ -116,9 +116,9 @@ impl<K, V, E: Send + Sync + 'static> Offloaded<K, V, E> {
         permit: Option<Permit>,
         call: impl FnOnce() -> Result<T, E> + Send + 'static,
     ) -> Result<T, LoadError<E>> {
-        let loads = running();
+        let caller = running();
         let job = self.threads.spawn(async move {
-            let (_permit, _running) = (permit, Running::with(&loads));
+            let (_permit, _running) = (permit, caller.enter());
             catch_unwind(AssertUnwindSafe(call))
         });
         // A job is dropped only if the system has no thread to give.

@@ -6,10 +6,13 @@ use std::time::Duration;
 use cache_core::ConfigError;
 
 use super::filter::ExistenceFilter;
-use super::limit::Limiter;
+use super::limit::{LimitSize, Limiter};
 
 /// Callers that time out no longer bound the loads, so something else must.
 const DEFAULT_LIMIT_WITH_TIMEOUTS: usize = 256;
+/// That limit is not the origin's own, so it makes up for this many hung loads.
+const SPARE_WITH_TIMEOUTS: usize = 768;
+const OVERDUE_AFTER: Duration = Duration::from_secs(30);
 const DEFAULT_QUEUE: usize = 1024;
 
 /// The settings that a loading cache acts on itself.
@@ -67,7 +70,16 @@ impl<K> Shield<K> {
         self.max_concurrent_loads.or(timeouts.map(|_| DEFAULT_LIMIT_WITH_TIMEOUTS))
     }
 
+    pub(crate) fn limit_size(&self) -> Option<LimitSize> {
+        Some(LimitSize {
+            places: self.limit()?,
+            spare: self.max_concurrent_loads.map_or(SPARE_WITH_TIMEOUTS, |_| 0),
+            queue: self.load_queue.unwrap_or(DEFAULT_QUEUE),
+            overdue_after: self.load_timeout.unwrap_or_default().max(OVERDUE_AFTER),
+        })
+    }
+
     pub(crate) fn limiter(&self) -> Option<Arc<Limiter>> {
-        Some(Arc::new(Limiter::new(self.limit()?, self.load_queue.unwrap_or(DEFAULT_QUEUE))))
+        Some(Arc::new(Limiter::new(self.limit_size()?)))
     }
 }

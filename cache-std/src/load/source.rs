@@ -9,13 +9,11 @@ use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cache_core::LoadId;
-
 use super::origin::Origin;
 use super::tier::{Errand, Tier};
 use crate::LoadError;
-use crate::load::limit::{Limiter, Overloaded, Permit};
-use crate::load::{Batch, Call, Fault, Keep, Lead, Loaded, Mishap, Ticket, Whose, answer, each};
+use crate::load::limit::{Limiter, Permit, Refusal};
+use crate::load::{Batch, Call, Fault, Keep, Lead, Loaded, Ticket, Whose, answer, each, refuse};
 use crate::monitor::{Event, Monitor, Purpose};
 use crate::runtime::Running;
 use crate::runtime::timer::Timer;
@@ -32,6 +30,7 @@ pub(crate) struct Source<K, V, E> {
     pub(crate) tier: Option<Arc<dyn Tier<K, V, E>>>,
 }
 
+/// Each load must be awaited [inside](crate::runtime::inside) its tickets.
 impl<K, V, E> Source<K, V, E>
 where
     K: Hash + Eq + Send + Sync + 'static,
@@ -47,23 +46,18 @@ where
     }
 
     /// A load whose cache was dropped while it queued is skipped, and nobody sees its error.
-    pub(crate) async fn load(
-        &self,
-        mut ticket: Ticket<'_, K, V>,
-        parents: &[LoadId],
-        keep: Keep,
-    ) -> Loaded<V, E> {
+    pub(crate) async fn load(&self, mut ticket: Ticket<'_, K, V>, keep: Keep) -> Loaded<V, E> {
         if let Some(value) = self.pending(ticket.key()) {
             let _held = Running::with(&[ticket.id()]);
             return Ok(answer(ticket, value, keep));
         }
         if let Some(tier) = &self.tier {
-            let mut answers = tier.load(self, vec![ticket], Errand::Miss { parents, keep }).await;
+            let mut answers = tier.load(self, vec![ticket], Errand::Miss { keep }).await;
             return answers.pop().expect("each ticket has an answer");
         }
-        let Ok(permit) = self.admit(&[ticket.id()], parents, Purpose::Miss).await else {
-            ticket.reject(Arc::new(Mishap::Overloaded));
-            return Err(LoadError::Overloaded);
+        let permit = match self.admit(Purpose::Miss).await {
+            Ok(permit) => permit,
+            Err(why) => return Err(refuse(ticket, why)),
         };
         if permit.is_some() {
             if ticket.is_orphaned() {
@@ -83,7 +77,7 @@ where
     /// The ticket stays queued until it has a permit, so a caller that needs the key can overtake it.
     /// A tier's value will do only if it is younger than `age`.
     pub(crate) async fn reload(&self, ticket: Ticket<'_, K, V>, age: Option<Duration>) {
-        if let Ok(permit) = self.admit(&[ticket.id()], &[], Purpose::Refresh).await
+        if let Ok(permit) = self.admit(Purpose::Refresh).await
             && let Some(ticket) = ticket.start()
         {
             if let Some(value) = self.pending(ticket.key()) {
@@ -108,11 +102,7 @@ where
         }
     }
 
-    pub(crate) async fn load_many(
-        &self,
-        tickets: Vec<Ticket<'_, K, V>>,
-        parents: &[LoadId],
-    ) -> Vec<Loaded<V, E>>
+    pub(crate) async fn load_many(&self, tickets: Vec<Ticket<'_, K, V>>) -> Vec<Loaded<V, E>>
     where
         K: Clone,
     {
@@ -131,8 +121,8 @@ where
         }
         let mut loaded = match (rest.len(), &self.tier) {
             (0, _) => Vec::new(),
-            (_, Some(tier)) => tier.load(self, rest, Errand::Batch { parents }).await,
-            (count, None) => each(self.call_many(rest, parents).await, count),
+            (_, Some(tier)) => tier.load(self, rest, Errand::Batch).await,
+            (count, None) => each(self.call_many(rest).await, count),
         }
         .into_iter();
         answers.into_iter().filter_map(|answer| answer.or_else(|| loaded.next())).collect()
@@ -141,18 +131,17 @@ where
     async fn call_many(
         &self,
         tickets: Vec<Ticket<'_, K, V>>,
-        parents: &[LoadId],
     ) -> Result<Vec<Option<V>>, LoadError<E>>
     where
         K: Clone,
     {
         let mut batch = Batch { whose: Whose::Cache, monitor: &self.monitor, tickets };
-        let Ok(permit) = self.admit(&batch.ids(), parents, Purpose::Miss).await else {
-            batch
-                .tickets
-                .into_iter()
-                .for_each(|ticket| ticket.reject(Arc::new(Mishap::Overloaded)));
-            return Err(LoadError::Overloaded);
+        let permit = match self.admit(Purpose::Miss).await {
+            Ok(permit) => permit,
+            Err(why) => {
+                let errors = batch.tickets.into_iter().map(|ticket| refuse(ticket, why));
+                return Err(errors.fold(LoadError::Overloaded, |_, error| error));
+            }
         };
         if batch.tickets.iter().any(Ticket::is_orphaned) {
             return Err(LoadError::Overloaded);
@@ -162,14 +151,9 @@ where
         batch.conclude(result).unwrap_or(Err(LoadError::Panicked))
     }
 
-    pub(crate) async fn admit(
-        &self,
-        loads: &[LoadId],
-        parents: &[LoadId],
-        purpose: Purpose,
-    ) -> Result<Option<Permit>, Overloaded> {
+    pub(crate) async fn admit(&self, purpose: Purpose) -> Result<Option<Permit>, Refusal> {
         let Some(limiter) = &self.limiter else { return Ok(None) };
-        let permit = limiter.acquire(loads, parents, purpose).await;
+        let permit = limiter.acquire(&self.timer, purpose).await;
         permit.map(Some).inspect_err(|_| self.monitor.count(Event::Overload))
     }
 

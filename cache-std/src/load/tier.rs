@@ -6,8 +6,6 @@ use std::any::Any;
 use std::pin::Pin;
 use std::time::Duration;
 
-use cache_core::LoadId;
-
 use super::source::Source;
 use crate::load::limit::Permit;
 use crate::load::{Keep, Loaded, Ticket};
@@ -26,7 +24,7 @@ pub(crate) trait Tier<K, V, E>: Any + Send + Sync {
         &'a self,
         source: &'a Source<K, V, E>,
         tickets: Vec<Ticket<'a, K, V>>,
-        errand: Errand<'a>,
+        errand: Errand,
     ) -> Boxed<'a, Vec<Loaded<V, E>>>;
 
     /// Invalidates `keys` in the tier and in the other processes, starting now. The caller must then
@@ -35,14 +33,11 @@ pub(crate) trait Tier<K, V, E>: Any + Send + Sync {
 }
 
 /// Why tickets are being loaded. Only a batch has more than one.
-pub(crate) enum Errand<'a> {
+pub(crate) enum Errand {
     Miss {
-        parents: &'a [LoadId],
         keep: Keep,
     },
-    Batch {
-        parents: &'a [LoadId],
-    },
+    Batch,
     /// Only a value that is younger than `age` will do.
     Refresh {
         age: Option<Duration>,
@@ -50,14 +45,7 @@ pub(crate) enum Errand<'a> {
     },
 }
 
-impl<'a> Errand<'a> {
-    pub(crate) fn parents(&self) -> &'a [LoadId] {
-        match self {
-            Self::Miss { parents, .. } | Self::Batch { parents } => parents,
-            Self::Refresh { .. } => &[],
-        }
-    }
-
+impl Errand {
     pub(crate) fn keep(&self) -> Keep {
         if let Self::Miss { keep, .. } = self { *keep } else { Keep::Store }
     }

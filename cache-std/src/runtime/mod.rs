@@ -4,11 +4,12 @@ mod block_on;
 pub(crate) mod executor;
 pub(crate) mod janitor;
 pub(crate) mod pool;
+pub(crate) mod running;
 pub(crate) mod spawner;
 pub(crate) mod timer;
 pub(crate) mod wait_graph;
 mod watched;
 
 pub(crate) use self::block_on::block_on;
-pub(crate) use self::wait_graph::{Running, awaited_by, inside, release, running, waiting_for};
+pub(crate) use self::running::{HandOff, Running, Scope, inside, release, running, wait_on};
 pub(crate) use self::watched::{Watched, oneshot};

@@ -1,168 +1,371 @@
-//! Knows which loads wait for which, to refuse cycles and to let the load limit lend places.
+//! Knows who waits for whom, to refuse cycles and to let load limits lend places.
 //!
-//! A thread lists the loads whose loaders it is inside. When it is about to wait, each of them
-//! waits too, which adds edges to one graph for all caches, since loaders cross between them. The
-//! check and the addition are one step, so of the waits that would close a cycle the last is
-//! refused. A wait outside any loader cannot be in a cycle, and leaves the graph alone.
+//! There is one graph for all caches, since loaders cross between them. Its vertices are calls,
+//! the loads that calls wait for, and turns in a limit's line. An edge leads from a call to a call
+//! within it, or to a load or a turn that it waits for, and from a load to the calls that run it.
+//! A call enters the graph only when it must wait for somebody else's load, or for a permit.
+//!
+//! The check for a cycle and the new edge are one step, so of the waits that would close a cycle the
+//! last is refused. A vertex is *blocked* by a limit while a path leads from it to a turn in that
+//! limit's line. This is kept up to date as edges come and go, so no line is ever searched.
+//!
+//! The graph's lock is taken before that of a call or a limit, never after.
 
-use std::cell::RefCell;
-use std::collections::HashSet;
-use std::future::poll_fn;
-use std::marker::PhantomData;
-use std::mem::ManuallyDrop;
-use std::pin::pin;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::hash::{BuildHasherDefault, DefaultHasher};
+use std::iter::successors;
+use std::mem::take;
+use std::sync::Arc;
+use std::task::Waker;
+use std::vec;
 
 use cache_core::LoadId;
-use slab::Slab;
 use smallvec::SmallVec;
 
-use crate::sync::{global, thread_local};
-
-/// An edge from each of `waiters`.
-struct Wait {
-    waiters: Loads,
-    awaited: LoadId,
-}
+use crate::sync::global;
 
 global! {
-    static WAITS: Slab<Wait> = Slab::new();
+    static GRAPH: Graph = Graph::default();
 }
 
-type Loads = SmallVec<[LoadId; 4]>;
+/// A serial number, so older vertices sort first.
+pub(crate) type Vertex = u64;
 
-thread_local! {
-    /// Has no destructor, so that it still works in those of others. It is freed as it empties.
-    static RUNNING: RefCell<ManuallyDrop<Loads>> = const { RefCell::new(ManuallyDrop::new(Loads::new_const())) };
+/// Tells one load limit from all others.
+pub(crate) type LimitId = u64;
+
+/// Tells one permit from all others, even once it has been given back.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct PermitId {
+    pub(crate) limit: LimitId,
+    pub(crate) serial: u64,
 }
 
-/// Lists loads as this thread's until it is dropped, so it must not be held across an `await`.
-pub(crate) struct Running {
-    outer: usize,
-    _not_send: PhantomData<*const ()>,
+/// Load ids are not chosen by users, so their hash needs no seed.
+pub(super) type Unseeded = BuildHasherDefault<DefaultHasher>;
+
+/// A load limit, as the graph sees it while loads wait in its line.
+pub(crate) trait Limit: Send + Sync {
+    /// Acts on a permit whose holder may have become blocked.
+    fn review(&self, graph: &mut Graph, permit: PermitId);
+
+    /// Ends a turn that would never come.
+    fn refuse(&self, graph: &mut Graph, turn: Vertex);
+
+    /// For each place, the limits that block its user. `None` if one of them is not blocked.
+    fn blockers(&self, graph: &Graph) -> Option<Vec<Vec<LimitId>>>;
 }
 
-fn change<R: Default>(change: impl FnOnce(&mut Loads) -> R) -> R {
-    RUNNING.try_with(|running| change(&mut running.borrow_mut())).unwrap_or_default()
+#[derive(Default)]
+pub(crate) struct Graph {
+    serial: Vertex,
+    forward: Edges,
+    backward: Edges,
+    loads: HashMap<LoadId, Load, Unseeded>,
+    /// A vertex, a limit that blocks it, and a next step towards the line. A turn is its own.
+    blocked: BTreeSet<(Vertex, LimitId, Vertex)>,
+    permits: BTreeMap<Vertex, PermitId>,
+    holders: BTreeMap<PermitId, Vertex>,
+    congested: BTreeMap<LimitId, Arc<dyn Limit>>,
+    /// What the change in progress leaves to be done.
+    to_review: Vec<PermitId>,
+    to_wake: Vec<Waker>,
+    to_drop: Vec<Box<dyn Send>>,
 }
 
-impl Running {
-    pub(crate) fn with<'a>(loads: impl IntoIterator<Item = &'a LoadId>) -> Self {
-        let outer = change(|running| {
-            let outer = running.len();
-            running.extend(loads.into_iter().copied());
-            outer
-        });
-        Self { outer, _not_send: PhantomData }
+/// Has edges to its calls only while it is waited for, so that a batch's other keys cost nothing.
+struct Load {
+    vertex: Vertex,
+    waits: usize,
+    calls: SmallVec<[Vertex; 2]>,
+}
+
+/// Each edge with its multiplicity.
+#[derive(Default)]
+struct Edges(BTreeMap<(Vertex, Vertex), usize>);
+
+impl Edges {
+    fn from(&self, vertex: Vertex) -> impl Iterator<Item = Vertex> {
+        self.0.range((vertex, 0)..=(vertex, Vertex::MAX)).map(|(&(_, to), _)| to)
     }
 
-    pub(crate) fn add(&mut self, load: LoadId) {
-        change(|running| running.push(load));
+    /// Says whether the edge is new.
+    fn add(&mut self, from: Vertex, to: Vertex) -> bool {
+        *self.0.entry((from, to)).and_modify(|count| *count += 1).or_insert(1) == 1
+    }
+
+    /// Says whether the edge is gone.
+    fn remove(&mut self, from: Vertex, to: Vertex) -> bool {
+        let left = self.0.remove(&(from, to)).map_or(0, |count| count - 1);
+        self.0.extend((left > 0).then_some(((from, to), left)));
+        left == 0
+    }
+
+    /// The far end of each edge that can be reached from `start`, at one step's cost each.
+    fn walk(&self, start: Vertex) -> impl Iterator<Item = Vertex> {
+        let (mut seen, mut path) = (BTreeSet::new(), Vec::new());
+        successors(Some(start), move |&last| {
+            if seen.insert(last) {
+                path.push(self.from(last));
+            }
+            loop {
+                match path.last_mut()?.next() {
+                    Some(next) => return Some(next),
+                    None => path.pop(),
+                };
+            }
+        })
     }
 }
 
-/// Lists `loads` as this thread's whenever `future` is polled.
-pub(crate) async fn inside<F: Future>(loads: &[LoadId], future: F) -> F::Output {
-    let mut future = pin!(future);
-    poll_fn(|context| {
-        let _running = Running::with(loads);
-        future.as_mut().poll(context)
-    })
-    .await
+/// Wakes the rest even if one waker panics.
+struct Wakers(vec::IntoIter<Waker>);
+
+impl Drop for Wakers {
+    fn drop(&mut self) {
+        self.0.by_ref().for_each(Waker::wake);
+    }
 }
 
-/// The loads whose loaders this thread is inside.
-pub(crate) fn running() -> Loads {
-    change(|running| running.clone())
-}
-
-/// Takes a load off the list as it ends, or waits in the listener could be taken for its own.
-pub(crate) fn release(load: LoadId) {
-    change(|running| {
-        if running.last() == Some(&load) {
-            running.pop();
+/// Changes the graph, lets the limits act on the change, and wakes whoever may go on.
+pub(crate) fn change<R>(act: impl FnOnce(&mut Graph) -> R) -> R {
+    let (result, wakers, _garbage) = GRAPH.with(|graph| {
+        let result = act(graph);
+        while let Some(permit) = graph.to_review.pop() {
+            if let Some(limit) = graph.congested.get(&permit.limit).cloned() {
+                limit.review(graph, permit);
+            }
         }
+        (result, take(&mut graph.to_wake), take(&mut graph.to_drop))
     });
+    Wakers(wakers.into_iter()).0.by_ref().for_each(Waker::wake);
+    result
 }
 
-impl Drop for Running {
-    fn drop(&mut self) {
-        change(|running| {
-            running.truncate(self.outer);
-            if running.is_empty() {
-                running.shrink_to_fit();
-            }
-        });
+/// Calls and their waits.
+impl Graph {
+    /// Drops `garbage` once the graph is unlocked.
+    pub(super) fn drop_later(&mut self, garbage: impl Send + 'static) {
+        self.to_drop.push(Box::new(garbage));
     }
-}
 
-/// The edges of one wait, which go when it ends. A wait outside any loader has none.
-pub(crate) struct Waiting(Option<usize>);
-
-impl Waiting {
-    pub(crate) fn is_in_a_loader(&self) -> bool {
-        self.0.is_some()
+    /// A new vertex that `parent` waits for.
+    pub(super) fn add_child(&mut self, parent: Option<Vertex>) -> Vertex {
+        self.serial += 1;
+        if let Some(parent) = parent {
+            self.link(parent, self.serial);
+        }
+        self.serial
     }
-}
 
-/// Records that the caller will wait for `awaited`. `None` if that would close a cycle.
-pub(crate) fn wait_for(awaited: LoadId) -> Option<Waiting> {
-    let waiters = running();
-    if waiters.is_empty() {
-        return Some(Waiting(None));
-    }
-    WAITS.with(|waits| {
-        let ahead = spread(waits, &[awaited], Wait::forwards);
-        let closes_cycle = waiters.iter().any(|waiter| ahead.contains(waiter));
-        (!closes_cycle).then(|| Waiting(Some(waits.insert(Wait { waiters, awaited }))))
-    })
-}
-
-/// `loads`, and all that they wait for, however indirectly.
-pub(crate) fn awaited_by(loads: &[LoadId]) -> HashSet<LoadId> {
-    WAITS.with(|waits| spread(waits, loads, Wait::forwards))
-}
-
-/// `loads`, and all that wait for them, however indirectly.
-pub(crate) fn waiting_for(loads: &[LoadId]) -> HashSet<LoadId> {
-    WAITS.with(|waits| spread(waits, loads, Wait::backwards))
-}
-
-impl Wait {
-    fn forwards(&self, reached: &mut HashSet<LoadId>) {
-        if self.waiters.iter().any(|waiter| reached.contains(waiter)) {
-            reached.insert(self.awaited);
+    /// Removes the edges that lead to `vertex`.
+    pub(super) fn detach(&mut self, vertex: Vertex) {
+        for parent in Vec::from_iter(self.backward.from(vertex)) {
+            self.unlink(parent, vertex);
         }
     }
 
-    fn backwards(&self, reached: &mut HashSet<LoadId>) {
-        if reached.contains(&self.awaited) {
-            reached.extend(&self.waiters);
+    pub(super) fn begin_load(&mut self, call: Vertex, id: LoadId) {
+        let load = self.load(id);
+        load.calls.push(call);
+        if let Load { vertex, waits: 1.., .. } = *load {
+            self.link(vertex, call);
         }
     }
-}
 
-fn spread(
-    waits: &Slab<Wait>,
-    from: &[LoadId],
-    follow: fn(&Wait, &mut HashSet<LoadId>),
-) -> HashSet<LoadId> {
-    let (mut reached, mut known): (HashSet<_>, _) = (from.iter().copied().collect(), 0);
-    while known < reached.len() {
-        known = reached.len();
-        waits.iter().for_each(|(_, wait)| follow(wait, &mut reached));
+    pub(super) fn end_load(&mut self, call: Vertex, id: LoadId) {
+        let load = self.load(id);
+        load.calls.retain(|other| *other != call);
+        let vertex = load.vertex;
+        self.unlink(vertex, call);
+        self.forget_if_unused(id);
     }
-    reached
+
+    /// Records that `call` waits for the load `id`, unless that would close a cycle.
+    pub(super) fn begin_wait(&mut self, call: Vertex, id: LoadId) -> bool {
+        let load = self.load(id);
+        let (vertex, calls, waits) = (load.vertex, load.calls.clone(), load.waits);
+        if calls.iter().any(|&runner| self.reaches(runner, call)) {
+            return false;
+        }
+        self.load(id).waits += 1;
+        if waits == 0 {
+            calls.into_iter().for_each(|runner| self.link(vertex, runner));
+        }
+        self.link(call, vertex);
+        true
+    }
+
+    pub(super) fn end_wait(&mut self, call: Vertex, id: LoadId) {
+        let load = self.load(id);
+        load.waits = load.waits.saturating_sub(1);
+        let (vertex, calls, waits) = (load.vertex, load.calls.clone(), load.waits);
+        self.unlink(call, vertex);
+        if waits == 0 {
+            calls.into_iter().for_each(|runner| self.unlink(vertex, runner));
+        }
+        self.forget_if_unused(id);
+    }
+
+    fn load(&mut self, id: LoadId) -> &mut Load {
+        self.loads.entry(id).or_insert_with(|| {
+            self.serial += 1;
+            Load { vertex: self.serial, waits: 0, calls: SmallVec::new() }
+        })
+    }
+
+    fn forget_if_unused(&mut self, id: LoadId) {
+        if self.loads.get(&id).is_some_and(|load| load.waits == 0 && load.calls.is_empty()) {
+            self.loads.remove(&id);
+        }
+        if self.loads.len() < self.loads.capacity() / 8 {
+            self.loads.shrink_to_fit();
+        }
+    }
+
+    /// Searches from both ends in step, so it costs as much as the smaller side.
+    fn reaches(&self, from: Vertex, to: Vertex) -> bool {
+        let mut steps = self.forward.walk(from).zip(self.backward.walk(to));
+        steps.any(|(ahead, behind)| ahead == to || behind == from)
+    }
+
+    fn link(&mut self, from: Vertex, to: Vertex) {
+        self.backward.add(to, from);
+        if self.forward.add(from, to) {
+            self.limits_blocking(to).into_iter().for_each(|limit| self.block(from, limit, to));
+        }
+    }
+
+    fn unlink(&mut self, from: Vertex, to: Vertex) {
+        self.backward.remove(to, from);
+        if self.forward.remove(from, to) {
+            self.limits_blocking(to).into_iter().for_each(|limit| self.unblock(from, limit, to));
+        }
+    }
+
+    fn block(&mut self, vertex: Vertex, limit: LimitId, step: Vertex) {
+        let mut edges = vec![(vertex, step)];
+        while let Some((vertex, step)) = edges.pop() {
+            if self.step_towards(vertex, limit).is_none() {
+                self.to_review.extend(self.permits.get(&vertex));
+                edges.extend(self.backward.from(vertex).map(|waiter| (waiter, vertex)));
+            }
+            self.blocked.insert((vertex, limit, step));
+        }
+    }
+
+    fn unblock(&mut self, vertex: Vertex, limit: LimitId, step: Vertex) {
+        let mut edges = vec![(vertex, step)];
+        while let Some((vertex, step)) = edges.pop() {
+            self.blocked.remove(&(vertex, limit, step));
+            if self.step_towards(vertex, limit).is_none() {
+                edges.extend(self.backward.from(vertex).map(|waiter| (waiter, vertex)));
+            }
+        }
+    }
+
+    fn step_towards(&self, vertex: Vertex, limit: LimitId) -> Option<Vertex> {
+        let mut steps = self.blocked.range((vertex, limit, 0)..=(vertex, limit, Vertex::MAX));
+        steps.next().map(|&(_, _, step)| step)
+    }
+
+    fn limits_blocking(&self, vertex: Vertex) -> Vec<LimitId> {
+        let first_from = |limit| {
+            let &(found, limit, _) = self.blocked.range((vertex, limit, 0)..).next()?;
+            (found == vertex).then_some(limit)
+        };
+        successors(first_from(0), |limit| first_from(limit + 1)).collect()
+    }
 }
 
-impl Drop for Waiting {
-    fn drop(&mut self) {
-        let Some(key) = self.0 else { return };
-        WAITS.with(|waits| {
-            waits.remove(key);
-            // Or each search would pass over the gaps that the busiest moment left.
-            if waits.is_empty() {
-                waits.clear();
+/// Permits and lines.
+impl Graph {
+    /// Records which permit `call` holds, in place of any that it held before.
+    pub(super) fn set_permit(&mut self, call: Vertex, permit: Option<PermitId>) {
+        if let Some(former) = self.permits.remove(&call) {
+            self.holders.remove(&former);
+        }
+        self.permits.extend(permit.map(|permit| (call, permit)));
+        self.holders.extend(permit.map(|permit| (permit, call)));
+    }
+
+    /// Makes `call` wait for a new turn in the line of `limit`.
+    pub(crate) fn join_line(
+        &mut self,
+        call: Option<Vertex>,
+        id: LimitId,
+        limit: Arc<dyn Limit>,
+    ) -> Vertex {
+        self.congested.insert(id, limit);
+        let turn = self.add_child(call);
+        self.block(turn, id, turn);
+        turn
+    }
+
+    /// Ends `turn`, and wakes `waker` once the graph is unlocked.
+    pub(crate) fn leave_line(&mut self, turn: Vertex, limit: LimitId, waker: Waker) {
+        self.unblock(turn, limit, turn);
+        self.detach(turn);
+        self.to_wake.push(waker);
+    }
+
+    pub(crate) fn end_congestion(&mut self, limit: LimitId) {
+        self.congested.remove(&limit);
+    }
+
+    /// Has `permit` [reviewed](Limit::review) before the graph is unlocked.
+    pub(crate) fn review(&mut self, permit: PermitId) {
+        self.to_review.push(permit);
+    }
+
+    /// Whether a holder of one of the permits of `limit` waits for `call`.
+    pub(crate) fn is_awaited_by_holder(&self, call: Vertex, limit: LimitId) -> bool {
+        let all = PermitId { limit, serial: 0 }..=PermitId { limit, serial: u64::MAX };
+        let holds = |vertex| self.permits.get(&vertex).is_some_and(|held| held.limit == limit);
+        self.holders.range(all).next().is_some() && self.backward.walk(call).any(holds)
+    }
+
+    /// The limits that block the holder of `permit`.
+    pub(crate) fn blockers_of(&self, permit: PermitId) -> Vec<LimitId> {
+        self.holders.get(&permit).map_or_else(Vec::new, |&call| self.limits_blocking(call))
+    }
+
+    /// A turn in the line of `limit` that the holder of `permit` waits for.
+    pub(crate) fn awaited_turn(&self, permit: PermitId, limit: LimitId) -> Option<Vertex> {
+        let first = self.step_towards(*self.holders.get(&permit)?, limit);
+        successors(first, |&last| self.step_towards(last, limit).filter(|&next| next != last))
+            .last()
+    }
+
+    /// Refuses the turns that the holder of `permit` would wait for for ever. No limit may be locked.
+    pub(crate) fn break_deadlock(&mut self, permit: PermitId) {
+        for id in self.blockers_of(permit) {
+            let Some(limit) = self.congested.get(&id).cloned() else { continue };
+            if self.is_deadlocked(id) {
+                while let Some(turn) = self.awaited_turn(permit, id) {
+                    limit.refuse(self, turn);
+                }
             }
-        });
+        }
+    }
+
+    /// Whether `limit` is among some limits whose every place is blocked by one of them.
+    fn is_deadlocked(&self, limit: LimitId) -> bool {
+        let (mut stuck, mut seen, mut next) = (BTreeMap::new(), BTreeSet::new(), vec![limit]);
+        while let Some(id) = next.pop() {
+            if seen.insert(id)
+                && let Some(places) = self.congested.get(&id).and_then(|it| it.blockers(self))
+            {
+                next.extend(places.iter().flatten());
+                stuck.insert(id, places);
+            }
+        }
+        loop {
+            let moves = |place: &Vec<LimitId>| !place.iter().any(|id| stuck.contains_key(id));
+            match stuck.iter().find(|(_, places)| places.iter().any(moves)) {
+                Some((&id, _)) => stuck.remove(&id),
+                None => return stuck.contains_key(&limit),
+            };
+        }
     }
 }

@@ -14,12 +14,11 @@ use cache_core::{ConfigError, LoadId};
 
 use super::pending::{Change, Pending, Serial};
 use super::{Target, Written};
-use crate::load::wait_on;
 use crate::monitor::Event;
 use crate::platform::clock::TimeSource;
 use crate::runtime::pool::{Pool, PoolSize};
 use crate::runtime::timer::Timer;
-use crate::runtime::{Running, Watched, block_on};
+use crate::runtime::{Running, Watched, block_on, wait_on};
 use crate::{Spawner, WriteError};
 
 #[derive(Clone, Copy, Debug)]

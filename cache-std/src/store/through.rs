@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::sink::Changes;
 use super::turns::Turn;
 use super::{Target, Written};
-use crate::runtime::{Running, inside, oneshot, running};
+use crate::runtime::{HandOff, Running, oneshot};
 use crate::{Spawner, WriteError};
 
 pub(crate) struct Through<K, V, E> {
@@ -24,10 +24,10 @@ where
 {
     pub(crate) async fn write(&self, key: K, value: Option<V>) -> Written<E> {
         let turn = self.target.turn(self.target.hash(&key)).await?;
-        let mut within = running();
-        within.push(turn.id());
+        let hand_off = HandOff::new();
+        let (caller, within) = (hand_off.caller(), [turn.id()]);
         let attempt = Attempt { target: Arc::clone(&self.target), key, in_doubt: false, turn };
-        let write = async move { inside(&within, attempt.make(value)).await };
+        let write = async move { caller.inside(&within, attempt.make(value)).await };
         let Some(spawner) = &self.spawner else { return write.await };
         let (sender, receiver) = oneshot();
         let monitor = Arc::clone(&self.target.local.monitor);

@@ -13,7 +13,7 @@ use std::task::{Poll, Waker};
 use cache_core::LoadId;
 
 use crate::WriteError;
-use crate::load::wait_on;
+use crate::runtime::wait_on;
 use crate::sync::{Mutex, MutexGuard, unpoisoned};
 
 #[derive(Default)]
