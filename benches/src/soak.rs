@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use self::workload::{SCENARIOS, Scenario};
+use self::workload::{RANDOM, SCENARIOS, Scenario};
 use crate::compare::memory::resident_bytes;
 use crate::output;
 
@@ -22,11 +22,11 @@ const MAX_GROWTH_MIB: f64 = 64.0;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// How long to run. The scenarios take turns, for an equal share each
+    /// How long to run. Half goes to random settings, and the chosen scenarios share the rest
     #[arg(long, default_value_t = 60, value_parser = clap::value_parser!(u32).range(1..))]
     seconds: u32,
 
-    /// Chooses the calls, though not how the threads interleave [default: random]
+    /// Chooses the settings and the calls, though not how the threads interleave [default: random]
     #[arg(long)]
     seed: Option<u32>,
 }
@@ -53,22 +53,52 @@ struct Sample {
 
 pub fn run(args: &Args) -> Result<Report> {
     let seed = args.seed.unwrap_or_else(|| fastrand::u32(..));
-    let share = Duration::from_secs(args.seconds.into()) / SCENARIOS.len() as u32;
-    let start = Instant::now();
-    let scenarios = SCENARIOS.iter().map(|scenario| soak(scenario, seed, share, start));
-    Ok(Report { seed, scenarios: scenarios.collect::<Result<_>>()? })
+    let (half, start) = (Duration::from_secs(args.seconds.into()) / 2, Instant::now());
+
+    let (mut watch, mut operations) = (Watch::new(RANDOM, half, start), 0);
+    for seed in u64::from(seed).. {
+        operations += Scenario::run_random(seed).operations;
+        if !watch.goes_on() {
+            break;
+        }
+    }
+    let mut scenarios = vec![watch.finish(operations)?];
+
+    for scenario in SCENARIOS {
+        let mut watch = Watch::new(scenario.name, half / SCENARIOS.len() as u32, start);
+        let tally = scenario.run(seed.into(), |_| watch.goes_on());
+        scenarios.push(watch.finish(tally.operations)?);
+    }
+    Ok(Report { seed, scenarios })
 }
 
-fn soak(scenario: &'static Scenario, seed: u32, length: Duration, start: Instant) -> Result<Run> {
-    let (begun, mut samples, mut healthy) = (Instant::now(), Vec::new(), Ok(()));
-    let tally = scenario.run(seed.into(), |_| {
-        let elapsed = begun.elapsed();
-        if elapsed >= length * samples.len() as u32 / SAMPLES_PER_SCENARIO {
-            healthy = sample(scenario.name, start, &mut samples);
+/// Keeps the time of one scenario, and samples memory as it goes.
+struct Watch {
+    name: &'static str,
+    length: Duration,
+    /// When the command started.
+    start: Instant,
+    begun: Instant,
+    samples: Vec<Sample>,
+    healthy: Result<()>,
+}
+
+impl Watch {
+    fn new(name: &'static str, length: Duration, start: Instant) -> Self {
+        Self { name, length, start, begun: Instant::now(), samples: Vec::new(), healthy: Ok(()) }
+    }
+
+    fn goes_on(&mut self) -> bool {
+        let elapsed = self.begun.elapsed();
+        if elapsed >= self.length * self.samples.len() as u32 / SAMPLES_PER_SCENARIO {
+            self.healthy = sample(self.name, self.start, &mut self.samples);
         }
-        healthy.is_ok() && elapsed < length
-    });
-    healthy.map(|()| Run { name: scenario.name, operations: tally.operations, samples })
+        self.healthy.is_ok() && elapsed < self.length
+    }
+
+    fn finish(self, operations: u64) -> Result<Run> {
+        self.healthy.map(|()| Run { name: self.name, operations, samples: self.samples })
+    }
 }
 
 /// This finds the leaks that no count sees, such as of epoch handles or waiters.

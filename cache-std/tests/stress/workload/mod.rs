@@ -16,14 +16,20 @@ macro_rules! check {
     };
 }
 
+mod clock;
+mod context;
+mod dice;
 mod origin;
 mod payload;
 mod rig;
 mod scenario;
+mod subject;
 mod worker;
 
+use std::any::Any;
 use std::fmt::Arguments;
 use std::io::{Write, stderr};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
@@ -31,7 +37,7 @@ use std::{process, thread};
 
 use self::payload::Payload;
 use self::rig::Rig;
-pub use self::scenario::{SCENARIOS, Scenario};
+pub use self::scenario::{RANDOM, SCENARIOS, Scenario};
 
 /// A round takes a second or two at most, even under a sanitizer.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -60,8 +66,22 @@ fn fail(fault: Arguments<'_>) -> ! {
     process::exit(1)
 }
 
-fn run<V: Payload>(
-    scenario: &'static Scenario,
+#[cold]
+fn fail_by_panic(panic: &(dyn Any + Send)) -> ! {
+    let message = (panic.downcast_ref::<String>().map(String::as_str))
+        .or(panic.downcast_ref::<&str>().copied());
+    fail(format_args!("the cache panicked: {}", message.unwrap_or("?")))
+}
+
+fn run<V: Payload>(scenario: Scenario, seed: u64, go_on: &mut dyn FnMut(&Tally) -> bool) -> Tally {
+    *PLACE.lock().unwrap() = format!("seed {seed}, {scenario:?}");
+    // The validator panics.
+    catch_unwind(AssertUnwindSafe(|| run_rounds::<V>(scenario, seed, go_on)))
+        .unwrap_or_else(|panic| fail_by_panic(&*panic))
+}
+
+fn run_rounds<V: Payload>(
+    scenario: Scenario,
     seed: u64,
     go_on: &mut dyn FnMut(&Tally) -> bool,
 ) -> Tally {
@@ -81,9 +101,7 @@ fn run<V: Payload>(
     let mut tally = Tally::default();
     let mut rig = Rig::<V>::new(scenario);
     loop {
-        let round = tally.rounds;
-        *PLACE.lock().unwrap() = format!("{}, seed {seed}, round {round}", scenario.name);
-        rig.run_round(seed.rotate_left(32) ^ round, &mut tally);
+        rig.run_round(seed.rotate_left(32) ^ tally.rounds, &mut tally);
         if !go_on(&tally) {
             break;
         }

@@ -1,164 +1,82 @@
 //! One cache with its origin and clock, and the audits that it must pass at rest.
 
-use std::borrow::Borrow;
-use std::sync::atomic::AtomicU64;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use cache_std::{Cache, LoadingCache, ManualClock, RemovalCause, WeakLoadingCache};
-
-use super::origin::{Origin, Outage};
-use super::payload::{CLOSING, LIVE_KEYS, LIVE_VALUES, Payload, Record};
+use super::clock::Clock;
+use super::context::Context;
+use super::payload::{CLOSING, LIVE_KEYS, LIVE_VALUES, Payload};
+use super::scenario::Pace;
+use super::subject::{HEAVY_ENTRIES, LIGHT_WEIGHTS, REFRESH_THREADS, Subject};
 use super::worker::{SHARED_KEYS, Worker};
 use super::{PATIENCE, Scenario, Tally, fail};
 
-const OPERATIONS_PER_ROUND: u64 = 32_000;
-const LONE_INSERTS: usize = 2_000;
 const THREADS_PER_CORE: usize = 4;
-const REFRESH_THREADS: u64 = 2;
-/// Short enough to fill up.
-const REFRESH_QUEUE: usize = 32;
+/// A round has this many operations for each lone insert of its audit.
+const OPERATIONS_PER_LONE_INSERT: u64 = 16;
+/// With a time-out, loads run on threads of the cache: by default up to this many.
+const LOADER_THREADS: u64 = 256;
+/// Longer than any lifetime and stale window together.
+const AN_AGE: Duration = Duration::from_secs(10);
 
 pub struct Rig<V: Payload> {
-    pub scenario: &'static Scenario,
-    pub cache: LoadingCache<V::Key, V, Outage>,
+    pub scenario: Scenario,
+    pub cache: Subject<V>,
     pub context: Arc<Context<V>>,
-    pub clock: ManualClock,
+    pub clock: Clock,
     pub workers: u64,
     pub keys: u64,
 }
 
-/// What the cache's callbacks need.
-pub struct Context<V: Payload> {
-    pub origin: Origin,
-    cache: OnceLock<WeakLoadingCache<V::Key, V, Outage>>,
-    loads: AtomicU64,
-    reloads: AtomicU64,
-    notices: AtomicU64,
-    evictions: AtomicU64,
-    expiries: AtomicU64,
-}
-
-struct Loader<V: Payload>(Arc<Context<V>>);
-
-impl<V: Payload> cache_std::Loader<V::Key, V> for Loader<V> {
-    type Error = Outage;
-
-    fn load(&self, key: &V::Key) -> Result<Option<V>, Outage> {
-        self.0.loads.fetch_add(1, Relaxed);
-        Ok(self.0.origin.query(*key.borrow())?.map(V::new))
-    }
-
-    fn reload(&self, key: &V::Key, old: &V) -> Result<Option<V>, Outage> {
-        let (key, old) = (*key.borrow(), old.verify());
-        check!(old.key == key, "a wrong value: key {key} is reloaded from {old:?}");
-        self.0.reloads.fetch_add(1, Relaxed);
-        Ok(self.0.origin.query(key)?.map(V::new))
-    }
-}
-
-impl<V: Payload> Context<V> {
-    fn on_removal(&self, scenario: &Scenario, key: u64, value: &V, cause: RemovalCause) {
-        let record = value.verify();
-        check!(record.key == key, "a wrong value: key {key} is reported with {record:?}");
-        if cause == RemovalCause::Expired {
-            check!(scenario.can_expire(), "{record:?} expired with no lifetime");
-            self.expiries.fetch_add(1, Relaxed);
-        } else if cause == RemovalCause::Evicted {
-            self.evictions.fetch_add(1, Relaxed);
-        }
-        value.take_notice();
-        // A listener may use the cache, and its value must outlast that.
-        if self.notices.fetch_add(1, Relaxed).is_multiple_of(32)
-            && let Some(cache) = self.cache.get().and_then(WeakLoadingCache::upgrade)
-        {
-            cache.invalidate(&(key ^ 1));
-            check!(value.verify() == record, "{record:?} changed during its notice");
-        }
-    }
-}
-
 impl<V: Payload> Rig<V> {
-    pub fn new(scenario: &'static Scenario) -> Self {
+    pub fn new(scenario: Scenario) -> Self {
         let cores = thread::available_parallelism().map_or(1, usize::from).max(2);
         let workers = (THREADS_PER_CORE * cores) as u64;
         let keys = scenario.keys.next_multiple_of(workers + SHARED_KEYS);
-        let clock = ManualClock::new();
-        let context = Arc::new(Context {
-            origin: Origin::new(keys),
-            cache: OnceLock::new(),
-            loads: AtomicU64::new(0),
-            reloads: AtomicU64::new(0),
-            notices: AtomicU64::new(0),
-            evictions: AtomicU64::new(0),
-            expiries: AtomicU64::new(0),
-        });
-        let mut builder = Cache::<V::Key, V>::builder()
-            .clock(clock.clone())
-            .load_with(Loader(Arc::clone(&context)))
-            .refresh_threads(REFRESH_THREADS as usize)
-            .refresh_queue(REFRESH_QUEUE);
-        builder = if scenario.weighted {
-            builder.max_weight(scenario.capacity, |_, value| weight(scenario, value.verify()))
-        } else {
-            builder.max_entries(scenario.capacity)
-        };
-        if let Some(lifetime) = scenario.lifetime {
-            builder = builder.expire_after_write(lifetime);
-        }
-        if let Some(idle) = scenario.idle {
-            builder = builder.expire_after_access(idle);
-        }
-        if let Some(age) = scenario.refresh {
-            builder = builder.refresh_after_write(age);
-        }
-        if scenario.controlled {
-            builder = builder.record_stats();
-        }
-        if scenario.short_lived {
-            builder = builder.maintenance_interval(Duration::from_millis(2));
-        }
-        if scenario.listener {
-            let context = Arc::clone(&context);
-            builder = builder.on_removal(move |key, value, cause| {
-                context.on_removal(scenario, *key.borrow(), value, cause);
-            });
-        }
-        let cache = builder.build().unwrap();
+        let (clock, context) = (Clock::default(), Arc::new(Context::new(scenario, keys)));
+        let cache = Subject::build(scenario, &clock, &context);
         context.cache.get_or_init(|| cache.downgrade());
         Self { scenario, cache, context, clock, workers, keys }
     }
 
+    /// The clock stands still between rounds, so that audits see a cache at rest.
     pub fn run_round(&self, seed: u64, tally: &mut Tally) {
-        let each = OPERATIONS_PER_ROUND / self.workers;
+        let each = self.scenario.operations_per_round.div_ceil(self.workers);
+        if self.scenario.pace == Pace::Microseconds {
+            self.clock.set_step(self.scenario.pace.unit());
+        }
         thread::scope(|scope| {
             let spawn = |index| scope.spawn(move || Worker::new(self, index, seed).run(each));
             for worker in (0..self.workers).map(spawn).collect::<Vec<_>>() {
                 tally.hits += worker.join().unwrap();
             }
         });
+        self.clock.set_step(Duration::ZERO);
         tally.rounds += 1;
         tally.operations += each * self.workers;
-        tally.loads += self.context.loads.swap(0, Relaxed);
-        tally.reloads += self.context.reloads.swap(0, Relaxed);
-        tally.evictions += self.context.evictions.swap(0, Relaxed);
-        tally.expiries += self.context.expiries.swap(0, Relaxed);
+        self.context.report(tally);
     }
 
     /// The bound may be passed only by the entries being written, of which a thread has one.
     pub fn check_bound_under_load(&self) {
-        let Scenario { capacity, weighted, .. } = *self.scenario;
-        let heaviest = if weighted { capacity / HEAVY_ENTRIES } else { 1 };
-        let (held, writers) = (self.cache.weight(), self.workers + REFRESH_THREADS);
+        let Scenario { capacity, weighted, defences, .. } = self.scenario;
+        let heaviest = if weighted { LIGHT_WEIGHTS.max(capacity / HEAVY_ENTRIES) } else { 1 };
+        let loaders = if defences.time_out() { LOADER_THREADS } else { 0 };
+        let (held, writers) = (self.cache.weight(), self.workers + REFRESH_THREADS + loaders);
         check!(held <= capacity + writers * heaviest, "a broken bound: {held} of {capacity}");
     }
 
     /// Checks that the cache keeps nothing alive but its entries, and that its structures agree.
     pub fn audit(&self) {
+        self.cache.flush();
         // A reload holds a key or a value until it ends, so this also waits for the last one.
-        settle(self.scenario, || {
+        settle(&self.scenario, || {
+            if self.scenario.defences.remember_keys() {
+                // Forgets the absences and failures, which hold keys.
+                self.cache.invalidate_if(|_, _| false);
+            }
             self.cache.run_maintenance();
             let (len, live) = (self.cache.len(), live());
             let slots: usize = self.cache.memory().classes.iter().map(|c| c.slots_used).sum();
@@ -172,12 +90,14 @@ impl<V: Payload> Rig<V> {
         let loads = self.cache.__validate();
         check!(loads == 0, "a leak: {loads} loads are in flight, at rest");
         let (walked, len) = (self.cache.iter().count(), self.cache.len());
-        check!(walked == len, "a walk finds {walked} of {len} entries, at rest");
+        let skips_stale = self.scenario.defences.keep_stale_values() && walked < len;
+        check!(walked == len || skips_stale, "a walk finds {walked} of {len} entries, at rest");
     }
 
     /// Under load, removals soon hide a small excess. A lone writer must leave none at all.
     pub fn audit_bound(&self) {
-        for key in (0..self.keys).rev().take(LONE_INSERTS) {
+        let inserts = self.scenario.operations_per_round / OPERATIONS_PER_LONE_INSERT;
+        for key in (0..self.keys).rev().take(inserts as usize) {
             self.cache.insert(key.into(), V::new(self.context.origin.current(key)));
             let (held, capacity) = (self.cache.weight(), self.cache.capacity());
             check!(held <= capacity, "a broken bound: {held} of {capacity}, after a lone insert");
@@ -186,9 +106,10 @@ impl<V: Payload> Rig<V> {
 
     /// Empties the cache, by time if its entries expire. It must have passed an audit.
     pub fn audit_emptying(&self) {
-        match self.scenario.lifetime.or(self.scenario.idle) {
-            Some(lifetime) => self.clock.advance(2 * lifetime),
-            None => self.cache.invalidate_all(),
+        if self.scenario.is_timed() {
+            self.clock.advance(AN_AGE);
+        } else {
+            self.cache.invalidate_all();
         }
         let survivor = (0..self.keys).find(|key| self.cache.get(key).is_some());
         check!(survivor.is_none(), "a stale value: key {survivor:?} outlived the emptying");
@@ -202,26 +123,13 @@ impl<V: Payload> Rig<V> {
         let Self { scenario, cache, context, .. } = self;
         CLOSING.store(true, Relaxed);
         drop(cache);
-        settle(scenario, || {
+        settle(&scenario, || {
             let (live, callbacks) = (live(), Arc::strong_count(&context) - 1);
             (live != (0, 0) || callbacks > 0).then(|| {
                 format!("{live:?} keys and values and {callbacks} callbacks outlive the cache")
             })
         });
         CLOSING.store(false, Relaxed);
-    }
-}
-
-/// This many of the heaviest entries fill a weighted cache.
-const HEAVY_ENTRIES: u64 = 32;
-
-/// Most entries are light. A few evict dozens of others, and a few do not fit at all.
-pub fn weight(scenario: &Scenario, record: Record) -> u64 {
-    match record.checksum() >> 8 & 0xFF {
-        _ if !scenario.weighted => 1,
-        0 => scenario.capacity + 1,
-        1 | 2 => scenario.capacity / HEAVY_ENTRIES,
-        draw => 1 + draw % 32,
     }
 }
 
@@ -233,7 +141,7 @@ fn live() -> (usize, usize) {
 fn settle(scenario: &Scenario, leak: impl Fn() -> Option<String>) {
     let start = Instant::now();
     while let Some(leak) = leak() {
-        check!(scenario.refresh.is_some() && start.elapsed() < PATIENCE / 2, "a leak: {leak}");
+        check!(scenario.has_threads() && start.elapsed() < PATIENCE / 2, "a leak: {leak}");
         thread::yield_now();
     }
 }

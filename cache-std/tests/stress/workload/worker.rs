@@ -10,13 +10,14 @@ use std::thread;
 use std::time::Duration;
 
 use cache_std::{Change, Inserted, Lifetime, Refusal};
-use rand_xoshiro::Xoshiro256PlusPlus;
-use rand_xoshiro::rand_core::{Rng, SeedableRng};
 
+use super::dice::Dice;
 use super::origin::{Crash, Origin, Outage};
 use super::payload::{Payload, Record};
-use super::rig::{Rig, weight};
-use super::{Scenario, fail};
+use super::rig::Rig;
+use super::scenario::{Tagging, Writing};
+use super::subject::{tag, weight};
+use super::{Scenario, fail, fail_by_panic};
 
 /// Keys come in blocks: one that each worker alone writes, and then this many that all write.
 pub const SHARED_KEYS: u64 = 2;
@@ -25,31 +26,36 @@ pub struct Worker<'a, V: Payload> {
     rig: &'a Rig<V>,
     origin: &'a Origin,
     index: u64,
-    rng: Xoshiro256PlusPlus,
+    dice: Dice,
     hits: u64,
 }
 
 impl<'a, V: Payload> Worker<'a, V> {
     pub fn new(rig: &'a Rig<V>, index: u64, seed: u64) -> Self {
-        let rng = Xoshiro256PlusPlus::seed_from_u64(seed ^ index << 48);
-        Self { rig, origin: &rig.context.origin, index, rng, hits: 0 }
+        let dice = Dice::new(seed ^ index << 48);
+        Self { rig, origin: &rig.context.origin, index, dice, hits: 0 }
     }
 
     /// Returns the number of hits.
     pub fn run(mut self, operations: u64) -> u64 {
         for _ in 0..operations {
             // Report the cache's panic now: the other workers may never end.
-            if let Err(panic) = catch_unwind(AssertUnwindSafe(|| self.step())) {
-                let message = (panic.downcast_ref::<String>().map(String::as_str))
-                    .or(panic.downcast_ref::<&str>().copied());
-                check!(panic.is::<Crash>(), "the cache panicked: {}", message.unwrap_or("?"));
+            if let Err(panic) = catch_unwind(AssertUnwindSafe(|| self.step()))
+                && !panic.is::<Crash>()
+            {
+                fail_by_panic(&*panic);
             }
         }
         self.hits
     }
 
     fn below(&mut self, limit: u64) -> u64 {
-        self.rng.next_u64() % limit
+        self.dice.below(limit)
+    }
+
+    /// Less than `limit` of the scenario's units of time.
+    fn time_below(&mut self, limit: u64) -> Duration {
+        self.rig.scenario.pace.unit() * self.below(limit) as u32
     }
 
     /// Low keys are far more popular, so threads meet on them while the rest keep eviction busy.
@@ -63,7 +69,7 @@ impl<'a, V: Payload> Worker<'a, V> {
         let key = self.key();
         match self.below(100) {
             0 => self.visit_all(key),
-            1 => self.rig.clock.advance(Duration::from_millis(self.below(20))),
+            1 => self.rig.clock.advance(self.time_below(20)),
             2..4 => self.rig.check_bound_under_load(),
             4..6 => self.read_slowly(key),
             6..8 => self.peek(key),
@@ -76,8 +82,10 @@ impl<'a, V: Payload> Worker<'a, V> {
             27..29 => self.load_many(),
             29..45 => self.load(key),
             45..73 => self.insert(key),
-            73 if self.rig.scenario.refresh.is_some() => _ = self.rig.cache.refresh(&key),
+            73 if self.rig.scenario.refresh.is_some() => self.rig.cache.refresh(key),
             74..79 if self.rig.scenario.controlled => self.control(key),
+            79..81 if self.rig.scenario.tags != Tagging::None => self.invalidate_tag(key),
+            81..86 if self.rig.scenario.store.is_some() => self.write_to_store(key),
             _ => self.get(key),
         }
     }
@@ -115,7 +123,7 @@ impl<'a, V: Payload> Worker<'a, V> {
     fn control(&mut self, key: u64) {
         let (cache, most) = (&self.rig.cache, self.rig.scenario.capacity);
         match self.below(100) {
-            0 => _ = cache.set_capacity(most - self.below(most / 2)),
+            0 => _ = cache.set_capacity(most - self.below(most.div_ceil(2))),
             1..20 => _ = cache.set_lifetime(&key, self.lifetime()),
             20..60 => _ = cache.pin(&key),
             _ => _ = cache.unpin(&key),
@@ -124,7 +132,8 @@ impl<'a, V: Payload> Worker<'a, V> {
 
     /// Each kind of time changes the size of a slot, so sizes mix.
     fn lifetime(&mut self) -> Lifetime {
-        let lifetime = Lifetime::new().expire_after(Duration::from_millis(1 + self.below(200)));
+        let lifetime =
+            Lifetime::new().expire_after(self.rig.scenario.pace.unit() + self.time_below(200));
         match self.rig.scenario.refresh.filter(|_| self.below(2) == 0) {
             Some(age) => lifetime.refresh_after(age / 4),
             None => lifetime,
@@ -164,7 +173,9 @@ impl<'a, V: Payload> Worker<'a, V> {
 
     fn load(&mut self, key: u64) {
         let expected = self.origin.expect(key);
-        if let Ok(Some(value)) = self.rig.cache.load(&key) {
+        let cache = &self.rig.cache;
+        let loaded = if self.below(16) == 0 { cache.load_bypassing(key) } else { cache.load(key) };
+        if let Ok(Some(value)) = loaded {
             expected.check(value.verify());
         }
     }
@@ -224,16 +235,18 @@ impl<'a, V: Payload> Worker<'a, V> {
     }
 
     fn insert(&mut self, near: u64) {
-        let Scenario { controlled, listener, capacity, .. } = *self.rig.scenario;
+        let Scenario { controlled, listener, capacity, tags, .. } = self.rig.scenario;
+        let is_tagged = tags != Tagging::None && self.below(2) == 0;
         let lifetime = (controlled && self.below(2) == 0).then(|| self.lifetime());
         self.write(near, |rig, record| {
-            let fits = weight(rig.scenario, record) <= capacity;
+            let fits = weight(&rig.scenario, record) <= capacity;
             let (key, mut value) = (record.key.into(), V::new(record));
             if fits && listener && !controlled {
                 value.expect_notice();
             }
             let outcome = match lifetime {
                 Some(lifetime) => rig.cache.insert_for(key, value, lifetime),
+                None if is_tagged => rig.cache.insert_tagged(key, value, [tag(record.version)]),
                 None => rig.cache.insert(key, value),
             };
             let right = match outcome {
@@ -266,14 +279,32 @@ impl<'a, V: Payload> Worker<'a, V> {
         });
     }
 
+    fn invalidate_tag(&mut self, near: u64) {
+        if self.rig.scenario.tags == Tagging::Derived {
+            self.write(near, |rig, record| _ = rig.cache.invalidate_tag(&tag(record.key)));
+        } else {
+            self.rig.cache.invalidate_tag(&tag(near));
+        }
+    }
+
+    fn write_to_store(&mut self, near: u64) {
+        let (key, own) = self.writable_key(near);
+        let record = self.origin.change(key);
+        self.rig.cache.write(key, (self.below(4) != 0).then(|| V::new(record)));
+        if own {
+            self.origin.raise_floor(record);
+        }
+    }
+
     /// Puts back what it finds, under anyone's key. Unless that is atomic, it undoes newer writes.
     fn compute(&mut self, key: u64) {
         let (rig, expected) = (self.rig, self.origin.expect(key));
+        let put = if self.below(2) == 0 { Change::Put } else { Change::Update };
         let value = rig.cache.compute(&key, |old| {
             if self.below(8) == 0 {
                 thread::yield_now();
             }
-            old.cloned().map_or(Change::Keep, Change::Put)
+            old.cloned().map_or(Change::Keep, put)
         });
         value.iter().for_each(|value| expected.check(value.verify()));
     }
@@ -283,7 +314,8 @@ impl<'a, V: Payload> Worker<'a, V> {
         let (key, own) = self.writable_key(near);
         let record = self.origin.change(key);
         tell(self.rig, record);
-        if own {
+        // An older write that is still pending outlasts whatever goes around the store.
+        if own && self.rig.scenario.store != Some(Writing::Behind) {
             self.origin.raise_floor(record);
         }
     }
