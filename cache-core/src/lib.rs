@@ -38,6 +38,8 @@ mod filter;
 pub mod fuzzing;
 mod hash;
 mod hasher;
+#[doc(hidden)]
+pub mod internal;
 mod outcome;
 mod platform;
 mod policy;
@@ -53,12 +55,14 @@ pub use self::cache::{Cache, WeakCache};
 pub use self::config::{Config, ConfigError};
 pub use self::engine::Iter;
 pub use self::engine::claims::{
-    Change, Claim, Failure, Flight, Hit, Outcome, Recalled, Reload, Stale, Ticket,
+    Change, Claim, Failure, Flight, Outcome, Recalled, Reload, Stale, Ticket,
 };
 pub use self::filter::{ExistenceFilter, FilterRebuild, RebuildError};
 pub use self::hasher::DefaultHashBuilder;
+#[doc(hidden)]
+pub use self::internal::{Backoff, LoadId, OVERDUE_AFTER};
 pub use self::outcome::{Refusal, Refused, RemovalCause, Stored};
-pub use self::platform::{LoadId, Platform, SpinLock, SpinPlatform};
+pub use self::platform::{Platform, SpinLock, SpinPlatform};
 pub use self::raw::arena::Region;
 pub use self::raw::blob::Blob;
 pub use self::report::{ClassMemory, EntryInfo, Memory, WriteCounts};

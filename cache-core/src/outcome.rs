@@ -15,6 +15,15 @@ pub enum RemovalCause {
     Expired,
     /// It made room for another.
     Evicted,
+    /// It was loaded or computed, but never became an entry: a write came first, it was refused, or
+    /// its caller asked for it not to be stored. Its callers still get their copies.
+    NotStored,
+}
+
+impl RemovalCause {
+    /// In the order of their discriminants.
+    pub(crate) const ALL: [Self; 5] =
+        [Self::Explicit, Self::Replaced, Self::Expired, Self::Evicted, Self::NotStored];
 }
 
 /// How a value was stored.
@@ -24,6 +33,14 @@ pub enum Stored {
     Added,
     /// It took the place of a live value.
     Replaced,
+}
+
+impl Stored {
+    /// For a value whose key's old entry left for `cause`.
+    #[inline]
+    pub(crate) fn over(cause: RemovalCause) -> Self {
+        if cause == RemovalCause::Replaced { Self::Replaced } else { Self::Added }
+    }
 }
 
 /// Why a value was not stored.

@@ -3,8 +3,6 @@
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use crate::outcome::RemovalCause;
-
 /// What the cache knows about one entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -25,14 +23,18 @@ pub struct EntryInfo {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct WriteCounts {
-    /// Removals for [`RemovalCause::Explicit`].
+    /// Removals for [`RemovalCause::Explicit`](crate::RemovalCause::Explicit).
     pub explicit: u64,
-    /// Removals for [`RemovalCause::Replaced`].
+    /// Removals for [`RemovalCause::Replaced`](crate::RemovalCause::Replaced).
     pub replaced: u64,
-    /// Removals for [`RemovalCause::Expired`].
+    /// Removals for [`RemovalCause::Expired`](crate::RemovalCause::Expired).
     pub expired: u64,
-    /// Removals for [`RemovalCause::Evicted`].
+    /// Removals for [`RemovalCause::Evicted`](crate::RemovalCause::Evicted).
     pub evicted: u64,
+    /// Values reported as [`RemovalCause::NotStored`](crate::RemovalCause::NotStored).
+    pub not_stored: u64,
+    /// Loads that ran for so long that they took no more waiters.
+    pub overdue_loads: u64,
     /// Values that were refused, other than because the key had one already.
     pub refused: u64,
     /// Values stored for a key that had no entry.
@@ -41,30 +43,6 @@ pub struct WriteCounts {
     pub returned: u64,
     /// Those of the `evicted` that were never read or updated.
     pub evicted_unread: u64,
-}
-
-impl WriteCounts {
-    pub(crate) fn count(&mut self, cause: RemovalCause) {
-        *match cause {
-            RemovalCause::Explicit => &mut self.explicit,
-            RemovalCause::Replaced => &mut self.replaced,
-            RemovalCause::Expired => &mut self.expired,
-            RemovalCause::Evicted => &mut self.evicted,
-        } += 1;
-    }
-
-    pub(crate) fn plus(self, other: Self) -> Self {
-        Self {
-            explicit: self.explicit + other.explicit,
-            replaced: self.replaced + other.replaced,
-            expired: self.expired + other.expired,
-            evicted: self.evicted + other.evicted,
-            refused: self.refused + other.refused,
-            added: self.added + other.added,
-            returned: self.returned + other.returned,
-            evicted_unread: self.evicted_unread + other.evicted_unread,
-        }
-    }
 }
 
 /// The bytes that a cache holds. Heap memory that keys and values own is not counted.
@@ -77,7 +55,7 @@ pub struct Memory {
     pub table_bytes: usize,
     /// The frequency sketch, and the fingerprints of keys that left.
     pub policy_bytes: usize,
-    /// Shards, page directories and timer wheels. In a cache of bytes, also the rounding of every
+    /// Shards, page directories and timers. In a cache of bytes, also the rounding of every
     /// table to whole frames, and pages that are kept for the next writes.
     pub other_bytes: usize,
 }

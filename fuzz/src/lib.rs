@@ -12,6 +12,5 @@ pub mod filter;
 pub mod shield;
 pub mod slab;
 pub mod table;
-pub mod wheel;
 
 pub use self::mutate::mutate;

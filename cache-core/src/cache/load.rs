@@ -5,9 +5,8 @@ use core::borrow::Borrow;
 use core::hash::{BuildHasher, Hash};
 
 use super::Cache;
-use crate::engine::claims::{Claim, Flight, Hit, Recalled, Reload, Stale, Ticket};
+use crate::engine::claims::{Claim, Recalled, Reload, Stale, Ticket};
 use crate::platform::Platform;
-use crate::sync::Arc;
 
 impl<K, V, P: Platform, S> Cache<K, V, P, S>
 where
@@ -15,18 +14,6 @@ where
     V: Send + Sync + 'static,
     S: BuildHasher,
 {
-    /// Like [`get`](Self::get), and says whether the value is due for a reload.
-    #[inline(always)]
-    #[doc(hidden)]
-    pub fn lookup<Q>(&self, key: &Q) -> Option<Hit<V>>
-    where
-        K: Borrow<Q>,
-        Q: Hash + Eq + ?Sized,
-        V: Clone,
-    {
-        self.engine.lookup(self.hash(key), key)
-    }
-
     /// `key`'s value, if it has expired and is [still kept](crate::Config::keep_stale).
     pub fn get_stale<Q>(&self, key: &Q) -> Option<Stale<V>>
     where
@@ -71,26 +58,11 @@ where
         self.engine.claim(self.hash(key), key)
     }
 
-    /// Makes a ticket independent of its caller, for another thread or task to load with, and gives
-    /// the caller a flight to wait on. The ticket does not keep the cache alive.
-    ///
-    /// # Panics
-    ///
-    /// If the ticket is another cache's.
-    #[doc(hidden)]
-    pub fn hand_off(
-        &self,
-        ticket: Ticket<'_, K, V, P>,
-    ) -> (Ticket<'static, K, V, P>, Flight<V, P>) {
-        ticket.hand_off(&self.engine)
-    }
-
     /// A ticket to reload `key`, as after [`Claim::Due`], unless something is loading it already.
     ///
     /// The ticket does not keep the cache alive. It counts as queued until it is
     /// [started](Ticket::start), and a caller that misses meanwhile loads the key itself.
     pub fn claim_refresh(&self, key: K, when: Reload) -> Option<Ticket<'static, K, V, P>> {
-        let load = self.engine.claim_refresh(self.hash(&key), key, when)?;
-        Some(Ticket::detached(Arc::downgrade(&self.engine), load))
+        Some(self.engine.claim_refresh(self.hash(&key), key, when)?.detach(&self.engine))
     }
 }

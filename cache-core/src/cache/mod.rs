@@ -5,6 +5,7 @@ mod inspect;
 mod load;
 
 use alloc::borrow::ToOwned;
+use alloc::vec::Vec;
 use core::borrow::Borrow;
 use core::fmt;
 use core::hash::{BuildHasher, Hash};
@@ -32,7 +33,7 @@ use crate::time::Lifetime;
 /// }
 /// ```
 pub struct Cache<K, V, P: Platform, S = DefaultHashBuilder> {
-    engine: Arc<Engine<K, V, P>>,
+    pub(crate) engine: Arc<Engine<K, V, P>>,
     hasher: alloc::sync::Arc<S>,
 }
 
@@ -53,7 +54,7 @@ where
     }
 
     #[inline]
-    fn hash<Q: Hash + ?Sized>(&self, key: &Q) -> KeyHash {
+    pub(crate) fn hash<Q: Hash + ?Sized>(&self, key: &Q) -> KeyHash {
         KeyHash::of(key, &*self.hasher)
     }
 
@@ -101,7 +102,7 @@ where
         value: V,
         lifetime: impl Into<Lifetime>,
     ) -> Result<Stored, Refused<K, V>> {
-        self.engine.insert(self.hash(&key), key, value, lifetime.into())
+        self.engine.insert(self.hash(&key), key, value, lifetime.into(), &[])
     }
 
     /// [`insert_for`](Self::insert_for) with tags beside those of [`Config::tags`]. They pass to a
@@ -117,8 +118,8 @@ where
         lifetime: impl Into<Lifetime>,
         tags: impl IntoIterator<Item: AsRef<str>>,
     ) -> Result<Stored, Refused<K, V>> {
-        let tags = tags.into_iter().map(|tag| self.engine.tag(tag.as_ref())).collect();
-        self.engine.insert_drafted(self.hash(&key), key, value, lifetime.into(), tags)
+        let tags: Vec<_> = tags.into_iter().map(|tag| self.engine.tag(tag.as_ref())).collect();
+        self.engine.insert(self.hash(&key), key, value, lifetime.into(), &tags)
     }
 
     /// Removes the entries with `tag`, and returns how many. No load that began earlier will store
@@ -133,12 +134,14 @@ where
     ///
     /// If it has, or as for [`insert`](Self::insert).
     pub fn insert_if_absent(&self, key: K, value: V) -> Result<(), Refused<K, V>> {
-        self.engine.insert_if_absent(self.hash(&key), key, value)
+        self.engine.insert_if_absent(self.hash(&key), key, value).map(drop)
     }
 
     /// Changes `key` in one atomic step, and returns the value that it then has.
     ///
-    /// `decide` runs with no lock held, and runs again if the key changed meanwhile.
+    /// `decide` runs with no lock held, and runs again if the key changed meanwhile. After two such
+    /// runs, other computes of the key [pause](Platform::pause) for this one. It loses at most eight
+    /// runs to other writes: if need be, the entry counts as evicted, and the last run is shown `None`.
     pub fn compute<Q>(&self, key: &Q, decide: impl FnMut(Option<&V>) -> Change<V>) -> Option<V>
     where
         K: Borrow<Q>,
@@ -240,13 +243,6 @@ impl<K, V, P: Platform, S> Cache<K, V, P, S> {
     /// A handle that does not keep the cache alive, for its own listener and loaders to hold.
     pub fn downgrade(&self) -> WeakCache<K, V, P, S> {
         WeakCache { engine: Arc::downgrade(&self.engine), hasher: self.hasher.clone() }
-    }
-
-    /// For this project's tests, and no part of the API. Panics if the structures disagree, and
-    /// returns the number of loads in flight. No other call may be in progress.
-    #[doc(hidden)]
-    pub fn __validate(&self) -> usize {
-        self.engine.validate()
     }
 }
 

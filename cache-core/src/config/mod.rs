@@ -10,7 +10,6 @@ use core::fmt;
 use core::time::Duration;
 
 use crate::outcome::RemovalCause;
-use crate::raw::blob::is_bytes;
 use crate::raw::memory::Source;
 use crate::time::Backoff;
 use crate::time::Lifetime;
@@ -51,6 +50,7 @@ pub struct Config<K, V> {
     max_absences: Option<u64>,
     pub(crate) tag_rule: Option<TagRule<K, V>>,
     pub(crate) on_store: Option<KeyHook<K>>,
+    pub(crate) overdue_after: Option<Span>,
 }
 
 impl<K, V> Config<K, V> {
@@ -76,6 +76,7 @@ impl<K, V> Config<K, V> {
             max_absences: None,
             tag_rule: None,
             on_store: None,
+            overdue_after: None,
         }
     }
 
@@ -142,7 +143,7 @@ impl<K, V> Config<K, V> {
     /// Lets [`recall`](crate::Cache::recall) report a failed load, and puts reloads off: for `first`,
     /// and twice as long after each failure in a row, up to `max`, less a random part of up to half.
     pub fn backoff(self, first: Duration, max: Duration) -> Self {
-        Self { backoff: Some(Backoff { first: first.into(), max: max.into() }), ..self }
+        Self { backoff: Some(Backoff::new(first, max)), ..self }
     }
 
     /// Bounds the absences and failures that are remembered, apart from the entries. By default it
@@ -163,12 +164,6 @@ impl<K, V> Config<K, V> {
         Self { tag_rule: Some(Box::new(rule)), ..self }
     }
 
-    /// Shows `hook` each key that a value is about to be stored for, with no lock held.
-    #[doc(hidden)]
-    pub fn on_store(self, hook: impl Fn(&K) + Send + Sync + 'static) -> Self {
-        Self { on_store: Some(Box::new(hook)), ..self }
-    }
-
     /// Keeps the counts that [`Cache::write_counts`](crate::Cache::write_counts) returns.
     pub fn count_writes(self) -> Self {
         Self { counts_writes: true, ..self }
@@ -185,7 +180,7 @@ impl<K, V> Config<K, V> {
         Self { listener: Some(Box::new(listener)), ..self }
     }
 
-    /// Takes pages, tables, sketches and timer wheels from `source`, not the global allocator.
+    /// Takes pages, tables, sketches and timers from `source`, not the global allocator.
     ///
     /// It is called under a shard's lock, and must not use the cache. When it returns null, the
     /// insert is refused.
@@ -215,11 +210,10 @@ impl<K, V> Config<K, V> {
         self.max_absences.unwrap_or(default)
     }
 
-    /// Whether a write runs no user code, and leaves nothing to record.
-    pub(crate) fn is_plain(&self) -> bool {
-        let callbacks = self.weigher.is_some() || self.rule.is_some() || self.listener.is_some();
-        let hooks = self.tag_rule.is_some() || self.on_store.is_some();
-        !(callbacks || hooks || self.is_timed() || self.counts_writes || is_bytes::<K, V>())
+    /// Whether entries can differ in their times or tags, or a hook wants to see them.
+    pub(crate) fn has_rules(&self) -> bool {
+        let times = self.rule.is_some() || self.jitter.is_some();
+        times || self.tag_rule.is_some() || self.on_store.is_some()
     }
 
     /// Checks the settings, and returns the budget and the number of shards. A cache of bytes
@@ -316,7 +310,7 @@ impl<K, V> Default for Config<K, V> {
 
 impl<K, V> fmt::Debug for Config<K, V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let duration = |span: Option<Span>| span.map(|span| Duration::from_nanos(span.0));
+        let duration = |span: Option<Span>| span.map(Duration::from);
         f.debug_struct("Config")
             .field("max_entries", &self.max_entries)
             .field("max_weight", &self.max_weight)
@@ -330,18 +324,11 @@ impl<K, V> fmt::Debug for Config<K, V> {
 /// A setting that makes no sense, alone or with another.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ConfigError {
-    setting: &'static str,
-    problem: &'static str,
+    pub(crate) setting: &'static str,
+    pub(crate) problem: &'static str,
 }
 
 impl ConfigError {
-    /// For a front on this engine that has settings of its own. `problem` continues a sentence
-    /// that starts with the setting's name.
-    #[doc(hidden)]
-    pub fn new(setting: &'static str, problem: &'static str) -> Self {
-        Self { setting, problem }
-    }
-
     /// The name of the method whose setting is at fault.
     pub fn setting(&self) -> &'static str {
         self.setting

@@ -56,6 +56,13 @@ impl<R: RawMutex> Budget<R> {
         self.max().saturating_sub(self.used())
     }
 
+    /// Whether pins, or the end of the counter, may stand in the way of an entry of `weight`. It
+    /// leaves the counter's line alone.
+    #[inline]
+    pub(crate) fn may_block(&self, weight: u64) -> bool {
+        self.pinned() > 0 || weight > u64::from(u32::MAX) || self.max() > u64::MAX / 2
+    }
+
     pub(crate) fn excess(&self) -> u64 {
         self.used().saturating_sub(self.max())
     }

@@ -1,117 +1,121 @@
 //! What a write owes once it has unlocked: notices to the listener, and the drop of old values.
-//! Both run user code.
+//!
+//! Both run user code, which may write again, and so on without end. So from [`MAX_DEPTH`] on, the
+//! first call drains the engine's [`Backlog`] in a loop, and deeper ones only add to it.
 
+use alloc::collections::VecDeque;
 use alloc::vec::Vec;
+use core::mem::{forget, take};
 
 use super::Engine;
-use super::shard::{Shard, State, Unlinked};
-use crate::engine::reclaim::Quota;
+use super::maintain::Goal;
+use super::shard::Shard;
+use crate::hash::KeyHash;
+use crate::outcome::RemovalCause;
 use crate::platform::Platform;
-use crate::raw::list::Chain;
+use crate::raw::list::Notices;
 
-/// Values that await their drop stay under this percentage of the budget.
-const WAITING_PERCENT: u64 = 3;
-/// They may always be this many, so that a small cache does not pay a grace period a write.
-const WAITING_FLOOR: u64 = 64;
-/// A larger batch saves nothing more, and its slots go cold before they are used again.
-const MAX_BATCH: u64 = 128;
-/// In a cache of bytes, what waits comes out of the budget, so its batches are smaller.
-const BYTES_BATCH_DIVISOR: u64 = 3;
-/// A turn hands over the sealed batch and seals the open one, and each may have to be awaited.
-const MAX_TURNS: u32 = 3;
+/// Cleanups that may run inside one another, which a small stack has room for.
+const MAX_DEPTH: u32 = 16;
 
-/// How much of a shard's retired memory to get back.
-#[derive(Clone, Copy)]
-pub(super) enum Goal {
-    WithinQuota,
-    Everything,
-}
-
-impl<K, V, P: Platform> Engine<K, V, P> {
-    /// Never waits: a pinned reader leaves the rest to a later call, and then this returns `false`.
-    #[inline(never)]
-    pub(super) fn reclaim(&self, shard: &Shard<K, V, P::Lock>, goal: Goal) -> bool {
-        // Two rounds can end a period, but a pin now and then advances the epoch itself and spoils
-        // one, as does a reader that is only passing through. A later write tries again.
-        let rounds = match goal {
-            _ if cfg!(loom) => 2,
-            Goal::WithinQuota => 3,
-            Goal::Everything => 64,
-        };
-        for turn in 1..=MAX_TURNS {
-            let awaited = shard.reclaim(&self.grace, |state| match goal {
-                Goal::WithinQuota => self.quota(state),
-                Goal::Everything => Quota::NONE,
-            });
-            let Some(period) = awaited else { break };
-            if turn < MAX_TURNS && !self.grace.advance(period, rounds, &self.platform) {
-                return false;
-            }
-        }
-        true
-    }
-
-    /// The size of a batch, of which fewer than three wait in each shard.
-    fn quota(&self, state: &State<K, V, P::Lock>) -> Quota {
-        let batches = 3 * self.shards.len() as u64;
-        let part = |whole: u64| whole / 100 * WAITING_PERCENT;
-        let (entries, weight) = if self.is_weighted() {
-            let weight = part(self.budget.max()) / batches;
-            let weight = if self.heap().is_some() { weight / BYTES_BATCH_DIVISOR } else { weight };
-            (u64::from(state.len) * self.shards.len() as u64, weight)
-        } else {
-            (self.budget.max(), u64::MAX)
-        };
-        Quota { len: (part(entries).max(WAITING_FLOOR) / batches).min(MAX_BATCH) as u32, weight }
-    }
-}
+/// Cleanups that were put off, by the index of their shard. `None` unless a call is draining them.
+pub(super) type Backlog = Option<VecDeque<(usize, Notices)>>;
 
 /// What is owed to one shard. If it is dropped by a panic, its notices are still delivered.
 #[must_use]
 pub(super) struct Cleanup<'e, K, V, P: Platform> {
-    engine: &'e Engine<K, V, P>,
-    unlinked: Unlinked<'e, K, V, P::Lock>,
+    pub(super) engine: &'e Engine<K, V, P>,
+    pub(super) shard: &'e Shard<K, V, P::Lock>,
+    pub(super) notices: Notices,
+    /// How much retired memory to get back, if any.
+    pub(super) reclaim: Option<Goal>,
 }
 
-impl<'e, K, V, P: Platform> Cleanup<'e, K, V, P> {
-    #[inline]
-    pub(super) fn new(
-        engine: &'e Engine<K, V, P>,
-        shard: &'e Shard<K, V, P::Lock>,
-        unreported: Chain,
-    ) -> Self {
-        Self { engine, unlinked: Unlinked::new(shard, unreported) }
-    }
-
+impl<K, V, P: Platform> Cleanup<'_, K, V, P> {
     #[inline(never)]
-    pub(super) fn run(mut self) {
-        self.report();
-        self.reclaim();
+    pub(super) fn run(self) {
+        struct Nested<'p, P: Platform>(&'p P);
+
+        impl<P: Platform> Drop for Nested<'_, P> {
+            #[inline]
+            fn drop(&mut self) {
+                self.0.leave_callback();
+            }
+        }
+
+        let platform = &self.engine.platform;
+        let (depth, _nested) = (platform.enter_callback(), Nested(platform));
+        if depth < MAX_DEPTH { self.run_here() } else { self.run_in_turn() }
     }
 
-    fn report(&mut self) {
-        if let Some(listener) = &self.engine.config.listener {
-            self.unlinked.report(listener);
+    #[inline(always)]
+    fn run_here(mut self) {
+        self.report();
+        let Self { engine, shard, reclaim, .. } = self;
+        forget(self);
+        if let Some(goal) = reclaim {
+            engine.reclaim(shard, goal);
         }
     }
 
-    fn reclaim(&self) {
-        if self.unlinked.needs_collect {
-            self.engine.reclaim(self.unlinked.shard, Goal::WithinQuota);
+    /// Leaves the work to the call that is draining the backlog, or else becomes that call.
+    #[cold]
+    fn run_in_turn(mut self) {
+        let mut backlog = self.engine.backlog.lock();
+        let mut drain = Drain(backlog.is_none().then_some(self.engine));
+        let queue = backlog.get_or_insert_default();
+        if drain.0.is_none() && queue.try_reserve(1).is_ok() {
+            let index = self.engine.shards.element_offset(self.shard);
+            return queue.push_back((index.expect("the shard is ours"), take(&mut self.notices)));
+        }
+        drop(backlog);
+        self.run_here();
+        drain.finish();
+    }
+
+    #[inline(always)]
+    fn report(&mut self) {
+        if let Some(listener) = &self.engine.config.listener {
+            self.shard.report(&mut self.notices, listener);
         }
     }
 }
 
 impl<K, V, P: Platform> Drop for Cleanup<'_, K, V, P> {
+    #[inline(never)]
     fn drop(&mut self) {
         self.report();
+    }
+}
+
+/// The duty to empty an engine's backlog, which is done even after a panic.
+struct Drain<'e, K, V, P: Platform>(Option<&'e Engine<K, V, P>>);
+
+impl<K, V, P: Platform> Drain<'_, K, V, P> {
+    fn finish(&mut self) {
+        while let Some(engine) = self.0 {
+            let mut backlog = engine.backlog.lock();
+            let Some((shard, notices)) = backlog.as_mut().and_then(VecDeque::pop_front) else {
+                (*backlog, self.0) = (None, None);
+                return;
+            };
+            drop(backlog);
+            let (shard, reclaim) = (&engine.shards[shard], Some(Goal::WithinQuota));
+            Cleanup { engine, shard, notices, reclaim }.run_here();
+        }
+    }
+}
+
+impl<K, V, P: Platform> Drop for Drain<'_, K, V, P> {
+    fn drop(&mut self) {
+        self.finish();
     }
 }
 
 /// The cleanups of a write that may have touched several shards. They are put off until the cache is
 /// back within its budget, so that a panic or a slow listener cannot leave it over.
 #[must_use]
-pub(crate) struct Cleanups<'e, K, V, P: Platform> {
+pub(super) struct Cleanups<'e, K, V, P: Platform> {
     first: [Option<Cleanup<'e, K, V, P>>; 2],
     rest: Vec<Cleanup<'e, K, V, P>>,
 }
@@ -123,6 +127,7 @@ impl<K, V, P: Platform> Default for Cleanups<'_, K, V, P> {
 }
 
 impl<'e, K, V, P: Platform> Cleanups<'e, K, V, P> {
+    #[inline]
     pub(super) fn push(&mut self, cleanup: Option<Cleanup<'e, K, V, P>>) {
         let Some(cleanup) = cleanup else { return };
         if let Some(place) = self.first.iter_mut().find(|place| place.is_none()) {
@@ -134,8 +139,21 @@ impl<'e, K, V, P: Platform> Cleanups<'e, K, V, P> {
         }
     }
 
-    pub(crate) fn run(mut self) {
-        self.first.iter_mut().flatten().chain(&mut self.rest).for_each(Cleanup::report);
-        self.first.iter().flatten().chain(&self.rest).for_each(Cleanup::reclaim);
+    pub(super) fn run(mut self) {
+        self.first.iter_mut().filter_map(Option::take).for_each(Cleanup::run);
+        self.rest.into_iter().for_each(Cleanup::run);
+    }
+}
+
+impl<K, V, P: Platform> Engine<K, V, P> {
+    /// Counts and reports a loaded or computed value that never became an entry.
+    #[cold]
+    pub(crate) fn report_not_stored(&self, hash: KeyHash, key: &K, value: &V) {
+        if self.config.counts_writes {
+            self.shard(hash).lock().counters.count(RemovalCause::NotStored);
+        }
+        if let Some(listener) = &self.config.listener {
+            listener(key, value, RemovalCause::NotStored);
+        }
     }
 }

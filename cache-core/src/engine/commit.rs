@@ -1,193 +1,225 @@
-//! Writes to one key, from the user code before the lock to the cleanups after it.
+//! The one way in which a value is stored, whether it was inserted, computed or loaded.
+//!
+//! [`Engine::prepare`] runs the user's rules, with no lock held. [`Engine::commit`] then locks the
+//! shard, finds the key, asks the caller's [`Precondition`], stores, unlocks, and cleans up. A setting
+//! costs a branch where it is off, and its own few instructions where it is on.
 
-use alloc::vec::Vec;
-use core::borrow::Borrow;
-use core::mem::take;
-
-use super::Engine;
-use crate::engine::tags::{Tag, Tags};
+use super::claims::Revoker;
+use super::tags::{Tag, Tags};
+use super::{Engine, Writer};
+use crate::config::Config;
 use crate::hash::KeyHash;
-use crate::outcome::{Refusal, Refused, RemovalCause, Stored};
+use crate::outcome::{Refusal, Refused, Stored};
 use crate::platform::Platform;
-use crate::raw::blob::as_bytes;
-use crate::raw::slot::Draft;
-use crate::time::Lifetime;
-use crate::time::Times;
-use crate::time::{Span, Tick};
+use crate::raw::blob::{as_bytes, is_bytes};
+use crate::raw::slot::{Draft, Shape};
+use crate::raw::table::Position;
+use crate::time::{Lifetime, Span, Tick};
 
-impl<K, V, P: Platform> Engine<K, V, P> {
-    /// Weighs and times an entry. Returns the time as well.
-    #[inline]
-    pub(crate) fn draft(&self, hash: KeyHash, key: &K, value: &V, given: Lifetime) -> (Draft, Tick)
-    where
-        K: Eq,
-    {
-        let config = &self.config;
-        self.platform.before_store();
-        if let Some(hook) = &config.on_store {
-            hook(key);
-        }
-        let weight = config.weigher.as_ref().map(|weigher| weigher(key, value).max(1));
-        let computed = config.rule.as_ref().map_or(Lifetime::new(), |rule| rule(key, value));
-        let lifetime = given.or(computed).or(config.lifetime);
-        let timed = lifetime.is_set() || config.after_access.is_some();
-        let now = if timed { self.start_timing() } else { self.now() };
-        let times = timed.then(|| {
-            let jitter = self.jitter();
-            // Early and stale reloads need the part that a refresh time has.
-            let reloads =
-                (config.beta.is_some() || config.stale_window.is_some()).then_some(Tick::NEVER);
-            Times {
-                written: now,
-                deadline: lifetime.expire.map_or(Tick::NEVER, |span| now.after(jitter(span))),
-                idle: config.after_access.map(|span| now.after(span)),
-                refresh: lifetime.refresh.map(|span| now.after(jitter(span))).or(reloads),
-                lead: 0.0,
-                linger: config.stale_window,
-            }
-        });
-        let mut draft = Draft { hash: hash.short(), weight, times };
-        if let Some((heap, (key, value))) = self.heap().zip(as_bytes(key, value)) {
-            draft.weight = Some(Draft::OVERSIZED);
-            if heap.admits(key, value) {
-                let bytes = heap.classes.slot_bytes(draft.shape(), key.len() + value.len());
-                draft.weight = Some(bytes as u64);
-            }
-        }
-        self.evict_blockers(hash, key, draft.weight(), now);
-        (draft, now)
+/// All that is stored beside a key and its value.
+pub(super) struct Write {
+    pub(super) hash: KeyHash,
+    pub(super) draft: Draft,
+    pub(super) tags: Tags,
+}
+
+pub(super) type Committed<K, V> = Result<Stored, Refused<K, V>>;
+
+/// Holds a write's key, and decides under the lock whether the write goes ahead.
+pub(super) trait Precondition<K, V, P: Platform> {
+    /// What is left to do once the lock is released.
+    type Rest;
+
+    fn key(&self) -> &K;
+
+    /// Judges the key's `old` entry, and gives up the key: as `Ok` to have it stored, once it has
+    /// revoked the key's claims. It may amend `write`, and then must remove no entry.
+    fn check(
+        self,
+        writer: &mut Writer<'_, K, V, P>,
+        old: Option<Position>,
+        write: &mut Write,
+    ) -> (Result<K, K>, Self::Rest);
+
+    /// Runs with no lock held, before the listener, which may be slow.
+    #[inline(always)]
+    fn unlocked(_: Self::Rest, _: &Committed<K, V>) {}
+}
+
+/// An insert.
+struct Always<K>(K);
+
+impl<K: Eq, V, P: Platform> Precondition<K, V, P> for Always<K> {
+    type Rest = ();
+
+    #[inline(always)]
+    fn key(&self) -> &K {
+        &self.0
     }
 
-    /// One draw for all of a value's times, so that they keep their order.
-    #[inline]
-    pub(crate) fn jitter(&self) -> impl Fn(Span) -> Span + use<K, V, P> {
-        let draw = self.config.jitter.map(|fraction| (fraction, self.platform.random()));
-        move |span| draw.map_or(span, |(fraction, random)| span.jitter(fraction, random))
+    #[inline(always)]
+    fn check(
+        self,
+        writer: &mut Writer<'_, K, V, P>,
+        _: Option<Position>,
+        write: &mut Write,
+    ) -> (Result<K, K>, ()) {
+        writer.state.claims.revoke(write.draft.hash, &self.0, Revoker::Blind);
+        (Ok(self.0), ())
+    }
+}
+
+struct IfAbsent<K>(K);
+
+impl<K: Eq, V, P: Platform> Precondition<K, V, P> for IfAbsent<K> {
+    type Rest = ();
+
+    fn key(&self) -> &K {
+        &self.0
     }
 
-    #[inline]
-    pub(crate) fn derive_tags(&self, key: &K, value: &V) -> Tags {
-        let mut tags = Tags::default();
-        if let Some(rule) = &self.config.tag_rule {
-            rule(key, value, &mut |name| tags.derived.push(self.tag(name)));
+    fn check(
+        self,
+        writer: &mut Writer<'_, K, V, P>,
+        old: Option<Position>,
+        write: &mut Write,
+    ) -> (Result<K, K>, ()) {
+        if writer.live(old).is_some() {
+            return (Err(self.0), ());
         }
-        tags
+        writer.state.claims.revoke(write.draft.hash, &self.0, Revoker::Observer);
+        (Ok(self.0), ())
     }
+}
 
-    #[inline]
+impl<K, V> Config<K, V> {
+    /// The draft of an entry with `lifetime` that is written at time zero.
+    pub(super) fn draft(&self, lifetime: Lifetime) -> Draft {
+        let mut draft = Draft::PLAIN;
+        draft.shape = Shape::WEIGHT.when(is_bytes::<K, V>() || self.weigher.is_some());
+        if !lifetime.is_set() && self.after_access.is_none() {
+            return draft;
+        }
+        let keeps_stale = self.stale_window.is_some();
+        // Early and stale reloads need the part that a refresh time has.
+        let reloads = lifetime.refresh.is_some() || self.beta.is_some() || keeps_stale;
+        let implies_age = lifetime.expire.is_some()
+            && lifetime.expire == self.lifetime.expire
+            && !(keeps_stale || is_bytes::<K, V>());
+        Draft {
+            shape: draft.shape
+                | Shape::DEADLINE
+                | Shape::REFRESH.when(reloads)
+                | Shape::WRITTEN.when(!implies_age)
+                | Shape::IDLE.when(self.after_access.is_some())
+                | Shape::STALE.when(keeps_stale),
+            deadline: Tick::ZERO.after(lifetime.expire.unwrap_or(Span::FOREVER)),
+            idle: self.after_access.unwrap_or(Span::FOREVER),
+            refresh: lifetime.refresh.unwrap_or(Span::FOREVER),
+            stale: self.stale_window.unwrap_or(Span(0)),
+            ..draft
+        }
+    }
+}
+
+impl<K: Eq, V, P: Platform> Engine<K, V, P> {
+    #[inline(never)]
     pub(crate) fn insert(
         &self,
         hash: KeyHash,
         key: K,
         value: V,
-        lifetime: Lifetime,
-    ) -> Result<Stored, Refused<K, V>>
-    where
-        K: Eq,
-    {
-        if self.is_plain() && !lifetime.is_set() {
-            self.insert_plain(hash, key, value)
-        } else {
-            self.insert_drafted(hash, key, value, lifetime, Vec::new())
+        own: Lifetime,
+        tags: &[Tag],
+    ) -> Committed<K, V> {
+        let mut write = self.prepare(hash, &key, &value, own);
+        write.tags.give(tags);
+        self.commit(write, Always(key), value)
+    }
+
+    pub(crate) fn insert_if_absent(&self, hash: KeyHash, key: K, value: V) -> Committed<K, V> {
+        self.commit(self.prepare_slow(hash, &key, &value, Lifetime::new()), IfAbsent(key), value)
+    }
+
+    /// Weighs, times and tags an entry. `own` goes before the cache's lifetime and its rule's.
+    #[inline(always)]
+    pub(super) fn prepare(&self, hash: KeyHash, key: &K, value: &V, own: Lifetime) -> Write {
+        self.shard(hash).prefetch(hash.short());
+        self.platform.before_store();
+        let mut write = Write { hash, draft: self.usual_draft, tags: Tags::default() };
+        if self.has_rules || own.is_set() {
+            self.apply_rules(&mut write, key, value, own);
         }
+        let draft = &mut write.draft;
+        draft.hash = hash.short();
+        if let Some((heap, (key, value))) = self.heap().zip(as_bytes(key, value)) {
+            draft.weight = heap.slot_bytes(draft.shape, key, value).unwrap_or(Draft::OVERSIZED);
+        } else if let Some(weigher) = &self.config.weigher {
+            draft.weight = weigher(key, value).max(1);
+        }
+        draft.start(self.now());
+        if self.budget.may_block(draft.weight) {
+            self.evict_blockers(hash, key, draft.weight, draft.written);
+        }
+        write
+    }
+
+    /// [`Self::prepare`] for the rarer writes, which share one copy of it.
+    #[inline(never)]
+    pub(super) fn prepare_slow(&self, hash: KeyHash, key: &K, value: &V, own: Lifetime) -> Write {
+        self.prepare(hash, key, value, own)
+    }
+
+    /// Stores `value` if `condition` allows. If not, the refusal is [`Refusal::Occupied`].
+    #[inline(always)]
+    pub(super) fn commit<C: Precondition<K, V, P>>(
+        &self,
+        mut write: Write,
+        condition: C,
+        value: V,
+    ) -> Committed<K, V> {
+        let mut writer = self.writer_for(write.hash, &write.draft);
+        let old = writer.state.find(write.draft.hash, condition.key());
+        let (key, rest) = condition.check(&mut writer, old, &mut write);
+        let committed = match key {
+            Ok(key) => writer.store(old, &mut write, key, value),
+            Err(key) => Err(Refused { key, value, reason: Refusal::Occupied }),
+        };
+        writer.finish_with(|| C::unlocked(rest, &committed));
+        committed
     }
 
     #[inline(never)]
-    pub(crate) fn insert_drafted(
-        &self,
-        hash: KeyHash,
-        key: K,
-        value: V,
-        lifetime: Lifetime,
-        given: Vec<Tag>,
-    ) -> Result<Stored, Refused<K, V>>
-    where
-        K: Eq,
-    {
-        self.shard(hash).prefetch(hash.short());
-        let (draft, now) = self.draft(hash, &key, &value, lifetime);
-        let mut tags = Tags { given, ..self.derive_tags(&key, &value) };
-        let mut entry = (key, value);
-        loop {
-            let mut writer = self.writer_for(hash, &draft, now);
-            let old = writer.begin_write(draft.hash, &entry.0);
-            let stored = writer.store(old, &draft, entry.0, entry.1);
-            if stored.is_ok() {
-                writer.tag(take(&mut tags));
-            }
-            writer.finish();
-            match stored {
-                // Not too heavy at all: another write filled the counter after the way was cleared.
-                Err(Refused { key, value, reason: Refusal::TooHeavy })
-                    if draft.weight() <= self.budget.max().saturating_sub(self.budget.pinned()) =>
-                {
-                    self.evict_blockers(hash, &key, draft.weight(), now);
-                    entry = (key, value);
-                }
-                stored => return stored,
-            }
+    fn apply_rules(&self, write: &mut Write, key: &K, value: &V, own: Lifetime) {
+        if let Some(hook) = &self.config.on_store {
+            hook(key);
         }
-    }
-
-    pub(crate) fn insert_if_absent(
-        &self,
-        hash: KeyHash,
-        key: K,
-        value: V,
-    ) -> Result<(), Refused<K, V>>
-    where
-        K: Eq,
-    {
-        let (draft, now) = self.draft(hash, &key, &value, Lifetime::new());
-        let tags = self.derive_tags(&key, &value);
-        let mut writer = self.writer_for(hash, &draft, now);
-        if writer.find_live(draft.hash, &key).is_some() {
-            writer.finish();
-            return Err(Refused { key, value, reason: Refusal::Occupied });
+        write.draft = self.config.draft(self.draw_lifetime(key, value, own));
+        if write.draft.shape.has(Shape::DEADLINE) {
+            self.start_timing();
         }
-        let old = writer.begin_write(draft.hash, &key);
-        let stored = writer.store(old, &draft, key, value);
-        writer.tag(tags);
-        writer.finish();
-        stored.map(drop)
+        write.tags = self.derive_tags(key, value);
+    }
+}
+
+impl<K, V, P: Platform> Engine<K, V, P> {
+    /// A value's times. They share one draw of jitter, so that they keep their order.
+    pub(crate) fn draw_lifetime(&self, key: &K, value: &V, own: Lifetime) -> Lifetime {
+        let ruled = self.config.rule.as_ref().map_or(Lifetime::new(), |rule| rule(key, value));
+        let (lifetime, jitter) = (own.or(ruled).or(self.config.lifetime), self.jitter());
+        Lifetime { expire: lifetime.expire.map(&jitter), refresh: lifetime.refresh.map(&jitter) }
     }
 
-    /// Removes `key`, and lends its value to `with` if it was live.
-    pub(crate) fn remove<Q, R>(
-        &self,
-        hash: KeyHash,
-        key: &Q,
-        with: impl FnOnce(&V) -> R,
-    ) -> Option<R>
-    where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
-    {
-        let (shard, now) = (self.shard(hash), self.now());
-        let view = self.view(shard);
-        let mut writer = self.writer(shard, now);
-        let entry = view.find(hash.short(), key);
-        let old = writer.begin_write(hash.short(), key);
-        let cause = old.map(|spot| writer.remove(spot, RemovalCause::Explicit));
-        let cleanups = writer.unlock();
-        let live = entry.filter(|_| cause == Some(RemovalCause::Explicit));
-        let result = live.map(|entry| with(&entry.value()));
-        drop(view);
-        cleanups.run();
-        result
+    pub(crate) fn jitter(&self) -> impl Fn(Span) -> Span + use<K, V, P> {
+        let draw = self.config.jitter.map(|fraction| (fraction, self.platform.random()));
+        move |span| draw.map_or(span, |(fraction, random)| span.jitter(fraction, random))
     }
 
-    /// Says whether there was a live entry.
-    pub(crate) fn invalidate<Q>(&self, hash: KeyHash, key: &Q) -> bool
-    where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
-    {
-        let mut writer = self.writer(self.shard(hash), self.now());
-        let old = writer.begin_write(hash.short(), key);
-        let cause = old.map(|spot| writer.remove(spot, RemovalCause::Explicit));
-        writer.expire();
-        writer.finish();
-        cause == Some(RemovalCause::Explicit)
+    pub(super) fn derive_tags(&self, key: &K, value: &V) -> Tags {
+        let mut tags = Tags::default();
+        if let Some(rule) = &self.config.tag_rule {
+            rule(key, value, &mut |name| tags.derive(self.tag(name)));
+        }
+        tags
     }
 }

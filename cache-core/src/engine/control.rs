@@ -6,7 +6,7 @@ use super::Engine;
 use crate::config::ConfigError;
 use crate::hash::KeyHash;
 use crate::platform::Platform;
-use crate::raw::slot::Segment;
+use crate::raw::slot::{Segment, Slot};
 use crate::time::Lifetime;
 use crate::time::Span;
 
@@ -38,10 +38,11 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         Q: Eq + ?Sized,
     {
         let mut writer = self.writer(self.shard(hash), self.now());
-        let Some(spot) = writer.find_live(hash.short(), key) else { return false };
+        let found = writer.state.find(hash.short(), key);
+        let Some(position) = found.filter(|_| writer.live(found).is_some()) else { return false };
         let state = &mut *writer.state;
         let slots = state.slab.slots();
-        let slot = slots.get(spot.handle);
+        let slot = slots.get(position.handle);
         if !slot.is_pinned() {
             // Fails only for an entry that a write in progress has put over the budget.
             if self.budget.repin(0, slot.weight()).is_err() {
@@ -60,14 +61,15 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         Q: Eq + ?Sized,
     {
         let mut writer = self.writer(self.shard(hash), self.now());
-        let spot = writer.find_live(hash.short(), key);
-        let state = &mut *writer.state;
-        let Some(spot) = spot.filter(|spot| state.slot(spot.handle).is_pinned()) else {
+        let found = writer.state.find(hash.short(), key);
+        let Some(position) = found.filter(|_| writer.live(found).is_some_and(Slot::is_pinned))
+        else {
             return false;
         };
-        self.budget.unpin(state.slot(spot.handle).weight());
+        let state = &mut *writer.state;
+        self.budget.unpin(state.slot(position.handle).weight());
         let slots = state.slab.slots();
-        state.policy.move_to(slots.get(spot.handle), Segment::Probation, slots);
+        state.policy.move_to(slots.get(position.handle), Segment::Probation, slots);
         writer.finish();
         true
     }
@@ -93,27 +95,31 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             span.map(|span| Ok((span, place.ok_or(missing)?))).transpose()
         }
 
-        let now = self.start_timing();
+        self.start_timing();
+        let now = self.read_clock();
         let mut writer = self.writer(self.shard(hash), now);
-        let Some(spot) = writer.find_live(hash.short(), key) else { return Ok(false) };
         let state = &mut *writer.state;
-        let slots = state.slab.slots();
-        let slot = slots.get(spot.handle);
-        let expire = both(lifetime.expire, slot.timer())?;
+        let Some(position) = state.find(hash.short(), key) else { return Ok(false) };
+        let slot = state.slab.slots().get(position.handle);
+        // First, since a reader may mark the deadline dead at any moment.
+        let implied = state.written(slot, &self.config).filter(|_| slot.written().is_none());
+        if !slot.is_live(now) {
+            return Ok(false);
+        }
+        let expire = both(lifetime.expire, slot.deadline())?;
         if let Some((span, refresh)) = both(lifetime.refresh, slot.refresh())? {
             refresh.set(now.after(span));
         }
         let mut live = true;
-        if let Some((span, timer)) = expire {
+        if let Some((span, deadline)) = expire {
+            state.retimed.extend(implied.map(|written| (position.handle, written)));
             // A reader with a later clock reading may have found it expired just now.
-            live = timer.deadline.update(now, |_| now.after(span)).is_some();
-            if let Some((linger, span)) =
-                slot.stale_until().zip(self.config.stale_window).filter(|_| live)
-            {
-                linger.set(slot.deadline().after(span));
+            live = deadline.update(now, |_| now.after(span)).is_some();
+            let stale = slot.stale_until().zip(self.config.stale_window);
+            if let Some((stale_until, window)) = stale.filter(|_| live) {
+                stale_until.set(slot.earlier_deadline().after(window));
             }
-            state.wheel.cancel(spot.handle, slots);
-            state.wheel.schedule(spot.handle, slots);
+            state.timers.lower(position.bucket, slot.removal_time());
         }
         writer.finish();
         Ok(live)

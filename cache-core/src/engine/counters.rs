@@ -7,22 +7,35 @@ use crate::raw::memory::Source;
 use crate::raw::slot::Slot;
 use crate::report::WriteCounts;
 
+/// The counts of every write come first, to share a cache line.
 #[derive(Default)]
+#[repr(C)]
 pub(super) struct Counters {
-    pub(super) counts: WriteCounts,
+    removals: [u64; RemovalCause::ALL.len()],
+    added: u64,
+    returned: u64,
+    evicted_unread: u64,
+    pub(super) refused: u64,
     /// About as many as the shard holds. The policy's own remember too few to judge the size by.
     evicted: Ghosts,
 }
 
 impl Counters {
-    #[inline(never)]
+    #[inline]
+    pub(super) fn count(&mut self, cause: RemovalCause) {
+        self.removals[cause as usize] += 1;
+    }
+
+    #[inline]
     pub(super) fn added(&mut self, hash: ShortHash) {
-        self.counts.added += 1;
-        self.counts.returned += u64::from(self.evicted.len() > 0 && self.evicted.take(hash));
+        self.added += 1;
+        if self.evicted.len() > 0 && self.evicted.take(hash) {
+            self.returned += 1;
+        }
     }
 
     /// `len` is the number of entries that stay.
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn removed(
         &mut self,
         slot: Slot<'_>,
@@ -30,19 +43,22 @@ impl Counters {
         len: u32,
         source: &Source,
     ) {
-        self.counts.count(cause);
+        self.count(cause);
         if cause != RemovalCause::Evicted {
             return;
         }
-        self.counts.evicted_unread += u64::from(slot.is_unread());
-        let wanted = len as usize + 1;
-        if !(wanted / 2 + 1..=2 * wanted).contains(&self.evicted.len()) {
-            // Without the memory, returning keys just go uncounted.
-            self.evicted = Ghosts::new(wanted, source).unwrap_or_default();
-        }
-        if self.evicted.len() > 0 {
+        self.evicted_unread += u64::from(slot.is_unread());
+        let (wanted, ghosts) = (len as usize + 1, self.evicted.len());
+        if (wanted / 2 < ghosts && ghosts <= 2 * wanted) || self.resize(wanted, source) {
             self.evicted.remember(slot.header().hash);
         }
+    }
+
+    /// Says whether there was the memory. Without it, returning keys just go uncounted.
+    #[cold]
+    fn resize(&mut self, ghosts: usize, source: &Source) -> bool {
+        self.evicted = Ghosts::new(ghosts, source).unwrap_or_default();
+        self.evicted.len() > 0
     }
 
     /// Gives up ghosts that are far too many for `len` entries. The next eviction makes new ones.
@@ -54,5 +70,18 @@ impl Counters {
 
     pub(super) fn bytes(&self) -> usize {
         self.evicted.bytes()
+    }
+
+    pub(super) fn add_to(&self, total: &mut WriteCounts) {
+        let [explicit, replaced, expired, evicted, not_stored] = self.removals;
+        total.explicit += explicit;
+        total.replaced += replaced;
+        total.expired += expired;
+        total.evicted += evicted;
+        total.not_stored += not_stored;
+        total.refused += self.refused;
+        total.added += self.added;
+        total.returned += self.returned;
+        total.evicted_unread += self.evicted_unread;
     }
 }

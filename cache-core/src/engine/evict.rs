@@ -21,7 +21,7 @@ use crate::sync::Ordering;
 use crate::time::Tick;
 
 const EVICTIONS_PER_HOLD: u32 = 32;
-/// Holds that only file timers again, after which a write stops looking for expired entries.
+/// Holds that find nothing expired, after which a write stops looking for expired entries.
 const EXPIRY_HOLDS_PER_WRITE: u32 = 64;
 /// A shard with fewer entries has too little choice to pick a victim alone.
 const FEWEST_TO_CHOOSE: u32 = 32;
@@ -136,7 +136,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         }
     }
 
-    /// Also brings the next_expiry up to date. It is cleared first, so that a writer that lowers it
+    /// Also brings the next expiry up to date. It is cleared first, so that a writer that lowers it
     /// meanwhile is not overwritten, and with `Acquire`, to see the gauge of one that did before.
     fn pay_with_expired<'e>(
         &'e self,
@@ -178,7 +178,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
 
     /// Removes what would wrongly stand in the way of an entry of `weight`: expired pins, and
     /// enough weight for its debt to fit in the counter, which only weights near 2^64 can fill.
-    #[inline]
+    #[inline(never)]
     pub(super) fn evict_blockers(&self, hash: KeyHash, key: &K, weight: u64, now: Tick)
     where
         K: Eq,
@@ -222,7 +222,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
 
 impl<K, V, P: Platform> Writer<'_, K, V, P> {
     /// Evicts for a new entry of `weight`, if the cache is full and this shard is the one to pay.
-    #[inline]
+    #[inline(always)]
     pub(super) fn make_room(&mut self, weight: u64) {
         let engine = self.engine;
         let needed = weight.saturating_sub(engine.budget.room());
@@ -235,7 +235,7 @@ impl<K, V, P: Platform> Writer<'_, K, V, P> {
     }
 
     /// Evicts until there is `needed` credit, but at most `limit` entries.
-    #[inline]
+    #[inline(always)]
     fn evict(&mut self, needed: u64, incoming: u64, limit: u32) {
         for _ in 0..limit {
             if self.credit >= needed {
@@ -243,8 +243,8 @@ impl<K, V, P: Platform> Writer<'_, K, V, P> {
             }
             let state = &mut *self.state;
             let Some(loser) = state.policy.evict(incoming, state.slab.slots()) else { return };
-            let loser = loser.handle();
-            self.remove_resident(loser, RemovalCause::Evicted);
+            let position = state.table.locate(loser.header().hash, loser.handle());
+            self.unlink(position.expect("the loser is resident"), RemovalCause::Evicted);
         }
     }
 
@@ -256,27 +256,28 @@ impl<K, V, P: Platform> Writer<'_, K, V, P> {
 
     /// The last resort, when nothing else may be evicted.
     fn evict_debtor(&mut self, debt: Debt) {
-        if let Some(spot) = self.state.locate(debt.hash, debt.handle)
-            && !self.state.slot(spot.handle).is_pinned()
+        if let Some(position) = self.state.table.locate(debt.hash, debt.handle)
+            && !self.state.slot(position.handle).is_pinned()
         {
-            self.remove(spot, RemovalCause::Evicted);
+            self.remove(position, RemovalCause::Evicted);
         }
     }
 
     /// Hides a debt's entry from the policy during `act`, which is given the entry's weight.
     fn sparing<R>(&mut self, debt: Option<Debt>, act: impl FnOnce(&mut Self, u64) -> R) -> R {
-        let Some(spot) = debt.and_then(|debt| self.state.locate(debt.hash, debt.handle)) else {
+        let Some(position) = debt.and_then(|debt| self.state.table.locate(debt.hash, debt.handle))
+        else {
             return act(self, 0);
         };
         let state = &mut *self.state;
         let slots = state.slab.slots();
-        let segment = state.policy.remove(slots.get(spot.handle), slots);
+        let segment = state.policy.remove(slots.get(position.handle), slots);
         let in_window = matches!(segment, Segment::Window | Segment::Returning);
-        let incoming = if in_window { state.slot(spot.handle).weight() } else { 0 };
+        let incoming = if in_window { state.slot(position.handle).weight() } else { 0 };
         let result = act(self, incoming);
         let state = &mut *self.state;
         let slots = state.slab.slots();
-        state.policy.add(slots.get(spot.handle), segment, slots);
+        state.policy.add(slots.get(position.handle), segment, slots);
         result
     }
 }

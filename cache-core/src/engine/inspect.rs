@@ -28,18 +28,26 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         let now = self.now();
         let state = self.shard(hash).lock();
         let slot = state.slot(state.find(hash.short(), key)?.handle);
+        // First, since a reader may mark the deadline dead at any moment.
+        let age = state.age(slot, &self.config, now);
         let expiry = slot.expiry(now)?;
         Some(EntryInfo {
             weight: slot.weight(),
-            age: slot.timer().map(|timer| now.since(timer.written)),
+            age: age,
             expires_in: (expiry != Tick::NEVER).then(|| expiry.since(now)),
             pinned: slot.is_pinned(),
         })
     }
 
     pub(crate) fn write_counts(&self) -> Option<WriteCounts> {
-        let counts = self.shards.iter().map(|shard| shard.lock().counters.counts);
-        self.config.counts_writes.then(|| counts.fold(WriteCounts::default(), WriteCounts::plus))
+        let (now, mut counts) =
+            (self.config.counts_writes.then(|| self.load_time())?, WriteCounts::default());
+        for shard in &self.shards {
+            let mut state = shard.lock();
+            state.counters.add_to(&mut counts);
+            counts.overdue_loads += state.claims.count_overdue(now);
+        }
+        Some(counts)
     }
 
     pub(crate) fn memory(&self) -> Memory {
@@ -50,7 +58,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             state.slab.report(&mut memory.classes);
             memory.table_bytes += state.table.bytes() + state.retired.array_bytes();
             memory.policy_bytes += state.policy.bytes() + state.counters.bytes();
-            memory.other_bytes += state.slab.overhead() + state.wheel.bytes();
+            memory.other_bytes += state.slab.overhead() + state.timers.bytes();
         }
         if let Some(heap) = self.heap() {
             let listed = memory.total_bytes() - other_bytes;
@@ -79,14 +87,15 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             state.policy.validate(slots, |handle| queued.push(handle));
             assert_eq!(sorted(queued), resident, "the policy and the table agree");
 
-            let mut filed = Vec::new();
-            state.wheel.validate(slots, |handle| filed.push(handle));
-            let filed = sorted(filed);
-            assert!(filed.iter().all(|handle| resident.binary_search(handle).is_ok()));
-            let mut mortal =
-                resident.iter().filter(|&&h| slots.get(h).removal_time() != Tick::NEVER);
-            assert!(mortal.all(|handle| filed.binary_search(handle).is_ok()), "a timer is lost");
-
+            state.timers.validate();
+            for position in
+                (0..state.table.bucket_count()).flat_map(|at| state.table.positions_in(at))
+            {
+                let (timer, slot) = (state.timers.get(position.bucket), slots.get(position.handle));
+                let is_dead = slot.earlier_deadline() == Tick::ZERO && timer != Tick::NEVER;
+                assert!(timer <= slot.removal_time() || is_dead, "a timer is late");
+            }
+            assert!(state.retimed.keys().all(|handle| resident.binary_search(handle).is_ok()));
             assert!(state.tags.validate().all(|handle| resident.binary_search(&handle).is_ok()));
             assert!(state.claims.absences.len() <= self.absences_per_shard(), "too many notes");
 
@@ -103,10 +112,10 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             let gauges = &*shard.gauges;
             assert_eq!(gauges.len.load(Ordering::Relaxed), state.len);
             assert_eq!(gauges.evictable.load(Ordering::Relaxed), state.policy.evictable());
-            assert_eq!(gauges.due.load(Ordering::Relaxed), state.wheel.due().0);
+            assert_eq!(gauges.due.load(Ordering::Relaxed), state.timers.earliest().0);
             assert!(
-                self.next_expiry.load(Ordering::Relaxed) <= state.wheel.due().0,
-                "a late next_expiry"
+                self.next_expiry.load(Ordering::Relaxed) <= state.timers.earliest().0,
+                "the next expiry is late"
             );
             weight += state.policy.weight();
             pinned += state.policy.weight() - state.policy.evictable();

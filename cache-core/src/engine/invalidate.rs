@@ -1,14 +1,17 @@
-//! Work on the whole cache, done a shard at a time in short holds of its lock.
+//! Removes a key, or sweeps many out, a shard at a time in short holds of its lock.
+
+use core::borrow::Borrow;
 
 use lock_api::RawMutex;
 
-use super::cleanup::Goal;
-use super::{Engine, Shard};
-use crate::engine::claims::Scope;
+use super::cleanup::Cleanup;
+use super::{Engine, Shard, Writer};
+use crate::engine::claims::{Revoker, Scope};
 use crate::engine::tags::Tag;
+use crate::hash::{KeyHash, ShortHash};
 use crate::outcome::RemovalCause;
 use crate::platform::Platform;
-use crate::time::Tick;
+use crate::raw::table::Position;
 
 const BUCKETS_PER_HOLD: usize = 8;
 const TAGGED_PER_HOLD: usize = 64;
@@ -41,6 +44,44 @@ fn end_together<K, V, R: RawMutex>(shards: &[Shard<K, V, R>], scope: Scope) {
 }
 
 impl<K, V, P: Platform> Engine<K, V, P> {
+    /// Says whether there was a live entry.
+    pub(crate) fn invalidate<Q>(&self, hash: KeyHash, key: &Q) -> bool
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        let mut writer = self.writer(self.shard(hash), self.now());
+        let was_live = writer.invalidate(hash.short(), key, Revoker::Blind);
+        writer.expire();
+        writer.finish();
+        was_live
+    }
+
+    /// Removes `key`, and lends its value to `with` if it was live.
+    pub(crate) fn remove<Q, R>(
+        &self,
+        hash: KeyHash,
+        key: &Q,
+        with: impl FnOnce(&V) -> R,
+    ) -> Option<R>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        let (shard, now, mut result) = (self.shard(hash), self.now(), None);
+        let view = self.view(shard);
+        let mut writer = self.writer(shard, now);
+        let entry = view.find(hash.short(), key);
+        let was_live = writer.invalidate(hash.short(), key, Revoker::Observer);
+        let cleanup = writer.release();
+        if let Some(entry) = entry.filter(|_| was_live) {
+            result = Some(with(&entry.value()));
+        }
+        drop(view);
+        cleanup.into_iter().for_each(Cleanup::run);
+        result
+    }
+
     pub(crate) fn invalidate_all(&self) {
         let (now, sweep) = (self.now(), Sweep::begin(self, Scope::All));
         for shard in &self.shards {
@@ -54,12 +95,8 @@ impl<K, V, P: Platform> Engine<K, V, P> {
                 }
                 let end = buckets.min(next + BUCKETS_PER_HOLD);
                 for index in next..end {
-                    while let Some(spot) = writer.state.table.first_in(index) {
-                        // A `compute` that has read the value would bring it back.
-                        let hash = writer.state.slot(spot.handle).header().hash;
-                        writer.state.claims.revoke_watchers(hash);
-                        writer.remove(spot, RemovalCause::Explicit);
-                    }
+                    let positions = writer.state.table.positions_in(index);
+                    positions.for_each(|position| _ = writer.invalidate_at(position));
                 }
                 writer.finish();
                 next = end;
@@ -69,19 +106,6 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             }
         }
         drop(sweep);
-        self.release_memory();
-    }
-
-    pub(crate) fn run_maintenance(&self) {
-        let now = self.now();
-        self.expire_all(now);
-        for shard in self.shards.iter().filter(|_| self.config.remembers_absences()) {
-            let absences = shard.lock().claims.absences.len();
-            for _ in 0..absences {
-                // In its own statement, to be dropped with no lock held.
-                let _gone = shard.lock().claims.absences.sweep_one(now);
-            }
-        }
         self.release_memory();
     }
 
@@ -101,35 +125,33 @@ impl<K, V, P: Platform> Engine<K, V, P> {
                         break;
                     };
                     let hash = writer.state.slot(handle).header().hash;
-                    writer.state.claims.revoke_hash(hash);
-                    let cause = writer.remove_resident(handle, RemovalCause::Explicit);
-                    removed += usize::from(cause == RemovalCause::Explicit);
+                    let position = writer.state.table.locate(hash, handle);
+                    removed += usize::from(writer.invalidate_at(position.expect("it is resident")));
                 }
                 writer.finish();
             }
         }
         removed
     }
+}
 
-    pub(super) fn expire_all(&self, now: Tick) {
-        for shard in &self.shards {
-            let mut due = true;
-            while due {
-                let mut writer = self.writer(shard, now);
-                writer.expire();
-                due = writer.has_timers_due();
-                writer.finish();
-            }
-        }
+impl<K, V, P: Platform> Writer<'_, K, V, P> {
+    /// Revokes the claims of `key` and removes its entry. Says whether that was live.
+    pub(super) fn invalidate<Q>(&mut self, hash: ShortHash, key: &Q, by: Revoker) -> bool
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        let old = self.state.find(hash, key);
+        self.state.claims.revoke(hash, key, by);
+        old.is_some_and(|old| self.remove(old, RemovalCause::Explicit) == RemovalCause::Explicit)
     }
 
-    pub(super) fn release_memory(&self) {
-        for shard in &self.shards {
-            self.reclaim(shard, Goal::Everything);
-            shard.release_spare();
-        }
-        if let Some(heap) = self.heap() {
-            self.shrink_to_fit(heap);
-        }
+    /// [`Self::invalidate`] for a sweep, which has the entry and compares no key.
+    fn invalidate_at(&mut self, position: Position) -> bool {
+        // A `compute` that has read the value would bring it back.
+        let hash = self.state.slot(position.handle).header().hash;
+        self.state.claims.revoke_hash(hash);
+        self.remove(position, RemovalCause::Explicit) == RemovalCause::Explicit
     }
 }

@@ -1,12 +1,12 @@
 //! The engine: shards under one budget.
 //!
-//! A read holds up reclamation and takes no lock ([`read`]). A write runs in three phases ([`write`]).
+//! A read holds up reclamation and takes no lock ([`read`]). A write runs in three phases ([`commit`]).
 //! User code that prepares the entry runs first. Then a [`Writer`] changes one shard under its
 //! lock, where only key comparisons are user code, and they come before any change. Last, with the
 //! lock released, it pays for what it put over the budget ([`evict`]), reports removals and drops
-//! values ([`cleanup`]). Only the end of a [`sweep`] holds two shard locks.
+//! values ([`cleanup`]). Only the end of a sweep holds two shard locks ([`invalidate`]).
 //!
-//! In a cache of bytes, a write first sees to its memory ([`pressure`], [`allocate`], [`compact`]).
+//! In a cache of bytes, a write first sees to its memory ([`bytes`]).
 
 mod budget;
 mod bytes;
@@ -18,13 +18,12 @@ mod counters;
 mod evict;
 mod inspect;
 mod invalidate;
+mod maintain;
 mod read;
 mod reclaim;
 mod scan;
 mod shard;
 mod tags;
-mod trade;
-pub(crate) mod wheel;
 mod writer;
 
 use alloc::boxed::Box;
@@ -33,9 +32,10 @@ use core::mem::take;
 
 use crossbeam_utils::CachePadded;
 
+use self::cleanup::Backlog;
 pub use self::scan::Iter;
-pub(crate) use self::shard::Shard;
-pub(crate) use self::writer::Writer;
+use self::shard::Shard;
+use self::writer::Writer;
 use crate::config::{Config, ConfigError};
 use crate::engine::budget::Budget;
 use crate::engine::bytes::ByteHeap;
@@ -47,7 +47,9 @@ use crate::platform::Platform;
 use crate::policy::Policy;
 use crate::raw::arena::Tenancy;
 use crate::raw::blob::is_bytes;
+use crate::raw::lock::Lock;
 use crate::raw::slab::{Paging, Slab};
+use crate::raw::slot::Draft;
 use crate::sync::{AtomicBool, AtomicU64, Ordering};
 use crate::time::Tick;
 
@@ -62,7 +64,10 @@ pub(crate) struct Engine<K, V, P: Platform> {
     pub(crate) budget: Budget<P::Lock>,
     /// Whether any entry has had a time setting. Until then, the clock is left alone.
     timed: AtomicBool,
-    plain_config: bool,
+    /// That of an entry with the cache's own lifetime, at time zero.
+    usual_draft: Draft,
+    has_rules: bool,
+    backlog: Lock<P::Lock, Backlog>,
     grace: CachePadded<Grace>,
     /// No shard has a timer due before this.
     next_expiry: CachePadded<AtomicU64>,
@@ -92,7 +97,9 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             timed: AtomicBool::new(config.is_timed()),
             tag_hasher: DefaultHashBuilder::with_seed(seed.into()),
             last_shard: shards - 1,
-            plain_config: config.is_plain(),
+            usual_draft: config.draft(config.lifetime),
+            has_rules: config.has_rules(),
+            backlog: Lock::new(None),
             platform,
             config,
             heap,
@@ -104,7 +111,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
 
     #[inline]
     #[allow(unsafe_code)]
-    pub(crate) fn shard(&self, hash: KeyHash) -> &Shard<K, V, P::Lock> {
+    fn shard(&self, hash: KeyHash) -> &Shard<K, V, P::Lock> {
         // SAFETY: the mask keeps the index at or below that of the last shard.
         unsafe { self.shards.get_unchecked(hash.shard() & self.last_shard) }
     }
@@ -120,19 +127,11 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         if self.timed.load(Ordering::Relaxed) { self.read_clock() } else { Tick::ZERO }
     }
 
-    /// The time for a write that sets a deadline.
-    #[inline]
-    fn start_timing(&self) -> Tick {
+    /// Has writes read the clock from now on, since an entry is getting a deadline.
+    fn start_timing(&self) {
         if !self.timed.load(Ordering::Relaxed) {
             self.timed.store(true, Ordering::Relaxed);
         }
-        self.read_clock()
-    }
-
-    /// Whether a write without a lifetime of its own can try the [short way](trade).
-    #[inline]
-    fn is_plain(&self) -> bool {
-        self.plain_config && !self.timed.load(Ordering::Relaxed)
     }
 
     pub(crate) fn tag(&self, name: &str) -> Tag {

@@ -3,18 +3,17 @@
 use core::borrow::Borrow;
 
 use super::Engine;
-use crate::engine::claims::Stale;
+use super::claims::Stale;
 use crate::hash::KeyHash;
-use crate::platform::Platform;
+use crate::platform::{MAX_CLOCK_LAG, Platform};
 use crate::raw::payload::Entry;
-use crate::raw::slot::{Slot, Timer};
+use crate::raw::slot::Slot;
 use crate::raw::table::FirstProbe;
-use crate::time::StaleUntil;
-use crate::time::Tick;
+use crate::time::{Deadline, Span, StaleUntil, Tick};
 
 impl<K, V, P: Platform> Engine<K, V, P> {
-    /// Counts a hit on `key`'s live entry, and lends it to `with`. The time is that of the hit if
-    /// the entry has any time setting.
+    /// Counts a hit on `key`'s live entry, and lends it to `with`. If the entry has any time
+    /// setting, the time is about that of the hit.
     #[inline(always)]
     pub(crate) fn hit<Q, R>(
         &self,
@@ -29,10 +28,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         if let Some(view) = self.quick_view(self.shard(hash)) {
             match view.probe_first(hash.short(), key) {
                 FirstProbe::Found(entry) => {
-                    let timer = entry.slot.timer();
-                    let now = timer.map_or(Some(Tick::ZERO), |timer| self.touch(entry.slot, timer));
-                    if let Some(now) = now {
-                        entry.slot.hit();
+                    if let Some(now) = self.touch(entry.slot) {
                         return Some(with(entry, now));
                     }
                 }
@@ -40,12 +36,12 @@ impl<K, V, P: Platform> Engine<K, V, P> {
                 FirstProbe::Unsure => {}
             }
         }
-        self.hit_thoroughly(hash, key, with)
+        self.hit_slow(hash, key, with)
     }
 
     /// For a key past the first lane, an entry that looks expired, or a platform that wants a pin.
     #[inline(never)]
-    fn hit_thoroughly<Q, R>(
+    fn hit_slow<Q, R>(
         &self,
         hash: KeyHash,
         key: &Q,
@@ -56,47 +52,72 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         Q: Eq + ?Sized,
     {
         let view = self.view(self.shard(hash));
-        let mut entry = view.find(hash.short(), key)?;
-        let now = loop {
-            let Some(timer) = entry.slot.timer() else { break Tick::ZERO };
-            match self.touch(entry.slot, timer) {
-                Some(now) => break now,
-                None => entry = view.successor(hash.short(), key, entry.slot)?,
-            }
-        };
-        entry.slot.hit();
+        let found = view.find(hash.short(), key)?;
+        let (entry, now) = view.follow(found, |slot| self.touch(slot)).ok()?;
         Some(with(entry, now))
     }
 
-    /// The time, unless the entry has expired. Extends its idle deadline.
+    /// Counts a hit and extends any idle deadline. Returns the time, or `None` if it has expired.
     #[inline(always)]
-    fn touch(&self, slot: Slot<'_>, timer: &Timer) -> Option<Tick> {
-        let now = self.read_clock();
-        let deadline = timer.deadline.check(now)?;
-        if let Some(idle) = slot.idle() {
-            let expiry = idle.extend(now, self.config.after_access?)?.min(deadline);
-            if let Some((linger, span)) = slot.stale_until().zip(self.config.stale_window) {
-                linger.raise(expiry.after(span));
+    fn touch(&self, slot: Slot<'_>) -> Option<Tick> {
+        let now = match (slot.deadline(), slot.idle()) {
+            (None, _) => Tick::ZERO,
+            (Some(deadline), None) => {
+                let at = deadline.get();
+                self.recent_before(at).or_else(|| self.check(deadline))?
             }
+            (Some(deadline), Some(idle)) => self.touch_idle(slot, deadline, idle)?,
+        };
+        slot.hit();
+        Some(now)
+    }
+
+    /// A recent time, if that shows `deadline` to be still ahead without reading the clock.
+    #[inline(always)]
+    fn recent_before(&self, deadline: Tick) -> Option<Tick> {
+        let horizon = deadline.0.checked_sub(MAX_CLOCK_LAG.as_nanos() as u64)?;
+        self.platform.recent().filter(|recent| recent.0 < horizon)
+    }
+
+    /// Reads the clock, and returns the time unless `deadline` has passed.
+    #[inline(never)]
+    fn check(&self, deadline: &Deadline) -> Option<Tick> {
+        let now = self.read_clock();
+        deadline.check(now).map(|_| now)
+    }
+
+    #[inline(never)]
+    fn touch_idle(&self, slot: Slot<'_>, deadline: &Deadline, idle: &Deadline) -> Option<Tick> {
+        let span = self.config.after_access.unwrap_or(Span::FOREVER);
+        // Until then, the idle deadline is far enough ahead as it is.
+        let extend_at = Tick(idle.get().0.saturating_sub(span.0));
+        if let Some(recent) = self.recent_before(extend_at.min(deadline.get())) {
+            return Some(recent);
+        }
+        let now = self.read_clock();
+        let expiry = deadline.check(now)?.min(idle.extend(now, span)?);
+        if let Some((stale_until, window)) = slot.stale_until().zip(self.config.stale_window) {
+            stale_until.raise(expiry.after(window));
         }
         Some(now)
     }
 
     /// Whether a hit at `now` should start a reload.
     #[inline]
-    pub(crate) fn is_due(&self, slot: Slot<'_>, now: Tick) -> bool {
-        let Some((refresh, timer)) = slot.refresh().zip(slot.timer()) else { return false };
-        refresh.is_due(now)
-            || refresh
-                .early_odds(now, timer.deadline.get())
-                .is_some_and(|leads| self.draw_reaches(leads))
+    pub(super) fn is_due(&self, slot: Slot<'_>, now: Tick) -> bool {
+        slot.refresh().is_some_and(|refresh| {
+            refresh.is_due(now) || (refresh.lead() > 0.0 && self.is_due_early(slot, now))
+        })
     }
 
-    /// XFetch's test: whether -ln(U) is at least `leads`, with U uniform in (0, 1].
-    #[cold]
-    fn draw_reaches(&self, leads: f64) -> bool {
-        let uniform = (f64::from(self.platform.random()) + 1.0) / (f64::from(u32::MAX) + 1.0);
-        -libm::log(uniform) >= leads
+    /// XFetch's test: whether -ln(U) reaches the deadline, with U uniform in (0, 1].
+    #[inline(never)]
+    fn is_due_early(&self, slot: Slot<'_>, now: Tick) -> bool {
+        let parts = slot.refresh().zip(slot.deadline());
+        parts.and_then(|(refresh, at)| refresh.early_odds(now, at.get())).is_some_and(|leads| {
+            let uniform = (f64::from(self.platform.random()) + 1.0) / (f64::from(u32::MAX) + 1.0);
+            -libm::log(uniform) >= leads
+        })
     }
 
     /// Counts a hit on `key`'s entry if it has expired and is still kept.
@@ -108,14 +129,8 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     {
         let window = self.config.stale_window?;
         let view = self.view(self.shard(hash));
-        let (mut entry, now) = (view.find(hash.short(), key)?, self.read_clock());
-        loop {
-            if entry.slot.is_live(now) {
-                return None;
-            }
-            let Some(next) = view.successor(hash.short(), key, entry.slot) else { break };
-            entry = next;
-        }
+        let (found, now) = (view.find(hash.short(), key)?, self.read_clock());
+        let entry = view.follow(found, |slot| slot.expiry(now)).err()?;
         let gone = entry.slot.stale_until().map(StaleUntil::get).filter(|&gone| now < gone)?;
         entry.slot.hit();
         let expiry = Tick(gone.0.saturating_sub(window.0));
@@ -130,10 +145,13 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         Q: Eq + ?Sized,
     {
         let view = self.view(self.shard(hash));
-        let mut entry = view.find(hash.short(), key)?;
-        while entry.slot.timer().is_some() && !entry.slot.is_live(self.read_clock()) {
-            entry = view.successor(hash.short(), key, entry.slot)?;
-        }
+        let is_live = |slot: Slot<'_>| {
+            slot.deadline().is_none()
+                || self.recent_before(slot.earlier_deadline()).is_some()
+                || slot.is_live(self.read_clock())
+        };
+        let found = view.find(hash.short(), key)?;
+        let (entry, ()) = view.follow(found, |slot| is_live(slot).then_some(())).ok()?;
         Some(with(&entry.value()))
     }
 }

@@ -16,7 +16,6 @@ use core::borrow::Borrow;
 use core::mem::{replace, take};
 
 use crate::platform::Platform;
-use crate::raw::directory::Slots;
 use crate::raw::list::Chain;
 use crate::raw::memory::OutOfMemory;
 use crate::raw::slot::Slot;
@@ -108,14 +107,14 @@ impl Quota {
 }
 
 #[derive(Default)]
-pub(crate) struct Batch {
-    pub(crate) entries: Chain,
+struct Batch {
+    entries: Chain,
     weight: u64,
 }
 
 impl Batch {
     #[inline]
-    pub(crate) fn push(&mut self, slot: Slot<'_>) {
+    fn push(&mut self, slot: Slot<'_>) {
         self.entries.push(slot);
         self.weight = self.weight.saturating_add(slot.weight());
     }
@@ -128,16 +127,16 @@ impl Batch {
 
 /// One shard's retired entries and outgrown tables. The fields of every write come first.
 ///
-/// The open batch is sealed when it reaches its quota, and the sealed one is left to ripen unless
+/// The open batch is sealed when it reaches its quota, and the sealed one is left to wait unless
 /// it is twice that or in the way. So fewer than three quotas wait.
 #[repr(C)]
 pub(crate) struct Retired {
     open: Batch,
-    /// When the open batch reaches this, a turn is due.
+    /// When the open batch reaches this, a collection is due.
     trigger: Quota,
     sealed: Batch,
     period: Period,
-    /// What the last turn had to wait for.
+    /// What the last collection had to wait for.
     awaited: Option<Period>,
     arrays: Vec<(Period, Array)>,
     /// Memory ran out, so nothing may wait, whatever the quota.
@@ -162,11 +161,6 @@ impl Retired {
     #[inline]
     pub(crate) fn push(&mut self, slot: Slot<'_>) {
         self.open.push(slot);
-    }
-
-    pub(crate) fn append(&mut self, batch: Batch, slots: Slots<'_>) {
-        self.open.entries.append(batch.entries, slots);
-        self.open.weight = self.open.weight.saturating_add(batch.weight);
     }
 
     /// Keeps the array that `resize` unpublishes until its readers have left.
@@ -198,9 +192,9 @@ impl Retired {
     pub(crate) fn collect(&mut self, grace: &Grace, usual: Quota) -> (Chain, Option<Period>) {
         let quota = if self.hurried { Quota::NONE } else { usual };
         self.arrays.retain(|&(period, _)| !grace.is_over(period));
-        let mut ripe = Chain::default();
+        let mut reclaimable = Chain::default();
         if !self.sealed.entries.is_empty() && grace.is_over(self.period) {
-            ripe = take(&mut self.sealed).entries;
+            reclaimable = take(&mut self.sealed).entries;
         }
         let full = |batch: &Batch, quota| !batch.entries.is_empty() && batch.reaches(quota);
         if self.sealed.entries.is_empty() && full(&self.open, quota) {
@@ -221,7 +215,7 @@ impl Retired {
             Some(_) => Quota::NONE,
             None => Quota { len: usual.len.max(1), weight: usual.weight.max(1) },
         };
-        (ripe, awaited)
+        (reclaimable, awaited)
     }
 
     pub(crate) fn array_bytes(&self) -> usize {

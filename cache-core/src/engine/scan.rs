@@ -11,9 +11,8 @@ use core::iter::FusedIterator;
 use super::cleanup::Cleanups;
 use super::invalidate::Sweep;
 use super::{Engine, Shard};
-use crate::engine::claims::Scope;
+use crate::engine::claims::{Revoker, Scope};
 use crate::hash::{KeyHash, ShortHash};
-use crate::outcome::RemovalCause;
 use crate::platform::Platform;
 use crate::raw::payload::Entry;
 
@@ -51,15 +50,11 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             Some(hash) => Cursor { hash, ..*cursor },
             None => Cursor { shard: cursor.shard + 1, ..Cursor::START },
         };
-        entries.retain_mut(|entry| {
-            while !entry.slot.is_live(now) {
-                match view.successor::<K>(entry.slot.header().hash, &entry.key(), entry.slot) {
-                    Some(moved) => *entry = moved,
-                    None => return entry.slot.is_kept(now),
-                }
-            }
-            true
-        });
+        let kept = |entry| match view.follow(entry, |slot| slot.expiry(now)) {
+            Ok((live, _)) => Some(live),
+            Err(expired) => expired.slot.is_kept(now).then_some(expired),
+        };
+        let entries = entries.into_iter().filter_map(kept).collect();
         Some(visit(Step { shard, entries }))
     }
 
@@ -73,7 +68,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         K: Eq,
     {
         // A load has no value to judge yet, so none of them may land.
-        let _sweep = Sweep::begin(self, Scope::All);
+        let _sweep = Sweep::begin(self, Scope::Matching);
         let (mut cursor, mut removed) = (Cursor::START, 0);
         loop {
             // Outlives the step, so that the listener runs unpinned.
@@ -82,11 +77,8 @@ impl<K, V, P: Platform> Engine<K, V, P> {
                 for entry in entries.iter().filter(|entry| matches(&entry.key(), &entry.value())) {
                     // By key, since a `compute` may have built on the value meanwhile.
                     let mut writer = self.writer(shard, self.now());
-                    if let Some(spot) = writer.begin_write(entry.slot.header().hash, &*entry.key())
-                    {
-                        let cause = writer.remove(spot, RemovalCause::Explicit);
-                        removed += usize::from(cause == RemovalCause::Explicit);
-                    }
+                    let (hash, key) = (entry.slot.header().hash, &*entry.key());
+                    removed += usize::from(writer.invalidate(hash, key, Revoker::Observer));
                     cleanups.push(writer.release());
                 }
             });

@@ -1,5 +1,6 @@
 //! Tags, by which one call invalidates a group of entries.
 
+use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
 use alloc::vec::Vec;
 
@@ -12,25 +13,47 @@ const LOG_LEN: usize = 4096;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Tag(pub(crate) u64);
 
-/// An entry's tags, by where they came from.
+/// An entry's tags. Most have none, and then this is one empty word.
 #[derive(Default)]
-pub(crate) struct Tags {
+pub(crate) struct Tags(Option<Box<TagLists>>);
+
+#[derive(Default)]
+struct TagLists {
     /// From the cache's rule, which is asked again for each new value.
-    pub(crate) derived: Vec<Tag>,
+    derived: Vec<Tag>,
     /// From an insert. A reload has no other way to know them, so it inherits them.
-    pub(crate) given: Vec<Tag>,
+    given: Vec<Tag>,
     /// That of the entry that this one is built on.
-    pub(crate) lineage: Option<Lineage>,
+    lineage: Option<Lineage>,
 }
 
 impl Tags {
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
-        self.derived.is_empty() && self.given.is_empty()
+        self.0.is_none()
+    }
+
+    pub(crate) fn derive(&mut self, tag: Tag) {
+        self.0.get_or_insert_default().derived.push(tag);
+    }
+
+    #[inline]
+    pub(crate) fn give(&mut self, tags: &[Tag]) {
+        if !tags.is_empty() {
+            self.0.get_or_insert_default().given.extend(tags);
+        }
+    }
+
+    /// Takes over a lineage, once all the tags are there.
+    #[inline]
+    pub(crate) fn descend_from(&mut self, lineage: Option<Lineage>) {
+        if let Some(lists) = &mut self.0 {
+            lists.lineage = lineage;
+        }
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = Tag> {
-        self.derived.iter().chain(&self.given).copied()
+        self.0.iter().flat_map(|lists| lists.derived.iter().chain(&lists.given)).copied()
     }
 }
 
@@ -57,10 +80,17 @@ impl TagIndex {
         self.newest
     }
 
-    #[inline(never)]
+    #[inline]
     pub(crate) fn insert(&mut self, handle: Handle, tags: Tags) {
+        if !tags.is_empty() {
+            self.insert_tagged(handle, tags);
+        }
+    }
+
+    #[inline(never)]
+    fn insert_tagged(&mut self, handle: Handle, tags: Tags) {
         self.newest.0 += 1;
-        let lineage = tags.lineage.unwrap_or(self.newest);
+        let lineage = tags.0.as_ref().and_then(|lists| lists.lineage).unwrap_or(self.newest);
         self.by_tag.extend(tags.iter().map(|tag| ((tag, lineage), handle)));
         self.by_entry.insert(handle, (lineage, tags));
     }
@@ -80,8 +110,9 @@ impl TagIndex {
         }
     }
 
-    pub(crate) fn given(&self, handle: Handle) -> Vec<Tag> {
-        self.by_entry.get(&handle).map(|(_, tags)| tags.given.clone()).unwrap_or_default()
+    pub(crate) fn given(&self, handle: Handle) -> &[Tag] {
+        let lists = self.by_entry.get(&handle).and_then(|(_, tags)| tags.0.as_ref());
+        lists.map_or(&[], |lists| &lists.given)
     }
 
     pub(crate) fn lineage(&self, handle: Handle) -> Option<Lineage> {
@@ -124,6 +155,7 @@ pub(crate) struct TagLog {
 }
 
 impl TagLog {
+    #[inline]
     pub(crate) fn now(&self) -> Stamp {
         self.now
     }
@@ -137,11 +169,13 @@ impl TagLog {
     }
 
     /// For when no stamp is held any more.
+    #[inline]
     pub(crate) fn clear(&mut self) {
         self.recent.clear();
     }
 
     /// The last stamp before any of `tags` was invalidated after `since`, if one may have been.
+    #[inline]
     pub(crate) fn overtaken(&self, since: Stamp, tags: &Tags) -> Option<Stamp> {
         if tags.is_empty() {
             return None;

@@ -1,105 +1,74 @@
 //! Changes to one shard under its lock, which keep its table, policy, timers and budget in step.
 
-use core::borrow::Borrow;
-
-use lock_api::RawMutex;
+use core::mem::take;
 
 use super::Engine;
+use super::budget::Overflow;
 use super::cleanup::{Cleanup, Cleanups};
+use super::commit::{Committed, Write};
 use super::evict::Debt;
+use super::maintain::Goal;
 use super::shard::{Shard, State, Vacant};
-use crate::engine::budget::Overflow;
-use crate::engine::tags::Tags;
-use crate::hash::{KeyHash, ShortHash};
+use crate::hash::KeyHash;
 use crate::outcome::{Refusal, Refused, RemovalCause, Stored};
 use crate::platform::Platform;
 use crate::raw::blob::is_bytes;
 use crate::raw::directory::Handle;
-use crate::raw::list::Chain;
+use crate::raw::list::Notices;
 use crate::raw::lock::Locked;
 use crate::raw::memory::OutOfMemory;
-use crate::raw::slot::Segment;
-use crate::raw::slot::{Draft, Fate, Slot};
+use crate::raw::slot::{Draft, Segment, Shape, Slot};
 use crate::raw::table::Position;
 use crate::sync::Ordering;
 use crate::time::Tick;
 
-/// Timers looked at in one hold of the lock. An entry needs a handful of visits in its life, so
-/// expiry keeps ahead of any rate of writes.
-const VISITS_PER_HOLD: u32 = 32;
+/// Smaller shards stay in the CPU's caches, where looking ahead only takes lines from other cores.
+const FEWEST_TO_PREFETCH: u32 = 16_384;
 
-/// One hold of a shard's lock. It must end in [`Self::finish`] or [`Self::unlock`] once anything
-/// has changed, so no user code may run after [`Self::begin_write`].
-pub(crate) struct Writer<'e, K, V, P: Platform> {
-    pub(crate) engine: &'e Engine<K, V, P>,
+/// One hold of a shard's lock. Once an entry has changed it must end in [`Self::finish`] or
+/// [`Self::release`], so keys are compared before that.
+pub(super) struct Writer<'e, K, V, P: Platform> {
+    pub(super) engine: &'e Engine<K, V, P>,
     pub(super) shard: &'e Shard<K, V, P::Lock>,
-    pub(crate) state: Locked<'e, P::Lock, State<K, V, P::Lock>>,
+    pub(super) state: Locked<'e, P::Lock, State<K, V, P::Lock>>,
     pub(super) now: Tick,
     /// Weight removed and not yet refunded. Spending it leaves the shared counter alone.
     pub(super) credit: u64,
     debt: Option<Debt>,
-    /// The entry that this hold stored.
-    written: Option<Handle>,
-    unreported: Chain,
+    notices: Notices,
     /// In a cache of bytes, the slot for the entry to be stored, or why there is none.
     reserved: Option<Result<Vacant, Refusal>>,
 }
 
 impl<K, V, P: Platform> Engine<K, V, P> {
-    #[inline]
-    pub(crate) fn writer<'e>(
+    #[inline(always)]
+    pub(super) fn writer<'e>(
         &'e self,
         shard: &'e Shard<K, V, P::Lock>,
         now: Tick,
     ) -> Writer<'e, K, V, P> {
-        self.writer_with(shard, shard.lock(), now)
+        self.writer_from(shard, shard.lock(), now)
     }
 
-    /// A writer that can [store](Writer::store) `draft`. The listener may run first.
-    #[inline]
-    pub(crate) fn writer_for(
-        &self,
-        hash: KeyHash,
-        draft: &Draft,
-        now: Tick,
-    ) -> Writer<'_, K, V, P> {
-        match self.heap() {
-            Some(heap) => self.writer_with_room(heap, self.shard(hash), draft, now),
-            None => self.writer(self.shard(hash), now),
-        }
-    }
-
-    #[inline]
-    pub(super) fn writer_with<'e>(
+    /// A writer for a hold that has begun already.
+    #[inline(always)]
+    pub(super) fn writer_from<'e>(
         &'e self,
         shard: &'e Shard<K, V, P::Lock>,
         state: Locked<'e, P::Lock, State<K, V, P::Lock>>,
         now: Tick,
     ) -> Writer<'e, K, V, P> {
-        Writer {
-            engine: self,
-            shard,
-            state,
-            now,
-            credit: 0,
-            debt: None,
-            written: None,
-            unreported: Chain::default(),
-            reserved: None,
+        let notices = Notices::default();
+        Writer { engine: self, shard, state, now, credit: 0, debt: None, notices, reserved: None }
+    }
+
+    /// A writer that can [store](Writer::store) `draft`. The listener may run first.
+    #[inline(always)]
+    pub(super) fn writer_for(&self, hash: KeyHash, draft: &Draft) -> Writer<'_, K, V, P> {
+        match self.heap() {
+            Some(heap) => self.writer_with_room(heap, self.shard(hash), draft, draft.written),
+            None => self.writer(self.shard(hash), draft.written),
         }
-    }
-}
-
-impl<K, V, R: RawMutex> State<K, V, R> {
-    #[inline]
-    pub(crate) fn slot(&self, handle: Handle) -> Slot<'_> {
-        self.slab.slots().get(handle)
-    }
-
-    /// Where the entry is, if `handle` still names a resident one with this hash.
-    #[inline]
-    pub(crate) fn locate(&self, hash: ShortHash, handle: Handle) -> Option<Position> {
-        self.table.locate(hash, handle)
     }
 }
 
@@ -109,313 +78,273 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         Self { reserved: Some(reserved), ..self }
     }
 
-    pub(crate) fn find_live<Q>(&self, hash: ShortHash, key: &Q) -> Option<Position>
-    where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
-    {
-        self.state.find(hash, key).filter(|spot| self.state.slot(spot.handle).is_live(self.now))
+    /// The entry at `position`, unless it has expired.
+    #[inline]
+    pub(super) fn live(&self, position: Option<Position>) -> Option<Slot<'_>> {
+        Some(self.state.slot(position?.handle)).filter(|slot| slot.is_live(self.now))
     }
 
-    /// Opens a write to `key`: revokes its loads, and finds its entry.
-    #[inline]
-    pub(crate) fn begin_write<Q>(&mut self, hash: ShortHash, key: &Q) -> Option<Position>
-    where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
-    {
-        let old = self.state.find(hash, key);
-        self.state.claims.revoke(hash, key);
-        old
+    /// Where a fuzzer lets a reader run.
+    #[inline(always)]
+    pub(super) fn preemption_point(&self) {
+        #[cfg(fuzzing)]
+        self.engine.platform.inside_hold();
     }
 
     /// Stores an entry in place of `old`, which goes even if the entry is refused.
-    #[inline]
-    pub(crate) fn store(
+    #[inline(always)]
+    pub(super) fn store(
         &mut self,
         old: Option<Position>,
-        draft: &Draft,
+        write: &mut Write,
         key: K,
         value: V,
-    ) -> Result<Stored, Refused<K, V>> {
-        let stored = match old {
-            Some(old) if self.can_succeed(old) => self.update(old, draft, key, value),
-            old => {
-                if let Some(old) = old {
-                    self.remove(old, RemovalCause::Expired);
-                }
-                self.add(draft, key, value)
+    ) -> Committed<K, V> {
+        self.preemption_point();
+        let mut stored = Stored::Added;
+        if let Some(old) = old {
+            if let Some((vacant, owed)) = self.allocate_in_place_of(old, &write.draft) {
+                let new = self.state.fill(vacant, &write.draft, key, value);
+                return Ok(self.update(old, new, owed, write));
             }
-        };
-        if let Err(refused) = &stored {
-            self.note_refusal(refused.reason);
-        }
-        stored
-    }
-
-    /// Tags the entry that was just stored, if it was, and then removes some expired entries. That
-    /// comes last, since a reader with a later clock may have found the new entry expired already.
-    #[inline]
-    pub(crate) fn tag(&mut self, tags: Tags) {
-        if let Some(handle) = self.written.take().filter(|_| !tags.is_empty()) {
-            self.state.tags.insert(handle, tags);
+            stored = Stored::over(self.remove(old, RemovalCause::Replaced));
         }
         self.expire();
+        match self.allocate_new(&write.draft) {
+            Ok(vacant) => {
+                let new = self.state.fill(vacant, &write.draft, key, value);
+                self.add(new, write);
+                Ok(stored)
+            }
+            Err(reason) => {
+                self.count_refusal(reason);
+                Err(Refused { key, value, reason })
+            }
+        }
+    }
+
+    /// Publishes `new`, which takes over the standing of `old`.
+    #[inline(always)]
+    fn update(&mut self, old: Position, new: Handle, owed: u64, write: &mut Write) -> Stored {
+        let state = &mut *self.state;
+        let slots = state.slab.slots();
+        state.policy.replace(slots.get(old.handle), slots.get(new), slots);
+        state.table.replace(old, new);
+        self.preemption_point();
+        let cause = self.retire(old.handle, RemovalCause::Replaced);
+        self.index(new, old.bucket, owed, write);
+        self.expire();
+        Stored::over(cause)
+    }
+
+    /// Makes room for `new`, and publishes it.
+    #[inline(always)]
+    fn add(&mut self, new: Handle, write: &mut Write) {
+        let Draft { hash, weight, .. } = write.draft;
+        let state = &mut *self.state;
+        state.policy.prefetch(hash, state.slab.slots());
+        if self.engine.config.counts_writes {
+            state.counters.added(hash);
+        }
+        let segment = state.policy.record_arrival(hash, weight);
+        self.make_room(weight);
+        let Ok(owed) = self.charge(weight) else { return self.evict_unpublished(new) };
+        let state = &mut *self.state;
+        let slots = state.slab.slots();
+        if owed == 0 {
+            state.policy.spill(weight, slots);
+        }
+        state.policy.add(slots.get(new), segment, slots);
+        let bucket = state.table.insert(hash, new);
+        state.len += 1;
+        if state.len > FEWEST_TO_PREFETCH
+            && let Some(next) = state.policy.prefetch_next(slots)
+        {
+            self.shard.prefetch(next);
+        }
+        self.preemption_point();
+        self.index(new, bucket, owed, write);
+    }
+
+    /// Records the timer, tags and debt of an entry that has just been published.
+    #[inline(always)]
+    fn index(&mut self, new: Handle, bucket: usize, owed: u64, write: &mut Write) {
+        if write.draft.shape.has(Shape::DEADLINE) {
+            self.state.timers.lower(bucket, write.draft.removal_time());
+        }
+        self.state.tags.insert(new, take(&mut write.tags));
+        self.debt = Debt::new(owed, write.draft.hash, new);
+    }
+
+    /// For an entry whose weight others have left no room for in the counter.
+    #[cold]
+    fn evict_unpublished(&mut self, handle: Handle) {
+        self.retire(handle, RemovalCause::Evicted);
     }
 
     #[cold]
-    fn note_refusal(&mut self, reason: Refusal) {
-        self.state.counters.counts.refused += 1;
+    fn count_refusal(&mut self, reason: Refusal) {
+        self.state.counters.refused += 1;
         if reason == Refusal::OutOfMemory {
             // So that the next attempt finds the slots of what has been removed.
             self.state.retired.hurry();
         }
     }
 
-    /// A new value takes its place in the policy from the old, but no pin from one that expired.
-    #[inline]
-    fn can_succeed(&self, old: Position) -> bool {
+    /// Finds a slot and pays for an entry in place of `old`. Returns the debt as well. With `None`,
+    /// the entry must come in as a new one, which also finds the reason for any refusal.
+    #[inline(always)]
+    fn allocate_in_place_of(&mut self, old: Position, draft: &Draft) -> Option<(Vacant, u64)> {
         let slot = self.state.slot(old.handle);
-        !slot.is_pinned() || slot.is_live(self.now)
-    }
-
-    #[inline]
-    fn add(&mut self, draft: &Draft, key: K, value: V) -> Result<Stored, Refused<K, V>> {
-        let weight = draft.weight();
-        self.expire();
-        let vacant = match self.allocate_new(draft) {
-            Ok(vacant) => vacant,
-            Err(reason) => return Err(Refused { key, value, reason }),
-        };
-        self.state.policy.prefetch(draft.hash, self.state.slab.slots());
-        let segment = self.state.policy.record_arrival(draft.hash, weight);
-        self.make_room(weight);
-        let Ok(owed) = self.charge(weight) else {
-            self.state.give_back(vacant);
-            return Err(Refused { key, value, reason: Refusal::TooHeavy });
-        };
-
-        let state = &mut *self.state;
-        let handle = state.fill(vacant, draft, key, value);
-        let slots = state.slab.slots();
-        if owed == 0 {
-            state.policy.spill(weight, slots);
+        let (old_weight, pinned) = (slot.weight(), slot.is_pinned());
+        // A pin ends when its entry expires.
+        if pinned && !slot.is_live(self.now) {
+            return None;
         }
-        state.policy.add(slots.get(handle), segment, slots);
-        if draft.times.is_some() {
-            state.wheel.schedule(handle, slots);
+        let vacant = self.allocate(draft, if pinned { old_weight } else { 0 }).ok()?;
+        if draft.weight == old_weight {
+            return Some((vacant, 0));
         }
-        state.table.insert(draft.hash, handle);
-        state.len += 1;
-        if self.engine.config.counts_writes {
-            state.counters.added(draft.hash);
-        }
-        self.debt = Debt::new(owed, draft.hash, handle);
-        self.written = Some(handle);
-        Ok(Stored::Added)
-    }
-
-    #[inline]
-    fn update(
-        &mut self,
-        old: Position,
-        draft: &Draft,
-        key: K,
-        value: V,
-    ) -> Result<Stored, Refused<K, V>> {
-        let (vacant, owed) = match self.allocate_in_place_of(old, draft) {
-            Ok(paid) => paid,
-            Err(reason) => {
-                self.remove(old, RemovalCause::Replaced);
-                return Err(Refused { key, value, reason });
+        let growth = draft.weight.saturating_sub(old_weight);
+        match self.charge(growth) {
+            Ok(owed) if !pinned || self.engine.budget.repin(old_weight, draft.weight).is_ok() => {
+                self.credit += old_weight.saturating_sub(draft.weight);
+                return Some((vacant, owed));
             }
-        };
-
-        let state = &mut *self.state;
-        let handle = state.fill(vacant, draft, key, value);
-        let slots = state.slab.slots();
-        state.policy.replace(slots.get(old.handle), slots.get(handle), slots);
-        state.wheel.cancel(old.handle, slots);
-        if draft.times.is_some() {
-            state.wheel.schedule(handle, slots);
+            Ok(_) => self.credit += growth,
+            Err(Overflow) => {}
         }
-        state.table.replace(old, handle);
-        self.debt = Debt::new(owed, draft.hash, handle);
-        self.written = Some(handle);
-        let cause = self.dispose(old.handle, RemovalCause::Replaced);
-        Ok(if cause == RemovalCause::Replaced { Stored::Replaced } else { Stored::Added })
-    }
-
-    /// Finds a slot and pays for an entry in place of `old`. Returns the debt as well.
-    #[inline]
-    fn allocate_in_place_of(
-        &mut self,
-        old: Position,
-        draft: &Draft,
-    ) -> Result<(Vacant, u64), Refusal> {
-        let slot = self.state.slot(old.handle);
-        let (old_weight, pinned, weight) = (slot.weight(), slot.is_pinned(), draft.weight());
-        let vacant = self.allocate(draft, if pinned { old_weight } else { 0 })?;
-        let growth = weight.saturating_sub(old_weight);
-        let reason = match self.charge(growth) {
-            Ok(owed) if !pinned || self.engine.budget.repin(old_weight, weight).is_ok() => {
-                self.credit += old_weight.saturating_sub(weight);
-                return Ok((vacant, owed));
-            }
-            Ok(_) => {
-                self.credit += growth;
-                Refusal::Pinned
-            }
-            Err(Overflow) => Refusal::TooHeavy,
-        };
-        self.state.give_back(vacant);
-        Err(reason)
+        self.put_back(vacant);
+        None
     }
 
     /// Finds a slot for an entry that can be stored, once `unpinned` weight has left.
-    #[inline]
+    #[inline(always)]
     fn allocate(&mut self, draft: &Draft, unpinned: u64) -> Result<Vacant, Refusal> {
-        let (budget, source) = (&self.engine.budget, &self.engine.config.source);
-        match budget.max().checked_sub(draft.weight()) {
+        let budget = &self.engine.budget;
+        match budget.max().checked_sub(draft.weight) {
             None if is_bytes::<K, V>() => return Err(Refusal::TooLarge),
             None => return Err(Refusal::TooHeavy),
             Some(rest) if rest < budget.pinned() - unpinned => return Err(Refusal::Pinned),
             Some(_) => {}
         }
-        if draft.is_expired() {
-            return Err(Refusal::Expired);
+        if draft.shape.has(Shape::DEADLINE) {
+            if draft.is_expired() {
+                return Err(Refusal::Expired);
+            }
+            self.state.reserve_timers(&self.engine.config.source)?;
         }
-        if is_bytes::<K, V>() {
-            return self.reserved.take().expect("a writer that stores bytes has seen to a slot");
+        match &self.reserved {
+            _ if !is_bytes::<K, V>() => Ok(self.shard.allocate(&mut self.state, draft.shape)?),
+            Some(Err(refusal)) => Err(*refusal),
+            _ => self.reserved.take().expect("a writer that stores bytes has seen to a slot"),
         }
-        if draft.times.is_some() {
-            self.state.wheel.reserve(source)?;
-        }
-        Ok(self.shard.allocate(&mut self.state, draft.shape())?)
     }
 
-    #[inline]
+    #[inline(always)]
     fn allocate_new(&mut self, draft: &Draft) -> Result<Vacant, Refusal> {
         let vacant = self.allocate(draft, 0)?;
-        if is_bytes::<K, V>() {
-            return Ok(vacant);
+        if !is_bytes::<K, V>() && self.reserve_tables(draft).is_err() {
+            self.put_back(vacant);
+            return Err(Refusal::OutOfMemory);
         }
-        let (state, source) = (&mut *self.state, &self.engine.config.source);
-        let reserved = (self.shard.reserve(state, &self.engine.grace, source))
-            .and_then(|()| state.policy.reserve(state.len as usize + 1, draft.weight(), source));
-        match reserved {
-            Ok(()) => Ok(vacant),
-            Err(OutOfMemory) => {
-                state.give_back(vacant);
-                Err(Refusal::OutOfMemory)
-            }
+        Ok(vacant)
+    }
+
+    /// Makes the table and the sketch large enough for one more entry.
+    #[inline(always)]
+    pub(super) fn reserve_tables(&mut self, draft: &Draft) -> Result<(), OutOfMemory> {
+        let (engine, state) = (self.engine, &mut *self.state);
+        self.shard.reserve(state, &engine.grace, &engine.config.source)?;
+        state.policy.reserve(state.len as usize + 1, draft.weight, &engine.config.source)
+    }
+
+    #[cold]
+    fn put_back(&mut self, vacant: Vacant) {
+        if is_bytes::<K, V>() {
+            self.reserved = Some(Ok(vacant));
+        } else {
+            self.state.give_back(vacant);
         }
     }
 
-    /// Returns the part of `weight` that passes the budget.
-    #[inline]
+    /// Pays for `weight`, and returns the part that passes the budget.
+    #[inline(always)]
     fn charge(&mut self, weight: u64) -> Result<u64, Overflow> {
-        let covered = weight.min(self.credit);
-        let owed = if covered < weight { self.engine.budget.charge(weight - covered)? } else { 0 };
-        self.credit -= covered;
+        if let Some(rest) = self.credit.checked_sub(weight) {
+            self.credit = rest;
+            return Ok(0);
+        }
+        let owed = self.engine.budget.charge(weight - self.credit)?;
+        self.credit = 0;
         Ok(owed)
     }
 
     /// Removes an entry for `cause`, unless it has expired. Returns the true cause.
-    #[inline]
-    pub(crate) fn remove(&mut self, spot: Position, cause: RemovalCause) -> RemovalCause {
+    #[inline(never)]
+    pub(super) fn remove(&mut self, position: Position, cause: RemovalCause) -> RemovalCause {
+        self.unlink(position, cause)
+    }
+
+    /// [`Self::remove`] for the path of every insert into a full cache.
+    #[inline(always)]
+    pub(super) fn unlink(&mut self, position: Position, cause: RemovalCause) -> RemovalCause {
         let state = &mut *self.state;
         let slots = state.slab.slots();
-        let slot = slots.get(spot.handle);
-        state.table.remove(slot.header().hash, spot);
+        let slot = slots.get(position.handle);
+        state.table.remove(slot.header().hash, position);
         if state.policy.remove(slot, slots) == Segment::Pinned {
             self.engine.budget.unpin(slot.weight());
         }
-        state.wheel.cancel(spot.handle, slots);
         state.len -= 1;
         self.credit += slot.weight();
-        self.dispose(spot.handle, cause)
+        self.preemption_point();
+        self.retire(position.handle, cause)
     }
 
-    #[inline]
-    pub(super) fn remove_resident(&mut self, handle: Handle, cause: RemovalCause) -> RemovalCause {
-        let spot = self.state.locate(self.state.slot(handle).header().hash, handle);
-        self.remove(spot.expect("the table has every resident entry"), cause)
-    }
-
-    /// Sends an unlinked entry on to the listener, or straight to retirement.
-    #[inline]
-    fn dispose(&mut self, handle: Handle, cause: RemovalCause) -> RemovalCause {
-        let state = &mut *self.state;
-        state.forget_padding(handle);
+    /// Counts an entry that has left the table, notes it for the listener, and has it await its drop.
+    #[inline(always)]
+    fn retire(&mut self, handle: Handle, cause: RemovalCause) -> RemovalCause {
+        let (config, state) = (&self.engine.config, &mut *self.state);
+        state.forget(handle);
         let slot = state.slab.slots().get(handle);
         let cause = if slot.is_live(self.now) { cause } else { RemovalCause::Expired };
-        if self.engine.config.counts_writes {
-            state.counters.removed(slot, cause, state.len, &self.engine.config.source);
+        if config.counts_writes {
+            state.counters.removed(slot, cause, state.len, &config.source);
         }
-        if !state.tags.is_empty() {
-            state.tags.remove(handle);
+        if config.listener.is_some() {
+            self.notices.push(slot, cause);
         }
-        if self.engine.config.listener.is_some() {
-            slot.header().fate.set(Fate::Removed(cause));
-            self.unreported.push(slot);
-        } else {
-            state.retired.push(slot);
-        }
+        state.retired.push(slot);
         cause
     }
 
-    #[inline]
-    pub(super) fn has_timers_due(&self) -> bool {
-        self.state.wheel.due() <= self.now
-    }
-
-    /// Removes a bounded number of expired entries.
-    #[inline]
-    pub(crate) fn expire(&mut self) {
-        if self.has_timers_due() {
-            self.expire_due();
-        }
-    }
-
+    /// Unlocks, pays any debt, and cleans up.
     #[inline(never)]
-    fn expire_due(&mut self) {
-        let mut visits = VISITS_PER_HOLD;
-        loop {
-            let state = &mut *self.state;
-            match state.wheel.next_expired(self.now, &mut visits, state.slab.slots()) {
-                Some(handle) => _ = self.remove_resident(handle, RemovalCause::Expired),
-                None => return,
-            }
-        }
+    pub(super) fn finish(self) {
+        self.finish_with(|| ());
     }
 
-    /// Unlocks, pays any debt, and does the cleanups.
-    #[inline]
-    pub(crate) fn finish(self) {
-        if self.debt.is_some() {
-            self.unlock().run();
-        } else if let Some(cleanup) = self.release() {
-            cleanup.run();
-        }
-    }
-
-    /// Unlocks and pays any debt, with no user code run yet.
-    #[inline(never)]
-    pub(crate) fn unlock(self) -> Cleanups<'e, K, V, P> {
+    /// [`Self::finish`], with `first` as the first user code to run.
+    #[inline(always)]
+    pub(super) fn finish_with(self, first: impl FnOnce()) {
         let Self { engine, shard, now, debt, .. } = self;
+        let cleanup = self.release();
+        let Some(debt) = debt else {
+            first();
+            return cleanup.map_or((), Cleanup::run);
+        };
         let mut cleanups = Cleanups::default();
-        cleanups.push(self.release());
-        if let Some(debt) = debt {
-            engine.pay(debt, shard, now, &mut cleanups);
-        }
-        cleanups
+        cleanups.push(cleanup);
+        engine.pay(debt, shard, now, &mut cleanups);
+        first();
+        cleanups.run();
     }
 
     /// Tells the rest of the cache what changed, and unlocks.
-    #[inline]
+    #[inline(always)]
     pub(super) fn release(self) -> Option<Cleanup<'e, K, V, P>> {
-        let Self { engine, shard, mut state, credit, unreported, reserved, .. } = self;
+        let Self { engine, shard, mut state, credit, notices, reserved, .. } = self;
         if let Some(Ok(unused)) = reserved.filter(|_| is_bytes::<K, V>()) {
             state.give_back(unused);
         }
@@ -430,16 +359,21 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         if gauges.evictable.load(Ordering::Relaxed) != state.policy.evictable() {
             gauges.evictable.store(state.policy.evictable(), Ordering::Relaxed);
         }
-        let (published, due) = (gauges.due.load(Ordering::Relaxed), state.wheel.due().0);
+        let (published, due) = (gauges.due.load(Ordering::Relaxed), state.timers.earliest().0);
         if published != due {
             gauges.due.store(due, Ordering::Relaxed);
             if due < published {
                 engine.next_expiry.fetch_min(due, Ordering::Release);
             }
         }
-        let needed = !unreported.is_empty() || state.retired.needs_collect();
+        let reclaim = state.retired.needs_collect().then_some(Goal::WithinQuota);
         drop(state);
-        needed.then(|| Cleanup::new(engine, shard, unreported))
+        (reclaim.is_some() || !notices.is_empty()).then(|| Cleanup {
+            engine,
+            shard,
+            notices,
+            reclaim,
+        })
     }
 }
 

@@ -5,14 +5,12 @@
 
 mod slab;
 mod table;
-mod wheel;
 
 use alloc::sync::Arc;
 use core::alloc::GlobalAlloc;
 
 pub use self::slab::{Geometry, Lease, SlabRig};
 pub use self::table::{Item, TableRig};
-pub use self::wheel::{TimerId, WheelRig};
 use crate::raw::memory::Source;
 
 fn source(source: impl GlobalAlloc + Send + Sync + 'static) -> Source {

@@ -49,9 +49,9 @@ impl TableRig {
     /// Says whether there was memory for it.
     pub fn grow(&mut self) -> bool {
         let stalled = self.view();
-        let grown = self.table.resize(self.capacity() + 1, &self.shared, &self.source, |old| {
-            hash_of(&self.hashes, old)
-        });
+        let hash_of = |old| hash_of(&self.hashes, old);
+        let grown =
+            self.table.resize(self.capacity() + 1, &self.shared, &self.source, hash_of, |_, _| ());
         grown.map(|array| self.outgrown.extend(stalled.map(|view| (view, array)))).is_ok()
     }
 
@@ -64,23 +64,23 @@ impl TableRig {
 
     pub fn replace(&mut self, old: Item) -> Item {
         let new = self.make(self.hash(old));
-        self.table.replace(self.spot(old), new.0);
+        self.table.replace(self.position(old), new.0);
         new
     }
 
     pub fn remove(&mut self, item: Item) {
-        self.table.remove(self.hash(item), self.spot(item));
+        self.table.remove(self.hash(item), self.position(item));
     }
 
     /// Empties one bucket, as a sweep does. `index` wraps round.
     pub fn sweep(&mut self, index: usize) -> Vec<Item> {
         let Some(index) = index.checked_rem(self.table.bucket_count()) else { return Vec::new() };
-        core::iter::from_fn(|| {
-            let spot = self.table.first_in(index)?;
-            self.table.remove(hash_of(&self.hashes, spot.handle), spot);
-            Some(Item(spot.handle))
-        })
-        .collect()
+        let positions = self.table.positions_in(index);
+        let remove = |position: Position| {
+            self.table.remove(hash_of(&self.hashes, position.handle), position);
+            Item(position.handle)
+        };
+        positions.map(remove).collect()
     }
 
     /// Whether a reader that starts now finds `item`.
@@ -118,7 +118,7 @@ impl TableRig {
     }
 
     fn is_in(&self, view: Buckets<'_>, item: Item) -> bool {
-        view.find(self.hash(item), |spot| (spot.handle == item.0).then_some(())).is_some()
+        view.find(self.hash(item), |position| (position.handle == item.0).then_some(())).is_some()
     }
 
     fn make(&mut self, hash: ShortHash) -> Item {
@@ -130,7 +130,7 @@ impl TableRig {
         hash_of(&self.hashes, item.0)
     }
 
-    fn spot(&self, item: Item) -> Position {
+    fn position(&self, item: Item) -> Position {
         self.table.locate(self.hash(item), item.0).expect("the writer finds what it inserted")
     }
 }

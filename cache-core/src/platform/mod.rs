@@ -5,7 +5,10 @@
 mod spin;
 
 use core::borrow::Borrow;
+use core::pin::pin;
 use core::sync::atomic::{AtomicU32, Ordering};
+use core::task::{Context, Waker};
+use core::time::Duration;
 
 use crossbeam_epoch::Guard;
 use lock_api::RawMutex;
@@ -29,6 +32,25 @@ impl LoadId {
         Self { shard: usize::MAX, serial: number }
     }
 }
+
+/// The most by which [`Platform::recent`] is behind the clock.
+#[doc(hidden)]
+pub const MAX_CLOCK_LAG: Duration = Duration::from_millis(10);
+
+/// How [`Platform::wait_for`] ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[doc(hidden)]
+pub enum Waited {
+    /// What it waited for has ended.
+    Done,
+    /// That is itself waiting for the caller.
+    Cycle,
+    /// The platform cannot wait any longer.
+    GaveUp,
+}
+
+/// How deep the default platform is in callbacks. Having no threads to tell apart, it adds them up.
+static CALLBACKS: AtomicU32 = AtomicU32::new(0);
 
 /// Gives a cache its lock, epoch pin and clock. [`SpinPlatform`] works anywhere.
 ///
@@ -66,6 +88,13 @@ pub unsafe trait Platform: Send + Sync + 'static {
     /// refresh.
     fn now(&self) -> Tick;
 
+    /// A reading of the clock from at most [`MAX_CLOCK_LAG`] ago, if that is cheaper than a new one.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn recent(&self) -> Option<Tick> {
+        None
+    }
+
     /// A random number, for jitter and early refresh. It need not be secret. Called with no lock held.
     ///
     /// The default is a fixed sequence, so devices that share an origin should supply their own.
@@ -88,9 +117,49 @@ pub unsafe trait Platform: Send + Sync + 'static {
         let _ = load;
     }
 
-    /// Lets other threads run for a moment, for a [`BytesCache`](crate::BytesCache) whose memory
-    /// waits for a reader. `count` is how many pauses came before. Returns `false` to give up, and
-    /// the insert then fails. Called with no lock held.
+    /// Called before the listener or destructors run. Returns at least how many such calls this
+    /// thread is inside already.
+    #[inline]
+    #[doc(hidden)]
+    fn enter_callback(&self) -> u32 {
+        CALLBACKS.fetch_add(1, Ordering::Relaxed)
+    }
+
+    /// Undoes [`enter_callback`](Self::enter_callback).
+    #[inline]
+    #[doc(hidden)]
+    fn leave_callback(&self) {
+        CALLBACKS.fetch_sub(1, Ordering::Relaxed);
+    }
+
+    /// Notes that whoever waits for `id` waits for this thread, until the result is dropped.
+    #[doc(hidden)]
+    fn hold(&self, id: LoadId) -> impl Sized {
+        let _ = id;
+    }
+
+    /// Blocks until `end`, which comes from whoever [holds](Self::hold) `id`.
+    #[doc(hidden)]
+    fn wait_for(&self, id: LoadId, end: impl Future) -> Waited {
+        let (_, mut end, mut pauses) = (id, pin!(end), 0);
+        while end.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
+            if !self.pause(pauses) {
+                return Waited::GaveUp;
+            }
+            pauses = pauses.saturating_add(1);
+        }
+        Waited::Done
+    }
+
+    /// Called between the steps of a write, under the shard's lock.
+    #[cfg(fuzzing)]
+    #[doc(hidden)]
+    fn inside_hold(&self) {}
+
+    /// Lets other threads run for a moment: for a [`BytesCache`](crate::BytesCache) whose memory
+    /// waits for a reader, or a `compute` that waits for another. `count` is how many pauses came
+    /// before. Returns `false` to give up: the insert then fails, or the `compute` goes ahead.
+    /// Called with no lock held.
     fn pause(&self, count: u32) -> bool {
         (0..if cfg!(loom) { 1 } else { 1000 }).for_each(|_| crate::sync::spin_loop());
         count < if cfg!(loom) { 1 } else { 100 }

@@ -11,7 +11,7 @@ use super::history::Exit;
 use super::sketch::{FRESH, Record};
 use super::{Policy, Segment};
 use crate::raw::directory::Slots;
-use crate::raw::slot::{Fate, Slot};
+use crate::raw::slot::Slot;
 
 /// Entries passed over in one search, which bounds the time under the lock.
 const MAX_HOPS: u32 = 128;
@@ -91,7 +91,7 @@ impl Policy {
     fn candidate<'a>(&mut self, incoming: u64, slots: Slots<'a>) -> Option<Slot<'a>> {
         let mut head = slots.get(self.window_excess(incoming)?);
         for _ in 0..MAX_HOPS {
-            let first_round = head.header().fate.get() == Fate::Unread;
+            let first_round = head.header().fate.is_unread();
             match head.take_hits() {
                 0 => break,
                 _ if first_round => {

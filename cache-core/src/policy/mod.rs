@@ -30,7 +30,7 @@ use crate::hash::ShortHash;
 use crate::raw::directory::{Handle, Slots};
 use crate::raw::list::Queue;
 use crate::raw::memory::{OutOfMemory, Source};
-use crate::raw::slot::{Fate, Segment, Slot};
+use crate::raw::slot::{Segment, Slot};
 use crate::sync::Ordering;
 
 /// An entry's counter stops here, so that a hot entry is no longer written.
@@ -58,7 +58,7 @@ impl Slot<'_> {
 
     /// Whether it was neither read nor updated. Only for the holder of the shard's lock.
     pub(crate) fn is_unread(self) -> bool {
-        self.header().fate.get() == Fate::Unread && self.header().hits.load(Ordering::Relaxed) == 0
+        self.header().fate.is_unread() && self.header().hits.load(Ordering::Relaxed) == 0
     }
 
     #[inline]
@@ -66,7 +66,7 @@ impl Slot<'_> {
         let hits = self.header().hits.load(Ordering::Relaxed);
         if hits > 0 {
             self.header().hits.store(0, Ordering::Relaxed);
-            self.header().fate.set(Fate::Read);
+            self.header().fate.set_read();
         }
         hits
     }

@@ -13,7 +13,7 @@ use core::ptr::NonNull;
 
 use super::memory::{Buffer, OutOfMemory, Source};
 use super::prefetch::prefetch;
-use super::slot::{Shape, Slot};
+use super::slot::Slot;
 use crate::sync::{AtomicPtr, Cell, Ordering};
 
 /// Slots start at multiples of this, which lets a handle count in these units.
@@ -23,8 +23,7 @@ const OFFSET_BITS: u32 = 14;
 pub(crate) const PAGE_REACH: usize = SLOT_UNIT << OFFSET_BITS;
 const MAX_PAGES: usize = 1 << (u32::BITS - OFFSET_BITS);
 
-/// A page's place in the directory. There is no page zero, so numbers below
-/// [`Handle::LOWEST`] are free to mean something else.
+/// A page's place in the directory. There is no page zero, so that no handle is zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct PageId(NonZeroU32);
 
@@ -48,7 +47,7 @@ impl PageId {
 pub(crate) struct Handle(NonZeroU32);
 
 impl Handle {
-    pub(crate) const LOWEST: u32 = 1 << OFFSET_BITS;
+    const LOWEST: u32 = 1 << OFFSET_BITS;
 
     pub(super) fn new(page: PageId, offset: usize) -> Self {
         debug_assert!(offset < PAGE_REACH && offset.is_multiple_of(SLOT_UNIT));
@@ -90,7 +89,7 @@ impl SharedDirectory {
     /// this call, and whose slots stay allocated for `'a`.
     #[inline]
     pub(crate) unsafe fn slots<'a>(&self) -> Slots<'a> {
-        Slots { pages: self.0.load(Ordering::Acquire), parts: Shape::ANY, slab: PhantomData }
+        Slots { pages: self.0.load(Ordering::Acquire), slab: PhantomData }
     }
 }
 
@@ -132,7 +131,7 @@ impl Directory {
 
     #[inline]
     pub(super) fn slots(&self) -> Slots<'_> {
-        Slots { pages: self.current.start().as_ptr(), parts: Shape::ANY, slab: PhantomData }
+        Slots { pages: self.current.start().as_ptr(), slab: PhantomData }
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -142,24 +141,16 @@ impl Directory {
 
 /// A view of one shard's slots.
 ///
-/// It trusts its handles: the engine gives it to the table, the policy and the timer wheel, which
+/// It trusts its handles: the engine gives it to the table and the policy, which
 /// hold handles of that shard's resident entries only, and lose each before its slot is freed.
 /// Their validators check this.
 #[derive(Clone, Copy)]
 pub(crate) struct Slots<'a> {
     pages: *const Element,
-    /// The optional parts that its slots are looked at for.
-    parts: Shape,
     slab: PhantomData<&'a ()>,
 }
 
 impl<'a> Slots<'a> {
-    /// For a shard whose entries have no optional parts, so that the checks for them compile away.
-    #[inline]
-    pub(crate) fn plain(self) -> Self {
-        Self { parts: Shape::PLAIN, ..self }
-    }
-
     #[inline]
     pub(crate) fn prefetch(self, handle: Option<Handle>) {
         if let Some(handle) = handle {
@@ -178,6 +169,6 @@ impl<'a> Slots<'a> {
     #[inline]
     pub(crate) fn get(self, handle: Handle) -> Slot<'a> {
         // SAFETY: a slot's header is written before anything is given its handle.
-        unsafe { Slot::at(self.address(handle), handle, self.parts) }
+        unsafe { Slot::at(self.address(handle), handle) }
     }
 }

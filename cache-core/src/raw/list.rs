@@ -1,7 +1,8 @@
-//! Lists threaded through entries' headers. An entry is on one of them at a time.
+//! Lists threaded through entries' headers. An entry is in one [`Queue`] or [`Chain`] at a time.
 
 use core::mem::replace;
 
+use crate::outcome::RemovalCause;
 use crate::raw::directory::{Handle, Slots};
 use crate::raw::slot::Slot;
 
@@ -163,5 +164,31 @@ impl Chain {
         let len = self.len as usize;
         assert_eq!(self.iter(slots).take(len + 1).count(), len, "a chain's length");
         assert_eq!(self.iter(slots).last(), self.ends.map(|(_, bottom)| bottom));
+    }
+}
+
+/// Removed entries that the listener has yet to hear of. They are linked by `prev`, since they are
+/// in a [`Chain`] as well.
+#[derive(Default)]
+pub(crate) struct Notices(Option<Handle>);
+
+impl Notices {
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
+
+    #[inline]
+    pub(crate) fn push(&mut self, slot: Slot<'_>, cause: RemovalCause) {
+        slot.header().fate.set_unreported(cause);
+        slot.header().prev.set(self.0.replace(slot.handle()));
+    }
+
+    /// Takes an entry, which stays unreported until the caller says otherwise.
+    #[inline]
+    pub(crate) fn pop<'a>(&mut self, slots: Slots<'a>) -> Option<(Slot<'a>, RemovalCause)> {
+        let slot = slots.get(self.0?);
+        self.0 = slot.header().prev.get();
+        Some((slot, slot.header().fate.unreported().expect("a notice has its cause")))
     }
 }

@@ -25,7 +25,7 @@ impl From<allocator_api2::collections::TryReserveError> for OutOfMemory {
     }
 }
 
-/// Where pages, tables, sketches and timer wheels come from.
+/// Where pages, tables, sketches and timers come from.
 #[derive(Clone, Default)]
 pub(crate) enum Source {
     #[default]

@@ -12,7 +12,7 @@ use core::ptr::{self, NonNull};
 
 use super::blob::{Blob, as_bytes, is_bytes};
 use super::poison::poison;
-use super::slot::{Header, Shape, Slot};
+use super::slot::{Header, Slot};
 
 #[repr(C)]
 pub(super) struct Body<K, V> {
@@ -109,12 +109,6 @@ pub(crate) struct Entry<'a, K, V> {
 }
 
 impl<'a, K, V> Entry<'a, K, V> {
-    /// Looks at every part. Saying so again after a call lets the compiler drop the mask.
-    #[inline]
-    pub(crate) fn whole(self) -> Self {
-        Self { slot: self.slot.with_parts(Shape::ANY), ..self }
-    }
-
     /// The key's and the value's bytes, if they are stored as such.
     #[inline(always)]
     pub(crate) fn bytes(&self) -> Option<(&'a [u8], &'a [u8])> {

@@ -96,7 +96,7 @@ impl Bucket {
 /// Where an entry is. Valid until the entry is removed or the table is resized.
 #[derive(Clone, Copy)]
 pub(crate) struct Position {
-    bucket: usize,
+    pub(crate) bucket: usize,
     lane: usize,
     pub(crate) handle: Handle,
 }
@@ -164,9 +164,9 @@ impl<'a> Buckets<'a> {
         let (mut lanes, control) = bucket.matching(fingerprint(hash));
         match lanes.next() {
             Some(lane) => {
-                let spot =
+                let position =
                     bucket.handle(lane).map(|handle| Position { bucket: index, lane, handle });
-                spot.and_then(accept).map_or(FirstProbe::Unsure, FirstProbe::Found)
+                position.and_then(accept).map_or(FirstProbe::Unsure, FirstProbe::Found)
             }
             None if overflowed(control.unwrap_or_else(|| bucket.control()), hash) => {
                 FirstProbe::Unsure
@@ -307,8 +307,13 @@ impl Table {
         self.bucket_count() > 1 && 3 * len < self.capacity()
     }
 
-    /// Moves to the smallest array with room for `entries`, which are more than it has. Returns the
-    /// old one, in which readers may still be.
+    /// The size of the smallest array with room for `entries`.
+    pub(crate) fn buckets_for(entries: usize) -> usize {
+        entries.div_ceil(MAX_LOAD).next_power_of_two()
+    }
+
+    /// Moves to the smallest array with room for `entries`, which are more than it has, and tells
+    /// `moved` each entry's bucket. Returns the old array, in which readers may still be.
     #[cold]
     pub(crate) fn resize(
         &mut self,
@@ -316,14 +321,15 @@ impl Table {
         shared: &SharedTable,
         source: &Source,
         hash_of: impl Fn(Handle) -> ShortHash,
+        mut moved: impl FnMut(Handle, usize),
     ) -> Result<Array, OutOfMemory> {
-        let len = entries.div_ceil(MAX_LOAD).next_power_of_two();
+        let len = Self::buckets_for(entries);
         let mut resized = Self {
             array: Array(Buffer::from_fn(source, len, |_| Bucket::default())?),
             generation: self.generation.wrapping_add(1),
         };
         for handle in self.array.0.iter().flat_map(Bucket::entries) {
-            resized.insert(hash_of(handle), handle);
+            moved(handle, resized.insert(hash_of(handle), handle));
         }
         let first = resized.array.0.start().as_ptr();
         let tagged = first.map_addr(|address| address | len.trailing_zeros() as usize);
@@ -331,9 +337,9 @@ impl Table {
         Ok(core::mem::replace(self, resized).array)
     }
 
-    /// Publishes an entry. The table must be under its capacity.
+    /// Publishes an entry, and returns its bucket. The table must be under its capacity.
     #[inline]
-    pub(crate) fn insert(&mut self, hash: ShortHash, handle: Handle) {
+    pub(crate) fn insert(&mut self, hash: ShortHash, handle: Handle) -> usize {
         let buckets: &[Bucket] = &self.array.0;
         let mut index = hash.position(buckets.len());
         loop {
@@ -341,7 +347,7 @@ impl Table {
             if let Some(lane) = bucket.matching(EMPTY).0.next() {
                 bucket.change_byte(lane, |_| fingerprint(hash));
                 bucket.handles[lane].store(handle.bits(), Ordering::Release);
-                return;
+                return index;
             }
             bucket.change_byte(overflow_byte(hash), |count| count.saturating_add(1));
             index = (index + 1) & (buckets.len() - 1);
@@ -350,17 +356,18 @@ impl Table {
 
     /// Publishes another slot for the same key.
     #[inline]
-    pub(crate) fn replace(&mut self, spot: Position, handle: Handle) {
-        self.array.0[spot.bucket].handles[spot.lane].store(handle.bits(), Ordering::Release);
+    pub(crate) fn replace(&mut self, position: Position, handle: Handle) {
+        self.array.0[position.bucket].handles[position.lane]
+            .store(handle.bits(), Ordering::Release);
     }
 
     #[inline]
-    pub(crate) fn remove(&mut self, hash: ShortHash, spot: Position) {
+    pub(crate) fn remove(&mut self, hash: ShortHash, position: Position) {
         let buckets: &[Bucket] = &self.array.0;
-        buckets[spot.bucket].handles[spot.lane].store(0, Ordering::Release);
-        buckets[spot.bucket].change_byte(spot.lane, |_| EMPTY);
+        buckets[position.bucket].handles[position.lane].store(0, Ordering::Release);
+        buckets[position.bucket].change_byte(position.lane, |_| EMPTY);
         let mut index = hash.position(buckets.len());
-        while index != spot.bucket {
+        while index != position.bucket {
             let lower = |count| if count == STUCK { STUCK } else { count - 1 };
             buckets[index].change_byte(overflow_byte(hash), lower);
             index = (index + 1) & (buckets.len() - 1);
@@ -369,14 +376,16 @@ impl Table {
 
     #[inline]
     pub(crate) fn locate(&self, hash: ShortHash, handle: Handle) -> Option<Position> {
-        self.buckets()?.find(hash, move |spot| (spot.handle == handle).then_some(spot))
+        self.buckets()?.find(hash, move |position| (position.handle == handle).then_some(position))
     }
 
-    /// Any entry of the bucket at `index`.
-    pub(crate) fn first_in(&self, index: usize) -> Option<Position> {
-        let bucket = &self.array.0[index];
-        (0..LANES)
-            .find_map(|lane| Some(Position { bucket: index, lane, handle: bucket.handle(lane)? }))
+    /// The entries that the bucket at `index` has now.
+    #[inline]
+    pub(crate) fn positions_in(&self, index: usize) -> impl Iterator<Item = Position> + use<> {
+        let handles = self.array.0[index].handles.each_ref().map(|at| at.load(Ordering::Relaxed));
+        (0..LANES).filter_map(move |lane| {
+            Some(Position { bucket: index, lane, handle: Handle::from_bits(handles[lane])? })
+        })
     }
 
     pub(crate) fn handles(&self) -> impl Iterator<Item = Handle> {

@@ -45,10 +45,12 @@ impl From<Duration> for Tick {
 pub(crate) struct Span(pub(crate) u64);
 
 impl Span {
+    pub(crate) const FOREVER: Self = Self(u64::MAX);
+
     /// Takes off up to `fraction` of it, by `random`, and leaves something. Never stays never.
     #[inline]
     pub(crate) fn jitter(self, fraction: f64, random: u32) -> Self {
-        if self.0 == u64::MAX {
+        if self == Self::FOREVER {
             return self;
         }
         let cut = self.0 as f64 * fraction * f64::from(random) / f64::from(u32::MAX);
@@ -60,6 +62,12 @@ impl From<Duration> for Span {
     #[inline]
     fn from(duration: Duration) -> Self {
         Self(u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX))
+    }
+}
+
+impl From<Span> for Duration {
+    fn from(span: Span) -> Self {
+        Self::from_nanos(span.0)
     }
 }
 

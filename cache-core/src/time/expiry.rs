@@ -10,45 +10,8 @@ use crate::time::{Span, Tick};
 
 /// An idle deadline is pushed this fraction too far, so that a hot entry is seldom written.
 const IDLE_SLACK: u64 = 128;
-/// A failed reload is retried after this, or after the entry's age if that is less.
-const FIRST_BACKOFF: Span = Span(1_000_000_000);
-/// The back-off doubles up to this, which bounds how late a recovered origin is noticed.
-const MAX_BACKOFF: Span = Span(60_000_000_000);
-
 /// Just over -ln(2^-32), the most that a 32-bit draw can bring a reload forward.
 const MAX_LEADS: f64 = 22.2;
-
-/// The times that a new entry starts with.
-#[derive(Clone, Copy)]
-pub(crate) struct Times {
-    pub(crate) written: Tick,
-    pub(crate) deadline: Tick,
-    pub(crate) idle: Option<Tick>,
-    pub(crate) refresh: Option<Tick>,
-    /// The load time times beta, in nanoseconds, or zero for no early refresh.
-    pub(crate) lead: f32,
-    /// How long it stays after it expires.
-    pub(crate) linger: Option<Span>,
-}
-
-/// How long to leave the origin alone after failures.
-#[derive(Clone, Copy)]
-pub(crate) struct Backoff {
-    pub(crate) first: Span,
-    pub(crate) max: Span,
-}
-
-impl Backoff {
-    /// For a cache that sets none, and an entry of this `age`.
-    pub(crate) fn default_for(age: Span) -> Self {
-        Self { first: age.clamp(Span(1), FIRST_BACKOFF), max: MAX_BACKOFF }
-    }
-
-    /// The delay after a failure that follows `failures` others.
-    pub(crate) fn delay(self, failures: u8) -> Span {
-        Span(self.first.0.saturating_mul(2u64.saturating_pow(failures.into()))).min(self.max)
-    }
-}
 
 /// When an entry that stays after its expiry finally goes. Unlike a deadline it survives being
 /// found passed, so it also tells how stale the entry is.
@@ -92,9 +55,9 @@ impl Deadline {
         Tick(self.0.load(Ordering::Relaxed))
     }
 
-    /// Takes the deadline for a copy of its entry, so that no reader can change it any more.
-    pub(crate) fn take(&self) -> Tick {
-        Tick(self.0.swap(Self::DEAD, Ordering::Relaxed))
+    /// Takes over the deadline of the entry that this is a copy of, so that no reader can change that.
+    pub(crate) fn take_from(&self, old: &Self) {
+        self.0.store(old.0.swap(Self::DEAD, Ordering::Relaxed), Ordering::Relaxed);
     }
 
     /// The deadline, if it is still ahead.
@@ -127,18 +90,24 @@ impl Deadline {
 
 /// When an entry is next to be reloaded. Written only under the shard's lock.
 pub(crate) struct Refresh {
-    pub(crate) at: AtomicU64,
-    pub(crate) lead: f32,
-    pub(crate) failures: AtomicU8,
+    at: AtomicU64,
+    lead: f32,
+    /// The failures in a row, and [`Self::RUNNING`].
+    state: AtomicU8,
 }
 
 impl Refresh {
-    /// Stands in for the time while a reload runs, so that hits do not try to start another.
-    pub(crate) const RUNNING: u64 = Tick::NEVER.0;
+    /// Set while a reload runs. The time is then when that reload will be overdue.
+    const RUNNING: u8 = 1 << 7;
 
     #[inline]
     pub(crate) fn new(at: Tick, lead: f32) -> Self {
-        Self { lead, at: AtomicU64::new(at.min(Tick::LATEST).0), failures: AtomicU8::new(0) }
+        Self { lead, at: AtomicU64::new(at.0), state: AtomicU8::new(0) }
+    }
+
+    #[inline]
+    pub(crate) fn lead(&self) -> f32 {
+        self.lead
     }
 
     #[inline]
@@ -149,8 +118,7 @@ impl Refresh {
     /// Whether a reload may start before its time: none is running, and none failed lately.
     #[inline]
     pub(crate) fn is_open(&self, now: Tick) -> bool {
-        let at = self.at.load(Ordering::Relaxed);
-        at != Self::RUNNING && (at <= now.0 || self.failures.load(Ordering::Relaxed) == 0)
+        self.is_due(now) || self.state.load(Ordering::Relaxed) == 0
     }
 
     /// The time to `deadline` in units of the lead, if a draw could reach that far.
@@ -163,29 +131,52 @@ impl Refresh {
         (leads <= MAX_LEADS && self.is_open(now)).then_some(leads)
     }
 
-    pub(crate) fn set(&self, at: Tick) {
-        self.at.store(at.min(Tick::LATEST).0, Ordering::Relaxed);
+    pub(crate) fn is_running(&self) -> bool {
+        self.state.load(Ordering::Relaxed) & Self::RUNNING != 0
     }
 
-    /// Marks a reload as running, and returns the time to restore if it comes to nothing.
-    pub(crate) fn suspend(&self) -> Tick {
-        match self.at.swap(Self::RUNNING, Ordering::Relaxed) {
-            // A revoked reload still holds the true time.
-            Self::RUNNING => Tick::ZERO,
-            at => Tick(at),
-        }
+    fn failures(&self) -> u8 {
+        self.state.load(Ordering::Relaxed) & !Self::RUNNING
+    }
+
+    fn store(&self, at: Tick, state: u8) {
+        self.at.store(at.0, Ordering::Relaxed);
+        self.state.store(state, Ordering::Relaxed);
+    }
+
+    pub(crate) fn set(&self, at: Tick) {
+        self.store(at, self.failures());
+    }
+
+    /// When it is due if no reload comes to anything.
+    fn idle_time(&self) -> Tick {
+        // A reload that is running holds the true time.
+        if self.is_running() { Tick::ZERO } else { Tick(self.at.load(Ordering::Relaxed)) }
+    }
+
+    /// Marks a reload as running, so that no hit starts another before `until`. Returns the time to
+    /// restore if it comes to nothing.
+    pub(crate) fn suspend(&self, until: Tick) -> Tick {
+        let at = self.idle_time();
+        self.store(until, self.failures() | Self::RUNNING);
+        at
     }
 
     pub(crate) fn resume(&self, at: Tick) {
-        if self.at.load(Ordering::Relaxed) == Self::RUNNING {
-            self.at.store(at.0, Ordering::Relaxed);
+        if self.is_running() {
+            self.set(at);
         }
+    }
+
+    /// Copies the state of an entry that is moving. A running reload will not find the copy, which
+    /// therefore must not wait for it.
+    pub(crate) fn copy_from(&self, old: &Self) {
+        self.store(old.idle_time(), old.failures());
     }
 
     /// Counts a failed reload, and puts the next off by `delay` of the failures before it.
     pub(crate) fn back_off(&self, now: Tick, delay: impl FnOnce(u8) -> Span) {
-        let failures = self.failures.load(Ordering::Relaxed);
-        self.failures.store(failures.saturating_add(1), Ordering::Relaxed);
-        self.set(now.after(delay(failures)));
+        let failures = self.failures();
+        self.store(now.after(delay(failures)), (failures + 1).min(!Self::RUNNING));
     }
 }

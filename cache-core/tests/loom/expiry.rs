@@ -36,12 +36,12 @@ fn a_stalled_reader_cannot_revive_an_idle_entry() {
 }
 
 #[test]
-fn the_timer_wheel_never_removes_an_entry_that_a_read_extended() {
+fn a_timer_never_removes_an_entry_that_a_read_extended() {
     model(&["extended", "expired"], || {
         let notices = Notices::default();
         let cache = about_to_expire(&notices);
 
-        // Any write to the shard turns its wheel.
+        // Any write to the shard visits its timers.
         let write_late = || {
             cache.platform().set_time(IDLE);
             cache.invalidate(&2);

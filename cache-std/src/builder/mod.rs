@@ -21,8 +21,9 @@ pub use self::bytes::BytesBuilder;
 pub use self::loading::WithLoader;
 use crate::monitor::Monitor;
 use crate::platform::clock::TimeSource;
-use crate::platform::{StdPlatform, random};
+use crate::platform::random;
 use crate::runtime::janitor::Janitor;
+use crate::runtime::platform::StdPlatform;
 use crate::{Cache, DefaultHashBuilder};
 
 type Listener<K, V> = Box<dyn Fn(&K, &V, RemovalCause) + Send + Sync>;

@@ -24,7 +24,7 @@ pub(crate) use self::bulk::Bulk;
 pub(crate) use self::lead::{Batch, Call, Fault, Keep, Lead, Panic, Whose, answer};
 use self::limit::Refusal;
 use crate::LoadError;
-use crate::platform::StdPlatform;
+use crate::runtime::platform::StdPlatform;
 use crate::runtime::wait_on;
 
 pub(crate) type Claim<'c, K, V> = cache_core::Claim<'c, K, V, StdPlatform>;

@@ -4,7 +4,6 @@
 pub(crate) mod export;
 mod histogram;
 mod stats;
-mod tally;
 mod trace;
 
 use std::future::poll_fn;
@@ -20,10 +19,10 @@ use cache_core::Tick;
 pub use self::histogram::Histogram;
 use self::histogram::Recorder;
 pub use self::stats::Stats;
-pub(crate) use self::tally::{Lookup, Tallies, Tally};
 use self::trace::LoadSpan;
 use crate::front::cache::Core;
 use crate::platform::clock::TimeSource;
+pub(crate) use crate::platform::tally::Lookup;
 
 /// Something that is only counted.
 #[derive(Clone, Copy)]

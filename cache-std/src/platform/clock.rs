@@ -1,33 +1,34 @@
 //! The clocks that a cache can run on.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use cache_core::{Clock, Tick};
 
+use super::counter::{self, Reading};
 use crate::sync::atomic::{AtomicU64, Ordering};
 
-/// The CPU's time-stamp counter where it is steady, and the monotonic clock elsewhere. It is
-/// calibrated once a process, when first needed.
-static SYSTEM: LazyLock<SystemClock> = LazyLock::new(|| {
-    let counter = quanta::Clock::new();
-    SystemClock { scale: counter.delta_as_nanos(0, 1 << SCALE_BITS), counter }
-});
-
-const SCALE_BITS: u32 = 32;
-
-struct SystemClock {
-    counter: quanta::Clock,
-    /// Nanoseconds a count, in fixed point: cheaper on a hit than quanta's own scaling.
-    scale: u64,
+std::thread_local! {
+    static LAST_READING: Reading = const { Reading::new() };
 }
 
-impl SystemClock {
-    #[inline]
-    fn now(&self) -> Tick {
-        let scaled = u128::from(self.counter.raw()) * u128::from(self.scale);
-        Tick::from_nanos((scaled >> SCALE_BITS) as u64)
-    }
+/// The system's monotonic clock. It is the one behind `Instant`, whose arithmetic costs as much again.
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+#[inline]
+fn system_time() -> Tick {
+    let mut time = libc::timespec::default();
+    // SAFETY: the call writes only to `time`, and every Linux has this clock.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    Tick::from_nanos(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn system_time() -> Tick {
+    use std::{sync::LazyLock, time::Instant};
+
+    static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+    ORIGIN.elapsed().into()
 }
 
 #[derive(Clone, Default)]
@@ -43,9 +44,16 @@ impl TimeSource {
         match self {
             // loom replays a model many times, and real time would differ in each.
             Self::System if cfg!(loom) => Tick::default(),
-            Self::System => SYSTEM.now(),
+            Self::System => system_time(),
             Self::Custom(clock) => clock.now(),
         }
+    }
+
+    /// The system's time of a moment ago, which is cheaper than that of now. A user's clock has none.
+    #[inline(always)]
+    pub(crate) fn recent(&self) -> Option<Tick> {
+        let recent = || LAST_READING.with(|last| last.at(counter::count(), system_time));
+        (matches!(self, Self::System) && cfg!(not(loom))).then(recent)
     }
 }
 

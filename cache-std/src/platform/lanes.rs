@@ -46,7 +46,7 @@ pub(super) struct Lane {
 pub(super) type SharedLane = Arc<CachePadded<Lane>>;
 
 /// A read in an open lane.
-pub(super) struct Inside<'l>(&'l Lane, PhantomData<*const ()>);
+pub(crate) struct Inside<'l>(&'l Lane, PhantomData<*const ()>);
 
 impl Lane {
     pub(super) fn closed() -> SharedLane {

@@ -20,8 +20,8 @@ use crossbeam_epoch::{Collector, Guard, LocalHandle};
 use slab::Slab;
 
 use super::lanes::{Inside, Lane, Lanes, SharedLane};
+use super::tally::{Lookup, Tallies, Tally};
 use super::{PARALLELISM, barrier};
-use crate::monitor::{Lookup, Tallies, Tally};
 use crate::sync::{global, thread_local};
 
 /// With more caches than this, some share a shortcut and take turns at it.
@@ -110,7 +110,7 @@ pub(crate) struct Locals {
 }
 
 impl Locals {
-    pub(super) fn new(tallies: Option<Tallies>) -> Self {
+    pub(crate) fn new(tallies: Option<Tallies>) -> Self {
         let seat = SEATS.with(|seats| seats.insert(()));
         // Here, so that no read waits for the registration.
         barrier::is_available();
@@ -130,7 +130,7 @@ impl Locals {
     }
 
     #[inline(always)]
-    pub(super) fn pin(&self) -> Guard {
+    pub(crate) fn pin(&self) -> Guard {
         self.with(|local| {
             if barrier::MAY_EXIST {
                 let left =
@@ -142,7 +142,7 @@ impl Locals {
     }
 
     #[inline(always)]
-    pub(super) fn enter_lane(&self) -> Option<Inside<'_>> {
+    pub(crate) fn enter_lane(&self) -> Option<Inside<'_>> {
         let shortcut =
             self.owner.shortcut(Cell::get).filter(|shortcut| shortcut.owner == self.owner)?;
         // SAFETY: a `Local` that has a shortcut is alive, and shares its lane with `self.lanes`.
@@ -157,11 +157,11 @@ impl Locals {
         self.pins_to_open
     }
 
-    pub(super) fn clear_lanes(&self) -> bool {
+    pub(crate) fn clear_lanes(&self) -> bool {
         !barrier::MAY_EXIST || self.with(|local| self.lanes.clear(&local.lane))
     }
 
-    pub(super) fn is_reading(&self) -> bool {
+    pub(crate) fn is_reading(&self) -> bool {
         self.with(|local| local.handle.is_pinned() || local.lane.is_inside())
     }
 

@@ -20,6 +20,6 @@ pub(crate) fn seed() -> u128 {
     u128::from(random.hash_one(0u8)) << 64 | u128::from(random.hash_one(1u8))
 }
 
-pub(super) fn draw() -> u32 {
+pub(crate) fn draw() -> u32 {
     if cfg!(loom) { u32::MAX / 2 } else { GENERATOR.with_borrow_mut(Rng::next_u32) }
 }

@@ -3,6 +3,7 @@
 mod block_on;
 pub(crate) mod executor;
 pub(crate) mod janitor;
+pub(crate) mod platform;
 pub(crate) mod pool;
 pub(crate) mod running;
 pub(crate) mod spawner;

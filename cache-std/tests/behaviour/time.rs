@@ -15,7 +15,7 @@ type Read = fn(&Cache<u64, u64>) -> bool;
 type Expiry = fn(Builder<u64, u64>, Duration) -> Builder<u64, u64>;
 
 const EXPIRIES: [Expiry; 2] = [Builder::expire_after_write, Builder::expire_after_access];
-/// From under the timer wheel's finest step to beyond its coarsest.
+/// From the shortest lifetime to the longest.
 const LIFETIMES: [Duration; 6] = [
     NANO,
     Duration::from_micros(700),

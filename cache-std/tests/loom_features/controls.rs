@@ -83,7 +83,7 @@ fn an_entry_whose_lifetime_was_extended_is_not_removed_by_its_old_timer() {
         put(&cache, 1, 10);
 
         let extend = || cache.set_lifetime(&1, Duration::from_nanos(100)).unwrap();
-        // Any write to the shard turns its wheel.
+        // Any write to the shard visits its timers.
         let write_late = || {
             cache.platform().set_time(10);
             cache.invalidate(&2);

@@ -53,7 +53,7 @@ fn a_read_that_extends_an_entry_also_puts_off_its_removal() {
         let notices = Notices::default();
         let cache = about_to_expire(&notices);
 
-        // Any write to the shard turns its wheel.
+        // Any write to the shard visits its timers.
         let write_late = || {
             cache.platform().set_time(IDLE + WINDOW);
             cache.invalidate(&2);

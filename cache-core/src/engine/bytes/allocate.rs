@@ -2,12 +2,12 @@
 //! growing table: by emptying sparse pages, evicting, and clearing a run of frames.
 
 use super::{ByteHeap, Evictor};
-use crate::engine::cleanup::Goal;
+use crate::engine::maintain::Goal;
 use crate::engine::shard::{State, Vacant};
 use crate::engine::{Engine, Writer};
 use crate::outcome::Refusal;
 use crate::platform::Platform;
-use crate::raw::arena::{Fence, Request, Site, Tenancy};
+use crate::raw::arena::{Fence, Request, Site};
 use crate::raw::memory::OutOfMemory;
 use crate::raw::slot::Draft;
 use crate::time::Tick;
@@ -32,7 +32,7 @@ pub(in crate::engine) enum Shortage {
     Growth,
     /// Longer lists of pages. A page can be emptied instead.
     Listing,
-    /// The slot, or a timer wheel or the like, which cannot be done without.
+    /// The slot, or a list of classes, which cannot be done without.
     Slot,
 }
 
@@ -87,7 +87,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
                 Some(evictor) => self.free_frames(heap, evictor, request, site, now),
             };
             if way.is_ok() && shortage == Shortage::Slot {
-                self.allow_for(heap, draft.weight());
+                self.allow_for(heap, draft.weight);
             }
             if shortage == Shortage::Growth && (way.is_err() || attempt > MAX_ATTEMPTS / 2) {
                 tables = Tables::Stay;
@@ -231,8 +231,7 @@ impl<K, V, P: Platform> Writer<'_, K, V, P> {
         if !state.policy.is_sized_for(len + 1) || state.table.is_oversized_for(len) {
             engine.trim_tables(self.shard, state);
         }
-        self.shard.reserve(state, &engine.grace, &engine.config.source)?;
-        state.policy.reserve(len + 1, draft.weight(), &engine.config.source)
+        self.reserve_tables(draft)
     }
 
     #[cold]
@@ -250,14 +249,8 @@ impl<K, V, P: Platform> Writer<'_, K, V, P> {
         heap: &ByteHeap<P::Lock>,
         draft: &Draft,
     ) -> Result<Vacant, Shortage> {
-        if draft.times.is_some() && !self.state.wheel.is_reserved() {
-            self.state
-                .wheel
-                .reserve(&heap.arena.source(Tenancy::Late))
-                .map_err(|OutOfMemory| Shortage::Slot)?;
-        }
-        let class = heap.classes.class(draft.shape(), draft.weight() as usize);
-        let vacant = self.shard.allocate_from_pages(&mut self.state, draft.shape(), class);
+        let class = heap.classes.class(draft.shape, draft.weight as usize);
+        let vacant = self.shard.allocate_from_pages(&mut self.state, draft.shape, class);
         vacant.map_err(|OutOfMemory| {
             if self.state.slab.can_list_page() { Shortage::Slot } else { Shortage::Listing }
         })

@@ -3,17 +3,17 @@
 //! A move is an update that nobody is told of: copy the entry, swap the handle, retire the old slot.
 //! Readers also write to deadlines, and what they wrote to the old slot after the copy would be lost.
 //! So the copy takes each deadline with a swap that leaves it dead. A reader that then finds it dead
-//! looks again, in `View::successor`.
+//! looks again, in `View::follow`.
 
 use core::ops::Range;
 
-use crate::engine::cleanup::Goal;
+use crate::engine::maintain::Goal;
 use crate::engine::{Engine, Shard, Writer};
 use crate::outcome::RemovalCause;
 use crate::platform::Platform;
 use crate::raw::directory::{PAGE_REACH, PageId};
 use crate::raw::table::Position;
-use crate::time::Tick;
+use crate::time::{Span, Tick};
 
 impl<K, V, P: Platform> Engine<K, V, P> {
     /// Empties one sparse page, if the shard has more than `tolerance` bytes in free slots.
@@ -69,17 +69,17 @@ impl<K, V, P: Platform> Writer<'_, K, V, P> {
     fn evacuate(&mut self, page: PageId) -> bool {
         let mut emptied = true;
         for handle in self.state.slab.drain(page) {
-            // The slot may be retired already, or with a call that is reporting its removal.
+            // The slot may be retired already.
             let hash = self.state.slot(handle).header().hash;
-            let Some(spot) = self.state.locate(hash, handle) else { continue };
-            if self.state.slot(handle).is_kept(self.now) && self.relocate(spot) {
+            let Some(position) = self.state.table.locate(hash, handle) else { continue };
+            if self.state.slot(handle).is_kept(self.now) && self.relocate(position) {
                 continue;
             }
             let slot = self.state.slot(handle);
             if slot.is_pinned() && slot.is_live(self.now) {
                 emptied = false;
             } else {
-                self.remove(spot, RemovalCause::Evicted);
+                self.remove(position, RemovalCause::Evicted);
             }
         }
         if !emptied {
@@ -91,29 +91,25 @@ impl<K, V, P: Platform> Writer<'_, K, V, P> {
     }
 
     /// Says whether there was a slot to move to.
-    fn relocate(&mut self, spot: Position) -> bool {
+    fn relocate(&mut self, position: Position) -> bool {
         let state = &mut *self.state;
         // Copying more would hold the lock for too long, unless the entry cannot be evicted instead.
-        let slot = state.slot(spot.handle);
+        let slot = state.slot(position.handle);
         if slot.weight() > PAGE_REACH as u64 && !slot.is_pinned() {
             return false;
         }
-        let Ok(handle) = self.shard.duplicate(state, spot.handle, self.engine.config.stale_window)
-        else {
+        let stale_window = self.engine.config.stale_window.unwrap_or(Span(0));
+        let Ok(handle) = self.shard.duplicate(state, position.handle, stale_window) else {
             return false;
         };
-        state.table.replace(spot, handle);
+        state.table.replace(position, handle);
         let slots = state.slab.slots();
-        let (old, new) = (slots.get(spot.handle), slots.get(handle));
+        let (old, new) = (slots.get(position.handle), slots.get(handle));
         state.policy.replace(old, new, slots);
         new.take_standing_of(old);
-        state.wheel.cancel(spot.handle, slots);
-        if new.timer().is_some() {
-            state.wheel.schedule(handle, slots);
-        }
-        state.tags.rename(spot.handle, handle);
+        state.tags.rename(position.handle, handle);
         state.retired.push(old);
-        state.forget_padding(spot.handle);
+        state.forget(position.handle);
         true
     }
 }

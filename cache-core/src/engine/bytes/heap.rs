@@ -13,12 +13,13 @@ use crate::raw::arena::Arena;
 use crate::raw::directory::PAGE_REACH;
 use crate::raw::payload::{MAX_KEY_BYTES, MAX_VALUE_BYTES};
 use crate::raw::slab::Paging;
+use crate::raw::slot::Shape;
 
 /// A key and its value may take this fraction of the budget.
 const LARGEST_ENTRY_FRACTION: usize = 8;
 /// One shard's tables and lists take about a third of this many frames, however empty it is.
 const FRAMES_PER_SHARD: usize = 64;
-/// A timer wheel alone takes a sixth of this.
+/// In less, the tables and lists would leave little room for entries.
 const LEAST_BYTES: usize = 32 << 10;
 /// Each shard has a partly used page in each class, which is little beside this much.
 const BYTES_PER_SHARD: usize = 8 << 20;
@@ -101,11 +102,13 @@ impl<R: RawMutex> ByteHeap<R> {
         ))
     }
 
+    /// The size of the slot for an entry, unless it is too large.
     #[inline]
-    pub(crate) fn admits(&self, key: &[u8], value: &[u8]) -> bool {
-        key.len() <= MAX_KEY_BYTES
+    pub(crate) fn slot_bytes(&self, shape: Shape, key: &[u8], value: &[u8]) -> Option<u64> {
+        let fits = key.len() <= MAX_KEY_BYTES
             && value.len() as u64 <= MAX_VALUE_BYTES
-            && key.len() + value.len() <= self.arena.limit() / LARGEST_ENTRY_FRACTION
+            && key.len() + value.len() <= self.arena.limit() / LARGEST_ENTRY_FRACTION;
+        fits.then(|| self.classes.slot_bytes(shape, key.len() + value.len()) as u64)
     }
 
     /// The bytes that are kept free, so that a write finds a page without waiting for one to be

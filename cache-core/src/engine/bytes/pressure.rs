@@ -11,7 +11,7 @@ use core::cell::Cell;
 use super::allocate::Tables;
 use super::{ByteHeap, Evictor};
 use crate::config::ConfigError;
-use crate::engine::cleanup::Goal;
+use crate::engine::maintain::Goal;
 use crate::engine::shard::State;
 use crate::engine::{Engine, Shard, Writer};
 use crate::outcome::Refusal;
@@ -54,9 +54,9 @@ impl<K, V, P: Platform> Engine<K, V, P> {
 
     #[inline]
     fn check_storable(&self, heap: &ByteHeap<P::Lock>, draft: &Draft) -> Result<(), Refusal> {
-        if draft.is_oversized() {
+        if draft.weight == Draft::OVERSIZED {
             Err(Refusal::TooLarge)
-        } else if self.budget.pinned() + draft.weight() > heap.arena.limit() as u64 {
+        } else if self.budget.pinned() + draft.weight > heap.arena.limit() as u64 {
             Err(Refusal::Pinned)
         } else if draft.is_expired() {
             Err(Refusal::Expired)
@@ -73,7 +73,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         draft: &Draft,
         now: Tick,
     ) {
-        let (headroom, slot) = (heap.headroom(), draft.weight() as usize);
+        let (headroom, slot) = (heap.headroom(), draft.weight as usize);
         let free = heap.arena.limit().saturating_sub(heap.arena.used());
         if free < headroom.max(slot + headroom / 2) {
             if let Some(evictor) = heap.evictors.only() {

@@ -1,7 +1,7 @@
 //! One shard's memory of loads that gave no value: absences, and failures to back off from.
 //!
-//! Absences are kept apart from entries, under a bound of their own, so no number of them can push an
-//! entry out. A write to the key only marks its note void, since keys and errors may not be dropped
+//! Both kinds are called absences here. They are kept apart from entries, under a bound of their own, so no number of them can push an
+//! entry out. A write to the key only marks its absence void, since keys and errors may not be dropped
 //! under the lock. Absences leave in the order they came, and one that was recalled gets another round.
 
 use alloc::collections::VecDeque;
@@ -13,9 +13,9 @@ use hashbrown::HashTable;
 
 use super::flight::Failure;
 use crate::hash::ShortHash;
-use crate::time::Tick;
+use crate::time::{Span, Tick};
 
-/// Recalled notes that one search for room passes over.
+/// Recalled absences that one search for room passes over.
 const MAX_HOPS: usize = 16;
 
 /// What a load found instead of a value.
@@ -29,11 +29,23 @@ pub enum Recalled {
 }
 
 pub(crate) struct Finding {
-    pub(super) what: Recalled,
-    pub(super) until: Tick,
+    what: Recalled,
+    until: Tick,
     /// A failure still counts towards the next back-off until this time.
-    pub(super) forget_at: Tick,
-    pub(super) failures: u8,
+    forget_at: Tick,
+    failures: u8,
+}
+
+impl Finding {
+    pub(super) fn absent(until: Tick) -> Self {
+        Self { what: Recalled::Absent, until, forget_at: until, failures: 0 }
+    }
+
+    /// A failure that follows `earlier` ones, and counts for `memory` after its back-off.
+    pub(super) fn failed(failure: Failure, until: Tick, memory: Span, earlier: u8) -> Self {
+        let (forget_at, failures) = (until.after(memory), earlier.saturating_add(1));
+        Self { what: Recalled::Failed(failure), until, forget_at, failures }
+    }
 }
 
 pub(crate) struct Absence<K> {
@@ -71,7 +83,9 @@ impl<K> Absences<K> {
     where
         K: Borrow<Q>,
     {
-        self.table.find_mut(hash.widen(), |note| note.hash == hash && K::borrow(&note.key) == key)
+        self.table.find_mut(hash.widen(), |absence| {
+            absence.hash == hash && K::borrow(&absence.key) == key
+        })
     }
 
     pub(crate) fn recall<Q: Eq + ?Sized>(
@@ -84,22 +98,22 @@ impl<K> Absences<K> {
         K: Borrow<Q>,
     {
         let generation = self.generation;
-        let note = self.find(hash, key).filter(|note| note.generation == generation)?;
-        if note.finding.until <= now {
+        let absence = self.find(hash, key).filter(|absence| absence.generation == generation)?;
+        if absence.finding.until <= now {
             // So that a clock that runs backwards cannot bring it back.
-            note.finding.until = Tick::ZERO;
+            absence.finding.until = Tick::ZERO;
             return None;
         }
-        note.recalled = true;
-        Some(note.finding.what.clone())
+        absence.recalled = true;
+        Some(absence.finding.what.clone())
     }
 
     pub(super) fn void<Q: Eq + ?Sized>(&mut self, hash: ShortHash, key: &Q)
     where
         K: Borrow<Q>,
     {
-        if let Some(note) = self.find(hash, key) {
-            note.generation = VOID;
+        if let Some(absence) = self.find(hash, key) {
+            absence.generation = VOID;
         }
     }
 
@@ -107,46 +121,55 @@ impl<K> Absences<K> {
         self.generation += 1;
     }
 
-    /// Absences what `finding` makes of the number of failures in a row so far, keeping at most `limit`
-    /// notes. What it returns is to be dropped after the lock is released.
+    /// How many loads of `key` have failed in a row lately.
+    pub(super) fn failures(&mut self, hash: ShortHash, key: &K, now: Tick) -> u8
+    where
+        K: Eq,
+    {
+        let generation = self.generation;
+        let absence = self.find(hash, key).filter(|absence| absence.generation == generation);
+        absence.filter(|it| now < it.finding.forget_at).map_or(0, |it| it.finding.failures)
+    }
+
+    /// Remembers `finding`, among at most `limit`. What it returns is to be dropped after the lock is
+    /// released.
     pub(super) fn put(
         &mut self,
         hash: ShortHash,
         key: &Arc<K>,
         now: Tick,
         limit: usize,
-        finding: impl FnOnce(u8) -> Finding,
+        finding: Finding,
     ) -> (Option<Finding>, Option<Absence<K>>)
     where
         K: Eq,
     {
         let generation = self.generation;
-        if let Some(note) = self.find::<K>(hash, key) {
-            let counts = replace(&mut note.generation, generation) == generation
-                && now < note.finding.forget_at;
-            let failures = if counts { note.finding.failures } else { 0 };
-            return (Some(replace(&mut note.finding, finding(failures))), None);
+        if let Some(absence) = self.find::<K>(hash, key) {
+            absence.generation = generation;
+            return (Some(replace(&mut absence.finding, finding)), None);
         }
         let gone = if self.len() < limit {
             self.take_oldest(now, |_| false)
         } else {
-            (0..=MAX_HOPS)
-                .find_map(|hop| self.turn(now, |note| !take(&mut note.recalled) || hop == MAX_HOPS))
+            (0..=MAX_HOPS).find_map(|hop| {
+                self.rotate(now, |absence| !take(&mut absence.recalled) || hop == MAX_HOPS)
+            })
         };
         self.serial += 1;
         let (serial, key) = (self.serial, Arc::clone(key));
-        let note = Absence { hash, serial, key, finding: finding(0), generation, recalled: false };
-        self.table.insert_unique(hash.widen(), note, |note| note.hash.widen());
+        let absence = Absence { hash, serial, key, finding, generation, recalled: false };
+        self.table.insert_unique(hash.widen(), absence, |absence| absence.hash.widen());
         self.order.push_back((hash, serial));
         (None, gone)
     }
 
-    /// Takes the oldest note if it is of no more use, or else sends it round.
+    /// Takes the oldest absence if it is of no more use, or else sends it round.
     pub(crate) fn sweep_one(&mut self, now: Tick) -> Option<Absence<K>> {
-        self.turn(now, |_| false)
+        self.rotate(now, |_| false)
     }
 
-    fn turn(
+    fn rotate(
         &mut self,
         now: Tick,
         evict: impl FnOnce(&mut Absence<K>) -> bool,
@@ -164,10 +187,13 @@ impl<K> Absences<K> {
         evict: impl FnOnce(&mut Absence<K>) -> bool,
     ) -> Option<Absence<K>> {
         let &(hash, serial) = self.order.front()?;
-        let entry = self.table.find_entry(hash.widen(), |note| note.serial == serial);
-        let mut entry = entry.ok().expect("the order lists only what is noted");
-        let note = entry.get_mut();
-        if note.generation != self.generation || note.finding.forget_at <= now || evict(note) {
+        let entry = self.table.find_entry(hash.widen(), |absence| absence.serial == serial);
+        let mut entry = entry.ok().expect("the order lists only what is in the table");
+        let absence = entry.get_mut();
+        if absence.generation != self.generation
+            || absence.finding.forget_at <= now
+            || evict(absence)
+        {
             self.order.pop_front();
             return Some(entry.remove().0);
         }

@@ -1,25 +1,38 @@
-//! Read, modify and write one key without a lock and without waiting.
+//! Reads, modifies and writes one key, with no lock held while the closure runs.
 //!
-//! An attempt first takes a ticket that only watches the key, then reads the value and runs the
-//! closure. Any write in between revokes the ticket, and the attempt is made again. Attempts do not
-//! exclude each other, so one of them always gets through.
+//! A run takes a ticket, reads the value and calls the closure. A write in between revokes the
+//! ticket, and the closure runs again. These rules end that, whatever else writes:
+//!
+//! 1. After [`FREE_RUNS`], it takes the key's [turn](super::turns), which holds off loads and
+//!    other computes.
+//! 2. From then on, it commits if the key is as it was seen, whatever came and went in between. If an
+//!    insert or an invalidation came, its value counts as stored just before that write.
+//! 3. The last run treats the key's entry as evicted, and so cannot be wrong about it.
 
 use alloc::borrow::ToOwned;
 use alloc::sync::Arc;
-use alloc::vec::Vec;
 use core::borrow::Borrow;
 use core::time::Duration;
 
-use super::records::Stage;
-use super::ticket::{Load, Ticket};
-use crate::engine::Engine;
+use super::flight::Flight;
+use super::records::{Ended, Revoker, Role};
+use super::ticket::Ticket;
+use super::turns::Turn;
+use crate::engine::commit::{Committed, Precondition, Write};
 use crate::engine::tags::Tags;
+use crate::engine::{Engine, Writer};
 use crate::hash::KeyHash;
-use crate::outcome::Refusal;
 use crate::outcome::RemovalCause;
-use crate::platform::Platform;
-use crate::time::Lifetime;
-use crate::time::Tick;
+use crate::platform::{Platform, Waited};
+use crate::raw::slot::Shape;
+use crate::raw::table::Position;
+use crate::time::{Deadline, Lifetime, Tick};
+
+/// Runs, or waits for others' turns, before a turn is taken. Few conflicts outlast these, and to
+/// queue for each would have the threads of a hot counter wake one another for every call.
+const FREE_RUNS: u32 = 2;
+/// Runs after those, of which the last cannot fail.
+const RUNS_IN_TURN: u32 = 6;
 
 /// What a `compute` closure wants done with its key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,13 +51,36 @@ pub enum Change<V> {
     Remove,
 }
 
-/// The key changed while the closure ran.
-struct Conflict;
+/// Which of the module's rules apply to a run.
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Free,
+    InTurn,
+    /// As in turn, and a removal also counts as made before an insert that overtook it, which then
+    /// was wrong to say that it replaced a value. That beats the last run's eviction.
+    Late,
+    Last,
+}
 
-/// What the closure was shown.
-struct Seen<V> {
-    value: V,
-    timed: bool,
+#[derive(Clone, Copy, PartialEq)]
+enum Verdict {
+    Commit,
+    /// A write that took no notice of the value came after it.
+    Overwritten,
+    Conflict(Option<Revoker>),
+}
+
+/// One run, from the closure's return to its commit.
+struct Run<'a, 'e, K, V, P: Platform> {
+    ticket: Ticket<'e, K, V, P>,
+    stage: Stage,
+    /// What it is to the computes that it overtakes.
+    revoker: Revoker,
+    saw_value: bool,
+    /// For [`Change::Update`].
+    inherits: bool,
+    verdict: &'a mut Verdict,
+    turn: &'a mut Option<Turn<'e, K, V, P>>,
 }
 
 impl<K: Eq, V: Clone, P: Platform> Engine<K, V, P> {
@@ -58,109 +94,184 @@ impl<K: Eq, V: Clone, P: Platform> Engine<K, V, P> {
         K: Borrow<Q>,
         Q: Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
+        let owned = || Arc::new(key.to_owned().into());
+        for _ in 0..FREE_RUNS {
+            let key = owned();
+            let mut state = self.shard(hash).lock();
+            let Some(last) = state.claims.turns.last(hash.short(), &key) else {
+                let id = state.claims.register(hash.short(), &key, Role::Computing, Tick::NEVER);
+                drop(state);
+                let ticket = Ticket::new(self, id, hash, key);
+                match self.run(ticket, Stage::Free, Revoker::Compute, &mut None, &mut decide) {
+                    Ok(value) => return value,
+                    Err(_) => continue,
+                }
+            };
+            drop(state);
+            self.wait_for(Flight::new(last));
+        }
+
+        let (turn, before) = Turn::take(self, hash, owned());
+        let _holding = self.platform.hold(turn.id);
+        let revoker = match before.map(|before| self.wait_for(before)) {
+            // Its own caller holds the turn, and must come to an end too.
+            Some(Waited::Cycle) => Revoker::Observer,
+            _ => Revoker::Compute,
+        };
+        let (mut turn, mut runs_left) = (Some(turn), RUNS_IN_TURN);
         loop {
-            let owned = Arc::new(key.to_owned().into());
-            let id = self.shard(hash).lock().claims.register(hash.short(), &owned, Stage::Watching);
-            let watch = Ticket::new(
-                self,
-                Load {
-                    id,
-                    hash,
-                    key: owned,
-                    suspended: None,
-                    started: Tick::ZERO,
-                    tags: Vec::new(),
-                },
-            );
-            let seen = self.hit(hash, key, |entry, _| Seen {
-                value: V::clone(&entry.value()),
-                timed: entry.slot.timer().is_some(),
-            });
-            let change = decide(seen.as_ref().map(|seen| &seen.value));
-            if let Ok(value) = self.commit(hash, watch, seen, change) {
-                return value;
+            let stage = match runs_left {
+                1 => Stage::Last,
+                2 => Stage::Late,
+                _ => Stage::InTurn,
+            };
+            let ticket = self.ticket(hash, owned(), Role::Computing);
+            match self.run(ticket, stage, revoker, &mut turn, &mut decide) {
+                Ok(value) => return value,
+                // Where computes cannot wait for long, none is evicted for another.
+                Err(revoker) => runs_left -= u32::from(revoker != Some(Revoker::Compute)),
             }
         }
     }
 
-    fn commit(
-        &self,
-        hash: KeyHash,
-        mut watch: Ticket<'_, K, V, P>,
-        seen: Option<Seen<V>>,
-        change: Change<V>,
-    ) -> Result<Option<V>, Conflict> {
-        let lifetime = match (&change, &seen) {
-            (Change::PutFor(_, lifetime), _) => *lifetime,
+    fn wait_for(&self, turn: Flight<V, P>) -> Waited {
+        self.platform.wait_for(turn.id, turn)
+    }
+
+    /// Returns the key's value, or else what revoked the ticket, if anything did.
+    fn run<'e>(
+        &'e self,
+        ticket: Ticket<'e, K, V, P>,
+        stage: Stage,
+        revoker: Revoker,
+        turn: &mut Option<Turn<'e, K, V, P>>,
+        decide: &mut dyn FnMut(Option<&V>) -> Change<V>,
+    ) -> Result<Option<V>, Option<Revoker>> {
+        let (hash, mut verdict, mut timed) = (ticket.hash(), Verdict::Commit, false);
+        let read = || {
+            self.hit(hash, ticket.key(), |entry, _| {
+                timed = entry.slot.deadline().is_some();
+                V::clone(&entry.value())
+            })
+        };
+        let seen = (stage != Stage::Last).then(read).flatten();
+        let (change, saw_value) = (decide(seen.as_ref()), seen.is_some());
+        let inherits = saw_value && matches!(change, Change::Update(_));
+        let run = Run { ticket, stage, revoker, saw_value, inherits, verdict: &mut verdict, turn };
+        let (value, lifetime) = match change {
+            Change::Keep if stage != Stage::Last => {
+                self.shard(hash).lock().claims.revoke_loads(hash.short(), run.ticket.key());
+                // Rust leaks a return value if a local's destructor then panics.
+                drop(run);
+                return Ok(seen);
+            }
+            Change::Keep | Change::Remove => {
+                run.remove(self);
+                return if let Verdict::Conflict(by) = verdict { Err(by) } else { Ok(None) };
+            }
             // Only makes room for the deadline, which is copied under the lock.
-            (Change::Update(_), Some(Seen { timed: true, .. })) => Duration::MAX.into(),
-            _ => Lifetime::new(),
+            Change::Update(value) if timed => (value, Duration::MAX.into()),
+            Change::Put(value) | Change::Update(value) => (value, Lifetime::new()),
+            Change::PutFor(value, lifetime) => (value, lifetime),
         };
-        let mut tags = Tags::default();
-        let (put, now) = match &change {
-            Change::Put(value) | Change::PutFor(value, _) | Change::Update(value) => {
-                // First, so that no user code runs between clearing the way and the lock.
-                let copy = value.clone();
-                tags = self.derive_tags(watch.key(), value);
-                let (draft, now) = self.draft(hash, watch.key(), value, lifetime);
-                (Some((draft, copy)), now)
-            }
-            Change::Keep | Change::Remove => (None, self.now()),
-        };
-        let mut writer = match &put {
-            Some((draft, _)) => self.writer_for(hash, draft, now),
-            None => self.writer(self.shard(hash), now),
-        };
-        // Read before the entry is found live, since a reader may mark it dead at any moment.
-        let old = writer.state.find(hash.short(), watch.key());
-        let timer = old.and_then(|old| writer.state.slot(old.handle).timer());
-        let deadline = timer.map_or(Tick::NEVER, |timer| timer.deadline.get());
+        let copy = value.clone();
+        let committed =
+            self.commit(self.prepare_slow(hash, run.ticket.key(), &copy, lifetime), run, copy);
+        let stands = committed.is_ok() || verdict == Verdict::Overwritten;
+        drop((committed, seen));
+        if let Verdict::Conflict(by) = verdict { Err(by) } else { Ok(stands.then_some(value)) }
+    }
+}
+
+impl<K: Eq, V, P: Platform> Run<'_, '_, K, V, P> {
+    /// Decides the run of a change with `tags`, and revokes the key's claims if it commits.
+    fn judge(&mut self, writer: &mut Writer<'_, K, V, P>, present: bool, tags: &Tags) {
+        let (hash, key) = (self.ticket.hash().short(), self.ticket.key());
+        let claims = &mut writer.state.claims;
+        let status = claims.status(hash, self.ticket.id, tags);
         // Eviction and expiry revoke nothing, yet a value built on a vanished one must not appear.
-        let present = old.is_some_and(|old| writer.state.slot(old.handle).is_live(now));
-        if let Some(old) = old.filter(|_| present) {
-            tags.lineage = writer.state.tags.lineage(old.handle);
-            if matches!(change, Change::Update(_)) {
-                tags.given = writer.state.tags.given(old.handle);
-            }
-        }
-        let overtaken = writer.state.claims.overtaken(hash.short(), watch.id(), &tags).is_some();
-        if overtaken || !watch.is_valid(&mut writer) || present != seen.is_some() {
-            writer.finish();
-            return Err(Conflict);
-        }
-        let old = writer.begin_write(hash.short(), watch.key());
-        let (key, _) = watch.end(&mut writer);
-        let key = Arc::into_inner(key).expect("only the record shared the key");
-        let Some((mut draft, copy)) = put else {
-            let kept = matches!(change, Change::Keep);
-            if let Some(old) = old.filter(|_| !kept) {
-                writer.remove(old, RemovalCause::Explicit);
-            }
-            writer.finish();
-            // Rust leaks a return value if a local's destructor then panics.
-            drop(key);
-            return Ok(seen.filter(|_| kept).map(|seen| seen.value));
+        let as_seen = present == self.saw_value;
+        let commits = match self.stage {
+            Stage::Free => as_seen && status.is_valid() && claims.turns.last(hash, key).is_none(),
+            Stage::InTurn | Stage::Late => as_seen && (!present || status.revoker.is_none()),
+            Stage::Last => true,
         };
-        if let (Change::Update(_), true, Some(times)) = (&change, present, &mut draft.times) {
-            times.deadline = deadline;
-        }
-        let stored = writer.store(old, &draft, key, copy);
-        writer.tag(tags);
-        writer.finish();
-        // Not too heavy at all: another write filled the counter after the way was cleared. The old
-        // value has gone, as if evicted.
-        if stored.as_ref().is_err_and(|refused| refused.reason == Refusal::TooHeavy)
-            && draft.weight() <= self.budget.max().saturating_sub(self.budget.pinned())
-        {
-            return Err(Conflict);
-        }
-        let is_stored = stored.is_ok();
-        drop((stored, seen));
-        Ok(match change {
-            Change::Put(value) | Change::PutFor(value, _) | Change::Update(value) if is_stored => {
-                Some(value)
+        *self.verdict = match status.revoker {
+            _ if commits => Verdict::Commit,
+            Some(Revoker::Blind) if self.saw_value && self.stage != Stage::Free => {
+                Verdict::Overwritten
             }
-            _ => None,
-        })
+            by => Verdict::Conflict(by),
+        };
+        if commits {
+            claims.revoke_others(hash, key, self.revoker);
+        }
+    }
+
+    fn remove(mut self, engine: &Engine<K, V, P>) {
+        let hash = self.ticket.hash();
+        let mut writer = engine.writer(engine.shard(hash), engine.now());
+        let old = writer.state.find(hash.short(), self.ticket.key());
+        let present = writer.live(old).is_some();
+        self.judge(&mut writer, present, &Tags::default());
+        if *self.verdict == Verdict::Overwritten && self.stage == Stage::InTurn {
+            *self.verdict = Verdict::Conflict(Some(Revoker::Blind));
+        }
+        let ended = self.ticket.end(&mut writer, Tick::ZERO);
+        if let Some(old) = old.filter(|_| *self.verdict == Verdict::Commit) {
+            writer.remove(old, RemovalCause::Explicit);
+        }
+        writer.finish_with(|| drop((self.turn_to_end(), ended)));
+    }
+}
+
+impl<'e, K, V, P: Platform> Run<'_, 'e, K, V, P> {
+    /// The key's turn, if this was the last run. It ends before the listener, which may be slow.
+    fn turn_to_end(&mut self) -> Option<Turn<'e, K, V, P>> {
+        self.turn.take_if(|_| !matches!(self.verdict, Verdict::Conflict(_)))
+    }
+}
+
+impl<K: Eq, V, P: Platform> Precondition<K, V, P> for Run<'_, '_, K, V, P> {
+    type Rest = (Self, KeyHash, Option<Ended<V, P::Lock>>);
+
+    fn key(&self) -> &K {
+        self.ticket.key()
+    }
+
+    fn check(
+        mut self,
+        writer: &mut Writer<'_, K, V, P>,
+        old: Option<Position>,
+        write: &mut Write,
+    ) -> (Result<K, K>, Self::Rest) {
+        // Read before the entry is found live, since a reader may mark it dead at any moment.
+        let slot = old.map(|old| writer.state.slot(old.handle));
+        let deadline = slot.and_then(|slot| slot.deadline()).map_or(Tick::NEVER, Deadline::get);
+        let live = writer.live(old).map(|slot| slot.handle());
+        if let Some(old) = live {
+            if self.inherits {
+                write.tags.give(writer.state.tags.given(old));
+            }
+            if self.inherits && write.draft.shape.has(Shape::DEADLINE) {
+                write.draft.deadline = deadline;
+            }
+            write.tags.descend_from(writer.state.tags.lineage(old));
+        }
+        self.judge(writer, live.is_some(), &write.tags);
+        let (key, ended) = self.ticket.end(writer, Tick::ZERO);
+        (
+            if *self.verdict == Verdict::Commit { Ok(key) } else { Err(key) },
+            (self, write.hash, ended),
+        )
+    }
+
+    fn unlocked((mut run, hash, ended): Self::Rest, committed: &Committed<K, V>) {
+        drop((run.turn_to_end(), ended));
+        if let (Verdict::Overwritten, Err(refused), Some(engine)) =
+            (*run.verdict, committed, run.ticket.engine())
+        {
+            engine.report_not_stored(hash, &refused.key, &refused.value);
+        }
     }
 }

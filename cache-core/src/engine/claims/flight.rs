@@ -50,6 +50,18 @@ pub(super) struct Waiters<V, R: RawMutex>(Option<Shared<V, R>>);
 /// A place on a flight, taken under the shard's lock.
 pub(super) struct Boarding<V, R>(Shared<V, R>, LoadId, Stamp);
 
+impl<V, R> Boarding<V, R> {
+    pub(super) fn id(&self) -> LoadId {
+        self.1
+    }
+}
+
+impl<V, R> Clone for Boarding<V, R> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0), self.1, self.2)
+    }
+}
+
 impl<V, R: RawMutex> Waiters<V, R> {
     pub(super) fn new() -> Self {
         Self(Some(Arc::new(Lock::new(Progress::Waiting(Slab::new())))))
@@ -101,7 +113,7 @@ fn land<V, R: RawMutex>(shared: &Shared<V, R>, outcome: Outcome<V>, valid_to: St
 #[must_use = "a flight does nothing unless it is polled"]
 pub struct Flight<V, P: Platform> {
     shared: Shared<V, P::Lock>,
-    id: LoadId,
+    pub(crate) id: LoadId,
     stamp: Stamp,
     /// Where this future's waker is in the list.
     seat: Option<usize>,
@@ -110,12 +122,6 @@ pub struct Flight<V, P: Platform> {
 impl<V, P: Platform> Flight<V, P> {
     pub(super) fn new(Boarding(shared, id, stamp): Boarding<V, P::Lock>) -> Self {
         Self { shared, id, stamp, seat: None }
-    }
-
-    /// The [`id`](crate::Ticket::id) of the ticket that this waits for.
-    #[doc(hidden)]
-    pub fn id(&self) -> LoadId {
-        self.id
     }
 }
 

@@ -4,23 +4,24 @@
 //! Each ticket has a record in its shard, from the claim until the ticket ends:
 //!
 //! ```text
-//! queued --start--> running
-//!    \                 /
-//!     `-> revoked <---'      by any write to the key, or by a claim that overtakes a queued load
+//! queued --start--> loading --time--> overdue
 //! ```
 //!
-//! Records change only under the shard's lock, and a ticket stores its value in the same hold in
-//! which it finds that it is not revoked. Callers join only a running load, so none that comes
-//! after a write gets an older value. However a ticket ends, those who joined it are woken.
+//! Any write to the key revokes a ticket, as does a claim that overtakes a queued one. Records change
+//! only under the shard's lock, and a ticket stores its value in the same hold in which it finds that
+//! it is not revoked. Callers join only a valid load that is not overdue, so none that comes after a
+//! write gets an older value. However a ticket ends, those who joined it are woken.
 
 mod absences;
 mod compute;
+mod conclude;
 mod flight;
 mod records;
-mod terms;
 mod ticket;
+mod turns;
 
 use alloc::borrow::ToOwned;
+use alloc::boxed::Box;
 use alloc::sync::Arc;
 use core::borrow::Borrow;
 use core::fmt;
@@ -29,14 +30,15 @@ use core::time::Duration;
 pub use self::absences::Recalled;
 pub use self::compute::Change;
 pub use self::flight::{Failure, Flight, Outcome};
-use self::records::Stage;
-pub(crate) use self::records::{Claims, Scope};
+use self::records::Role;
+pub(crate) use self::records::{Claims, Revoker, Scope};
+use self::ticket::Predecessor;
 pub use self::ticket::Ticket;
-use self::ticket::{Load, Suspended};
 use crate::engine::Engine;
 use crate::hash::KeyHash;
 use crate::outcome::RemovalCause;
 use crate::platform::Platform;
+use crate::time::{Deadline, Tick};
 
 /// What [`Cache::claim`](crate::Cache::claim) found.
 #[must_use]
@@ -145,61 +147,102 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
         K: Borrow<Q>,
         Q: Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        let (key, now) = (Arc::new(wanted.to_owned().into()), self.now());
-        let mut writer = self.writer(self.shard(hash), now);
-        let old = writer.state.find(hash.short(), wanted);
-        if let Some(spot) = old {
-            let slot = writer.state.slot(spot.handle);
+        let (key, now) = (Arc::new(wanted.to_owned().into()), self.load_time());
+        let mut state = self.shard(hash).lock();
+        let mut predecessor = None;
+        if let Some(old) = state.find(hash.short(), wanted) {
+            let slot = state.slot(old.handle);
+            // The lookup has marked an expired entry as such, so the time need not be exact.
             if slot.is_live(now) {
                 return None;
             }
             // Its notice goes out before there is a ticket, or a listener that loads the key would
             // wait for its own caller.
             if !slot.is_kept(now) {
-                writer.remove(spot, RemovalCause::Expired);
+                let mut writer = self.writer_from(self.shard(hash), state, now);
+                writer.remove(old, RemovalCause::Expired);
                 writer.finish();
                 return None;
             }
+            let tags = state.tags.given(old.handle).to_vec();
+            predecessor = Some(Box::new(Predecessor { tags, ..Predecessor::default() }));
         }
-        let tags = old.map(|old| writer.state.tags.given(old.handle)).unwrap_or_default();
-        let flights = &mut writer.state.claims;
-        if let Some(flight) = flights.join(hash.short(), &key) {
+        if let Some(flight) = state.claims.join(hash.short(), &key, now) {
             // Rust leaks a return value if a local's destructor then panics.
-            drop(writer);
+            drop(state);
             drop(key);
             return Some(Claim::Wait(Flight::new(flight)));
         }
-        let id = flights.register(hash.short(), &key, Stage::Running);
-        Some(Claim::Load(Ticket::new(
-            self,
-            Load { id, hash, key, suspended: None, started: now, tags },
-        )))
+        let id = state.claims.register(hash.short(), &key, Role::Loading, self.overdue_at(now));
+        let mut ticket = Ticket::new(self, id, hash, key);
+        (ticket.started, ticket.predecessor) = (now, predecessor);
+        Some(Claim::Load(ticket))
     }
 
     /// A queued ticket to reload `key`, unless something is loading it.
-    pub(crate) fn claim_refresh(&self, hash: KeyHash, key: K, when: Reload) -> Option<Load<K>> {
-        let (key, now) = (Arc::new(key), self.now());
-        let mut writer = self.writer(self.shard(hash), now);
-        if writer.state.claims.is_loading(hash.short(), &key) {
+    pub(crate) fn claim_refresh(
+        &self,
+        hash: KeyHash,
+        key: K,
+        when: Reload,
+    ) -> Option<Ticket<'_, K, V, P>> {
+        let (key, now) = (Arc::new(key), self.load_end(self.now()));
+        let state = &mut *self.shard(hash).lock();
+        let loading_until = state.claims.loading_until(hash.short(), &key, now);
+        let old = state.find::<K>(hash.short(), &key).map(|old| state.slot(old.handle));
+        let refresh = old.and_then(|old| old.refresh());
+        if let Some(until) = loading_until {
+            // It was queued for a while, so hits must wait longer to see it overdue.
+            let running = refresh.filter(|refresh| refresh.is_running());
+            running.map(|refresh| refresh.suspend(until.min(self.overdue_at(now))));
             return None;
         }
-        let old = writer.state.find::<K>(hash.short(), &key);
-        let suspended = old.and_then(|spot| {
-            let slot = writer.state.slot(spot.handle);
-            let (refresh, deadline) = (slot.refresh()?, slot.timer()?.deadline.get());
-            let due = if slot.is_live(now) {
+        let is_live = old.is_some_and(|old| old.is_live(now));
+        let is_due = old.zip(refresh).is_some_and(|(old, refresh)| {
+            let deadline = old.deadline().map_or(Tick::NEVER, Deadline::get);
+            if is_live {
                 refresh.is_due(now) || refresh.early_odds(now, deadline).is_some()
             } else {
-                slot.is_kept(now) && refresh.is_open(now)
-            };
-            let wanted = due || when == Reload::Now;
-            wanted.then(|| Suspended { handle: spot.handle, due: refresh.suspend() })
+                old.is_kept(now) && refresh.is_open(now)
+            }
         });
-        if when == Reload::IfDue && suspended.is_none() {
+        if !is_due && when == Reload::IfDue {
             return None;
         }
-        let tags = old.map(|old| writer.state.tags.given(old.handle)).unwrap_or_default();
-        let id = writer.state.claims.register(hash.short(), &key, Stage::Queued);
-        Some(Load { id, hash, key, suspended, started: now, tags })
+        let predecessor = old.map(|old| Predecessor {
+            tags: state.tags.given(old.handle()).to_vec(),
+            suspended: refresh.map(|refresh| (old.handle(), refresh.suspend(self.overdue_at(now)))),
+            idle: old.idle().filter(|_| is_live).map(Deadline::get),
+        });
+        let id = state.claims.register(hash.short(), &key, Role::Queued, Tick::NEVER);
+        let mut ticket = Ticket::new(self, id, hash, key);
+        (ticket.started, ticket.predecessor) = (now, predecessor.map(Box::new));
+        Some(ticket)
+    }
+}
+
+impl<K, V, P: Platform> Engine<K, V, P> {
+    /// About the time, for a load. It stands still in a cache where nothing depends on it.
+    #[inline]
+    pub(super) fn load_time(&self) -> Tick {
+        match self.config.overdue_after {
+            Some(_) => self.platform.recent().unwrap_or_else(|| self.read_clock()),
+            None => self.now(),
+        }
+    }
+
+    /// The time for a load, given a write's, which may stand still.
+    #[inline]
+    fn load_end(&self, now: Tick) -> Tick {
+        if now == Tick::ZERO && self.config.overdue_after.is_some() {
+            self.load_time()
+        } else {
+            now
+        }
+    }
+
+    #[inline]
+    fn overdue_at(&self, started: Tick) -> Tick {
+        self.config.overdue_after.map_or(Tick::NEVER, |limit| started.after(limit))
     }
 }

@@ -1,4 +1,4 @@
-//! One shard's records of the loads in flight.
+//! One shard's records of the claims on its keys.
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -10,25 +10,48 @@ use lock_api::RawMutex;
 
 use super::absences::Absences;
 use super::flight::{Boarding, Waiters};
+use super::turns::Turns;
 use crate::engine::tags::{Stamp, Tag, TagLog, Tags};
 use crate::hash::ShortHash;
 use crate::platform::LoadId;
+use crate::time::Tick;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Stage {
+/// What a ticket's holder is doing.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Role {
+    /// A reload that has not started.
     Queued,
-    Running,
-    /// Not a load: a `compute` that only needs to learn of writes.
-    Watching,
-    Revoked,
+    Loading,
+    /// A load that has run for too long. It may still store its value, but nobody joins it.
+    Overdue,
+    /// Running a `compute` closure.
+    Computing,
+    /// Writing to the origin, before the cache.
+    Writing,
+}
+
+/// What kind of write revoked a ticket.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Revoker {
+    /// It replaced or removed the key's value without a look at it.
+    Blind,
+    /// Its outcome may depend on the value.
+    Observer,
+    /// Another `compute`, which would have waited had this one held the key's turn.
+    Compute,
+    /// A load. It may have read the origin before a write in progress, and so spares those.
+    Load,
 }
 
 struct Record<K, V, R: RawMutex> {
-    id: LoadId,
+    serial: u64,
     hash: ShortHash,
     /// Shared with the ticket, which outlives the record, so no key is dropped under the lock.
     key: Arc<K>,
-    stage: Stage,
+    role: Role,
+    /// The first write that came since the claim.
+    revoker: Option<Revoker>,
+    overdue_at: Tick,
     stamp: Stamp,
     /// Made by the first caller to join. Most loads have none.
     waiters: Option<Waiters<V, R>>,
@@ -39,45 +62,73 @@ impl<K, V, R: RawMutex> Record<K, V, R> {
     where
         K: Borrow<Q>,
     {
-        self.stage != Stage::Revoked && self.hash == hash && K::borrow(&self.key) == key
+        self.revoker.is_none() && self.hash == hash && K::borrow(&self.key) == key
     }
 
-    fn is_load_of(&self, hash: ShortHash, key: &K) -> bool
-    where
-        K: Eq,
-    {
-        self.stage != Stage::Watching && self.is_valid_for(hash, key)
+    /// Marks a load as overdue if its time has come, and then returns one, to be counted.
+    #[inline]
+    fn age(&mut self, now: Tick) -> u64 {
+        let is_late = self.overdue_at <= now && self.role == Role::Loading;
+        if is_late {
+            self.role = Role::Overdue;
+        }
+        is_late.into()
     }
 }
 
+/// What has happened to a ticket's key since its claim.
+pub(super) struct Status {
+    pub(super) revoker: Option<Revoker>,
+    /// If its value's tags were invalidated, the stamp of the last waiter from before.
+    pub(super) overtaken: Option<Stamp>,
+    pub(super) has_waiters: bool,
+}
+
+impl Status {
+    #[inline]
+    pub(super) fn is_valid(&self) -> bool {
+        self.revoker.is_none() && self.overtaken.is_none()
+    }
+}
+
+/// Those who wait when a ticket ends. They must be woken, or dropped, after the lock is released.
+pub(super) struct Ended<V, R: RawMutex> {
+    pub(super) waiters: Option<Waiters<V, R>>,
+    /// Those of older, overdue loads of the key, who are better off claiming it again.
+    _stranded: Vec<Waiters<V, R>>,
+}
+
 /// What an invalidation of many entries removes.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Scope {
     All,
+    /// Those that a predicate picks.
+    Matching,
     Tagged(Tag),
 }
 
 pub(crate) struct Claims<K, V, R: RawMutex> {
     records: HashTable<Record<K, V, R>>,
     pub(crate) absences: Absences<K>,
+    pub(super) turns: Turns<K, V, R>,
     log: TagLog,
-    /// The invalidations in progress: how many of everything, and which tags.
-    clearing: usize,
-    sweeping: Vec<Tag>,
+    /// The invalidations in progress.
+    sweeps: Vec<Scope>,
     last: LoadId,
+    overdue: u64,
 }
 
 impl<K, V, R: RawMutex> Default for Claims<K, V, R> {
     fn default() -> Self {
         static SHARDS: AtomicUsize = AtomicUsize::new(0);
-        let last = LoadId { shard: SHARDS.fetch_add(1, Ordering::Relaxed), serial: 0 };
         Self {
             records: HashTable::new(),
             absences: Absences::default(),
+            turns: Turns::default(),
             log: TagLog::default(),
-            clearing: 0,
-            sweeping: Vec::new(),
-            last,
+            sweeps: Vec::new(),
+            last: LoadId { shard: SHARDS.fetch_add(1, Ordering::Relaxed), serial: 0 },
+            overdue: 0,
         }
     }
 }
@@ -94,100 +145,159 @@ impl<K, V, R: RawMutex> Claims<K, V, R> {
         self.records.len()
     }
 
-    pub(super) fn register(&mut self, hash: ShortHash, key: &Arc<K>, stage: Stage) -> LoadId {
+    /// How many loads have ever been overdue.
+    pub(crate) fn count_overdue(&mut self, now: Tick) -> u64 {
+        self.overdue += self.records.iter_mut().map(|record| record.age(now)).sum::<u64>();
+        self.overdue
+    }
+
+    #[inline]
+    pub(super) fn next_id(&mut self) -> LoadId {
         self.last.serial += 1;
-        let id = self.last;
-        let record =
-            Record { id, hash, key: Arc::clone(key), stage, stamp: self.log.now(), waiters: None };
+        self.last
+    }
+
+    #[inline]
+    pub(super) fn register(
+        &mut self,
+        hash: ShortHash,
+        key: &Arc<K>,
+        role: Role,
+        overdue_at: Tick,
+    ) -> LoadId {
+        let (id, key, stamp) = (self.next_id(), Arc::clone(key), self.log.now());
+        let (serial, revoker, waiters) = (id.serial, None, None);
+        let record = Record { serial, hash, key, role, revoker, overdue_at, stamp, waiters };
         self.records.insert_unique(hash.widen(), record, |record| record.hash.widen());
         id
     }
 
-    pub(super) fn is_loading(&self, hash: ShortHash, key: &K) -> bool
+    /// The load of `key` that is queued, or running and not overdue.
+    fn current(&mut self, hash: ShortHash, key: &K, now: Tick) -> Option<&mut Record<K, V, R>>
     where
         K: Eq,
     {
-        self.records.find(hash.widen(), |record| record.is_load_of(hash, key)).is_some()
+        self.overdue += self.with_hash(hash).map(|record| record.age(now)).sum::<u64>();
+        self.records.find_mut(hash.widen(), |record| {
+            matches!(record.role, Role::Queued | Role::Loading) && record.is_valid_for(hash, key)
+        })
+    }
+
+    /// If `key` is being loaded, when that load will be overdue: never, while it is queued.
+    pub(super) fn loading_until(&mut self, hash: ShortHash, key: &K, now: Tick) -> Option<Tick>
+    where
+        K: Eq,
+    {
+        self.current(hash, key, now).map(|record| record.overdue_at)
     }
 
     /// Joins the running load of `key`. One that is only queued is revoked instead: it may be
     /// queued behind the very loader that is asking.
-    pub(super) fn join(&mut self, hash: ShortHash, key: &K) -> Option<Boarding<V, R>>
+    #[inline]
+    pub(super) fn join(&mut self, hash: ShortHash, key: &K, now: Tick) -> Option<Boarding<V, R>>
     where
         K: Eq,
     {
-        let record = self.records.find_mut(hash.widen(), |record| record.is_load_of(hash, key))?;
-        if record.stage == Stage::Queued {
-            record.stage = Stage::Revoked;
+        if self.records.is_empty() {
             return None;
         }
-        Some(record.waiters.get_or_insert_with(Waiters::new).board(record.id, self.log.now()))
+        let (last, stamp) = (self.last, self.log.now());
+        let record = self.current(hash, key, now)?;
+        if record.role == Role::Queued {
+            record.revoker = Some(Revoker::Load);
+            return None;
+        }
+        let id = LoadId { serial: record.serial, ..last };
+        Some(record.waiters.get_or_insert_with(Waiters::new).board(id, stamp))
     }
 
-    #[inline]
-    pub(crate) fn revoke<Q: Eq + ?Sized>(&mut self, hash: ShortHash, key: &Q)
+    /// Joins the load of a ticket's own holder, revoked or not.
+    pub(super) fn join_own(&mut self, hash: ShortHash, id: LoadId) -> Boarding<V, R> {
+        let record = self.record(hash, id);
+        record.waiters.get_or_insert_with(Waiters::new).board(id, record.stamp)
+    }
+
+    /// Sets a load running, and says whether it is still valid.
+    pub(super) fn start(&mut self, hash: ShortHash, id: LoadId, overdue_at: Tick) -> bool {
+        let record = self.record(hash, id);
+        record.overdue_at = overdue_at;
+        if record.role == Role::Queued {
+            record.role = Role::Loading;
+        }
+        record.revoker.is_none()
+    }
+
+    /// Revokes the tickets of `key`, and forgets its absence.
+    #[inline(always)]
+    pub(crate) fn revoke<Q: Eq + ?Sized>(&mut self, hash: ShortHash, key: &Q, by: Revoker)
     where
         K: Borrow<Q>,
     {
         if self.records.len() + self.absences.len() > 0 {
-            self.revoke_among_some(hash, key);
+            self.revoke_if(hash, key, by, |role| by != Revoker::Load || role != Role::Writing);
         }
     }
 
+    /// [`Self::revoke`] for the holder of one of those tickets, which is about to end.
+    #[inline(always)]
+    pub(super) fn revoke_others(&mut self, hash: ShortHash, key: &K, by: Revoker)
+    where
+        K: Eq,
+    {
+        if self.records.len() + self.absences.len() > 1 {
+            self.revoke(hash, key, by);
+        }
+    }
+
+    /// [`Self::revoke`] for loads alone, by a call that leaves the key's value as it is.
+    pub(super) fn revoke_loads(&mut self, hash: ShortHash, key: &K)
+    where
+        K: Eq,
+    {
+        self.revoke_if(hash, key, Revoker::Load, |role| {
+            !matches!(role, Role::Computing | Role::Writing)
+        });
+    }
+
     #[inline(never)]
-    fn revoke_among_some<Q: Eq + ?Sized>(&mut self, hash: ShortHash, key: &Q)
+    fn revoke_if<Q>(&mut self, hash: ShortHash, key: &Q, by: Revoker, role: impl Fn(Role) -> bool)
     where
         K: Borrow<Q>,
+        Q: Eq + ?Sized,
     {
         self.absences.void(hash, key);
-        for record in self.records.iter_hash_mut(hash.widen()) {
-            if record.is_valid_for(hash, key) {
-                record.stage = Stage::Revoked;
+        for record in self.with_hash(hash) {
+            if role(record.role) && record.is_valid_for(hash, key) {
+                record.revoker = Some(by);
             }
         }
     }
 
-    /// Revokes without comparing keys, and so now and then another key's load as well.
+    /// Revokes without comparing keys, and so now and then another key's ticket as well.
     pub(crate) fn revoke_hash(&mut self, hash: ShortHash) {
-        let records = self.records.iter_hash_mut(hash.widen()).filter(|record| record.hash == hash);
-        records.for_each(|record| record.stage = Stage::Revoked);
-    }
-
-    /// Like [`Self::revoke_hash`], but only for `compute`.
-    pub(crate) fn revoke_watchers(&mut self, hash: ShortHash) {
-        let records = self.records.iter_hash_mut(hash.widen());
-        let watchers =
-            records.filter(|record| record.hash == hash && record.stage == Stage::Watching);
-        watchers.for_each(|record| record.stage = Stage::Revoked);
-    }
-
-    pub(crate) fn revoke_all(&mut self) {
-        self.records.iter_mut().for_each(|record| record.stage = Stage::Revoked);
+        self.with_hash(hash).for_each(|record| _ = record.revoker.get_or_insert(Revoker::Observer));
     }
 
     /// Until [`Self::end_sweep`], no load stores a value in `scope`: it may have been built from an
     /// entry that the sweep had not reached.
     pub(crate) fn begin_sweep(&mut self, scope: Scope) {
-        match scope {
-            Scope::All => self.clearing += 1,
-            Scope::Tagged(tag) => {
-                self.sweeping.push(tag);
-                self.log_invalidation(tag);
-            }
+        self.sweeps.push(scope);
+        if let Scope::Tagged(tag) = scope {
+            self.log_invalidation(tag);
         }
     }
 
     pub(crate) fn end_sweep(&mut self, scope: Scope) {
-        match scope {
-            Scope::All => {
-                self.clearing -= 1;
-                self.revoke_all();
-                self.absences.void_all();
-            }
-            Scope::Tagged(tag) => {
-                let index = self.sweeping.iter().position(|&swept| swept == tag);
-                self.sweeping.swap_remove(index.expect("a sweep ends once"));
-                self.log_invalidation(tag);
+        let index = self.sweeps.iter().position(|&sweep| sweep == scope);
+        self.sweeps.swap_remove(index.expect("a sweep ends once"));
+        if let Scope::Tagged(tag) = scope {
+            return self.log_invalidation(tag);
+        }
+        self.absences.void_all();
+        // A predicate has judged what a `compute` builds on, but not the values that are on their way.
+        for record in &mut self.records {
+            if scope == Scope::All || record.role != Role::Computing {
+                record.revoker.get_or_insert(Revoker::Observer);
             }
         }
     }
@@ -198,37 +308,53 @@ impl<K, V, R: RawMutex> Claims<K, V, R> {
         }
     }
 
-    /// If one of `tags` was invalidated during a load, the stamp of the last waiter from before.
-    pub(super) fn overtaken(&mut self, hash: ShortHash, id: LoadId, tags: &Tags) -> Option<Stamp> {
-        let Record { stamp, stage, .. } = *self.record(hash, id);
-        let swept = self.clearing > 0 || tags.iter().any(|tag| self.sweeping.contains(&tag));
-        // A `compute` in a listener would otherwise retry for as long as its own caller sweeps.
-        let swept = (swept && stage != Stage::Watching).then(|| self.log.now());
-        self.log.overtaken(stamp, tags).or(swept)
-    }
-
-    fn record(&mut self, hash: ShortHash, id: LoadId) -> &mut Record<K, V, R> {
-        let record = self.records.find_mut(hash.widen(), |record| record.id == id);
-        record.expect("a ticket has its record")
-    }
-
-    pub(super) fn stage(&mut self, hash: ShortHash, id: LoadId) -> &mut Stage {
-        &mut self.record(hash, id).stage
-    }
-
-    /// Joins the load of a ticket's own holder, revoked or not.
-    pub(super) fn join_own(&mut self, hash: ShortHash, id: LoadId) -> Boarding<V, R> {
+    /// The status of a ticket whose value has `tags`.
+    #[inline]
+    pub(super) fn status(&mut self, hash: ShortHash, id: LoadId, tags: &Tags) -> Status {
         let record = self.record(hash, id);
-        record.waiters.get_or_insert_with(Waiters::new).board(id, record.stamp)
+        let (Record { stamp, role, revoker, .. }, has_waiters) =
+            (&*record, record.waiters.is_some());
+        let (stamp, role, revoker) = (*stamp, *role, *revoker);
+        let covers = |&sweep: &Scope| match sweep {
+            Scope::Tagged(swept) => tags.iter().any(|tag| tag == swept),
+            Scope::All | Scope::Matching => true,
+        };
+        // A `compute` cannot slip behind a sweep, which removes by key or by lineage.
+        let swept = role != Role::Computing && self.sweeps.iter().any(covers);
+        let overtaken = self.log.overtaken(stamp, tags).or(swept.then(|| self.log.now()));
+        Status { revoker, overtaken, has_waiters }
     }
 
-    /// Ends a record. Its waiters must be woken, or dropped, after the lock is released.
-    pub(super) fn remove(&mut self, hash: ShortHash, id: LoadId) -> Option<Waiters<V, R>> {
-        let entry = self.records.find_entry(hash.widen(), |record| record.id == id);
-        let waiters = entry.ok().expect("a ticket has its record").remove().0.waiters;
-        if self.records.is_empty() {
-            self.log.clear();
+    /// Ends a record. `None` if nobody waits.
+    #[inline]
+    pub(super) fn end(&mut self, hash: ShortHash, id: LoadId, now: Tick) -> Option<Ended<V, R>> {
+        let entry = self.records.find_entry(hash.widen(), |record| record.serial == id.serial);
+        let mut record = entry.ok().expect("a ticket has its record").remove().0;
+        self.overdue += record.age(now);
+        if !self.records.is_empty() {
+            let _stranded = self.take_stranded(hash, id);
+            return Some(Ended { waiters: record.waiters, _stranded });
         }
-        waiters
+        self.log.clear();
+        record.waiters.map(|waiters| Ended { waiters: Some(waiters), _stranded: Vec::new() })
+    }
+
+    /// The waiters of the overdue loads before `id`. Keys are not compared: those of another key only
+    /// claim theirs again.
+    #[inline(never)]
+    fn take_stranded(&mut self, hash: ShortHash, id: LoadId) -> Vec<Waiters<V, R>> {
+        let older = self.with_hash(hash).filter(|record| record.serial < id.serial);
+        let overdue = older.filter(|record| record.role == Role::Overdue);
+        overdue.filter_map(|record| record.waiters.take()).collect()
+    }
+
+    fn with_hash(&mut self, hash: ShortHash) -> impl Iterator<Item = &mut Record<K, V, R>> {
+        self.records.iter_hash_mut(hash.widen()).filter(move |record| record.hash == hash)
+    }
+
+    #[inline]
+    fn record(&mut self, hash: ShortHash, id: LoadId) -> &mut Record<K, V, R> {
+        let record = self.records.find_mut(hash.widen(), |record| record.serial == id.serial);
+        record.expect("a ticket has its record")
     }
 }

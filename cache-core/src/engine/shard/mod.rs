@@ -1,33 +1,34 @@
 //! One shard's memory, and the only place where slots get their types and lose their contents.
 //!
 //! ```text
-//! vacant -> resident -> unlinked -> retired -> ripe -> spare or free
+//! vacant -> resident -> retired -> reclaimable -> spare or free
 //! ```
 //!
-//! A key and value may be read in three ways, each with its own type here. A [view](view::View) is pinned,
-//! and reaches what was resident at any time since. The lock's holder reaches what is resident now.
-//! [`Unlinked`] owns entries that have left the table and are not yet retired. Only [`Reclaimable`], which
-//! comes from the end of a grace period, drops them.
+//! A key and value may be read in three ways. A [view](view::View) is pinned, and reaches what was
+//! resident at any time since. The lock's holder reaches what is resident now. The call that removed
+//! an entry reaches it until it has [reported](Shard::report) it. Only [`Reclaimable`], which comes from
+//! the end of a grace period, drops them.
 
 #![allow(unsafe_code)]
 
-mod unlinked;
+mod removed;
 mod view;
 
+use alloc::collections::BTreeMap;
 use core::borrow::Borrow;
 use core::marker::PhantomData;
 use core::mem::take;
+use core::time::Duration;
 
 use crossbeam_utils::CachePadded;
 use lock_api::RawMutex;
 
-use self::unlinked::Reclaimable;
-pub(super) use self::unlinked::Unlinked;
+use self::removed::Reclaimable;
 use super::counters::Counters;
+use crate::config::Config;
 use crate::engine::claims::Claims;
 use crate::engine::reclaim::{Grace, Period, Quota, Retired};
 use crate::engine::tags::TagIndex;
-use crate::engine::wheel::Wheel;
 use crate::hash::ShortHash;
 use crate::policy::Policy;
 use crate::raw::blob::{Blob, as_bytes, is_bytes};
@@ -40,7 +41,7 @@ use crate::raw::slab::{SizeClass, Slab};
 use crate::raw::slot::{Draft, Shape, Slot};
 use crate::raw::table::{Position, SharedTable, Table};
 use crate::sync::{AtomicU32, AtomicU64};
-use crate::time::{Span, Tick};
+use crate::time::{Span, Tick, Timers};
 
 /// The most reclaimed slots kept for the next writes, which then leave the pages' lists alone.
 const MAX_SPARE: u32 = 512;
@@ -72,7 +73,9 @@ pub(crate) struct State<K, V, R: RawMutex> {
     pub(super) table: Table,
     pub(super) slab: Slab,
     pub(crate) claims: Claims<K, V, R>,
-    pub(super) wheel: Wheel,
+    pub(super) timers: Timers<Source>,
+    /// When those entries were written whose deadline no longer tells, since it was changed.
+    pub(super) retimed: BTreeMap<Handle, Tick>,
     pub(crate) tags: TagIndex,
     pub(super) counters: Counters,
     /// The pages own keys and values, and the types can be neither widened nor narrowed.
@@ -101,7 +104,8 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
             table: Table::default(),
             slab,
             claims: Claims::default(),
-            wheel: Wheel::default(),
+            timers: Timers::default(),
+            retimed: BTreeMap::new(),
             tags: TagIndex::default(),
             counters: Counters::default(),
             entries: PhantomData,
@@ -149,10 +153,18 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
         grace: &Grace,
         source: &Source,
     ) -> Result<(), OutOfMemory> {
-        let hash_of = |handle| state.slab.slots().get(handle).header().hash;
-        state
-            .retired
-            .outgrow(grace, || state.table.resize(entries, &self.shared.0, source, hash_of))
+        // A cache of bytes might find no memory for timers later, when it is full.
+        let timed = is_bytes::<K, V>() || state.timers.is_allocated();
+        let timers = timed.then(|| Timers::new(Table::buckets_for(entries), source.clone()));
+        let (mut timers, slots) = (timers.transpose()?, state.slab.slots());
+        let hash_of = |handle| slots.get(handle).header().hash;
+        let moved = |handle, bucket| {
+            timers.iter_mut().for_each(|it| it.lower(bucket, slots.get(handle).removal_time()));
+        };
+        let resize = || state.table.resize(entries, &self.shared.0, source, hash_of, moved);
+        state.retired.outgrow(grace, resize)?;
+        state.timers = timers.unwrap_or_default();
+        Ok(())
     }
 
     /// Finds a slot for a typed entry of `shape`. `state` is this shard's.
@@ -190,40 +202,37 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
         &self,
         state: &mut State<K, V, R>,
         handle: Handle,
-        linger: Option<Span>,
+        stale_window: Span,
     ) -> Result<Handle, OutOfMemory> {
         let (shape, class) = (state.slot(handle).header().shape, state.slab.class_of(handle));
         let Vacant(copy, _) = self.allocate_from_pages(state, shape, class)?;
         let old = state.slab.slots().get(handle);
         // SAFETY: the entry is resident, and stays so while the state is borrowed.
         let (key, value) = unsafe { old.entry::<K, V>() }.bytes().expect("only bytes can move");
-        let (hash, weight) = (old.header().hash, Some(old.weight()));
-        let draft = Draft { hash, weight, times: old.take_times(linger) };
-        assert!(shape == draft.shape());
+        let draft = old.to_draft();
         // SAFETY: the slot is vacant and of the same class, and the blobs end with the call.
         unsafe { draft.write(state.slab.address(copy), Blob::lend(key), Blob::lend(value)) };
-        state.slot(copy).take_past_of(old);
+        state.slot(copy).take_times_of(old, stale_window);
         state.slab.add_padding(copy, BYTES_OFFSET + key.len() + value.len());
         Ok(copy)
     }
 
-    /// Takes a turn at the retired entries, dropping those that are ripe with no lock held.
-    /// Returns the period that must end for the rest to come within their quota.
+    /// Collects the retired entries, and drops those that it can with no lock held. Returns the
+    /// period that must end for the rest to come within their quota.
     pub(super) fn reclaim(
         &self,
         grace: &Grace,
+        config: &Config<K, V>,
         quota: impl FnOnce(&State<K, V, R>) -> Quota,
     ) -> Option<Period> {
         let mut state = self.lock();
         let quota = quota(&state);
         let (mut whole, awaited) = state.retired.collect(grace, quota);
-        if !needs_drop::<K, V>() {
+        if !needs_drop::<K, V>() && config.listener.is_none() {
             state.keep_spare(&mut whole);
         }
         drop(state);
-        if !needs_drop::<K, V>() {
-            self.release(whole);
-        } else if !whole.is_empty() {
+        if !whole.is_empty() {
             Reclaimable::new(self, whole).empty();
         }
         awaited
@@ -252,7 +261,7 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
     /// `handle` was loaded from this shard's table during a pin that outlasts the result.
     #[inline]
     unsafe fn pinned_entry(&self, handle: Handle) -> Entry<'_, K, V> {
-        // SAFETY: the entry was resident during the pin, so it cannot ripen before the pin ends.
+        // SAFETY: the entry was resident during the pin, so it is not reclaimed before the pin ends.
         unsafe { self.shared.1.slots().get(handle).entry() }
     }
 
@@ -266,6 +275,36 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
 }
 
 impl<K, V, R: RawMutex> State<K, V, R> {
+    #[inline]
+    pub(super) fn slot(&self, handle: Handle) -> Slot<'_> {
+        self.slab.slots().get(handle)
+    }
+
+    /// When a live entry was written, if it has any time setting.
+    pub(super) fn written(&self, slot: Slot<'_>, config: &Config<K, V>) -> Option<Tick> {
+        let implied =
+            || Some(Tick(slot.deadline()?.get().0.checked_sub(config.lifetime.expire?.0)?));
+        slot.written().or_else(|| self.retimed.get(&slot.handle())).copied().or_else(implied)
+    }
+
+    pub(super) fn age(&self, slot: Slot<'_>, config: &Config<K, V>, now: Tick) -> Option<Duration> {
+        self.written(slot, config).map(|written| now.since(written))
+    }
+
+    /// Gives the shard timers, which one without deadlines never needs.
+    #[inline(always)]
+    pub(super) fn reserve_timers(&mut self, source: &Source) -> Result<(), OutOfMemory> {
+        #[cold]
+        fn allocate(table: &Table, source: &Source) -> Result<Timers<Source>, OutOfMemory> {
+            Ok(Timers::new(table.bucket_count().max(1), source.clone())?)
+        }
+
+        if !is_bytes::<K, V>() && !self.timers.is_allocated() {
+            self.timers = allocate(&self.table, source)?;
+        }
+        Ok(())
+    }
+
     /// Looks among the resident entries, live or expired.
     #[inline(always)]
     pub(crate) fn find<Q>(&self, hash: ShortHash, key: &Q) -> Option<Position>
@@ -273,12 +312,12 @@ impl<K, V, R: RawMutex> State<K, V, R> {
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        self.table.buckets()?.find(hash, move |spot| {
+        self.table.buckets()?.find(hash, move |position| {
             // SAFETY: the entry is resident, and stays so while the state is borrowed.
-            let entry = unsafe { self.slab.slots().get(spot.handle).entry::<K, V>() };
+            let entry = unsafe { self.slab.slots().get(position.handle).entry::<K, V>() };
             // With keys that are equal but hash apart, a slot would otherwise be counted under one
             // hash and removed under another.
-            (entry.slot.header().hash == hash && K::borrow(&entry.key()) == key).then_some(spot)
+            (entry.slot.header().hash == hash && K::borrow(&entry.key()) == key).then_some(position)
         })
     }
 
@@ -292,7 +331,7 @@ impl<K, V, R: RawMutex> State<K, V, R> {
     #[inline(always)]
     pub(super) fn fill(&mut self, vacant: Vacant, draft: &Draft, key: K, value: V) -> Handle {
         let Vacant(handle, shape) = vacant;
-        assert!(shape == draft.shape());
+        assert!(shape == draft.shape);
         if let Some((key, value)) = as_bytes(&key, &value) {
             // This also checks that they fit.
             self.slab.add_padding(handle, BYTES_OFFSET + key.len() + value.len());
@@ -305,7 +344,7 @@ impl<K, V, R: RawMutex> State<K, V, R> {
     /// How far an entry of bytes reaches from its handle. It is resident, or left in this hold.
     #[inline]
     fn bytes_end(&self, handle: Handle) -> Option<usize> {
-        // SAFETY: it cannot ripen while the lock is held.
+        // SAFETY: it cannot be reclaimed while the lock is held.
         is_bytes::<K, V>().then(|| unsafe { self.slot(handle).entry::<K, V>() }.bytes_end())?
     }
 
@@ -313,12 +352,21 @@ impl<K, V, R: RawMutex> State<K, V, R> {
         self.bytes_end(handle).map_or(0, |end| self.slab.class_of(handle).room() - end)
     }
 
-    /// For an entry that has just left the table.
-    #[inline]
-    pub(super) fn forget_padding(&mut self, handle: Handle) {
+    /// Drops what the shard has on file about an entry that has just left the table.
+    #[inline(always)]
+    pub(super) fn forget(&mut self, handle: Handle) {
         if let Some(end) = self.bytes_end(handle) {
             self.slab.remove_padding(handle, end);
         }
+        if !(self.tags.is_empty() && self.retimed.is_empty()) {
+            self.forget_indexed(handle);
+        }
+    }
+
+    #[inline(never)]
+    fn forget_indexed(&mut self, handle: Handle) {
+        self.tags.remove(handle);
+        self.retimed.remove(&handle);
     }
 
     pub(super) fn give_back(&mut self, vacant: Vacant) {
@@ -357,7 +405,7 @@ impl<K, V, R: RawMutex> Drop for Shard<K, V, R> {
         let slots = state.slab.slots();
         let retired = state.retired.chains().into_iter().flat_map(|chain| chain.iter(slots));
         let mut handles = state.table.handles().chain(retired);
-        // SAFETY: readers and unlinked entries borrow the shard, so there are none. Each entry is
+        // SAFETY: readers and notices borrow the shard, so there are none. Each entry is
         // either resident or retired, and the iterator yields it once.
         let drop_payload = |handle| unsafe { slots.get(handle).drop_payload::<K, V>() };
         let rest = Rest(&mut handles, &drop_payload);

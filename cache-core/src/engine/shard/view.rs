@@ -9,10 +9,9 @@ use crate::engine::Engine;
 use crate::hash::ShortHash;
 use crate::platform::Platform;
 use crate::raw::blob::is_bytes;
-use crate::raw::directory::Handle;
 use crate::raw::payload::Entry;
 use crate::raw::slot::Slot;
-use crate::raw::table::{Buckets, FirstProbe};
+use crate::raw::table::{Buckets, FirstProbe, Position};
 
 /// A reader's access to one shard, which lasts as long as its pin.
 pub(in crate::engine) struct View<'e, K, V, R: RawMutex, Pin> {
@@ -47,6 +46,17 @@ impl<K, V, R: RawMutex, Pin> View<'_, K, V, R, Pin> {
         unsafe { self.shard.shared.0.buckets() }
     }
 
+    /// The entry at `position`, if it has `key`.
+    #[inline(always)]
+    fn matching<Q: Eq + ?Sized>(&self, position: Position, key: &Q) -> Option<Entry<'_, K, V>>
+    where
+        K: Borrow<Q>,
+    {
+        // SAFETY: only the buckets make positions, and the pin lasts as long as `self`.
+        let entry = unsafe { self.shard.pinned_entry(position.handle) };
+        (K::borrow(&entry.key()) == key).then_some(entry)
+    }
+
     /// Finds an entry, live or expired, that was resident at some time during the call.
     #[inline(always)]
     pub(in crate::engine) fn find<Q>(&self, hash: ShortHash, key: &Q) -> Option<Entry<'_, K, V>>
@@ -54,13 +64,7 @@ impl<K, V, R: RawMutex, Pin> View<'_, K, V, R, Pin> {
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        let shard = self.shard;
-        let found = self.buckets()?.find(hash, move |spot| {
-            // SAFETY: the handle comes from the buckets, and the pin lasts as long as `self`.
-            let entry = unsafe { shard.pinned_entry(spot.handle) };
-            (K::borrow(&entry.key()) == key).then_some(entry)
-        });
-        found.map(Entry::whole)
+        self.buckets()?.find(hash, |position| self.matching(position, key))
     }
 
     /// The first step of [`Self::find`], which settles nearly every lookup.
@@ -75,37 +79,42 @@ impl<K, V, R: RawMutex, Pin> View<'_, K, V, R, Pin> {
         Q: Eq + ?Sized,
     {
         let Some(buckets) = self.buckets() else { return FirstProbe::Missing };
-        buckets.probe_first(hash, |spot| {
-            // SAFETY: the handle comes from the buckets, and the pin lasts as long as `self`.
-            let entry = unsafe { self.shard.pinned_entry(spot.handle) };
-            (K::borrow(&entry.key()) == key).then_some(entry)
-        })
+        buckets.probe_first(hash, |position| self.matching(position, key))
     }
 
-    /// The entry that took over from `dead`, which looks expired. In a cache of bytes it may only
-    /// have [moved](crate::engine::bytes), and then the mover holds the lock until the copy is in the table.
+    /// Returns `entry` with what `if_live` finds in it, or else as an error, since it has expired.
+    ///
+    /// In a cache of bytes, one that looks expired may only have [moved](crate::engine::bytes), so
+    /// this goes on to any that took its place.
     #[inline(always)]
-    pub(in crate::engine) fn successor<Q>(
-        &self,
-        hash: ShortHash,
-        key: &Q,
-        dead: Slot<'_>,
-    ) -> Option<Entry<'_, K, V>>
-    where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
-    {
-        if is_bytes::<K, V>() { self.find_other(hash, key, dead.handle()) } else { None }
+    pub(in crate::engine) fn follow<'v, T>(
+        &'v self,
+        mut entry: Entry<'v, K, V>,
+        if_live: impl Fn(Slot<'_>) -> Option<T>,
+    ) -> Result<(Entry<'v, K, V>, T), Entry<'v, K, V>> {
+        loop {
+            if let Some(found) = if_live(entry.slot) {
+                return Ok((entry, found));
+            }
+            match is_bytes::<K, V>().then(|| self.successor(&entry)).flatten() {
+                Some(next) => entry = next,
+                None => return Err(entry),
+            }
+        }
     }
 
+    /// The entry of bytes that took over from `dead`. A mover holds the lock until it is in the table.
     #[cold]
-    fn find_other<Q>(&self, hash: ShortHash, key: &Q, than: Handle) -> Option<Entry<'_, K, V>>
-    where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
-    {
-        // The pin keeps the handle from being used again.
-        let other = || self.find(hash, key).filter(|entry| entry.slot.handle() != than);
+    fn successor(&self, dead: &Entry<'_, K, V>) -> Option<Entry<'_, K, V>> {
+        let (key, _) = dead.bytes()?;
+        let other = || {
+            self.buckets()?.find(dead.slot.header().hash, |position| {
+                // SAFETY: the handle comes from the buckets, and the pin lasts as long as `self`.
+                let entry = unsafe { self.shard.pinned_entry(position.handle) };
+                // The pin also keeps the dead one's handle from being used again.
+                (position.handle != dead.slot.handle() && entry.bytes()?.0 == key).then_some(entry)
+            })
+        };
         other().or_else(|| {
             drop(self.shard.lock());
             other()

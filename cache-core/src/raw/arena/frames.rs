@@ -10,10 +10,8 @@ const HINTS: usize = 32;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Tenancy {
     Movable,
-    /// A timer wheel, which cannot move, and may first be needed when the region is full. These keep
-    /// out of the lowest sixth, so that a run for the largest entry can always be cleared.
-    Late,
-    /// A table or the like. These also keep out of a stretch above that, for the wheels.
+    /// A table or the like. These keep out of the lowest frames, so that a run for the largest entry
+    /// can always be cleared.
     Fixed,
 }
 
@@ -98,7 +96,6 @@ impl<'a> Frames<'a> {
     fn floor(&self, tenancy: Tenancy) -> usize {
         match tenancy {
             Tenancy::Movable => 0,
-            Tenancy::Late => self.len / 6,
             Tenancy::Fixed => self.len / 8 * 3,
         }
     }
@@ -168,7 +165,7 @@ impl<'a> Frames<'a> {
             let first = self.taken.first_gap(0..self.len, before + 1);
             assert!(first.is_none_or(|first| first >= hint), "a hint passes over a free run");
         }
-        assert_eq!(self.fixed.count(0..self.floor(Tenancy::Late)), 0);
+        assert_eq!(self.fixed.count(0..self.floor(Tenancy::Fixed)), 0);
         self.taken.count(0..self.len)
     }
 }

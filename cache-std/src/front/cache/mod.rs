@@ -15,7 +15,7 @@ use cache_core::{Lifetime, Refusal, Refused, Stored};
 
 pub use self::weak::WeakCache;
 use crate::monitor::Lookup;
-use crate::platform::StdPlatform;
+use crate::runtime::platform::StdPlatform;
 use crate::{Builder, DefaultHashBuilder};
 
 pub(crate) type Core<K, V, S> = cache_core::Cache<K, V, StdPlatform, S>;

@@ -42,9 +42,13 @@ where
     /// Changes `key` in one atomic step, and returns the value that it then has: `None` if it has
     /// none, or the new one was refused. No load of `key` that began earlier will be stored.
     ///
-    /// It never waits, so tasks may call it. `decide` runs with no lock held, and runs again if the
-    /// key was written or invalidated meanwhile, by `invalidate_all` and `invalidate_if` too. So it
-    /// should have no side effects, and must not do any of that itself each time.
+    /// `decide` runs with no lock held, and runs again if the key was written or invalidated
+    /// meanwhile, so it should have no side effects. It runs at most eight times:
+    ///
+    /// - From the third run, other computes of the key wait for this one. Nothing else ever waits.
+    /// - If an insert or an invalidation then comes first, the new value counts as stored just before
+    ///   it. It is returned, and the listener hears of it as [`NotStored`](crate::RemovalCause::NotStored).
+    /// - If other calls keep taking the value, the entry counts as evicted, and the last run gets `None`.
     ///
     /// ```
     /// use std::time::Duration;

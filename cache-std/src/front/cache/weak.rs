@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::Cache;
 use crate::DefaultHashBuilder;
-use crate::platform::StdPlatform;
+use crate::runtime::platform::StdPlatform;
 
 /// A handle that does not keep its [`Cache`] alive. A listener that held a plain handle to its own
 /// cache would keep it alive for ever.

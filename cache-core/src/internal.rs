@@ -1,0 +1,181 @@
+//! All that only `cache-std` may use. It is hidden from the documentation, and may change in any
+//! version. The hidden methods of [`Platform`] belong here too.
+
+use alloc::boxed::Box;
+use core::borrow::Borrow;
+use core::hash::{BuildHasher, Hash};
+use core::time::Duration;
+
+use crate::cache::Cache;
+use crate::config::{Config, ConfigError};
+pub use crate::engine::claims::Hit;
+use crate::engine::claims::{Failure, Flight, Outcome, Recalled, Ticket};
+use crate::platform::Platform;
+pub use crate::platform::{LoadId, MAX_CLOCK_LAG, Waited};
+pub use crate::time::Backoff;
+use crate::time::{Lifetime, Span, Tick};
+
+/// A load that has run for this long is taken to hang, unless the cache has a longer time-out.
+pub const OVERDUE_AFTER: Duration = Duration::from_secs(30);
+
+#[doc(hidden)]
+impl<K, V> Config<K, V> {
+    /// Shows `hook` each key that a value is about to be stored for, with no lock held.
+    pub fn on_store(mut self, hook: impl Fn(&K) + Send + Sync + 'static) -> Self {
+        self.on_store = Some(Box::new(hook));
+        self
+    }
+
+    /// A load that has run for this long takes no new waiters, and is counted. Its entry is due
+    /// again, and its waiters are released when a newer load of the key ends.
+    pub fn overdue_after(mut self, limit: Duration) -> Self {
+        self.overdue_after = Some(limit.into());
+        self
+    }
+}
+
+#[doc(hidden)]
+impl ConfigError {
+    /// `problem` continues a sentence that starts with the setting's name.
+    pub fn new(setting: &'static str, problem: &'static str) -> Self {
+        Self { setting, problem }
+    }
+}
+
+#[doc(hidden)]
+impl<K, V, P: Platform, S> Cache<K, V, P, S>
+where
+    K: Hash + Eq + Send + Sync + 'static,
+    V: Send + Sync + 'static,
+    S: BuildHasher,
+{
+    /// Like [`get`](Self::get), and says whether the value is due for a reload.
+    #[inline(always)]
+    pub fn lookup<Q>(&self, key: &Q) -> Option<Hit<V>>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ?Sized,
+        V: Clone,
+    {
+        self.engine.lookup(self.hash(key), key)
+    }
+
+    /// Makes one of this cache's tickets independent of its caller, for another thread or task to
+    /// load with, and gives the caller a flight to wait on. The ticket does not keep the cache alive.
+    pub fn hand_off(
+        &self,
+        ticket: Ticket<'_, K, V, P>,
+    ) -> (Ticket<'static, K, V, P>, Flight<V, P>) {
+        let ticket = ticket.detach(&self.engine);
+        let flight = ticket.join(&self.engine);
+        (ticket, flight)
+    }
+
+    /// A ticket to take before a write goes to the origin, and to end with [`Ticket::write`].
+    pub fn begin_write(&self, key: K) -> Ticket<'static, K, V, P> {
+        self.engine.begin_write(self.hash(&key), key).detach(&self.engine)
+    }
+
+    /// Tells the listener and the statistics of a loaded value that no ticket was filled with.
+    pub fn report_not_stored(&self, key: &K, value: &V) {
+        self.engine.report_not_stored(self.hash(key), key, value);
+    }
+}
+
+#[doc(hidden)]
+impl<K, V, P: Platform, S> Cache<K, V, P, S> {
+    /// For this project's tests. Panics if the structures disagree, and returns the number of loads
+    /// in flight. No other call may be in progress.
+    pub fn __validate(&self) -> usize {
+        self.engine.validate()
+    }
+}
+
+#[doc(hidden)]
+impl<V, P: Platform> Flight<V, P> {
+    /// The [`id`](Ticket::id) of the ticket that this waits for.
+    pub fn id(&self) -> LoadId {
+        self.id
+    }
+}
+
+#[doc(hidden)]
+impl<K, V, P: Platform> Ticket<'_, K, V, P> {
+    /// Names this load, for a caller that tracks who waits for whom.
+    #[inline]
+    pub fn id(&self) -> LoadId {
+        self.id
+    }
+
+    /// Whether the cache has been dropped, so that the load is of no use to anyone.
+    pub fn is_orphaned(&self) -> bool {
+        self.engine().is_none()
+    }
+
+    /// Measures the load's time from now, and not from the claim, as after a wait for a connection.
+    pub fn restart_timing(&mut self) {
+        self.restart();
+    }
+
+    /// Draws the time to expiry and the time to refresh for `value`, with any jitter, as storing it
+    /// would. `None` means never, or that the cache is gone.
+    pub fn draw_times(&self, value: &V) -> (Option<Duration>, Option<Duration>) {
+        let Some(engine) = self.engine() else { return (None, None) };
+        let lifetime = engine.draw_lifetime(self.key(), value, Lifetime::new());
+        let finite =
+            |span: Option<Span>| span.filter(|&span| span != Span::FOREVER).map(Into::into);
+        (finite(lifetime.expire), finite(lifetime.refresh))
+    }
+
+    /// Draws the time for which an absence would be remembered, if it would be.
+    pub fn draw_absence(&self) -> Option<Duration> {
+        let engine = self.engine()?;
+        Some(engine.jitter()(engine.config.negative_ttl?).into())
+    }
+
+    /// Shows `each` the tags that the cache's [rule](Config::tags) gives `value`.
+    pub fn list_tags(&self, value: &V, mut each: impl FnMut(&str)) {
+        if let Some(engine) = self.engine()
+            && let Some(rule) = &engine.config.tag_rule
+        {
+            rule(self.key(), value, &mut each);
+        }
+    }
+}
+
+#[doc(hidden)]
+impl<K: Eq, V, P: Platform> Ticket<'_, K, V, P> {
+    /// [`fill`](Self::fill) for a copy of a value that has times of its own. The entry expires at
+    /// `expiry` at the latest. If it is to be refreshed, that is due at `refresh`, if given.
+    pub fn fill_until(self, value: V, expiry: Tick, refresh: Option<Tick>) -> V
+    where
+        V: Clone,
+    {
+        self.fill_within(value, expiry, refresh)
+    }
+
+    /// Gives `value` to the waiters and returns it, but does not store it.
+    pub fn share(self, value: V) -> V
+    where
+        V: Clone,
+    {
+        self.pass_on(Some(&value), || Outcome::Loaded(value.clone()));
+        value
+    }
+
+    /// [`absent`](Self::absent), remembered at most until `expiry`.
+    pub fn absent_until(self, expiry: Tick) {
+        self.conclude(Recalled::Absent, expiry);
+    }
+
+    /// Shares a failure that says nothing about the origin, and so brings no back-off.
+    pub fn reject(self, failure: Failure) {
+        self.pass_on(None, || Outcome::Failed(failure));
+    }
+
+    /// Ends a ticket from [`Cache::begin_write`]. Inserts `value`, unless the key has been written
+    /// or invalidated since, and then invalidates it.
+    pub fn write(self, value: V) {
+        self.write_through(value);
+    }
+}

@@ -1,0 +1,133 @@
+//! An entry's metadata before it has a slot.
+
+use core::ptr::NonNull;
+
+use super::{Fate, Header, Segment, Shape};
+use crate::hash::ShortHash;
+use crate::raw::blob::as_bytes;
+use crate::raw::payload::{self, BYTES_OFFSET, Body};
+use crate::raw::poison::unpoison;
+use crate::sync::{AtomicU8, Cell, RaceCheck};
+use crate::time::{Deadline, Refresh, Span, StaleUntil, Tick};
+
+/// All that an entry holds beside its key and value, worked out before the lock is taken. A field
+/// whose part is not in the shape is not stored.
+#[derive(Clone, Copy)]
+pub(crate) struct Draft {
+    pub(crate) hash: ShortHash,
+    pub(crate) shape: Shape,
+    pub(crate) weight: u64,
+    pub(crate) written: Tick,
+    pub(crate) deadline: Tick,
+    /// These two count from `written`.
+    pub(crate) idle: Span,
+    pub(crate) refresh: Span,
+    /// How long it stays after it expires.
+    pub(crate) stale: Span,
+    /// The load time times beta, in nanoseconds, or zero for no early refresh.
+    pub(crate) lead: f32,
+}
+
+impl Draft {
+    /// An entry with no optional parts.
+    pub(crate) const PLAIN: Self = Self {
+        hash: ShortHash(0),
+        shape: Shape::PLAIN,
+        weight: 1,
+        written: Tick::ZERO,
+        deadline: Tick::NEVER,
+        idle: Span::FOREVER,
+        refresh: Span::FOREVER,
+        stale: Span(0),
+        lead: 0.0,
+    };
+
+    /// The weight of an entry that is too large for a cache of bytes.
+    pub(crate) const OVERSIZED: u64 = u64::MAX;
+
+    /// Moves a draft that was made for time zero to `now`.
+    #[inline]
+    pub(crate) fn start(&mut self, now: Tick) {
+        self.written = now;
+        if self.shape.has(Shape::DEADLINE) {
+            self.deadline = now.after(Span(self.deadline.0));
+            if self.deadline == Tick::NEVER {
+                self.shape = self.shape | Shape::WRITTEN;
+            }
+        }
+    }
+
+    /// Gives it a deadline that does not follow from when it was written.
+    pub(crate) fn expire_at(&mut self, deadline: Tick) {
+        (self.deadline, self.shape) = (deadline, self.shape | Shape::WRITTEN);
+    }
+
+    /// Whether its lifetime is zero.
+    #[inline]
+    pub(crate) fn is_expired(&self) -> bool {
+        self.deadline <= self.written
+    }
+
+    /// When it is to be removed, unless it is read.
+    #[inline]
+    pub(crate) fn removal_time(&self) -> Tick {
+        if self.shape.has(Shape::IDLE | Shape::STALE) {
+            self.written.after(self.idle).min(self.deadline).after(self.stale)
+        } else {
+            self.deadline
+        }
+    }
+
+    /// Fills a slot.
+    ///
+    /// # Safety
+    ///
+    /// `address` is that of an unused slot with this shape's lead, and room for this key and value.
+    #[inline(always)]
+    pub(crate) unsafe fn write<K, V>(&self, address: NonNull<u8>, key: K, value: V) {
+        let shape = self.shape;
+        let header = Header {
+            prev: Cell::new(None),
+            next: Cell::new(None),
+            hash: self.hash,
+            hits: AtomicU8::new(0),
+            shape,
+            segment: Cell::new(Segment::Window),
+            fate: Fate::new(),
+            payload: RaceCheck::default(),
+        };
+        let bytes =
+            as_bytes(&key, &value).map(|(key, value)| BYTES_OFFSET + key.len() + value.len());
+        unpoison(address, bytes.unwrap_or(size_of::<Body<K, V>>()));
+        // SAFETY: the class has room for the body, and before it for each part of the shape.
+        unsafe {
+            address.cast().write(header);
+            payload::write(address, key, value);
+            if shape == Shape::PLAIN {
+                return;
+            }
+            let part = |part| shape.has(part).then(|| address.sub(shape.offset(part)));
+            if let Some(place) = part(Shape::DEADLINE) {
+                place.cast().write(Deadline::new(self.deadline));
+            }
+            if let Some(place) = part(Shape::WEIGHT) {
+                place.cast().write(self.weight);
+            }
+            if !shape.has(Shape::REFRESH | Shape::WRITTEN | Shape::IDLE | Shape::STALE) {
+                return;
+            }
+            if let Some(place) = part(Shape::REFRESH) {
+                place.cast().write(Refresh::new(self.written.after(self.refresh), self.lead));
+            }
+            if let Some(place) = part(Shape::WRITTEN) {
+                place.cast().write(self.written);
+            }
+            if let Some(place) = part(Shape::IDLE) {
+                place.cast().write(Deadline::new(self.written.after(self.idle)));
+            }
+            if let Some(place) = part(Shape::STALE) {
+                place.cast().write(StaleUntil::new(self.removal_time()));
+            }
+        }
+    }
+}
