@@ -20,7 +20,7 @@ use crate::load::source::Source;
 use crate::load::tier::Tier;
 use crate::runtime::timer::Timer;
 use crate::store::Writer;
-use crate::store::behind::Settings;
+use crate::store::settings::Settings;
 use crate::{Cache, ExistenceFilter, NoFleet, NoStore, Spawner};
 
 /// The state of a [`Builder`] that has a loader, of a kind that blocks or one that is async.
@@ -260,7 +260,7 @@ impl<K, Kind, W, T> WithLoader<K, Kind, W, T> {
     {
         let Parts { origin, runner, spawner, extras } = parts(self.kind);
         let platform = cache.core.platform();
-        let local = Arc::new(Local::new(cache, self.shield.filter.clone()));
+        let local = Arc::new(Local::new(&cache.core, self.shield.filter.clone()));
         let tier = extras.tier.map(|make| make(Arc::clone(&local), self.ttl)).transpose()?;
         let writer = extras.writer.map(|make| {
             make(Surroundings {

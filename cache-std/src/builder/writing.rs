@@ -6,14 +6,17 @@ use std::time::Duration;
 
 use super::loading::Loading;
 use super::{Builder, OnTasks, OnThreads, WithLoader};
+use crate::error::WriteError;
 use crate::load::local::Local;
 use crate::load::tier::Tier;
 use crate::platform::clock::TimeSource;
-use crate::store::behind::{Behind, OnLost, Settings};
+use crate::runtime::spawner::Spawner;
+use crate::store::behind::{Behind, OnLost};
+use crate::store::settings::Settings;
 use crate::store::sink::{Async, Blocking, Sink};
 use crate::store::through::Through;
-use crate::store::{Target, Writer};
-use crate::{AsyncStore, NoStore, Spawner, Store, WriteBehind, WriteError, WriteThrough};
+use crate::store::traits::{AsyncStore, Store};
+use crate::store::{NoStore, Target, WriteBehind, WriteThrough, Writer};
 
 /// What a writer needs of the cache that it is built for.
 pub(super) struct Surroundings<K, V, E> {
@@ -174,10 +177,13 @@ impl<K, V, S, Kind, T> Builder<K, V, S, WithLoader<K, Kind, WriteBehind, T>> {
         self
     }
 
-    /// How often a failed batch is sent again, 10 times by default. After that its changes are tried
-    /// once each on their own, and those that still fail are given up.
+    /// Sends a failed batch again this often, while the queue stands still. After that its changes
+    /// are tried once each on their own, and those that still fail are given up, even in an outage.
+    ///
+    /// By default there is no count: a write is given up only if the store keeps refusing it while
+    /// it takes others.
     pub fn write_retries(mut self, retries: u32) -> Self {
-        self.loading.behind.retries = retries;
+        self.loading.behind.retries = Some(retries);
         self
     }
 
@@ -188,8 +194,8 @@ impl<K, V, S, Kind, T> Builder<K, V, S, WithLoader<K, Kind, WriteBehind, T>> {
         self
     }
 
-    /// How long pending writes have to reach the store after the last handle is dropped: 5 s by
-    /// default, by the system's clock. The rest are given up.
+    /// After the last handle is dropped, the flush goes on until the store has confirmed nothing for
+    /// this long: 5 s by default, by the system's clock. The rest are given up.
     ///
     /// A blocking cache's drop waits for that. An async one's leaves it to the task.
     pub fn drop_timeout(mut self, limit: Duration) -> Self {

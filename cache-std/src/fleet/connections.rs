@@ -4,12 +4,11 @@
 //! may have missed anything, so the entries are dropped: once as it is lost, and again when it is back.
 
 use std::convert::Infallible;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use cache_core::Backoff;
 use futures_util::StreamExt;
-use futures_util::future::select;
 use redis::aio::{MultiplexedConnection, PubSub};
 use redis::{AsyncConnectionConfig, ErrorKind, RedisResult, Value, cmd};
 use tokio::time::sleep;
@@ -19,7 +18,8 @@ use super::link::{Health, Link};
 use super::protocol::Session;
 use crate::error::FleetError;
 use crate::monitor::{Event, Monitor};
-use crate::runtime::timer::jittered;
+use crate::platform::random;
+use crate::runtime::either;
 
 /// Connecting takes a few round trips, and more with TLS, so it gets this many time-outs.
 const CONNECT_TIMEOUTS: u32 = 8;
@@ -31,30 +31,26 @@ const LONGEST_RETRY: Duration = Duration::from_secs(1);
 struct Retry<'m> {
     monitor: &'m Monitor,
     connection: &'static str,
-    pause: Duration,
+    failures: u32,
     reported: Option<FleetError>,
 }
 
 impl<'m> Retry<'m> {
     fn new(monitor: &'m Monitor, connection: &'static str) -> Self {
-        Self { monitor, connection, pause: FIRST_RETRY, reported: None }
+        Self { monitor, connection, failures: 0, reported: None }
     }
 
     /// A connection that failed soon after it was `begun` does not count as a recovery.
     async fn wait(&mut self, begun: Instant, error: FleetError) {
         if begun.elapsed() > LONGEST_RETRY {
-            (self.pause, self.reported) = (FIRST_RETRY, None);
+            (self.failures, self.reported) = (0, None);
         }
         if self.reported.as_ref() != Some(&error) {
             self.monitor.disconnected(self.connection, self.reported.insert(error));
         }
-        sleep(jittered(self.pause)).await;
-        self.pause = (self.pause * 2).min(LONGEST_RETRY);
+        sleep(Backoff::new(FIRST_RETRY, LONGEST_RETRY).delay(self.failures, random::draw())).await;
+        self.failures = self.failures.saturating_add(1);
     }
-}
-
-async fn either<T>(one: impl Future<Output = T>, other: impl Future<Output = T>) -> T {
-    select(pin!(one), pin!(other)).await.factor_first().0
 }
 
 impl Link {

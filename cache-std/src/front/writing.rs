@@ -4,12 +4,14 @@ use std::borrow::Borrow;
 use std::hash::Hash;
 use std::sync::Arc;
 
+use super::loading::asynchronous::AsyncLoadingCache;
+use super::loading::blocking::LoadingCache;
+use crate::error::WriteError;
 use crate::load::driver::Driver;
 use crate::runtime::block_on;
 use crate::store::behind::Queue;
 use crate::store::through::Through;
 use crate::store::{WriteBehind, WriteThrough, Writer};
-use crate::{AsyncLoadingCache, LoadingCache, WriteError};
 
 impl<K, V, E> Driver<K, V, E> {
     fn through(&self) -> &Through<K, V, E> {
@@ -103,7 +105,7 @@ where
     /// # Errors
     ///
     /// If the cache is closed, or no room comes within
-    /// [`write_queue_timeout`](crate::Builder::write_queue_timeout). Nothing has changed then.
+    /// [`write_queue_timeout`](crate::Builder::write_queue_timeout). The write is not taken then.
     pub fn write(&self, key: K, value: V) -> Result<(), WriteError<E>> {
         block_on(self.driver.queue().write(key, Some(value)))
     }
@@ -125,6 +127,7 @@ where
     ///
     /// # Errors
     ///
+    /// The store's own failure if it keeps refusing some of them, which then stay pending. Otherwise
     /// [`WriteError::Lost`] if any write was given up since the last flush, during this one or before.
     pub fn flush(&self) -> Result<(), WriteError<E>> {
         block_on(self.driver.queue().flush())
@@ -152,7 +155,7 @@ where
     E: Send + Sync + 'static,
 {
     /// Caches `value` and queues it for the store, as a [`LoadingCache`] does. If it is cancelled
-    /// while it waits for room, nothing has changed.
+    /// while it waits for room, the write is not taken.
     ///
     /// # Errors
     ///
@@ -179,6 +182,7 @@ where
     ///
     /// # Errors
     ///
+    /// The store's own failure if it keeps refusing some of them, which then stay pending. Otherwise
     /// [`WriteError::Lost`] if any write was given up since the last flush, during this one or before.
     pub async fn flush(&self) -> Result<(), WriteError<E>> {
         self.driver.queue().flush().await

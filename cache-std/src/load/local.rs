@@ -5,25 +5,29 @@
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 
+use cache_core::{Cache, WeakCache};
+
+use super::Ticket;
+use super::filter::ExistenceFilter;
 use crate::monitor::Monitor;
-use crate::{Cache, ExistenceFilter, WeakCache};
+use crate::runtime::platform::StdPlatform;
 
 /// Hides the hasher's type.
 trait Entries<K, V>: Send + Sync {
-    fn insert(&self, key: K, value: V);
+    fn begin_write(&self, key: K) -> Option<Ticket<'static, K, V>>;
     fn invalidate(&self, key: &K);
     fn invalidate_tag(&self, tag: &str);
     fn invalidate_all(&self);
 }
 
-impl<K, V, S> Entries<K, V> for WeakCache<K, V, S>
+impl<K, V, S> Entries<K, V> for WeakCache<K, V, StdPlatform, S>
 where
     K: Hash + Eq + Send + Sync + 'static,
     V: Send + Sync + 'static,
     S: BuildHasher + Send + Sync,
 {
-    fn insert(&self, key: K, value: V) {
-        self.upgrade().map(|cache| cache.insert(key, value));
+    fn begin_write(&self, key: K) -> Option<Ticket<'static, K, V>> {
+        self.upgrade().map(|cache| cache.begin_write(key))
     }
 
     fn invalidate(&self, key: &K) {
@@ -47,24 +51,36 @@ pub(crate) struct Local<K, V> {
 }
 
 impl<K, V> Local<K, V> {
-    pub(crate) fn new<S>(cache: &Cache<K, V, S>, filter: Option<Arc<ExistenceFilter<K>>>) -> Self
+    pub(crate) fn new<S>(
+        cache: &Cache<K, V, StdPlatform, S>,
+        filter: Option<Arc<ExistenceFilter<K>>>,
+    ) -> Self
     where
         K: Hash + Eq + Send + Sync + 'static,
         V: Send + Sync + 'static,
         S: BuildHasher + Send + Sync + 'static,
     {
-        let monitor = Arc::clone(&cache.core.platform().monitor);
+        let monitor = Arc::clone(&cache.platform().monitor);
         Self { entries: Box::new(cache.downgrade()), filter, monitor }
     }
 
-    /// Caches `value`, or else leaves the key with none. Either revokes the key's loads.
-    pub(crate) fn set(&self, key: &K, value: Option<V>)
+    /// A ticket for [`set`](Self::set), to be taken before the store can have the change.
+    pub(crate) fn begin_write(&self, key: &K) -> Option<Ticket<'static, K, V>>
     where
         K: Clone,
     {
+        self.monitor.contain("insert", || self.entries.begin_write(key.clone())).flatten()
+    }
+
+    /// Caches a value, unless `key` was written or invalidated since its ticket was taken. Otherwise
+    /// it leaves the key with none. Either revokes the key's loads.
+    pub(crate) fn set(&self, key: &K, write: Option<(Ticket<'static, K, V>, V)>)
+    where
+        K: Eq,
+    {
         let insert =
-            |value| self.monitor.contain("insert", || self.entries.insert(key.clone(), value));
-        if value.and_then(insert).is_none() {
+            |(ticket, value)| self.monitor.contain("insert", || Ticket::write(ticket, value));
+        if write.and_then(insert).is_none() {
             self.invalidate(key);
         }
     }

@@ -13,4 +13,4 @@ mod watched;
 
 pub(crate) use self::block_on::block_on;
 pub(crate) use self::running::{HandOff, Running, Scope, inside, release, running, wait_on};
-pub(crate) use self::watched::{Watched, oneshot};
+pub(crate) use self::watched::{Receiver, Sender, Watched, either, oneshot};

@@ -14,7 +14,6 @@ use cache_core::Tick;
 
 use crate::monitor::Monitor;
 use crate::platform::clock::TimeSource;
-use crate::platform::random;
 use crate::sync::{Condvar, Mutex, MutexGuard, thread, unpoisoned};
 
 /// A user's clock can jump without notice, so it is read this often while anything waits.
@@ -164,9 +163,4 @@ impl Shared {
             }
         }
     }
-}
-
-/// Takes a random part of up to half off a delay, so that processes do not retry together.
-pub(crate) fn jittered(delay: Duration) -> Duration {
-    delay - delay / 512 * u32::from(random::seed() as u8)
 }

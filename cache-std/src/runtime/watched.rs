@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::mem::replace;
+use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
@@ -21,6 +22,10 @@ struct Inner<T> {
 }
 
 impl<T> Watched<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(Mutex::new(Inner { value, waiters: Slab::new() }))
+    }
+
     fn lock(&self) -> MutexGuard<'_, Inner<T>> {
         unpoisoned(self.0.lock())
     }
@@ -30,7 +35,7 @@ impl<T> Watched<T> {
         act(&mut self.lock().value)
     }
 
-    /// Makes a change, and wakes every waiter.
+    /// Makes a change, and wakes every waiter. Where many may wait, give each a [`oneshot`].
     pub(crate) fn change<R>(&self, act: impl FnOnce(&mut T) -> R) -> R {
         let mut inner = self.lock();
         let result = act(&mut inner.value);
@@ -68,6 +73,16 @@ impl<T> Drop for Waiter<'_, T> {
     fn drop(&mut self) {
         let _waker = self.place.map(|place| self.watched.lock().waiters.remove(place));
     }
+}
+
+/// The output of whichever future ends first, or of `one` if both can.
+pub(crate) async fn either<T>(one: impl Future<Output = T>, other: impl Future<Output = T>) -> T {
+    let (mut one, mut other) = (pin!(one), pin!(other));
+    poll_fn(|context| match one.as_mut().poll(context) {
+        Poll::Pending => other.as_mut().poll(context),
+        ready => ready,
+    })
+    .await
 }
 
 #[derive(Default)]

@@ -5,164 +5,73 @@
 //! in the store, or else the change came later and revokes the ticket.
 
 use std::borrow::Borrow;
+use std::future::pending;
 use std::hash::Hash;
-use std::mem::replace;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use cache_core::{ConfigError, LoadId};
+use cache_core::LoadId;
 
 use super::pending::{Change, Pending, Serial};
+use super::settings::Settings;
+use super::state::{Phase, State, Waiter};
 use super::{Target, Written};
+use crate::error::WriteError;
 use crate::monitor::Event;
 use crate::platform::clock::TimeSource;
 use crate::runtime::pool::{Pool, PoolSize};
+use crate::runtime::spawner::Spawner;
 use crate::runtime::timer::Timer;
-use crate::runtime::{Running, Watched, block_on, wait_on};
-use crate::{Spawner, WriteError};
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Settings {
-    pub(crate) flush_size: usize,
-    pub(crate) flush_after: Duration,
-    pub(crate) queue: usize,
-    pub(crate) queue_timeout: Option<Duration>,
-    pub(crate) retries: u32,
-    pub(crate) first_backoff: Duration,
-    pub(crate) max_backoff: Duration,
-    pub(crate) drop_timeout: Duration,
-}
-
-impl Default for Settings {
-    /// The retries span up to half a minute, which outlasts a database's failover.
-    fn default() -> Self {
-        Self {
-            flush_size: 500,
-            flush_after: Duration::from_secs(1),
-            queue: 10_000,
-            queue_timeout: None,
-            retries: 10,
-            first_backoff: Duration::from_millis(100),
-            max_backoff: Duration::from_secs(5),
-            drop_timeout: Duration::from_secs(5),
-        }
-    }
-}
-
-impl Settings {
-    pub(crate) fn check(&self) -> Result<(), ConfigError> {
-        let faults = [
-            (self.flush_size == 0, "flush_size", "must be at least one"),
-            (self.queue == 0, "write_queue", "must be at least one"),
-            (self.flush_after.is_zero(), "flush_after", "must be longer than zero"),
-            (self.drop_timeout.is_zero(), "drop_timeout", "must be longer than zero"),
-            (self.first_backoff.is_zero(), "write_backoff", "must be longer than zero"),
-            (
-                self.first_backoff > self.max_backoff,
-                "write_backoff",
-                "must not start above its maximum",
-            ),
-        ];
-        let fault = faults.into_iter().find(|&(at_fault, ..)| at_fault);
-        fault.map_or(Ok(()), |(_, setting, problem)| Err(ConfigError::new(setting, problem)))
-    }
-
-    /// This many pending keys are flushed without waiting.
-    pub(super) fn batch(&self) -> usize {
-        self.flush_size.min(self.queue)
-    }
-}
+use crate::runtime::{Running, Sender, Watched, block_on, either, wait_on};
 
 pub(crate) type OnLost<K, V, E> = Box<dyn Fn(K, Option<V>, WriteError<E>) + Send + Sync>;
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Phase {
-    Open,
-    Closed,
-    /// The last handle has gone, and the queue has until this time by the system's clock.
-    Dropped(Duration),
-}
-
-pub(super) struct State<K, V, E> {
-    pub(super) pending: Pending<K, V>,
-    pub(super) phase: Phase,
-    /// Whether there is a flusher. There is while anything is pending.
-    pub(super) flushing: bool,
-    /// Somebody is waiting for the writes up to this one.
-    pub(super) wanted: Serial,
-    /// A write that has left the queue, and has yet to leave the cache or reach the user's handler.
-    leaving: Option<Serial>,
-    /// How often that has begun.
-    departures: u64,
-    lost: Setbacks<E>,
-    /// Batches that the fleet was not told of.
-    pub(super) unannounced: Setbacks<E>,
-}
-
-/// Failures in the background, for flushes to report.
-pub(super) struct Setbacks<E> {
-    count: u64,
-    reported: u64,
-    last: Option<WriteError<E>>,
-}
-
-impl<E> Setbacks<E> {
-    const NONE: Self = Self { count: 0, reported: 0, last: None };
-
-    /// Returns the error that this one takes the place of.
-    pub(super) fn add(&mut self, count: usize, error: WriteError<E>) -> Option<WriteError<E>> {
-        self.count += count as u64;
-        self.last.replace(error)
-    }
-
-    /// Those that had not been `reported` when a flush began, so that flushes that overlap all tell.
-    fn report(&mut self, reported: u64) -> Option<(u64, WriteError<E>)> {
-        self.reported = self.count;
-        Some((self.count - reported, self.last.clone().filter(|_| self.count > reported)?))
-    }
-}
-
-impl<K, V, E> Default for State<K, V, E> {
-    fn default() -> Self {
-        Self {
-            pending: Pending::default(),
-            phase: Phase::Open,
-            flushing: false,
-            wanted: Serial::default(),
-            leaving: None,
-            departures: 0,
-            lost: Setbacks::NONE,
-            unannounced: Setbacks::NONE,
-        }
-    }
-}
-
-impl<K, V, E> State<K, V, E> {
-    fn is_settled(&self, until: Serial) -> bool {
-        let oldest = self.leaving.or(self.pending.oldest().map(|(serial, _)| serial));
-        oldest.is_none_or(|oldest| oldest > until)
-    }
-}
 
 pub(crate) struct Queue<K, V, E> {
     pub(super) target: Target<K, V, E>,
     pub(super) settings: Settings,
+    /// Only the flusher and a dropping thread watch it. Other waiters stand in its lines.
     pub(super) state: Watched<State<K, V, E>>,
+    /// Cleared once the store is found to have no `write_many` of its own.
+    pub(super) takes_batches: AtomicBool,
     /// The flusher runs under it, so a store that waits for the queue is refused.
     pub(super) id: LoadId,
     pub(super) timer: Timer,
-    /// For after the drop, when nobody may be left to move a manual clock.
+    /// For flushes and the drop, whose callers cannot move a manual clock.
     pub(super) system_timer: Timer,
     on_lost: OnLost<K, V, E>,
     spawner: Arc<dyn Spawner>,
 }
 
+/// A place in one of the state's lines, which is left when this is dropped.
+struct Place<'q, K, V, E> {
+    queue: &'q Queue<K, V, E>,
+    waiter: Waiter,
+    leave: Leave<K, V, E>,
+}
+
+type Leave<K, V, E> = fn(&mut State<K, V, E>, Waiter) -> Option<Sender<()>>;
+
+impl<K, V, E> Drop for Place<'_, K, V, E> {
+    fn drop(&mut self) {
+        self.queue.update(|state| (self.leave)(state, self.waiter));
+    }
+}
+
 /// What a writer learns as its change joins the queue.
 struct Queued<K, V> {
-    merged: Option<Change<K, V>>,
-    pending: usize,
-    departures: u64,
-    starts_flusher: bool,
+    _merged: Option<Change<K, V>>,
+    _unblocked: Vec<Sender<()>>,
+    /// The flusher's name, if this write is to start it.
+    starts: Option<Serial>,
+    wakes_flusher: bool,
+}
+
+impl<K, V, E> Queue<K, V, E> {
+    /// Changes the state, and wakes the flusher and whoever can go on.
+    pub(super) fn update<R>(&self, act: impl FnOnce(&mut State<K, V, E>) -> R) -> R {
+        self.state.change(|state| (act(state), state.release())).0
+    }
 }
 
 impl<K, V, E> Queue<K, V, E>
@@ -186,23 +95,20 @@ where
     }
 
     pub(crate) async fn flush(&self) -> Written<E> {
-        let (until, reported) = self.state.change(|state| {
-            state.wanted = state.pending.newest();
-            (state.wanted, (state.lost.reported, state.unannounced.reported))
+        let ((waiter, woken), until, reported) = self.update(|state| {
+            (state.begin_flush(), state.due, (state.lost.reported, state.unannounced.reported))
         });
-        let settled = self.state.until(|state| {
-            let report = state.is_settled(until);
-            report.then(|| (state.lost.report(reported.0), state.unannounced.report(reported.1)))
-        });
-        match self.wait(settled).await? {
-            (Some((writes, last)), _) => Err(WriteError::Lost { writes, last: Box::new(last) }),
-            (None, Some((_, unannounced))) => Err(unannounced),
-            (None, None) => Ok(()),
-        }
+        let _place = Place { queue: self, waiter, leave: State::end_flush };
+        self.wait(woken.receive()).await?;
+        self.state.with(|state| state.flushed(until, reported))
     }
 
     pub(crate) async fn close(&self) -> Written<E> {
-        self.state.with(|state| state.phase = Phase::Closed);
+        self.update(|state| {
+            if state.phase == Phase::Open {
+                state.phase = Phase::Closed;
+            }
+        });
         self.flush().await
     }
 
@@ -220,50 +126,62 @@ where
     pub(crate) async fn write(self: &Arc<Self>, key: K, value: Option<V>) -> Written<E> {
         let (hash, copy) = (self.target.hash(&key), value.clone());
         let change = Arc::new((key, value));
-        let has_room = |state: &State<K, V, E>| {
-            state.pending.len() < self.settings.queue
-                || state.pending.get(hash, &change.0).is_some()
-        };
-        let mut full_since = None;
-        let (turn, queued) = loop {
+        let (mut place, mut deadline) = (None::<Place<'_, K, V, E>>, None);
+        let (turn, ticket, queued) = loop {
             let turn = self.target.turn(hash).await?;
-            let now = self.timer.now();
-            let queued = self.state.with(|state| match state.phase {
-                Phase::Open => Ok(has_room(state).then(|| Queued {
-                    merged: state.pending.put(hash, &change, now),
-                    pending: state.pending.len(),
-                    departures: state.departures,
-                    starts_flusher: !replace(&mut state.flushing, true),
-                })),
-                _ => Err(WriteError::Closed),
+            // If the change is given up before it is cached, that revokes this.
+            let ticket = copy.as_ref().and_then(|_| self.target.local.begin_write(&change.0));
+            let (now, waiter) = (self.timer.now(), place.as_ref().map(|place| place.waiter));
+            let limit = self.settings.queue_timeout.unwrap_or(Duration::MAX);
+            let deadline = *deadline.get_or_insert(now.saturating_add(limit));
+            let admitted = self.state.with(|state| {
+                let fits = state.has_room(waiter) || state.pending.get(hash, &change.0).is_some();
+                // The store may have a witness's change, so it is too late to refuse that.
+                let is_witness = waiter.is_some() && waiter == state.witness;
+                match state.phase {
+                    Phase::Open | Phase::Closed if is_witness => {}
+                    Phase::Open if fits => {}
+                    Phase::Open if now >= deadline => return Err(WriteError::Full),
+                    Phase::Open => return Ok(Err(state.block(hash, Arc::clone(&change)))),
+                    _ => return Err(WriteError::Closed),
+                }
+                Ok(Ok(self.enqueue(state, hash, &change, now)))
             })?;
-            if let Some(queued) = queued {
-                break (turn, queued);
-            }
-            // Not while it waits, or the key's other writers could not time out.
-            drop(turn);
-            let waited = now.saturating_sub(*full_since.get_or_insert(now));
-            let patience = self.settings.queue_timeout.map(|limit| limit.saturating_sub(waited));
-            let room = |state: &mut State<K, V, E>| {
-                (state.phase != Phase::Open || has_room(state)).then_some(())
+            let (waiter, room) = match admitted {
+                Ok(queued) => break (turn, ticket, queued),
+                Err(blocked) => blocked,
             };
-            let room = self.wait(self.state.until(room));
-            self.timer.within(patience, room).await.unwrap_or(Err(WriteError::Full))?;
+            place = Some(Place { queue: self, waiter, leave: State::end_block });
+            // Not while it waits, or the key's other writers could not time out.
+            drop((ticket, turn));
+            self.timer.before(deadline, self.wait(room.receive())).await.transpose()?;
         };
+        drop(place);
 
         let _running = Running::with(&[turn.id()]);
-        if queued.starts_flusher {
-            let start = || self.spawner.spawn(Box::pin(self.flusher()));
+        if let Some(name) = queued.starts {
+            let start = || self.spawner.spawn(Box::pin(self.flusher(name)));
             self.target.local.monitor.contain("spawner", start);
-        } else if queued.pending == self.settings.batch() && queued.merged.is_none() {
+        } else if queued.wakes_flusher {
             self.state.change(|_| ());
         }
-        self.target.local.set(&change.0, copy);
-        // If this change has departed already, its invalidation may have come before the line above.
-        if self.state.with(|state| state.departures) != queued.departures {
-            self.target.local.invalidate(&change.0);
-        }
+        self.target.local.set(&change.0, ticket.zip(copy));
         Ok(())
+    }
+
+    fn enqueue(
+        &self,
+        state: &mut State<K, V, E>,
+        hash: u64,
+        change: &Change<K, V>,
+        now: Duration,
+    ) -> Queued<K, V> {
+        let merged = state.pending.put(hash, change, now);
+        let starts = state.flusher.is_none().then(|| *state.flusher.insert(state.pending.newest()));
+        let wakes_flusher = merged.is_none()
+            && ([1, self.settings.flush_size].contains(&state.pending.ready().len())
+                || state.pending.len() == self.settings.queue);
+        Queued { _merged: merged, _unblocked: state.unblock_key(hash), starts, wakes_flusher }
     }
 
     /// Takes changes out of the queue, and then out of the cache. With an `error` they are given up,
@@ -273,12 +191,10 @@ where
         error: Option<&WriteError<E>>,
         take: impl FnOnce(&mut Pending<K, V>) -> Vec<Change<K, V>>,
     ) {
-        let departed = self.state.change(|state| {
+        let departed = self.update(|state| {
             // There is none if the dropping thread has handed them all over.
-            let (oldest, _) = state.pending.oldest()?;
+            state.leaving = Some(state.pending.oldest()?);
             let changes = take(&mut state.pending);
-            state.leaving = Some(oldest);
-            state.departures += 1;
             let former = error.and_then(|error| state.lost.add(changes.len(), error.clone()));
             Some((changes, former))
         });
@@ -293,16 +209,17 @@ where
                 local.monitor.contain("on_lost", hand_over);
             }
         }
-        self.state.change(|state| state.leaving = None);
+        self.update(|state| state.leaving = None);
         local.monitor.contain("drop", || drop((changes, former)));
     }
 
-    /// Gives up all that is pending. The store may have some of it.
+    /// Empties the queue, and gives up all that the store has not confirmed. It may have some of that.
     pub(super) fn abandon(&self) {
         let mut changes = Vec::new();
         self.depart(Some(&WriteError::Abandoned), |pending| {
-            changes = pending.take_all();
-            changes.clone()
+            let [stored, lost] = pending.take_all();
+            changes = [&stored[..], &lost].concat();
+            lost
         });
         changes.iter().for_each(|change| self.target.local.may_exist(&change.0));
         if let Some(tier) = self.target.tier.as_ref().filter(|_| !changes.is_empty()) {
@@ -310,22 +227,46 @@ where
         }
     }
 
-    /// Starts the last flush. With `wait`, returns when it has ended or its time is up.
-    fn on_drop(&self, wait: bool) {
-        let limit = self.settings.drop_timeout;
-        let deadline = self.system_timer.now().saturating_add(limit);
-        let until = self.state.change(|state| {
-            state.phase = Phase::Dropped(deadline);
-            state.pending.newest()
-        });
-        if wait {
-            // Refused at once on the flusher's own thread, which then finishes by itself.
-            let settled =
-                self.wait(self.state.until(|state| state.is_settled(until).then_some(())));
-            if block_on(self.system_timer.within(Some(limit), settled)).is_none() {
-                self.abandon();
+    /// Ends when the cache is dropped and no call of the store has begun or ended for the
+    /// `drop_timeout`. The caller must then [abandon](Self::abandon) the queue.
+    pub(super) async fn hung(&self) {
+        let last_call = |state: &mut State<K, V, E>| match state.phase {
+            Phase::Dropped { last_call, .. } => Some(last_call),
+            _ => None,
+        };
+        loop {
+            let seen = self.state.until(last_call).await;
+            let deadline = seen.saturating_add(self.settings.drop_timeout);
+            self.system_timer.before(deadline, pending::<()>()).await;
+            let give_up = |state: &mut State<K, V, E>| {
+                (last_call(state) == Some(seen)).then(|| state.phase = Phase::Abandoned)
+            };
+            if self.state.change(give_up).is_some() {
+                return;
             }
         }
+    }
+
+    /// Starts the last flush.
+    fn on_drop(&self) {
+        let now = self.system_timer.now();
+        self.update(|state| {
+            if state.phase != Phase::Abandoned {
+                state.phase = Phase::Dropped { last_success: now, last_call: now };
+            }
+        });
+    }
+
+    /// Starts the last flush, and waits until it has ended or the store hangs.
+    fn flush_on_drop(&self) {
+        self.on_drop();
+        let settled = self.state.until(|state| state.flusher.is_none().then_some(()));
+        let hung = async {
+            self.hung().await;
+            self.abandon();
+        };
+        // Refused at once on the flusher's own thread, which then finishes by itself.
+        _ = block_on(self.wait(either(settled, hung)));
     }
 }
 
@@ -352,8 +293,8 @@ where
     ) -> Self {
         // An executor's thread must not wait for one of its own tasks.
         let on_drop: fn(&Queue<K, V, E>) = match spawner {
-            Some(_) => |queue| queue.on_drop(false),
-            None => |queue| queue.on_drop(true),
+            Some(_) => Queue::on_drop,
+            None => Queue::flush_on_drop,
         };
         let spawner = spawner.unwrap_or_else(|| {
             let thread = Pool::new("cache-flush", PoolSize { threads: 1, queue: usize::MAX });
@@ -364,7 +305,8 @@ where
             id: LoadId::foreign(target.hash("the queue")),
             timer: timer(time),
             system_timer: timer(TimeSource::System),
-            state: Watched::default(),
+            state: Watched::new(State::new(settings.queue)),
+            takes_batches: AtomicBool::new(true),
             target,
             settings,
             on_lost,

@@ -1,22 +1,31 @@
-//! Takes the queue's changes to the store, one batch at a time, so that a key's stay in order.
+//! Takes the queue's changes to the store, one call at a time, so that a key's stay in order.
 //!
 //! The write that finds the queue idle starts it, and it ends when the queue is empty. If it ends in
 //! any other way, nothing is left to write with: the queue closes, and the user gets what was in it.
+//!
+//! By default, [isolation](super::isolation) decides what follows a failure. With `write_retries`, a
+//! count does.
 
-use std::future::{pending, poll_fn};
+use std::future::pending;
 use std::hash::Hash;
-use std::pin::pin;
 use std::sync::Arc;
-use std::task::Poll;
 use std::time::Duration;
 
-use super::Written;
-use super::behind::{Phase, Queue, State};
-use super::pending::Change;
+use cache_core::Backoff;
+
+use super::behind::Queue;
+use super::isolation::{Isolation, Next, Verdict};
+use super::pending::Serial;
+use super::sending::{Abandoned, Method, Refusal};
 use super::sink::Changes;
-use crate::WriteError;
-use crate::runtime::inside;
-use crate::runtime::timer::jittered;
+use super::state::{Phase, State};
+use crate::platform::random;
+use crate::runtime::{either, inside};
+
+/// The longest back-off while a flush waits, so that it soon has an answer.
+const FLUSH_BACKOFF: Duration = Duration::from_millis(100);
+/// After the drop, back-offs are short enough for this many tries within the `drop_timeout`.
+const TRIES_AFTER_DROP: u32 = 8;
 
 /// Calls its function if it is dropped with it.
 struct Unless<F: FnOnce()>(Option<F>);
@@ -29,158 +38,208 @@ impl<F: FnOnce()> Drop for Unless<F> {
     }
 }
 
-enum End {
-    Drained,
-    OutOfTime,
-}
-
 impl<K, V, E> Queue<K, V, E>
 where
     K: Hash + Eq + Clone + Send + Sync + 'static,
     V: Clone + Send + Sync + 'static,
     E: Send + Sync + 'static,
 {
-    pub(super) fn flusher(self: &Arc<Self>) -> impl Future<Output = ()> + Send + use<K, V, E> {
+    pub(super) fn flusher(
+        self: &Arc<Self>,
+        name: Serial,
+    ) -> impl Future<Output = ()> + Send + use<K, V, E> {
         let (queue, own) = (Arc::clone(self), Arc::clone(self));
         // Made out here, since an executor may drop a task that it has never polled.
-        let mut abandon = Unless(Some(move || own.close_for_good()));
-        async move {
-            let work = queue.target.local.monitor.contain_async("flush", queue.work_in_time());
-            if let Some(End::Drained) = inside(&[queue.id], work).await {
-                abandon.0 = None;
+        let abandon = Unless(Some(move || {
+            if own.is_flusher(name) {
+                own.update(|state| state.phase = Phase::Abandoned);
+                own.abandon();
             }
+        }));
+        async move {
+            let work = either(async { _ = queue.work(name).await }, queue.hung());
+            inside(&[queue.id], queue.target.local.monitor.contain_async("flush", work)).await;
             drop(abandon);
         }
     }
 
-    fn close_for_good(&self) {
-        self.state.change(|state| {
-            if state.phase == Phase::Open {
-                state.phase = Phase::Closed;
-            }
-        });
-        self.abandon();
+    fn is_flusher(&self, name: Serial) -> bool {
+        self.state.with(|state| state.flusher == Some(name))
     }
 
-    async fn work_in_time(&self) -> End {
-        let mut work = pin!(self.work());
-        let mut time_up = pin!(async {
-            let deadline = self.state.until(|state| state.phase.deadline()).await;
-            let left = deadline.saturating_sub(self.system_timer.now());
-            self.system_timer.within(Some(left), pending::<()>()).await;
-        });
-        poll_fn(|context| match work.as_mut().poll(context) {
-            Poll::Pending => time_up.as_mut().poll(context).map(|()| End::OutOfTime),
-            ended => ended,
-        })
-        .await
-    }
-
-    async fn work(&self) -> End {
-        loop {
-            let (oldest, phase) = self.state.with(|state| {
-                state.flushing = state.pending.len() > 0;
-                (state.pending.oldest(), state.phase)
-            });
-            let Some((oldest, since)) = oldest else { return End::Drained };
-            // A blocking store never gives the timer a turn.
-            if phase.deadline().is_some_and(|deadline| deadline <= self.system_timer.now()) {
-                return End::OutOfTime;
+    async fn work(&self, name: Serial) -> Result<(), Abandoned> {
+        let (mut isolation, mut retry_at) = (Isolation::default(), None);
+        while self.is_flusher(name) {
+            match self.settings.retries {
+                Some(retries) => self.flush_by_count(retries).await?,
+                None => {
+                    let next = self.next(&mut isolation, &mut retry_at).await;
+                    self.flush_next(next, &mut isolation).await?;
+                }
             }
-            let hurry = |state: &mut State<K, V, E>| {
-                let full = state.pending.len() >= self.settings.batch();
-                (full || oldest <= state.wanted || state.phase != Phase::Open).then_some(())
-            };
-            let due = since.saturating_add(self.settings.flush_after);
-            self.timer.before(due, self.state.until(hurry)).await;
-            self.flush_batch().await;
         }
+        Ok(())
     }
 
-    async fn flush_batch(&self) {
-        let mut batch = self.send(self.settings.flush_size);
-        let mut failures = 0;
-        let error = loop {
-            let Err(error) = self.make_many(&batch).await else {
-                return self.settle(batch, Ok(())).await;
-            };
-            if failures == self.settings.retries {
-                break error;
-            }
-            self.back_off(failures).await;
-            failures += 1;
-            // The same keys, with whatever has been written to them since.
-            batch = self.send(batch.len());
+    /// Waits until rows that are not set aside are due.
+    async fn until_due(&self) {
+        let oldest = |state: &mut State<K, V, E>| match state.phase {
+            Phase::Abandoned => Some(Default::default()),
+            _ => state.pending.oldest_ready(),
         };
-        if batch.len() == 1 {
-            return self.settle(batch, Err(error)).await;
+        let (oldest, since) = self.state.until(oldest).await;
+        let hurry = |state: &mut State<K, V, E>| {
+            let full = state.pending.ready().len() >= self.settings.flush_size
+                || state.pending.len() >= self.settings.queue;
+            (full || oldest <= state.due || state.phase != Phase::Open).then_some(())
+        };
+        let due = since.saturating_add(self.settings.flush_after);
+        self.timer.before(due, self.state.until(hurry)).await;
+    }
+
+    /// Sends a batch until it is stored or has been retried `retries` times, and then its rows alone.
+    async fn flush_by_count(&self, retries: u32) -> Result<(), Abandoned> {
+        self.until_due().await;
+        let mut left = self.oldest(self.settings.flush_size);
+        for failures in 0..=retries {
+            let Some(refusal) = self.send(&left, Method::WriteMany).await? else { return Ok(()) };
+            left.drain(..refusal.stored);
+            if failures < retries {
+                let delay = self.delay(failures);
+                self.back_off(delay, self.timer.now().saturating_add(delay)).await;
+            } else if left.len() == 1 {
+                self.settle(refusal.rows, Err(refusal.error)).await;
+                return Ok(());
+            }
         }
         // One bad row must not take the others with it.
-        for _ in 0..batch.len() {
-            let alone = self.send(1);
-            let Some((key, value)) = alone.first().map(|change| &**change) else { return };
-            let made = self.target.make(Changes::one(key, value.as_ref())).await;
-            self.settle(alone, made).await;
-        }
-    }
-
-    /// Empty only if the dropping thread has given up on the queue.
-    fn send(&self, count: usize) -> Vec<Change<K, V>> {
-        self.state.with(|state| state.pending.send(count))
-    }
-
-    async fn make_many(&self, batch: &[Change<K, V>]) -> Written<E> {
-        if batch.is_empty() {
-            return Ok(());
-        }
-        let copy = || batch.iter().map(|change| (**change).clone()).collect::<Vec<_>>();
-        let monitor = &self.target.local.monitor;
-        let changes = monitor.contain("clone", copy).ok_or(WriteError::Panicked)?;
-        let made = self.target.make(Changes::Batch(&changes)).await;
-        monitor.contain("drop", || drop(changes));
-        made
-    }
-
-    /// Ends with `batch`, which the store has confirmed or finally refused.
-    async fn settle(&self, batch: Vec<Change<K, V>>, made: Written<E>) {
-        let local = &self.target.local;
-        // Again, since a rebuild of the filter may have listed the store's keys without these.
-        for change in batch.iter().filter(|change| change.1.is_some()) {
-            local.may_exist(&change.0);
-        }
-        // While the changes still answer loads, which could otherwise find older values in the tier.
-        if let Some(tier) = &self.target.tier {
-            let announced =
-                tier.announce(&batch.iter().map(|change| &change.0).collect::<Vec<_>>());
-            if let Err(error) = announced.await {
-                self.state.with(|state| state.unannounced.add(1, error));
+        for serial in left {
+            if let Some(refusal) = self.send(&[serial], Method::WriteOrDelete).await? {
+                self.settle(refusal.rows, Err(refusal.error)).await;
             }
         }
-        if made.is_ok() && self.target.tier.is_none() {
-            self.state.change(|state| state.pending.settle(batch.len()));
-        } else {
-            self.depart(made.as_ref().err(), |pending| {
-                pending.settle(batch.len());
-                batch.clone()
-            });
-        }
-        local.monitor.contain("drop", || drop((batch, made)));
+        Ok(())
     }
 
-    /// A drop cuts the current wait short, since it has little time.
-    async fn back_off(&self, failures: u32) {
-        let doubled = self.settings.first_backoff.saturating_mul(2u32.saturating_pow(failures));
-        let delay = jittered(doubled.min(self.settings.max_backoff));
-        if self.state.with(|state| state.phase.deadline()).is_some() {
-            self.system_timer.within(Some(delay), pending::<()>()).await;
-        } else {
-            self.timer.within(Some(delay), self.state.until(|state| state.phase.deadline())).await;
+    /// Waits for the next thing to send. `retry_at` is the end of a back-off that rows which were due
+    /// have interrupted.
+    async fn next(&self, isolation: &mut Isolation, retry_at: &mut Option<Duration>) -> Next {
+        let ready = || self.state.with(|state| state.pending.ready().len());
+        if let Some(next) = isolation.retry() {
+            *retry_at = None;
+            return next;
         }
+        if isolation.wants_witness(ready()) && self.state.with(|state| state.has_witness()) {
+            return Next::Blocked(0);
+        }
+        let due = async {
+            if isolation.is_down() {
+                pending().await
+            } else {
+                self.until_due().await
+            }
+            true
+        };
+        let backed_off = async {
+            let Some(backoffs) = isolation.backoffs() else { return pending().await };
+            let delay = self.delay(backoffs);
+            self.back_off(delay, *retry_at.get_or_insert(self.timer.now().saturating_add(delay)))
+                .await;
+            false
+        };
+        if either(due, backed_off).await {
+            return isolation.due(ready(), self.settings.flush_size);
+        }
+        *retry_at = None;
+        isolation.after_backoff(ready(), self.state.with(|state| state.candidates()))
     }
-}
 
-impl Phase {
-    fn deadline(self) -> Option<Duration> {
-        if let Self::Dropped(deadline) = self { Some(deadline) } else { None }
+    /// Sends `next`, and tells `isolation` and the flushes how that went.
+    async fn flush_next(&self, next: Next, isolation: &mut Isolation) -> Result<(), Abandoned> {
+        let (serials, method) = match next {
+            Next::Batch(count) => (self.oldest(count), Method::WriteMany),
+            Next::Oldest => (self.oldest(1), Method::WriteOrDelete),
+            Next::Probe(nth) => (
+                Vec::from_iter(self.state.with(|state| state.pending.probe(nth))),
+                Method::WriteOrDelete,
+            ),
+            Next::Suspect { serial, .. } => (vec![serial], Method::WriteOrDelete),
+            Next::Blocked(nth) => return self.send_witness(nth, isolation).await,
+        };
+        let version = self.state.with(|state| state.pending.version(*serials.first()?));
+        let Some(Refusal { rows, stored, error }) = self.send(&serials, method).await? else {
+            isolation.stored(next, serials.len(), version);
+            return Ok(());
+        };
+        if stored > 0 {
+            isolation.stored(next, stored, version);
+        }
+        let verdict = match &rows[..] {
+            [row] => isolation.refused(next, row.serial, row.version),
+            _ => isolation.failed(next, rows.len()),
+        };
+        if verdict == Verdict::Bad {
+            self.settle(rows, Err(error)).await;
+            return Ok(());
+        }
+        let former = self.update(|state| {
+            if let [row] = &rows[..] {
+                state.pending.set_aside(row.serial);
+            }
+            if let Next::Batch(_) = next {
+                state.due = state.pending.newest();
+            }
+            // A flush that still has rows to send is not stalled by the suspects.
+            let unsent = state.pending.oldest_ready().zip(state.awaited());
+            let is_stalled =
+                isolation.is_down() || unsent.is_none_or(|((row, _), until)| row > until);
+            (is_stalled && verdict == Verdict::Stalled).then(|| state.stall(error.clone()))
+        });
+        self.target.local.monitor.contain("drop", || drop((rows, error, former)));
+        Ok(())
+    }
+
+    /// Sends a blocked writer's change, to learn whether the store is up. The writer stays in line,
+    /// and its change is stored again in its turn.
+    async fn send_witness(&self, nth: u32, isolation: &mut Isolation) -> Result<(), Abandoned> {
+        let Some(change) = self.state.with(|state| state.call_witness(nth)) else { return Ok(()) };
+        let made = self.call(Changes::one(&change.0, change.1.as_ref()), &[]).await?;
+        if made.is_ok() {
+            isolation.stored(Next::Blocked(nth), 1, None);
+        } else {
+            isolation.failed(Next::Blocked(nth), 1);
+            self.state.with(|state| state.witness = None);
+        }
+        self.announce([&change]).await;
+        self.target.local.invalidate(&change.0);
+        self.target.local.monitor.contain("drop", || drop((change, made)));
+        Ok(())
+    }
+
+    fn oldest(&self, count: usize) -> Vec<Serial> {
+        self.state.with(|state| state.pending.ready().take(count).collect())
+    }
+
+    fn delay(&self, failures: u32) -> Duration {
+        Backoff::new(self.settings.first_backoff, self.settings.max_backoff)
+            .delay(failures, random::draw())
+    }
+
+    /// Waits out `delay`, which has until `end` by the cache's clock. The drop cuts it short, and so
+    /// does a flush unless retries are counted.
+    async fn back_off(&self, delay: Duration, end: Duration) {
+        let sleep =
+            |time| async move { _ = self.system_timer.within(Some(time), pending::<()>()).await };
+        let dropped = |state: &mut State<K, V, E>| state.phase.is_ending().then_some(());
+        if self.state.with(dropped).is_some() {
+            return sleep(delay.min(self.settings.drop_timeout / TRIES_AFTER_DROP)).await;
+        }
+        let hurried = async {
+            self.state
+                .until(|state| state.awaited().filter(|_| self.settings.retries.is_none()))
+                .await;
+            sleep(delay.min(FLUSH_BACKOFF)).await;
+        };
+        self.timer.before(end, either(self.state.until(dropped), hurried)).await;
     }
 }

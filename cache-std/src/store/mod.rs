@@ -2,15 +2,20 @@
 //!
 //! A writer holds its key's [turn](turns) from before the store or the queue has the change until
 //! the cache has it too, so both get a key's changes in one order. The cache comes last, and that
-//! step revokes every load that could have read the older row.
+//! step revokes every load that could have read the older row. The writer holds a ticket meanwhile,
+//! so it loses to any invalidation, which may be for a later change of the row.
 //!
 //! In a fleet no turn orders the instances' writes, so none can know that its value is the store's
 //! last. Once the store has a change, the key is invalidated everywhere, the writer included.
 
 pub(crate) mod behind;
 mod flusher;
+mod isolation;
 mod pending;
+mod sending;
+pub(crate) mod settings;
 pub(crate) mod sink;
+mod state;
 pub(crate) mod through;
 pub(crate) mod traits;
 mod turns;
@@ -18,15 +23,17 @@ mod turns;
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 
+use cache_core::DefaultHashBuilder;
+
 use self::behind::Behind;
 use self::sink::{Changes, Sink};
 use self::through::Through;
 use self::turns::{Turn, Turns};
+use crate::error::WriteError;
 use crate::load::local::Local;
 use crate::load::tier::Tier;
 use crate::monitor::Event;
 use crate::platform::random;
-use crate::{DefaultHashBuilder, WriteError};
 
 /// Marks a loading cache that has no [`Store`](crate::Store).
 #[derive(Debug)]
@@ -77,15 +84,15 @@ impl<K, V, E> Target<K, V, E> {
         self.turns.take(hash).await
     }
 
-    /// One call of the store.
-    async fn make(&self, changes: Changes<'_, K, V>) -> Written<E> {
-        let (monitor, count) = (&self.local.monitor, changes.len());
+    /// Calls the store once, and says how many changes it [made](Sink::make).
+    async fn make(&self, changes: Changes<'_, K, V>) -> Result<usize, WriteError<E>> {
+        let monitor = &self.local.monitor;
         let made = match monitor.contain_async("store", self.sink.make(changes)).await {
             Some(made) => made.map_err(|error| WriteError::Failed(Arc::new(error))),
             None => Err(WriteError::Panicked),
         };
         match made {
-            Ok(()) => monitor.count_many(Event::StoreWrite, count),
+            Ok(count) => monitor.count_many(Event::StoreWrite, count),
             Err(_) => monitor.count(Event::StoreFailure),
         }
         made

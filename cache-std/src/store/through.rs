@@ -6,8 +6,9 @@ use std::sync::Arc;
 use super::sink::Changes;
 use super::turns::Turn;
 use super::{Target, Written};
+use crate::error::WriteError;
+use crate::runtime::spawner::Spawner;
 use crate::runtime::{HandOff, Running, oneshot};
-use crate::{Spawner, WriteError};
 
 pub(crate) struct Through<K, V, E> {
     pub(crate) target: Arc<Target<K, V, E>>,
@@ -48,9 +49,11 @@ struct Attempt<K: Hash + 'static, V: 'static, E: 'static> {
     turn: Turn,
 }
 
-impl<K: Hash + Clone, V, E> Attempt<K, V, E> {
+impl<K: Hash + Eq + Clone, V, E> Attempt<K, V, E> {
     async fn make(mut self, value: Option<V>) -> Written<E> {
         let (target, key) = (&self.target, &self.key);
+        let is_cached = value.is_some() && target.tier.is_none();
+        let ticket = is_cached.then(|| target.local.begin_write(key)).flatten();
         self.in_doubt = true;
         let made = target.make(Changes::one(key, value.as_ref())).await;
         if value.is_some() {
@@ -60,7 +63,7 @@ impl<K: Hash + Clone, V, E> Attempt<K, V, E> {
             Some(tier) => tier.announce(&[key]).await,
             None => Ok(()),
         };
-        target.local.set(key, value.filter(|_| made.is_ok() && target.tier.is_none()));
+        target.local.set(key, ticket.zip(value).filter(|_| made.is_ok()));
         self.in_doubt = false;
         made.and(announced)
     }

@@ -1,6 +1,9 @@
 //! Where a cache's writes go.
 
+use std::any::TypeId;
 use std::sync::Arc;
+
+use super::sink::hand_back;
 
 /// The database behind a [`LoadingCache`](crate::LoadingCache) that writes. Give it to
 /// [`Builder::write_through`](crate::Builder::write_through) or
@@ -67,12 +70,18 @@ pub trait Store<K, V>: Send + Sync + 'static {
     ///
     /// # Errors
     ///
-    /// After an error the whole batch is tried again.
+    /// After an error its changes are tried again, together or apart.
     fn write_many(&self, changes: &[(K, Option<V>)]) -> Result<(), Self::Error> {
-        changes.iter().try_for_each(|(key, value)| match value {
+        hand_back::<Self, _>(changes).iter().try_for_each(|(key, value)| match value {
             Some(value) => self.write(key, value),
             None => self.delete(key),
         })
+    }
+
+    /// The type that implements the methods, behind any `Arc`.
+    #[doc(hidden)]
+    fn __implementor(&self) -> TypeId {
+        TypeId::of::<Self>()
     }
 }
 
@@ -89,6 +98,10 @@ impl<K, V, T: Store<K, V> + ?Sized> Store<K, V> for Arc<T> {
 
     fn write_many(&self, changes: &[(K, Option<V>)]) -> Result<(), T::Error> {
         T::write_many(self, changes)
+    }
+
+    fn __implementor(&self) -> TypeId {
+        T::__implementor(self)
     }
 }
 
@@ -142,6 +155,7 @@ pub trait AsyncStore<K, V>: Send + Sync + 'static {
         K: Sync,
         V: Sync,
     {
+        let changes = hand_back::<Self, _>(changes);
         async move {
             for (key, value) in changes {
                 match value {
@@ -151,6 +165,12 @@ pub trait AsyncStore<K, V>: Send + Sync + 'static {
             }
             Ok(())
         }
+    }
+
+    /// The type that implements the methods, behind any `Arc`.
+    #[doc(hidden)]
+    fn __implementor(&self) -> TypeId {
+        TypeId::of::<Self>()
     }
 }
 
@@ -174,5 +194,9 @@ impl<K, V, T: AsyncStore<K, V>> AsyncStore<K, V> for Arc<T> {
         V: Sync,
     {
         T::write_many(self, changes)
+    }
+
+    fn __implementor(&self) -> TypeId {
+        T::__implementor(self)
     }
 }

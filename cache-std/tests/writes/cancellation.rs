@@ -1,13 +1,15 @@
 //! Async writes whose caller or task goes away, on an executor that the test turns by hand.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use cache_std::{
     AsyncLoadingCache, AsyncStore, Cache, Store, WriteBehind, WriteError, WriteThrough,
 };
 use tokio::sync::Semaphore;
 
-use crate::db::{Db, Down};
+use crate::db::{Db, Down, Rows};
+use crate::support::eventually;
 use crate::tasks::{Tasks, at_once, start};
 
 /// Makes a change at once, and confirms it when it is given a permit.
@@ -130,6 +132,42 @@ fn a_drop_leaves_the_last_flush_to_the_task() {
     assert_eq!(rig.db.row(1), None);
     rig.confirm();
     assert_eq!((rig.db.row(1), rig.tasks.len(), rig.db.losses()), (Some(10), 0, vec![]));
+}
+
+#[test]
+fn the_last_flush_outlasts_its_timeout_while_the_store_makes_progress() {
+    let (rig, limit) = (Rig::new(), Duration::from_millis(2));
+    let builder =
+        Cache::builder().max_entries(10).async_load_with(rig.tasks.clone(), rig.db.clone());
+    let builder = builder.write_behind(Rows(rig.db.clone()), rig.db.on_lost());
+    let cache = builder.drop_timeout(limit).build().unwrap();
+    rig.db.hook(move |_| {
+        let start = Instant::now();
+        eventually(|| start.elapsed() > limit);
+        Ok(())
+    });
+    (0..5).for_each(|key| at_once(cache.write(key, 0)).unwrap());
+    drop(cache);
+    rig.tasks.run();
+    assert_eq!((rig.db.rows().len(), rig.tasks.len(), rig.db.losses()), (5, 0, vec![]));
+}
+
+#[test]
+fn a_last_flush_that_hangs_is_cancelled_and_loses_only_the_unconfirmed_rows() {
+    let rig = Rig::new();
+    let builder =
+        Cache::builder().max_entries(10).async_load_with(rig.tasks.clone(), rig.db.clone());
+    let builder = builder.write_behind(rig.store(), rig.db.on_lost());
+    let cache = builder.drop_timeout(Duration::from_millis(2)).build().unwrap();
+    (1..=3).for_each(|key| at_once(cache.write(key, 0)).unwrap());
+    drop(cache);
+    rig.confirm();
+    eventually(|| {
+        rig.tasks.run();
+        rig.tasks.len() == 0
+    });
+    assert_eq!(rig.db.losses(), [2, 3].map(|key| (key, Some(0), WriteError::Abandoned)));
+    assert_eq!(rig.db.calls().len(), 2);
 }
 
 #[test]

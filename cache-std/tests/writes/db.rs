@@ -115,6 +115,15 @@ impl Db {
         self.hook(|call| if call.is_load() { Ok(()) } else { Err(Down) });
     }
 
+    /// Fails every call that has a key which `is_bad`.
+    pub fn refuse(&self, is_bad: impl Fn(u64) -> bool + Send + Sync + 'static) {
+        self.hook(
+            move |call| {
+                if call.changes().iter().any(|row| is_bad(row.0)) { Err(Down) } else { Ok(()) }
+            },
+        );
+    }
+
     /// Holds up the next call that `matches`.
     pub fn gate(&self, matches: fn(&Call) -> bool) -> Gate {
         let ((arrive, arrived), (verdict, verdicts)) = (channel(), channel());
@@ -203,6 +212,33 @@ impl AsyncStore<u64, u64> for Db {
 
     async fn write_many(&self, changes: &[Change]) -> Result<(), Down> {
         Store::write_many(self, changes)
+    }
+}
+
+/// The table as a store with no `write_many` of its own.
+pub struct Rows(pub Db);
+
+impl Store<u64, u64> for Rows {
+    type Error = Down;
+
+    fn write(&self, key: &u64, value: &u64) -> Result<(), Down> {
+        Store::write(&self.0, key, value)
+    }
+
+    fn delete(&self, key: &u64) -> Result<(), Down> {
+        Store::delete(&self.0, key)
+    }
+}
+
+impl AsyncStore<u64, u64> for Rows {
+    type Error = Down;
+
+    async fn write(&self, key: &u64, value: &u64) -> Result<(), Down> {
+        Store::write(&self.0, key, value)
+    }
+
+    async fn delete(&self, key: &u64) -> Result<(), Down> {
+        Store::delete(&self.0, key)
     }
 }
 

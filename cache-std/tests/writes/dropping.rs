@@ -3,9 +3,9 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use cache_std::{Cache, LoadingCache, WriteBehind, WriteError};
+use cache_std::{Cache, LoadingCache, Store, WriteBehind, WriteError};
 
-use crate::db::{Db, Down};
+use crate::db::{Call, Db, Down, Rows};
 use crate::support::{YEAR, eventually, watchdog};
 
 fn cache(db: &Db, drop_timeout: Duration) -> LoadingCache<u64, u64, Down, WriteBehind> {
@@ -61,4 +61,64 @@ fn the_store_may_drop_the_last_handle() {
     drop(held);
     eventually(|| db.rows().len() == 5);
     assert_eq!(db.losses(), []);
+}
+
+#[test]
+fn a_hang_within_a_default_batch_loses_only_the_unconfirmed_rows_and_none_follows() {
+    let (db, alive) = (Db::default(), Arc::new(()));
+    let (token, on_lost) = (Arc::clone(&alive), db.on_lost());
+    let on_lost = move |key, value, error| _ = (&token, on_lost(key, value, error));
+    let store: Arc<dyn Store<u64, u64, Error = Down>> = Arc::new(Rows(db.clone()));
+    let builder = Cache::builder().max_entries(10).load_with(db.clone());
+    let builder = builder.write_behind(store, on_lost).flush_size(5).flush_after(YEAR);
+    let cache = builder.drop_timeout(Duration::from_millis(10)).build().unwrap();
+    let gate = db.gate(|call| *call == Call::One((3, Some(0))));
+    (1..=5).for_each(|key| cache.write(key, 0).unwrap());
+    let gate = gate.reached();
+
+    watchdog(move || drop(cache));
+    assert_eq!(db.losses(), [3, 4, 5].map(|key| (key, Some(0), WriteError::Abandoned)));
+    gate.open(Ok(()));
+    eventually(|| Arc::strong_count(&alive) == 1);
+    assert_eq!((db.losses().len(), db.calls().len()), (3, 3));
+}
+
+#[test]
+fn a_store_that_wraps_a_default_batch_confirms_it_as_a_whole() {
+    /// It rolls every batch back.
+    struct Transaction(Rows);
+
+    impl Store<u64, u64> for Transaction {
+        type Error = Down;
+
+        fn write(&self, _: &u64, _: &u64) -> Result<(), Down> {
+            Err(Down)
+        }
+
+        fn delete(&self, _: &u64) -> Result<(), Down> {
+            Err(Down)
+        }
+
+        fn write_many(&self, changes: &[(u64, Option<u64>)]) -> Result<(), Down> {
+            self.0.write_many(changes).and(Err(Down))
+        }
+    }
+
+    let db = Db::default();
+    let builder = Cache::builder().max_entries(10).load_with(db.clone());
+    let builder = builder.write_behind(Transaction(Rows(db.clone())), db.on_lost());
+    let cache = builder.flush_after(YEAR).write_retries(0).build().unwrap();
+    (1..=3).for_each(|key| cache.write(key, 0).unwrap());
+    assert!(matches!(cache.close(), Err(WriteError::Lost { writes: 3, .. })));
+    assert_eq!(db.calls().len(), 3);
+}
+
+#[test]
+fn a_bad_row_costs_no_good_one() {
+    let db = Db::default();
+    db.refuse(|key| key == 0);
+    let cache = cache(&db, YEAR);
+    (0..100).for_each(|key| cache.write(key, 0).unwrap());
+    watchdog(move || drop(cache));
+    assert_eq!((db.rows().len(), db.losses().len()), (99, 1));
 }

@@ -14,6 +14,7 @@ mod support;
 #[allow(dead_code, reason = "the features tests use the rest")]
 #[path = "../features/tasks.rs"]
 mod tasks;
+mod waiters;
 
 #[path = "both"]
 mod on_threads {
@@ -21,6 +22,7 @@ mod on_threads {
 
     mod behind;
     mod failures;
+    mod isolation;
     mod model;
     mod through;
 }
@@ -31,6 +33,7 @@ mod on_tasks {
 
     mod behind;
     mod failures;
+    mod isolation;
     mod model;
     mod through;
 }

@@ -4,7 +4,7 @@ use cache_std::{RedisTier, WriteBehind, WriteError, WriteThrough};
 
 use super::Wait;
 use super::rig::{Instance, builder, catch_up, instances};
-use crate::db::{Db, Down, failed};
+use crate::db::{Db, Down, Rows, failed};
 use crate::server::{AGES, Server};
 use crate::support::{eventually, in_parallel};
 
@@ -71,6 +71,27 @@ fn a_pending_write_beats_redis_and_its_flush_reaches_the_fleet() {
     assert_eq!(writer.get(&1), None, "another instance's flush may have come after");
     catch_up(&writer, &reader);
     assert_eq!(reader.load_many(&[1, 2]).wait(), Ok(vec![Some(11), None]));
+}
+
+#[test]
+fn rows_around_a_bad_one_reach_the_fleet_and_an_outage_loses_none() {
+    let (server, db) = (Server::start(), Db::with_rows((0..20).map(|key| (key, 0))));
+    let builder = builder(&db).write_behind(Rows(db.clone()), db.on_lost()).fleet(server.tier());
+    let (writer, [reader]) = (builder.flush_after(AGES).build().unwrap(), instances(&server, &db));
+    let keys: Vec<_> = (0..20).collect();
+    reader.load_many(&keys).wait().unwrap();
+    db.fail_writes();
+    keys.iter().for_each(|&key| writer.write(key, 1).wait().unwrap());
+    assert_eq!((writer.flush().wait(), writer.pending_writes()), (Err(failed()), 20));
+
+    db.hook(|_| Ok(()));
+    assert_eq!(writer.flush().wait(), Ok(()));
+    db.refuse(|key| key == 5);
+    keys.iter().for_each(|&key| writer.write(key, 2).wait().unwrap());
+    assert!(matches!(writer.flush().wait(), Err(WriteError::Lost { writes: 1, .. })));
+    catch_up(&writer, &reader);
+    let rows = keys.iter().map(|&key| Some(if key == 5 { 1 } else { 2 })).collect();
+    assert_eq!(reader.load_many(&keys).wait(), Ok(rows));
 }
 
 #[test]

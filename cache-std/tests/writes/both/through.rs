@@ -37,6 +37,28 @@ fn the_store_has_a_change_before_the_cache_does() {
 }
 
 #[test]
+fn an_invalidation_of_any_kind_beats_a_write_that_is_at_the_store() {
+    let invalidations: [fn(&Through); 5] = [
+        |cache| _ = cache.invalidate(&1),
+        |cache| _ = cache.invalidate_tag("all"),
+        |cache| _ = cache.invalidate_if(|&key, _| key == 1),
+        |cache| cache.invalidate_all(),
+        |cache| _ = cache.insert(1, 12),
+    ];
+    for invalidate in invalidations {
+        let db = Db::default();
+        let cache = builder(&db).tags(|_, _| ["all"]).write_through(db.clone()).build().unwrap();
+        let (gate, writer) = (db.gate_write(), cache.clone());
+        let write = spawn(move || writer.write(1, 11).wait());
+        let gate = gate.reached();
+        invalidate(&cache);
+        gate.open(Ok(()));
+        assert_eq!((write.join(), cache.get(&1), cache.__validate()), (Ok(()), None, 0));
+        assert_eq!((cache.write(1, 13).wait(), cache.get(&1)), (Ok(()), Some(13)));
+    }
+}
+
+#[test]
 fn racing_writers_reach_both_in_one_order() {
     let (db, cached) = (Db::default(), Arc::new(Mutex::new(Vec::new())));
     let seen = Arc::clone(&cached);
