@@ -8,8 +8,8 @@ use cache_core::ConfigError;
 
 use super::loading::{Extras, Loading, Parts};
 use super::{Builder, WithLoader, at_least_one};
+use crate::load::erased::{Awaited, BoxedLoader};
 use crate::load::loader::{Batching, FromFn};
-use crate::load::origin::{Awaited, Origin};
 use crate::load::runner::Runner;
 use crate::runtime::spawner::Tasks;
 use crate::{AsyncLoader, AsyncLoadingCache, Spawner};
@@ -19,7 +19,7 @@ const DEFAULT_REFRESH_TASKS: usize = 64;
 
 /// The kind of a [`WithLoader`] that will make an [`AsyncLoadingCache`].
 pub struct OnTasks<K, V, E> {
-    origin: Box<dyn Origin<K, V, E>>,
+    origin: Box<dyn BoxedLoader<K, V, E>>,
     spawner: Arc<dyn Spawner>,
     refresh_tasks: usize,
     pub(super) extras: Extras<K, V, E>,

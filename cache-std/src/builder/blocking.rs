@@ -8,8 +8,8 @@ use cache_core::ConfigError;
 
 use super::loading::{Extras, Loading, Parts};
 use super::{Builder, WithLoader, at_least_one};
+use crate::load::erased::{BoxedLoader, Inline, Offloaded, SharedLoader};
 use crate::load::loader::{Batching, FromFn};
-use crate::load::origin::{Inline, Offloaded, Origin, SharedLoader};
 use crate::load::runner::Runner;
 use crate::runtime::executor::Executor;
 use crate::runtime::pool::{Pool, PoolSize};
@@ -87,7 +87,7 @@ where
         at_least_one("refresh_threads", pool.threads)?;
         at_least_one("refresh_queue", pool.queue)?;
         let (loader, refreshes) = (Arc::clone(loader), Pool::new("cache-refresh", *pool));
-        let (origin, loads): (Box<dyn Origin<K, V, E>>, _) = match loading.clone_key {
+        let (origin, loads): (Box<dyn BoxedLoader<K, V, E>>, _) = match loading.clone_key {
             Some(clone_key) => {
                 let limit = loading.shield.limit_size().map_or(0, |it| it.places + it.spare);
                 let threads = Executor::new("cache-load", limit.saturating_add(NESTED_THREADS));

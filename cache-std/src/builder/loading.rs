@@ -11,12 +11,12 @@ use cache_core::ConfigError;
 use super::writing::{MakeWriter, Surroundings};
 use super::{Builder, NoLoader};
 use crate::load::driver::Driver;
+use crate::load::erased::BoxedLoader;
 use crate::load::loader::Batching;
 use crate::load::local::Local;
 use crate::load::origin::Origin;
 use crate::load::runner::Runner;
 use crate::load::shield::Shield;
-use crate::load::source::Source;
 use crate::load::tier::Tier;
 use crate::runtime::timer::Timer;
 use crate::store::Writer;
@@ -60,7 +60,7 @@ impl<K, V, E> Default for Extras<K, V, E> {
 
 /// What differs between a driver for threads and one for tasks.
 pub(super) struct Parts<K, V, E> {
-    pub(super) origin: Box<dyn Origin<K, V, E>>,
+    pub(super) origin: Box<dyn BoxedLoader<K, V, E>>,
     pub(super) runner: Runner,
     pub(super) spawner: Option<Arc<dyn Spawner>>,
     pub(super) extras: Extras<K, V, E>,
@@ -271,7 +271,7 @@ impl<K, Kind, W, T> WithLoader<K, Kind, W, T> {
                 spawner,
             })
         });
-        let source = Source {
+        let source = Origin {
             origin,
             monitor: Arc::clone(&platform.monitor),
             limiter: self.shield.limiter(),

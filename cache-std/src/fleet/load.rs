@@ -17,7 +17,7 @@ use super::link::Lease;
 use super::protocol::{Claimed, Filling, Found, Written};
 use super::{Member, Portable};
 use crate::LoadError;
-use crate::load::source::Source;
+use crate::load::origin::Origin;
 use crate::load::tier::Errand;
 use crate::load::{Keep, Loaded, Ticket, refuse};
 use crate::monitor::{Event, Purpose};
@@ -63,14 +63,14 @@ impl Copying {
 
 struct Load<'a, K, V, E> {
     member: &'a Member<K, V>,
-    source: &'a Source<K, V, E>,
+    source: &'a Origin<K, V, E>,
     errand: Errand,
     answers: Vec<Option<Loaded<V, E>>>,
 }
 
 pub(super) async fn run<'a, K, V, E>(
     member: &'a Member<K, V>,
-    source: &'a Source<K, V, E>,
+    source: &'a Origin<K, V, E>,
     tickets: Vec<Ticket<'a, K, V>>,
     errand: Errand,
 ) -> Vec<Loaded<V, E>>

@@ -39,7 +39,7 @@ use self::protocol::Protocol;
 pub use self::settings::RedisTier;
 use crate::error::{FleetError, WriteError};
 use crate::load::local::Local;
-use crate::load::source::Source;
+use crate::load::origin::Origin;
 use crate::load::tier::{Boxed, Errand, Tier};
 use crate::load::{Loaded, Ticket};
 use crate::platform::random;
@@ -175,7 +175,7 @@ where
 {
     fn load<'a>(
         &'a self,
-        source: &'a Source<K, V, E>,
+        source: &'a Origin<K, V, E>,
         tickets: Vec<Ticket<'a, K, V>>,
         errand: Errand,
     ) -> Boxed<'a, Vec<Loaded<V, E>>> {

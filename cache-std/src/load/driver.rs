@@ -14,8 +14,8 @@ use std::time::Duration;
 use cache_core::{Recalled, Reload};
 
 use super::loader::Batching;
+use super::origin::Origin;
 use super::runner::Runner;
-use super::source::Source;
 use crate::load::shield::Shield;
 use crate::load::{self, Bulk, Keep, Loaded, Ticket};
 use crate::monitor::{Event, Lookup};
@@ -44,7 +44,7 @@ pub(crate) fn unmarked<V, E>(served: Served<V, E>) -> Loaded<V, E> {
 }
 
 pub(crate) struct Driver<K, V, E> {
-    pub(crate) source: Arc<Source<K, V, E>>,
+    pub(crate) source: Arc<Origin<K, V, E>>,
     pub(crate) runner: Runner,
     pub(crate) batching: Batching,
     pub(crate) shield: Shield<K>,

@@ -3,16 +3,16 @@
 
 pub(crate) mod async_loader;
 mod bulk;
+mod call;
 pub(crate) mod driver;
+pub(crate) mod erased;
 pub(crate) mod filter;
-mod lead;
 pub(crate) mod limit;
 pub(crate) mod loader;
 pub(crate) mod local;
 pub(crate) mod origin;
 pub(crate) mod runner;
 pub(crate) mod shield;
-pub(crate) mod source;
 pub(crate) mod tier;
 pub(crate) mod warm_up;
 
@@ -21,7 +21,7 @@ use std::sync::Arc;
 use cache_core::{Failure, Outcome};
 
 pub(crate) use self::bulk::Bulk;
-pub(crate) use self::lead::{Batch, Call, Fault, Keep, Lead, Panic, Whose, answer};
+pub(crate) use self::call::{Batch, Call, Fault, Keep, Lead, Panic, Whose, answer};
 use self::limit::Refusal;
 use crate::LoadError;
 use crate::runtime::platform::StdPlatform;

@@ -6,7 +6,7 @@ use std::any::Any;
 use std::pin::Pin;
 use std::time::Duration;
 
-use super::source::Source;
+use super::origin::Origin;
 use crate::load::limit::Permit;
 use crate::load::{Keep, Loaded, Ticket};
 use crate::monitor::Purpose;
@@ -22,7 +22,7 @@ pub(crate) trait Tier<K, V, E>: Any + Send + Sync {
     /// Ends `tickets` with what the tier has, or else with what it gets through `source`.
     fn load<'a>(
         &'a self,
-        source: &'a Source<K, V, E>,
+        source: &'a Origin<K, V, E>,
         tickets: Vec<Ticket<'a, K, V>>,
         errand: Errand,
     ) -> Boxed<'a, Vec<Loaded<V, E>>>;
