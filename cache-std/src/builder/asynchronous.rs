@@ -8,7 +8,7 @@ use cache_core::ConfigError;
 
 use super::loading::{Extras, Loading, Parts};
 use super::{Builder, WithLoader, at_least_one};
-use crate::load::erased::{Awaited, BoxedLoader};
+use crate::load::erased::{AnyLoader, Awaited};
 use crate::load::loader::{Batching, FromFn};
 use crate::load::runner::Runner;
 use crate::runtime::spawner::Tasks;
@@ -19,7 +19,7 @@ const DEFAULT_REFRESH_TASKS: usize = 64;
 
 /// The kind of a [`WithLoader`] that will make an [`AsyncLoadingCache`].
 pub struct OnTasks<K, V, E> {
-    origin: Box<dyn BoxedLoader<K, V, E>>,
+    loader: AnyLoader<K, V, E>,
     spawner: Arc<dyn Spawner>,
     refresh_tasks: usize,
     pub(super) extras: Extras<K, V, E>,
@@ -55,7 +55,7 @@ where
         loader: T,
     ) -> Loading<K, V, S, OnTasks<K, V, T::Error>> {
         self.with_loader(OnTasks {
-            origin: Box::new(Awaited(loader)),
+            loader: AnyLoader::Boxed(Box::new(Awaited(loader))),
             spawner: Arc::new(spawner),
             refresh_tasks: DEFAULT_REFRESH_TASKS,
             extras: Extras::default(),
@@ -67,6 +67,7 @@ impl<K, V, S, E, W, T> Builder<K, V, S, WithLoader<K, OnTasks<K, V, E>, W, T>>
 where
     K: Hash + Eq + Clone + Send + Sync + 'static,
     V: Send + Sync + 'static,
+    E: Send + Sync + 'static,
     S: BuildHasher + Send + Sync + 'static,
 {
     /// The most reloads at one time, 64 by default. An entry that finds no place stays due, and a
@@ -84,13 +85,13 @@ where
     pub fn build(self) -> Result<AsyncLoadingCache<K, V, E, W, T, S>, ConfigError> {
         let (cache, loading) = self.build_plain()?;
         at_least_one("refresh_tasks", loading.kind.refresh_tasks)?;
-        let driver = loading.into_driver(&cache, |kind| Parts {
-            origin: kind.origin,
+        let backend = loading.into_backend(&cache, |kind| Parts {
+            loader: kind.loader,
             runner: Runner::Tasks(Tasks::new(Arc::clone(&kind.spawner), kind.refresh_tasks)),
             spawner: Some(kind.spawner),
             extras: kind.extras,
         })?;
-        Ok(AsyncLoadingCache::new(cache, driver))
+        Ok(AsyncLoadingCache::new(cache, backend))
     }
 }
 

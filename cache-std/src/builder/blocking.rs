@@ -8,7 +8,7 @@ use cache_core::ConfigError;
 
 use super::loading::{Extras, Loading, Parts};
 use super::{Builder, WithLoader, at_least_one};
-use crate::load::erased::{BoxedLoader, Inline, Offloaded, SharedLoader};
+use crate::load::erased::{AnyLoader, Offloaded, SharedLoader, not_stored};
 use crate::load::loader::{Batching, FromFn};
 use crate::load::runner::Runner;
 use crate::runtime::executor::Executor;
@@ -87,25 +87,31 @@ where
         at_least_one("refresh_threads", pool.threads)?;
         at_least_one("refresh_queue", pool.queue)?;
         let (loader, refreshes) = (Arc::clone(loader), Pool::new("cache-refresh", *pool));
-        let (origin, loads): (Box<dyn BoxedLoader<K, V, E>>, _) = match loading.clone_key {
+        let (loader, loads) = match loading.clone_key {
             Some(clone_key) => {
                 let limit = loading.shield.limit_size().map_or(0, |it| it.places + it.spare);
                 let threads = Executor::new("cache-load", limit.saturating_add(NESTED_THREADS));
+                let not_stored = not_stored(&cache.core);
                 (
-                    Box::new(Offloaded { loader, threads, clone_key }),
+                    AnyLoader::Boxed(Box::new(Offloaded {
+                        loader,
+                        threads,
+                        clone_key,
+                        not_stored,
+                    })),
                     Some(Executor::new("cache-watch", WATCHING_THREADS)),
                 )
             }
-            None => (Box::new(Inline(loader)), None),
+            None => (AnyLoader::Inline(loader), None),
         };
         let runner = Runner::Threads { refreshes, loads };
-        let driver = loading.into_driver(&cache, |kind| Parts {
-            origin,
+        let backend = loading.into_backend(&cache, |kind| Parts {
+            loader,
             runner,
             spawner: None,
             extras: kind.extras,
         })?;
-        Ok(LoadingCache::new(cache, driver))
+        Ok(LoadingCache::new(cache, backend))
     }
 }
 

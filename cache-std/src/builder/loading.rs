@@ -4,24 +4,30 @@ use std::fmt;
 use std::hash::{BuildHasher, Hash};
 use std::marker::PhantomData;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use cache_core::ConfigError;
 
 use super::writing::{MakeWriter, Surroundings};
 use super::{Builder, NoLoader};
+use crate::front::cache::Cache;
+use crate::front::loading::Backend;
+use crate::load::PendingWrites;
+use crate::load::closure::Closures;
 use crate::load::driver::Driver;
-use crate::load::erased::BoxedLoader;
+use crate::load::erased::{AnyLoader, not_stored};
+use crate::load::filter::ExistenceFilter;
 use crate::load::loader::Batching;
 use crate::load::local::Local;
 use crate::load::origin::Origin;
 use crate::load::runner::Runner;
 use crate::load::shield::Shield;
-use crate::load::tier::Tier;
+use crate::load::tier::{NoFleet, Tier};
+use crate::runtime::spawner::Spawner;
 use crate::runtime::timer::Timer;
-use crate::store::Writer;
 use crate::store::settings::Settings;
-use crate::{Cache, ExistenceFilter, NoFleet, NoStore, Spawner};
+use crate::store::{NoStore, Writer};
 
 /// The state of a [`Builder`] that has a loader, of a kind that blocks or one that is async.
 pub struct WithLoader<K, Kind, W = NoStore, T = NoFleet> {
@@ -60,7 +66,7 @@ impl<K, V, E> Default for Extras<K, V, E> {
 
 /// What differs between a driver for threads and one for tasks.
 pub(super) struct Parts<K, V, E> {
-    pub(super) origin: Box<dyn BoxedLoader<K, V, E>>,
+    pub(super) loader: AnyLoader<K, V, E>,
     pub(super) runner: Runner,
     pub(super) spawner: Option<Arc<dyn Spawner>>,
     pub(super) extras: Extras<K, V, E>,
@@ -115,7 +121,8 @@ impl<K, V, S, Kind, W, T> Builder<K, V, S, WithLoader<K, Kind, W, T>> {
     }
 
     /// [`xfetch`](Self::xfetch) with another beta. Above 1 it reloads sooner.
-    pub fn xfetch_beta(self, beta: f64) -> Self {
+    pub fn xfetch_beta(mut self, beta: f64) -> Self {
+        self.loading.shield.xfetch = true;
         Self { config: self.config.xfetch_beta(beta), ..self }
     }
 
@@ -237,6 +244,7 @@ impl<K, V, S, Kind, W, T> Builder<K, V, S, WithLoader<K, Kind, W, T>> {
         loading.shield.check()?;
         loading.behind.check()?;
         loading.ttl = plain.front.ttl;
+        plain.config = plain.config.overdue_after(loading.shield.overdue_after());
         if let Some(window) = loading.shield.stale_window() {
             plain.config = plain.config.keep_stale(window);
         }
@@ -248,17 +256,18 @@ impl<K, V, S, Kind, W, T> Builder<K, V, S, WithLoader<K, Kind, W, T>> {
 }
 
 impl<K, Kind, W, T> WithLoader<K, Kind, W, T> {
-    pub(super) fn into_driver<V, E, S>(
+    pub(super) fn into_backend<V, E, S>(
         self,
         cache: &Cache<K, V, S>,
         parts: impl FnOnce(Kind) -> Parts<K, V, E>,
-    ) -> Result<Driver<K, V, E>, ConfigError>
+    ) -> Result<Backend<K, V, E>, ConfigError>
     where
+        E: Send + Sync + 'static,
         K: Hash + Eq + Send + Sync + 'static,
         V: Send + Sync + 'static,
         S: BuildHasher + Send + Sync + 'static,
     {
-        let Parts { origin, runner, spawner, extras } = parts(self.kind);
+        let Parts { loader, runner, spawner, extras } = parts(self.kind);
         let platform = cache.core.platform();
         let local = Arc::new(Local::new(&cache.core, self.shield.filter.clone()));
         let tier = extras.tier.map(|make| make(Arc::clone(&local), self.ttl)).transpose()?;
@@ -271,20 +280,26 @@ impl<K, Kind, W, T> WithLoader<K, Kind, W, T> {
                 spawner,
             })
         });
-        let source = Origin {
-            origin,
+        let pending = match &writer {
+            Some(Writer::Behind(behind)) => {
+                Some(behind.queue.clone() as Arc<dyn PendingWrites<K, V>>)
+            }
+            _ => None,
+        };
+        let origin = Arc::new(Origin {
+            loader,
             monitor: Arc::clone(&platform.monitor),
             limiter: self.shield.limiter(),
             timer: Timer::new(platform.time.clone(), Arc::clone(&platform.monitor)),
             load_timeout: self.shield.load_timeout,
-            queue: match &writer {
-                Some(Writer::Behind(behind)) => Some(Arc::clone(&behind.queue)),
-                _ => None,
-            },
+            pending: pending.inspect(|pending| Closures(&cache.core).watch_writes(pending)),
             tier,
-        };
-        let (batching, shield) = (self.batching, self.shield);
-        Ok(Driver { source: Arc::new(source), runner, batching, shield, writer })
+            not_stored: not_stored(&cache.core),
+            declines_batches: AtomicBool::new(false),
+            dropped_reloads: AtomicUsize::new(0),
+        });
+        let driver = Driver { origin, runner, batching: self.batching, shield: self.shield };
+        Ok(Backend { driver, writer })
     }
 }
 

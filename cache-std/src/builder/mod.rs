@@ -13,7 +13,7 @@ use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 use std::time::Duration;
 
-use cache_core::{Clock, Config, ConfigError, Lifetime, RemovalCause};
+use cache_core::{Clock, Config, ConfigError, Lifetime, OVERDUE_AFTER, RemovalCause};
 
 pub use self::asynchronous::OnTasks;
 pub use self::blocking::OnThreads;
@@ -68,7 +68,7 @@ fn at_least_one(setting: &'static str, size: usize) -> Result<(), ConfigError> {
 impl<K, V> Builder<K, V> {
     pub(crate) fn new() -> Self {
         Self {
-            config: Config::new(),
+            config: Config::new().overdue_after(OVERDUE_AFTER),
             front: Front {
                 name: "cache".into(),
                 time: TimeSource::default(),
@@ -181,7 +181,8 @@ impl<K, V, S, L> Builder<K, V, S, L> {
     }
 
     /// Calls `listener` once for each entry that leaves, from the call that removed it, but not
-    /// when the cache itself is dropped.
+    /// when the cache itself is dropped. A value that is loaded and never stored is reported once
+    /// too, as [`NotStored`](RemovalCause::NotStored).
     ///
     /// It may use the cache, through a [`WeakCache`](crate::WeakCache). If it panics, the panic
     /// hook reports that and the cache goes on.

@@ -6,8 +6,6 @@
 //! answer for is loaded without a lease.
 
 use std::hash::Hash;
-use std::iter::repeat_with;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cache_core::Tick;
@@ -16,12 +14,10 @@ use super::format::{self, Name, Record};
 use super::link::Lease;
 use super::protocol::{Claimed, Filling, Found, Written};
 use super::{Member, Portable};
-use crate::LoadError;
-use crate::load::origin::Origin;
-use crate::load::tier::Errand;
-use crate::load::{Keep, Loaded, Ticket, refuse};
-use crate::monitor::{Event, Purpose};
-use crate::runtime::inside;
+use crate::load::call::{Keep, Load, each};
+use crate::load::origin::{Origin, Request};
+use crate::load::{Answer, Ticket};
+use crate::monitor::Event;
 use crate::runtime::timer::NEVER;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
@@ -33,9 +29,9 @@ const PATIENCE_IN_LEASES: u32 = 2;
 const ROUNDING: Duration = Duration::from_millis(1);
 
 /// A key that has no answer yet.
-struct Want<'a, K, V> {
+struct Want {
+    /// Where its load is.
     place: usize,
-    ticket: Ticket<'a, K, V>,
     /// `None` if it cannot be shared.
     name: Option<Name>,
     written: Written,
@@ -61,91 +57,86 @@ impl Copying {
     }
 }
 
-struct Load<'a, K, V, E> {
-    member: &'a Member<K, V>,
-    source: &'a Origin<K, V, E>,
-    errand: Errand,
-    answers: Vec<Option<Loaded<V, E>>>,
+pub(super) struct TierLoad<'a, K, V, E> {
+    pub(super) member: &'a Member<K, V>,
+    pub(super) origin: &'a Origin<K, V, E>,
+    pub(super) request: Request<K, V, E>,
 }
 
-pub(super) async fn run<'a, K, V, E>(
-    member: &'a Member<K, V>,
-    source: &'a Origin<K, V, E>,
-    tickets: Vec<Ticket<'a, K, V>>,
-    errand: Errand,
-) -> Vec<Loaded<V, E>>
+/// The loads of one call of the origin. If they are cancelled while their values go to Redis, those
+/// are reported as not stored.
+struct Query<'a, 'c, K, V, E>(Vec<Load<'c, K, V, E>>, &'a Origin<K, V, E>);
+
+impl<K, V, E> Drop for Query<'_, '_, K, V, E> {
+    fn drop(&mut self) {
+        for Load { ticket, answer } in self.0.drain(..) {
+            if let (Some(ticket), Some(Answer::Own(Ok(Some(value))))) = (ticket, answer) {
+                (self.1.not_stored)(ticket.key(), &value);
+            }
+        }
+    }
+}
+
+impl<K, V, E> TierLoad<'_, K, V, E>
 where
     K: Portable + Hash + Eq,
     V: Portable,
     E: Send + Sync + 'static,
 {
-    let held: Vec<_> = tickets.iter().map(Ticket::id).collect();
-    let answers = repeat_with(|| None).take(tickets.len()).collect();
-    let mut load = Load { member, source, errand, answers };
-    // A loader, a listener or serde must not wait for any ticket that is held here.
-    inside(&held, load.rounds(tickets)).await;
-    load.answers.into_iter().map(|answer| answer.unwrap_or(Err(LoadError::Overloaded))).collect()
-}
-
-impl<'a, K, V, E> Load<'a, K, V, E>
-where
-    K: Portable + Hash + Eq,
-    V: Portable,
-    E: Send + Sync + 'static,
-{
-    async fn rounds(&mut self, tickets: Vec<Ticket<'a, K, V>>) {
+    pub(super) async fn run(mut self, loads: &mut [Load<'_, K, V, E>]) {
         let (member, link) = (self.member, &self.member.link);
-        let written = match self.errand {
+        let written = match self.request {
             // A little less, or a clock that runs fast could pass the entry's own value for newer.
-            Errand::Refresh { age: Some(age), .. } => Written::Within(age - age / 100),
+            Request::Reload { age: Some(age), .. } => Written::Within(age - age / 100),
             _ => Written::Whenever,
         };
-        let want = |(place, ticket): (_, Ticket<'a, K, V>)| {
-            let name = member.name_of(ticket.key());
+        let want = |(place, load): (_, &Load<'_, K, V, E>)| {
+            let name = member.name_of(load.ticket.as_ref()?.key());
             let name = name.inspect_err(|_| link.monitor.count(Event::SharedError)).ok();
-            Want { place, ticket, name, written, met_unreadable: false }
+            Some(Want { place, name, written, met_unreadable: false })
         };
-        let mut waiting: Vec<_> = tickets.into_iter().enumerate().map(want).collect();
+        let mut waiting: Vec<_> = loads.iter().enumerate().filter_map(want).collect();
         let give_up_at = Instant::now() + link.protocol.lease * PATIENCE_IN_LEASES;
         let mut pause = FIRST_PAUSE;
         loop {
-            let named = |want: &Want<'a, K, V>| Some((want.name.clone()?, want.written));
+            let named = |want: &Want| Some((want.name.clone()?, want.written));
             let (keys, asked) =
-                (waiting.iter().filter_map(named).collect(), self.source.timer.now());
-            let mut claims = link.claim(keys, self.errand.keep() == Keep::Store).await.into_iter();
+                (waiting.iter().filter_map(named).collect(), self.origin.timer.now());
+            let mut claims = link.claim(keys, self.request.keep() == Keep::Store).await.into_iter();
             let (mut own, mut others) = (Vec::new(), Vec::new());
             for mut want in waiting {
                 let Some(claimed) = want.name.as_ref().and_then(|_| claims.next()) else {
-                    own.push((want, None));
+                    own.push((want.place, None));
                     continue;
                 };
                 match self.read(&mut want, claimed, asked) {
                     Read::Answer(value, copying) => {
                         link.monitor.count(Event::SharedHit);
-                        self.land(want, value, copying);
+                        loads[want.place].answer = Some(Answer::Own(Ok(value)));
+                        self.conclude(&mut loads[want.place], copying);
                     }
                     Read::Again if Instant::now() < give_up_at => others.push(want),
-                    Read::Again => own.push((want, None)),
+                    Read::Again => own.push((want.place, None)),
                     Read::Origin(lease) => {
                         link.monitor.count(Event::SharedMiss);
-                        own.push((want, lease));
+                        own.push((want.place, lease));
                     }
                 }
             }
             if !own.is_empty() {
-                self.query(own).await;
+                self.query(loads, own).await;
             }
-            if others.iter().all(|want| want.ticket.is_orphaned()) {
+            if others.iter().flat_map(|want| &loads[want.place].ticket).all(Ticket::is_orphaned) {
                 return;
             }
-            drop(self.errand.take_permit());
+            drop(self.request.take_permit());
             link.pause(pause).await;
             (waiting, pause) = (others, (pause * 2).min(LONGEST_PAUSE));
         }
     }
 
-    fn read(&self, want: &mut Want<'a, K, V>, claimed: Claimed<Lease>, asked: Duration) -> Read<V> {
-        let (Claimed { found, mut unreadable, now }, monitor) = (claimed, &self.source.monitor);
+    fn read(&self, want: &mut Want, claimed: Claimed<Lease>, asked: Duration) -> Read<V> {
+        let (Claimed { found, mut unreadable, now }, monitor) = (claimed, &self.origin.monitor);
         want.written = want.written.fixed_at(now);
         let read = match found {
             Found::Leased(lease) => Read::Origin(Some(lease)),
@@ -177,78 +168,42 @@ where
         read
     }
 
-    /// One call of the loader.
-    async fn query(&mut self, own: Vec<(Want<'a, K, V>, Option<Lease>)>) {
-        let (source, purpose) = (self.source, self.errand.purpose());
-        let (mut wants, leases): (Vec<_>, Vec<_>) = own.into_iter().unzip();
-        let permit = match self.errand.take_permit() {
-            Some(permit) => Ok(Some(permit)),
-            None => source.admit(purpose).await,
-        };
-        let permit = match permit {
-            Ok(permit) => permit,
-            Err(why) => {
-                for Want { place, ticket, .. } in wants {
-                    self.answers[place] = Some(Err(refuse(ticket, why)));
-                }
-                return;
-            }
-        };
-        if wants.iter().any(|want| want.ticket.is_orphaned()) {
-            return;
-        }
-        wants.iter_mut().for_each(|want| want.ticket.restart_timing());
-        let tickets: Vec<_> = wants.iter().map(|want| &want.ticket).collect();
-        let loaded = if let Errand::Batch = self.errand {
-            let found = source.ask_many(&tickets, permit).await;
-            found.map(|mut found| tickets.iter().map(|ticket| found.remove(ticket.key())).collect())
-        } else {
-            let old = (purpose == Purpose::Refresh).then(|| tickets[0].current()).flatten();
-            source.ask(tickets[0], purpose, old, permit).await.map(|value| vec![value])
-        };
-        match loaded {
-            Ok(values) => self.share(wants, leases, values).await,
-            Err((failure, error)) => {
-                let error = error.unwrap_or(LoadError::Panicked);
-                for Want { place, ticket, .. } in wants {
-                    ticket.fail(Arc::clone(&failure));
-                    self.answers[place] = Some(Err(error.clone()));
-                }
-            }
-        }
-    }
+    /// Calls the origin for the loads at some places, and shares what it finds under their leases.
+    async fn query(&mut self, loads: &mut [Load<'_, K, V, E>], own: Vec<(usize, Option<Lease>)>) {
+        let (places, leases): (Vec<_>, Vec<_>) = own.into_iter().unzip();
+        let own = places.iter().filter_map(|&place| loads[place].ticket.take());
+        let mut query = Query(own.map(Load::new).collect(), self.origin);
+        self.origin.call(&mut query.0, &mut self.request).await;
 
-    async fn share(
-        &mut self,
-        wants: Vec<Want<'a, K, V>>,
-        leases: Vec<Option<Lease>>,
-        values: Vec<Option<V>>,
-    ) {
-        let asked = self.source.timer.now();
-        let (mut fillings, mut offers) = (Vec::new(), Vec::new());
-        for ((want, lease), value) in wants.iter().zip(leases).zip(&values) {
-            offers.push(lease.map(|lease| {
-                let (filling, copying) = self.offer(&want.ticket, value.as_ref(), asked);
-                let offer = (lease.safe_until, copying);
-                fillings.push((lease, filling));
-                offer
-            }));
-        }
+        let (asked, mut fillings) = (self.origin.timer.now(), Vec::new());
+        let offer = |(load, lease): (&Load<'_, K, V, E>, Option<Lease>)| {
+            let Some(Answer::Own(Ok(value))) = &load.answer else { return None };
+            let (ticket, lease) = load.ticket.as_ref().zip(lease)?;
+            // A rule that panics does so again as its own key is stored.
+            let offer = || self.offer(ticket, value.as_ref(), asked);
+            let offer = self.origin.monitor.contain("rule", offer);
+            let (filling, copying) = offer.unwrap_or((Filling::Remove, UNLIMITED));
+            let safe_until = lease.safe_until;
+            fillings.push((lease, filling));
+            Some((safe_until, copying))
+        };
+        let offers = Vec::from_iter(query.0.iter().zip(leases).map(offer));
         let mut held = self.member.link.fill(fillings).await.into_iter();
-        for ((want, offer), value) in wants.into_iter().zip(offers).zip(values) {
+        each(query.0.iter_mut().zip(offers).zip(places), |((load, offer), place)| {
             let copying = offer.map_or(UNLIMITED, |(safe_until, copying)| match held.next() {
                 // It was revoked, so the value may be old, and the notice may still be on its way.
                 Some(false) if Instant::now() < safe_until => Copying::None,
                 _ => copying,
             });
-            self.land(want, value, copying);
-        }
+            self.conclude(load, copying);
+            loads[place].answer = load.answer.take();
+        });
     }
 
     /// What to put in Redis, with times drawn by the cache's own settings, and the copy to match.
     fn offer(
         &self,
-        ticket: &Ticket<'a, K, V>,
+        ticket: &Ticket<'_, K, V>,
         value: Option<&V>,
         asked: Duration,
     ) -> (Filling, Copying) {
@@ -269,29 +224,26 @@ where
             let mut body = format::begin_body(refresh, &tags)?;
             value.map_or(Some(()), |value| format::encode(value, &mut body)).map(|()| body)
         };
-        let Some(body) = self.source.monitor.contain("serde", encode).flatten() else {
-            self.source.monitor.count(Event::SharedError);
+        let Some(body) = self.origin.monitor.contain("serde", encode).flatten() else {
+            self.origin.monitor.count(Event::SharedError);
             return (Filling::Remove, UNLIMITED);
         };
         let copying = Copying::of_record(asked, Duration::from_millis(ttl_ms), refresh);
         (Filling::Store { body, ttl_ms }, copying)
     }
 
-    fn land(
-        &mut self,
-        Want { place, ticket, .. }: Want<'a, K, V>,
-        value: Option<V>,
-        copying: Copying,
-    ) {
+    /// Ends a load with what was found for it, if anything was.
+    fn conclude(&self, load: &mut Load<'_, K, V, E>, copying: Copying) {
+        let Some((ticket, value)) = load.take_found() else { return };
         let (mut expiry, refresh) = match copying {
             Copying::Until { expiry, refresh } => (expiry, refresh),
             Copying::None => (Duration::ZERO, None),
         };
         if !self.member.link.is_subscribed() {
-            expiry = expiry.min(self.source.timer.now().saturating_add(self.member.outage_ttl));
+            expiry = expiry.min(self.origin.timer.now().saturating_add(self.member.outage_ttl));
         }
-        let keep = matches!(copying, Copying::Until { .. }) && self.errand.keep() == Keep::Store;
-        self.answers[place] = Some(Ok(match value {
+        let keep = matches!(copying, Copying::Until { .. }) && self.request.keep() == Keep::Store;
+        load.answer = Some(Answer::Own(Ok(match value {
             Some(value) if keep => {
                 Some(ticket.fill_until(value, expiry.into(), refresh.map(Tick::from)))
             }
@@ -300,7 +252,7 @@ where
                 ticket.absent_until(expiry.into());
                 None
             }
-        }));
+        })));
     }
 }
 

@@ -38,10 +38,10 @@ use self::notices::Inbox;
 use self::protocol::Protocol;
 pub use self::settings::RedisTier;
 use crate::error::{FleetError, WriteError};
+use crate::load::call::Load;
 use crate::load::local::Local;
-use crate::load::origin::Origin;
-use crate::load::tier::{Boxed, Errand, Tier};
-use crate::load::{Loaded, Ticket};
+use crate::load::origin::{Origin, Request};
+use crate::load::tier::{Boxed, Tier};
 use crate::platform::random;
 use crate::runtime::block_on;
 use crate::runtime::timer::NEVER;
@@ -175,11 +175,11 @@ where
 {
     fn load<'a>(
         &'a self,
-        source: &'a Origin<K, V, E>,
-        tickets: Vec<Ticket<'a, K, V>>,
-        errand: Errand,
-    ) -> Boxed<'a, Vec<Loaded<V, E>>> {
-        Box::pin(load::run(self, source, tickets, errand))
+        origin: &'a Origin<K, V, E>,
+        loads: &'a mut [Load<'_, K, V, E>],
+        request: Request<K, V, E>,
+    ) -> Boxed<'a, ()> {
+        Box::pin(load::TierLoad { member: self, origin, request }.run(loads))
     }
 
     fn announce(&self, keys: &[&K]) -> Boxed<'static, Written<E>> {

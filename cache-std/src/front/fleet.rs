@@ -7,15 +7,16 @@ use std::hash::{BuildHasher, Hash};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::loading::asynchronous::AsyncLoadingCache;
+use super::loading::blocking::LoadingCache;
 use crate::error::FleetError;
 use crate::fleet::{Fleet, Member, Portable};
 use crate::load::driver::Driver;
 use crate::runtime::block_on;
-use crate::{AsyncLoadingCache, LoadingCache};
 
 impl<K: Portable + Hash + Eq, V: Portable, E: 'static> Driver<K, V, E> {
     fn member(&self) -> &Member<K, V> {
-        let tier = self.source.tier.as_deref().and_then(|tier| (tier as &dyn Any).downcast_ref());
+        let tier = self.origin.tier.as_deref().and_then(|tier| (tier as &dyn Any).downcast_ref());
         tier.expect("the builder sets the marker and the tier together")
     }
 }
@@ -42,7 +43,10 @@ where
         Q: ToOwned<Owned: Into<K>> + ?Sized,
     {
         block_on(
-            self.driver.member().key(key.to_owned().into(), |key| (**self).invalidate::<K>(key)),
+            self.backend
+                .driver
+                .member()
+                .key(key.to_owned().into(), |key| (**self).invalidate::<K>(key)),
         )
     }
 
@@ -56,7 +60,12 @@ where
         K: Borrow<Q>,
         Q: ToOwned<Owned: Into<K>> + ?Sized,
     {
-        block_on(self.driver.member().key(key.to_owned().into(), |key| (**self).remove::<K>(key)))
+        block_on(
+            self.backend
+                .driver
+                .member()
+                .key(key.to_owned().into(), |key| (**self).remove::<K>(key)),
+        )
     }
 
     /// [`invalidate`](Self::invalidate) for the values with `tag`. Returns how many live ones this
@@ -66,7 +75,7 @@ where
     ///
     /// As for `invalidate`.
     pub fn invalidate_tag(&self, tag: &str) -> Result<usize, FleetError> {
-        block_on(self.driver.member().tag(tag, || (**self).invalidate_tag(tag)))
+        block_on(self.backend.driver.member().tag(tag, || (**self).invalidate_tag(tag)))
     }
 
     /// [`invalidate`](Self::invalidate) for every key of the namespace.
@@ -75,7 +84,7 @@ where
     ///
     /// As for `invalidate`.
     pub fn invalidate_all(&self) -> Result<(), FleetError> {
-        block_on(self.driver.member().all(|| (**self).invalidate_all()))
+        block_on(self.backend.driver.member().all(|| (**self).invalidate_all()))
     }
 
     /// Whether this instance is using Redis and hears invalidations. Loads hide an outage or a wrong
@@ -86,7 +95,7 @@ where
     ///
     /// Why the last attempt to connect, or the last call, failed.
     pub fn check_fleet(&self) -> Result<(), FleetError> {
-        block_on(self.driver.member().check())
+        block_on(self.backend.driver.member().check())
     }
 }
 
@@ -108,7 +117,7 @@ where
         Q: ToOwned<Owned: Into<K>> + ?Sized,
     {
         let key = key.to_owned().into();
-        self.driver.member().key(key, |key| (**self).invalidate::<K>(key)).await
+        self.backend.driver.member().key(key, |key| (**self).invalidate::<K>(key)).await
     }
 
     /// [`LoadingCache::remove`] for tasks.
@@ -122,7 +131,7 @@ where
         Q: ToOwned<Owned: Into<K>> + ?Sized,
     {
         let key = key.to_owned().into();
-        self.driver.member().key(key, |key| (**self).remove::<K>(key)).await
+        self.backend.driver.member().key(key, |key| (**self).remove::<K>(key)).await
     }
 
     /// [`LoadingCache::invalidate_tag`] for tasks.
@@ -131,7 +140,7 @@ where
     ///
     /// As for `invalidate`.
     pub async fn invalidate_tag(&self, tag: &str) -> Result<usize, FleetError> {
-        self.driver.member().tag(tag, || (**self).invalidate_tag(tag)).await
+        self.backend.driver.member().tag(tag, || (**self).invalidate_tag(tag)).await
     }
 
     /// [`LoadingCache::invalidate_all`] for tasks.
@@ -140,7 +149,7 @@ where
     ///
     /// As for `invalidate`.
     pub async fn invalidate_all(&self) -> Result<(), FleetError> {
-        self.driver.member().all(|| (**self).invalidate_all()).await
+        self.backend.driver.member().all(|| (**self).invalidate_all()).await
     }
 
     /// [`LoadingCache::check_fleet`] for tasks.
@@ -149,6 +158,6 @@ where
     ///
     /// Why the last attempt to connect, or the last call, failed.
     pub async fn check_fleet(&self) -> Result<(), FleetError> {
-        self.driver.member().check().await
+        self.backend.driver.member().check().await
     }
 }

@@ -4,16 +4,16 @@ use std::borrow::Borrow;
 use std::hash::Hash;
 use std::sync::Arc;
 
+use super::loading::Backend;
 use super::loading::asynchronous::AsyncLoadingCache;
 use super::loading::blocking::LoadingCache;
 use crate::error::WriteError;
-use crate::load::driver::Driver;
 use crate::runtime::block_on;
 use crate::store::behind::Queue;
 use crate::store::through::Through;
 use crate::store::{WriteBehind, WriteThrough, Writer};
 
-impl<K, V, E> Driver<K, V, E> {
+impl<K, V, E> Backend<K, V, E> {
     fn through(&self) -> &Through<K, V, E> {
         let Some(Writer::Through(through)) = &self.writer else {
             unreachable!("the builder sets the marker and the writer together")
@@ -22,7 +22,10 @@ impl<K, V, E> Driver<K, V, E> {
     }
 
     fn queue(&self) -> &Arc<Queue<K, V, E>> {
-        self.source.queue.as_ref().expect("the builder sets the marker and the queue together")
+        let Some(Writer::Behind(behind)) = &self.writer else {
+            unreachable!("the builder sets the marker and the writer together")
+        };
+        &behind.queue
     }
 }
 
@@ -42,7 +45,7 @@ where
     /// If the store fails or panics. It may have made the change all the same, so the key is
     /// invalidated.
     pub fn write(&self, key: K, value: V) -> Result<(), WriteError<E>> {
-        block_on(self.driver.through().write(key, Some(value)))
+        block_on(self.backend.through().write(key, Some(value)))
     }
 
     /// Deletes `key` from the store, and then from the cache.
@@ -55,7 +58,7 @@ where
         K: Borrow<Q>,
         Q: ToOwned<Owned: Into<K>> + ?Sized,
     {
-        block_on(self.driver.through().write(key.to_owned().into(), None))
+        block_on(self.backend.through().write(key.to_owned().into(), None))
     }
 }
 
@@ -74,7 +77,7 @@ where
     ///
     /// If the store fails or panics, or the executor drops the task. The key is then invalidated.
     pub async fn write(&self, key: K, value: V) -> Result<(), WriteError<E>> {
-        self.driver.through().write(key, Some(value)).await
+        self.backend.through().write(key, Some(value)).await
     }
 
     /// Deletes `key` from the store, and then from the cache.
@@ -87,7 +90,7 @@ where
         K: Borrow<Q>,
         Q: ToOwned<Owned: Into<K>> + ?Sized,
     {
-        self.driver.through().write(key.to_owned().into(), None).await
+        self.backend.through().write(key.to_owned().into(), None).await
     }
 }
 
@@ -107,7 +110,7 @@ where
     /// If the cache is closed, or no room comes within
     /// [`write_queue_timeout`](crate::Builder::write_queue_timeout). The write is not taken then.
     pub fn write(&self, key: K, value: V) -> Result<(), WriteError<E>> {
-        block_on(self.driver.queue().write(key, Some(value)))
+        block_on(self.backend.queue().write(key, Some(value)))
     }
 
     /// Invalidates `key`, and queues its deletion. Until the store has that, `load` returns `None`.
@@ -120,7 +123,7 @@ where
         K: Borrow<Q>,
         Q: ToOwned<Owned: Into<K>> + ?Sized,
     {
-        block_on(self.driver.queue().write(key.to_owned().into(), None))
+        block_on(self.backend.queue().write(key.to_owned().into(), None))
     }
 
     /// Sends every earlier write to the store now, and waits until each is stored or given up.
@@ -130,7 +133,7 @@ where
     /// The store's own failure if it keeps refusing some of them, which then stay pending. Otherwise
     /// [`WriteError::Lost`] if any write was given up since the last flush, during this one or before.
     pub fn flush(&self) -> Result<(), WriteError<E>> {
-        block_on(self.driver.queue().flush())
+        block_on(self.backend.queue().flush())
     }
 
     /// Refuses further writes, through every handle, and [flushes](Self::flush). Reads go on.
@@ -139,12 +142,12 @@ where
     ///
     /// As for `flush`.
     pub fn close(&self) -> Result<(), WriteError<E>> {
-        block_on(self.driver.queue().close())
+        block_on(self.backend.queue().close())
     }
 
     /// How many keys have a change that the store does not have yet, which is what a crash would lose.
     pub fn pending_writes(&self) -> usize {
-        self.driver.queue().len()
+        self.backend.queue().len()
     }
 }
 
@@ -162,7 +165,7 @@ where
     /// If the cache is closed, or no room comes within
     /// [`write_queue_timeout`](crate::Builder::write_queue_timeout).
     pub async fn write(&self, key: K, value: V) -> Result<(), WriteError<E>> {
-        self.driver.queue().write(key, Some(value)).await
+        self.backend.queue().write(key, Some(value)).await
     }
 
     /// Invalidates `key`, and queues its deletion.
@@ -175,7 +178,7 @@ where
         K: Borrow<Q>,
         Q: ToOwned<Owned: Into<K>> + ?Sized,
     {
-        self.driver.queue().write(key.to_owned().into(), None).await
+        self.backend.queue().write(key.to_owned().into(), None).await
     }
 
     /// Sends every earlier write to the store now, and waits until each is stored or given up.
@@ -185,7 +188,7 @@ where
     /// The store's own failure if it keeps refusing some of them, which then stay pending. Otherwise
     /// [`WriteError::Lost`] if any write was given up since the last flush, during this one or before.
     pub async fn flush(&self) -> Result<(), WriteError<E>> {
-        self.driver.queue().flush().await
+        self.backend.queue().flush().await
     }
 
     /// Refuses further writes, through every handle, and flushes. Await it before the executor
@@ -195,11 +198,11 @@ where
     ///
     /// As for `flush`.
     pub async fn close(&self) -> Result<(), WriteError<E>> {
-        self.driver.queue().close().await
+        self.backend.queue().close().await
     }
 
     /// How many keys have a change that the store does not have yet.
     pub fn pending_writes(&self) -> usize {
-        self.driver.queue().len()
+        self.backend.queue().len()
     }
 }

@@ -1,8 +1,9 @@
 //! Where an async loading cache gets its values.
 
+use std::any::TypeId;
 use std::sync::Arc;
 
-use super::loader::FromFn;
+use super::loader::{FromFn, declines_batch};
 
 /// [`Loader`](crate::Loader) for an [`AsyncLoadingCache`](crate::AsyncLoadingCache). Implement its
 /// methods as `async fn`, and give it to
@@ -51,6 +52,7 @@ pub trait AsyncLoader<K, V>: Send + Sync + 'static {
         K: Clone + Send + Sync,
         V: Send,
     {
+        declines_batch::<Self>();
         async move {
             let mut found = Vec::new();
             for key in keys {
@@ -58,6 +60,12 @@ pub trait AsyncLoader<K, V>: Send + Sync + 'static {
             }
             Ok(found)
         }
+    }
+
+    /// The type whose `load_many` this loader has. No part of the API.
+    #[doc(hidden)]
+    fn __implementor(&self) -> TypeId {
+        TypeId::of::<Self>()
     }
 }
 
@@ -78,6 +86,10 @@ impl<K, V, L: AsyncLoader<K, V>> AsyncLoader<K, V> for Arc<L> {
         V: Send,
     {
         L::load_many(self, keys)
+    }
+
+    fn __implementor(&self) -> TypeId {
+        L::__implementor(self)
     }
 }
 

@@ -1,32 +1,71 @@
-//! A load of many keys.
+//! A load of many keys: which to load next, and what each has come to.
 //!
-//! It goes in rounds. A round claims every key that has no answer yet, loads those that it got
-//! tickets for, and only then waits for the others. Since no ticket is held during a wait, batches
-//! that overlap cannot deadlock. There is another round only if a load that it waited for was
-//! abandoned.
+//! The caller asks for the [next](Bulk::next) loads, and ends them or hands them off before it asks
+//! again. Only then does it wait for others' loads. Since no ticket is held during a wait, batches
+//! that overlap cannot deadlock.
+//!
+//! A batch that fails as a whole says nothing of any one key. Its keys are *suspects*, which are
+//! loaded after the rest: one alone, then twice as many after each success and half as many after
+//! each failure. That finds a bad row in a few calls, and stops early if the origin is down.
 
 use std::borrow::Borrow;
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::hash::{BuildHasher, Hash};
-use std::mem::take;
 
-use super::{Claim, Flight, Loaded, Ticket, each, wait};
+use super::call::Load;
+use super::{Answer, Borrowed, Claim, Core, Flight, Loaded};
+use crate::error::LoadError;
 use crate::monitor::{Event, WaitWatch};
 use crate::runtime::Running;
-use crate::{Cache, LoadError};
+
+/// The origin is taken to be down once this many keys have failed alone, and as many again for
+/// each key that has loaded.
+const PROBES: usize = 4;
+/// Scatters the probes, since bad rows are often neighbours. It is prime.
+const SCATTER: usize = 2_654_435_761;
+
+/// How keys go to the loader.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Width {
+    /// In one call.
+    Together,
+    /// In a call each, and this many at a time.
+    Apart(usize),
+    /// One after another, until the origin seems to be down.
+    InTurn,
+}
+
+/// What the caller of a bulk load needs.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Goal {
+    /// All the values or one error, so the error of a batch of its own will do.
+    AllKeys,
+    /// Each key's own outcome.
+    EachKey,
+}
 
 pub(crate) struct Bulk<'c, 'q, K, V, E, S, Q: ?Sized> {
-    cache: &'c Cache<K, V, S>,
+    core: &'c Core<K, V, S>,
+    goal: Goal,
     /// The distinct keys, each with its answer once there is one.
     keys: Vec<(&'q Q, Option<Loaded<V, E>>)>,
     /// For each key as it was given, its place in `keys`.
     order: Vec<usize>,
-    /// The places of this round's tickets.
+    unclaimed: VecDeque<usize>,
+    /// The places of the loads that the caller has.
     leading: Vec<usize>,
-    /// The places of this round's tickets that went to another task.
-    handed_off: Vec<usize>,
-    flights: Vec<(usize, Flight<V>)>,
-    /// Set by the first round that missed.
+    /// Each with the width that it was handed off at, unless it is another caller's.
+    flights: VecDeque<(usize, Flight<V>, Option<Width>)>,
+    suspects: Vec<(usize, LoadError<E>)>,
+    /// How many suspects were last tried at once, and how many that left. `None` until the first.
+    attempt: Option<(usize, usize)>,
+    /// Keys that loaded and that failed alone, since the start or the first suspect.
+    loaded: usize,
+    failed: usize,
+    /// The error of the last key to be answered, if it had one.
+    last_error: Option<LoadError<E>>,
+    lost_a_hand_off: bool,
+    /// Set at the first miss.
     waiting: Option<WaitWatch<'c>>,
 }
 
@@ -36,120 +75,212 @@ where
     V: Clone + Send + Sync + 'static,
     E: Send + Sync + 'static,
     S: BuildHasher,
-    Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
+    Q: Borrowed<K> + ?Sized,
 {
-    pub(crate) fn new(cache: &'c Cache<K, V, S>, given: impl IntoIterator<Item = &'q Q>) -> Self {
+    /// Starts on the `given` keys, with the answers that `at_once` has ready.
+    pub(super) fn new(
+        core: &'c Core<K, V, S>,
+        goal: Goal,
+        given: impl IntoIterator<Item = &'q Q>,
+        mut at_once: impl FnMut(&'q Q) -> Option<Answer<V, E>>,
+    ) -> Self {
         let (mut keys, mut places) = (Vec::new(), HashMap::<&Q, usize>::new());
+        let (mut unclaimed, mut suspects) = (VecDeque::new(), Vec::new());
         let place = |key| {
-            *places.entry(key).or_insert_with(|| {
+            let place = *places.entry(key).or_insert(keys.len());
+            if place == keys.len() {
                 keys.push((key, None));
-                keys.len() - 1
-            })
+                match at_once(key) {
+                    Some(Answer::Own(loaded)) => keys[place].1 = Some(loaded),
+                    Some(Answer::BatchFailed(error)) => suspects.push((place, error)),
+                    None => unclaimed.push_back(place),
+                }
+            }
+            place
         };
         let order = given.into_iter().map(place).collect();
+        // The probes of an earlier call are still backing off.
+        let backing_off = keys.iter().filter(|(_, answer)| matches!(answer, Some(Err(_))));
+        if goal == Goal::AllKeys && backing_off.count() >= PROBES {
+            suspects.drain(..).for_each(|(place, error)| keys[place].1 = Some(Err(error)));
+        }
         Self {
-            cache,
+            core,
+            goal,
             keys,
             order,
+            unclaimed,
             leading: Vec::new(),
-            handed_off: Vec::new(),
-            flights: Vec::new(),
+            flights: VecDeque::new(),
+            suspects,
+            attempt: None,
+            loaded: 0,
+            failed: 0,
+            last_error: None,
+            lost_a_hand_off: false,
             waiting: None,
         }
     }
 
-    /// Before the rounds, takes the answers that `answer` has ready.
-    pub(crate) fn answer_at_once(&mut self, mut answer: impl FnMut(&Q) -> Option<Loaded<V, E>>) {
-        self.keys.iter_mut().for_each(|(key, place)| *place = answer(key));
-    }
-
-    /// Starts a round. `None` once all are answered.
-    pub(crate) fn claim(&mut self) -> Option<Vec<Ticket<'c, K, V>>> {
-        self.claim_some(usize::MAX, |_| None)
-    }
-
-    /// Starts a round of at most `most` tickets, for keys that `recall` has no answer to.
-    pub(crate) fn claim_some(
+    /// The loads for the next call of the loader, of keys that `recall` has no answer to. `None`
+    /// once all are answered.
+    pub(super) async fn next(
         &mut self,
-        most: usize,
+        width: impl Fn() -> Width,
         recall: impl Fn(&Q) -> Option<Loaded<V, E>>,
-    ) -> Option<Vec<Ticket<'c, K, V>>> {
-        let monitor = &self.cache.core.platform().monitor;
+    ) -> Option<Vec<Load<'c, K, V, E>>> {
+        loop {
+            let loads = self.claim(width(), &recall);
+            if !loads.is_empty() {
+                return Some(loads);
+            }
+            match self.flights.pop_front() {
+                Some((place, flight, None)) => self.record(place, Answer::of_flight(flight).await),
+                Some((place, flight, Some(handed_off_at))) => {
+                    let answer = Answer::of_outcome(flight.await);
+                    // A loader that declines a batch abandons it too, and that changes the width.
+                    self.lost_a_hand_off |= answer.is_none() && width() == handed_off_at;
+                    self.record_own(place, answer);
+                }
+                None => self.next_suspects()?,
+            }
+        }
+    }
+
+    fn claim(
+        &mut self,
+        width: Width,
+        recall: impl Fn(&Q) -> Option<Loaded<V, E>>,
+    ) -> Vec<Load<'c, K, V, E>> {
+        let (most_loads, most_flights) = match width {
+            Width::Together if self.flights.is_empty() => (usize::MAX, usize::MAX),
+            Width::Together => (0, 0),
+            Width::Apart(at_a_time) => (1, at_a_time),
+            Width::InTurn => (1, 1),
+        };
+        let (monitor, mut loads) = (&self.core.platform().monitor, Vec::new());
         // A claim may call the listener, which must not wait for a ticket already held.
         let mut held = Running::with([]);
-        let mut tickets = Vec::new();
-        self.handed_off.clear();
-        for (place, (key, answer)) in self.keys.iter_mut().enumerate() {
-            if answer.is_some() || tickets.len() == most {
+        while loads.len() < most_loads
+            && self.flights.len() < most_flights
+            && let Some(place) = self.unclaimed.pop_front()
+        {
+            let (key, answer) = (self.keys[place].0, self.last_error.as_ref());
+            if let Some(error) = answer.filter(|_| width == Width::InTurn && self.seems_down()) {
+                self.keys[place].1 = Some(Err(error.clone()));
                 continue;
             }
-            match self.cache.core.claim(*key) {
-                Claim::Hit(value) | Claim::Due(value) => *answer = Some(Ok(Some(value))),
-                Claim::Load(ticket) => {
-                    // Under the ticket, since a load may have ended since the first look.
-                    *answer = recall(key);
-                    if answer.is_some() {
-                        continue;
+            self.waiting.get_or_insert_with(|| monitor.begin_wait());
+            match self.core.claim(key) {
+                Claim::Hit(value) | Claim::Due(value) => self.keys[place].1 = Some(Ok(Some(value))),
+                // Under the ticket, since a load may have ended since the first look.
+                Claim::Load(ticket) => match recall(key) {
+                    Some(loaded) => self.record(place, Some(Answer::Own(loaded))),
+                    None => {
+                        held.add(ticket.id());
+                        loads.push(Load::new(ticket));
+                        self.leading.push(place);
                     }
-                    held.add(ticket.id());
-                    tickets.push(ticket);
-                    self.leading.push(place);
-                }
+                },
                 Claim::Wait(flight) => {
                     monitor.count(Event::Coalesced);
-                    self.flights.push((place, flight));
+                    self.flights.push_back((place, flight, None));
                 }
             }
         }
-        if tickets.is_empty() && self.flights.is_empty() {
+        loads
+    }
+
+    /// Takes back the loads that the caller has ended.
+    pub(super) fn finish(&mut self, loads: Vec<Load<'c, K, V, E>>) {
+        for (place, load) in std::mem::take(&mut self.leading).into_iter().zip(loads) {
+            self.record_own(place, load.answer);
+        }
+    }
+
+    /// Frees `loads`, which were claimed at `width`, from the caller, who will wait for them.
+    pub(super) fn hand_off(
+        &mut self,
+        loads: Vec<Load<'c, K, V, E>>,
+        width: Width,
+    ) -> Vec<Load<'static, K, V, E>> {
+        let tickets = loads.into_iter().filter_map(|load| load.ticket);
+        let hand_off = |(place, ticket)| {
+            let (ticket, flight) = self.core.hand_off(ticket);
+            self.flights.push_back((place, flight, Some(width)));
+            Load::new(ticket)
+        };
+        self.leading.drain(..).zip(tickets).map(hand_off).collect()
+    }
+
+    /// Whether loads were handed off and then dropped, as by an executor that is shutting down.
+    pub(super) fn lost_a_hand_off(&self) -> bool {
+        self.lost_a_hand_off
+    }
+
+    fn record_own(&mut self, place: usize, answer: Option<Answer<V, E>>) {
+        match answer {
+            Some(Answer::BatchFailed(error))
+                if self.goal == Goal::AllKeys && self.attempt.is_none() =>
+            {
+                self.keys[place].1 = Some(Err(error));
+            }
+            answer => self.record(place, answer),
+        }
+    }
+
+    fn record(&mut self, place: usize, answer: Option<Answer<V, E>>) {
+        match answer {
+            None => self.unclaimed.push_back(place),
+            Some(Answer::BatchFailed(error)) => self.suspects.push((place, error)),
+            Some(Answer::Own(loaded)) => {
+                self.last_error = loaded.as_ref().err().cloned();
+                *(if loaded.is_ok() { &mut self.loaded } else { &mut self.failed }) += 1;
+                self.keys[place].1 = Some(loaded);
+            }
+        }
+    }
+
+    fn seems_down(&self) -> bool {
+        self.failed >= PROBES * (self.loaded + 1)
+    }
+
+    /// Puts the next suspects up to be claimed. `None` if none is left, or it is of no use.
+    fn next_suspects(&mut self) -> Option<()> {
+        if self.attempt.is_none() {
+            (self.loaded, self.failed, self.last_error) = (0, 0, None);
+        }
+        let count = self.suspects.len();
+        if count == 0 || self.seems_down() {
+            self.suspects
+                .drain(..)
+                .for_each(|(place, error)| self.keys[place].1 = Some(Err(error)));
             return None;
         }
-        self.waiting.get_or_insert_with(|| monitor.begin_wait());
-        Some(tickets)
+        let size = match self.attempt {
+            None => 1,
+            Some((size, left)) if count > left => size.div_ceil(2),
+            Some(_) if self.last_error.is_some() => {
+                self.suspects.swap(self.failed.wrapping_mul(SCATTER) % count, count - 1);
+                1
+            }
+            Some((size, _)) => count.min(size * 2),
+        };
+        let left = count.saturating_sub(size);
+        self.unclaimed.extend(self.suspects.drain(left..).map(|(place, _)| place));
+        self.attempt = Some((size, left));
+        Some(())
     }
 
-    /// Takes the answers to this round's tickets.
-    pub(crate) fn answer(&mut self, answers: Result<Vec<Option<V>>, LoadError<E>>) {
-        self.answer_each(each(answers, self.leading.len()));
-    }
-
-    /// Takes an answer of its own for each of this round's tickets.
-    pub(crate) fn answer_each(&mut self, answers: Vec<Loaded<V, E>>) {
-        for (place, answer) in self.leading.drain(..).zip(answers) {
-            self.keys[place].1 = Some(answer);
-        }
-    }
-
-    /// Takes flights in place of this round's tickets, which were handed to another task.
-    pub(crate) fn follow(&mut self, flights: Vec<Flight<V>>) {
-        self.handed_off = take(&mut self.leading);
-        self.flights.extend(self.handed_off.iter().copied().zip(flights));
-    }
-
-    /// Ends a round.
-    pub(crate) async fn wait(&mut self) {
-        for (place, flight) in take(&mut self.flights) {
-            self.keys[place].1 = wait(flight).await;
-        }
-    }
-
-    /// Whether the round that has ended handed off a ticket that was then dropped.
-    pub(crate) fn lost_a_hand_off(&self) -> bool {
-        self.handed_off.iter().any(|&place| self.keys[place].1.is_none())
-    }
-
-    /// Passes each key's answer through `revise`.
-    pub(crate) fn revise(&mut self, revise: impl Fn(&Q, Loaded<V, E>) -> Loaded<V, E>) {
-        for (key, answer) in &mut self.keys {
-            *answer = Some(revise(key, answer.take().unwrap_or(Err(LoadError::TimedOut))));
-        }
-    }
-
-    /// An answer for each key as it was given. A key has none only if the rounds were cut short.
-    pub(crate) fn into_answers(self) -> impl Iterator<Item = Loaded<V, E>> {
-        let Self { keys, order, .. } = self;
-        order
-            .into_iter()
-            .map(move |place| keys[place].1.clone().unwrap_or(Err(LoadError::TimedOut)))
+    /// An answer for each key as it was given, after `revise` has seen each distinct one. A key has
+    /// none only if the caller's wait was cut short.
+    pub(super) fn into_answers(
+        self,
+        revise: impl Fn(&Q, Loaded<V, E>) -> Loaded<V, E>,
+    ) -> impl Iterator<Item = Loaded<V, E>> {
+        let revise =
+            |(key, answer): (_, Option<_>)| revise(key, answer.unwrap_or(Err(LoadError::TimedOut)));
+        let answers = Vec::from_iter(self.keys.into_iter().map(revise));
+        self.order.into_iter().map(move |place| answers[place].clone())
     }
 }

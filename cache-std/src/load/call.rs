@@ -1,85 +1,74 @@
-//! Calls a loader on behalf of tickets, and ends them with whatever comes of it.
+//! The steps that every load shares, whoever's loader it runs: call the loader, and end the tickets
+//! with what comes of it. They must run [inside](crate::runtime::inside) those tickets, since
+//! storing runs user code too.
 
 use std::any::Any;
 use std::collections::HashMap;
 use std::future::poll_fn;
 use std::hash::Hash;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::pin::pin;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::pin::Pin;
 use std::sync::Arc;
 use std::task::Poll;
 
 use cache_core::{Failure, LoadId};
 
-use super::{Loaded, Mishap, Ticket};
-use crate::LoadError;
-use crate::monitor::{Ending, LoadWatch, Monitor, Purpose};
-use crate::runtime::{Running, Scope};
+use super::{Answer, OtherFailure, PendingWrites, Ticket, failure_of};
+use crate::error::LoadError;
+use crate::monitor::{Ending, LoadWatch};
 
-/// The payload of a loader's panic.
-pub(crate) type Panic = Box<dyn Any + Send>;
-
-/// One call of a loader, which may be a future.
-pub(crate) struct Call<'a> {
-    watch: LoadWatch<'a>,
-    scope: Scope<'a>,
+/// A call of a loader that gave no answer.
+pub(crate) struct Fault<E> {
+    pub(super) error: LoadError<E>,
+    panic: Option<Box<dyn Any + Send>>,
 }
 
-/// A call that gave no answer: what its waiters get, and what its leader gets.
-pub(crate) type Fault<E> = (Failure, Result<LoadError<E>, Panic>);
-
-impl<'a> Call<'a> {
-    pub(crate) fn new(monitor: &'a Monitor, purpose: Purpose, loads: &'a [LoadId]) -> Self {
-        Self { watch: monitor.begin_load(purpose, loads.len()), scope: Scope::new(loads) }
+impl<E> Fault<E> {
+    /// The error, for a caller whose own closure failed. Its panic goes on from here.
+    pub(super) fn resume(self) -> LoadError<E> {
+        self.panic.map_or(self.error, |panic| resume_unwind(panic))
     }
+}
 
-    fn guard<R>(&mut self, act: impl FnOnce() -> R) -> Result<R, Panic> {
-        self.scope.run(|| catch_unwind(AssertUnwindSafe(|| self.watch.in_scope(act))))
-    }
+/// Calls a loader under `watch`.
+#[inline]
+pub(super) fn run<T, E>(
+    watch: &mut LoadWatch<'_>,
+    loader: impl FnOnce() -> Result<T, E>,
+) -> Result<T, Fault<E>> {
+    let result = catch_unwind(AssertUnwindSafe(|| watch.in_scope(loader)));
+    end(watch, result.map(|result| result.map_err(LoadError::failed)))
+}
 
-    fn run<T, E>(mut self, loader: impl FnOnce() -> Result<T, E>) -> Result<T, Fault<E>>
-    where
-        E: Send + Sync + 'static,
-    {
-        let result = self.guard(|| loader().map_err(LoadError::failed));
-        self.end(result)
-    }
-
-    pub(crate) async fn run_async<T, E>(
-        mut self,
-        loader: impl Future<Output = Result<T, LoadError<E>>>,
-    ) -> Result<T, Fault<E>>
-    where
-        E: Send + Sync + 'static,
-    {
-        let mut loader = pin!(loader);
-        let result = poll_fn(|context| match self.guard(|| loader.as_mut().poll(context)) {
+/// [`run`] for a future, which must do nothing until it is polled.
+pub(super) async fn run_async<T, E>(
+    watch: &mut LoadWatch<'_>,
+    mut loader: Pin<&mut impl Future<Output = Result<T, LoadError<E>>>>,
+) -> Result<T, Fault<E>> {
+    let result = poll_fn(|context| {
+        match catch_unwind(AssertUnwindSafe(|| watch.in_scope(|| loader.as_mut().poll(context)))) {
             Ok(poll) => poll.map(Ok),
             Err(panic) => Poll::Ready(Err(panic)),
-        })
-        .await;
-        self.end(result)
-    }
+        }
+    })
+    .await;
+    end(watch, result)
+}
 
-    fn end<T, E>(self, result: Result<Result<T, LoadError<E>>, Panic>) -> Result<T, Fault<E>>
-    where
-        E: Send + Sync + 'static,
-    {
-        let (ending, result): (_, Result<T, Fault<E>>) = match result {
-            Ok(Ok(answer)) => (Ending::Answered, Ok(answer)),
-            Ok(Err(error)) => {
-                let failure: Failure = match &error {
-                    LoadError::Failed(error) => error.clone(),
-                    LoadError::TimedOut => Arc::new(Mishap::TimedOut),
-                    _ => Arc::new(Mishap::Overloaded),
-                };
-                (Ending::Failed, Err((failure, Ok(error))))
-            }
-            Err(panic) => (Ending::Panicked, Err((Arc::new(Mishap::Panicked), Err(panic)))),
-        };
-        self.watch.end(ending);
-        result
-    }
+#[inline]
+fn end<T, E>(
+    watch: &mut LoadWatch<'_>,
+    result: std::thread::Result<Result<T, LoadError<E>>>,
+) -> Result<T, Fault<E>> {
+    let (ending, result) = match result {
+        Ok(Ok(answer)) => (Ending::Answered, Ok(answer)),
+        Ok(Err(error)) => (Ending::Failed, Err(Fault { error, panic: None })),
+        Err(panic) => {
+            (Ending::Panicked, Err(Fault { error: LoadError::Panicked, panic: Some(panic) }))
+        }
+    };
+    watch.set_ending(ending);
+    result
 }
 
 /// What becomes of a loaded value, beside going to its callers.
@@ -89,147 +78,122 @@ pub(crate) enum Keep {
     Bypass,
 }
 
-/// Ends `ticket` with a value or an absence.
-pub(crate) fn answer<K: Eq, V: Clone>(
-    ticket: Ticket<'_, K, V>,
-    value: Option<V>,
+/// One key's load, as its leader holds it. Between the call and the conclusion it has both a
+/// ticket and an answer. Dropping the ticket abandons it.
+pub(crate) struct Load<'c, K, V, E> {
+    pub(crate) ticket: Option<Ticket<'c, K, V>>,
+    pub(crate) answer: Option<Answer<V, E>>,
+}
+
+impl<'c, K: Eq, V: Clone, E> Load<'c, K, V, E> {
+    #[inline]
+    pub(crate) fn new(ticket: Ticket<'c, K, V>) -> Self {
+        Self { ticket: Some(ticket), answer: None }
+    }
+
+    /// Takes the ticket and the value or absence that was found for it, if it has both.
+    #[inline]
+    pub(crate) fn take_found(&mut self) -> Option<(Ticket<'c, K, V>, Option<V>)> {
+        let Some(Answer::Own(Ok(value))) = &mut self.answer else { return None };
+        Some((self.ticket.take()?, value.take()))
+    }
+
+    /// Ends the ticket with what was found, if anything was.
+    #[inline]
+    fn conclude(&mut self, keep: Keep) {
+        let Some((ticket, value)) = self.take_found() else { return };
+        self.answer = Some(Answer::Own(Ok(match (value, keep) {
+            (Some(value), Keep::Store) => Some(ticket.fill(value)),
+            (Some(value), Keep::Bypass) => Some(ticket.share(value)),
+            (None, _) => {
+                ticket.absent();
+                None
+            }
+        })));
+    }
+}
+
+/// The tickets of `loads` that have not ended.
+#[inline]
+pub(crate) fn tickets<'a, 'c, K, V, E>(
+    loads: &'a [Load<'c, K, V, E>],
+) -> impl Iterator<Item = &'a Ticket<'c, K, V>> {
+    loads.iter().filter_map(|load| load.ticket.as_ref())
+}
+
+pub(super) fn ids<K, V, E>(loads: &[Load<'_, K, V, E>]) -> Vec<LoadId> {
+    tickets(loads).map(Ticket::id).collect()
+}
+
+/// Ends the loads whose keys have a pending write, which answers in the origin's place.
+pub(super) fn answer_pending<K: Eq, V: Clone, E>(
+    loads: &mut [Load<'_, K, V, E>],
+    pending: &dyn PendingWrites<K, V>,
     keep: Keep,
-) -> Option<V> {
-    let Some(value) = value else {
-        ticket.absent();
-        return None;
-    };
-    Some(match keep {
-        Keep::Store => ticket.fill(value),
-        Keep::Bypass => ticket.share(value),
-    })
+) {
+    for load in &mut *loads {
+        let change = load.ticket.as_ref().and_then(|ticket| pending.change_of(ticket.key()));
+        load.answer = change.map(|value| Answer::Own(Ok(value)));
+    }
+    conclude(loads, keep);
 }
 
-/// Whose loader a load runs.
-#[derive(Clone, Copy)]
-pub(crate) enum Whose {
-    Cache,
-    /// A closure's failure says nothing about the cache's own origin, and brings no back-off.
-    Caller,
-}
-
-impl Whose {
-    fn fail<K: Eq, V>(self, ticket: Ticket<'_, K, V>, failure: Failure) {
-        match self {
-            Self::Cache => ticket.fail(failure),
-            Self::Caller => ticket.reject(failure),
+/// Gives each open load its value among a bulk loader's `pairs`, or else an absence. A pair that
+/// was not asked for, or whose key comes again, goes to `not_stored`.
+pub(super) fn distribute<K: Hash + Eq, V, E>(
+    loads: &mut [Load<'_, K, V, E>],
+    pairs: Vec<(K, V)>,
+    not_stored: impl Fn(&K, &V),
+) {
+    let mut open = HashMap::with_capacity(loads.len());
+    for Load { ticket, answer } in loads {
+        if let Some(ticket) = ticket {
+            *answer = Some(Answer::Own(Ok(None)));
+            open.insert(ticket.key(), answer);
+        }
+    }
+    for (key, value) in pairs.into_iter().rev() {
+        match open.remove(&key) {
+            Some(answer) => *answer = Some(Answer::Own(Ok(Some(value)))),
+            None => not_stored(&key, &value),
         }
     }
 }
 
-/// The load of one key.
-pub(crate) struct Lead<'a, K, V> {
-    pub(crate) whose: Whose,
-    pub(crate) monitor: &'a Monitor,
-    pub(crate) purpose: Purpose,
-    pub(crate) ticket: Ticket<'a, K, V>,
-}
-
-impl<K: Eq, V: Clone> Lead<'_, K, V> {
-    pub(crate) fn run<E: Send + Sync + 'static>(
-        self,
-        loader: impl FnOnce(&K) -> Result<Option<V>, E>,
-    ) -> Result<Loaded<V, E>, Panic> {
-        let result = self.call(&[self.ticket.id()]).run(|| loader(self.ticket.key()));
-        self.conclude(result, Keep::Store)
-    }
-
-    /// `loader` must do nothing until it is polled.
-    pub(crate) async fn run_async<E: Send + Sync + 'static>(
-        self,
-        loader: impl Future<Output = Result<Option<V>, E>>,
-    ) -> Result<Loaded<V, E>, Panic> {
-        let loader = async { loader.await.map_err(LoadError::failed) };
-        let result = self.call(&[self.ticket.id()]).run_async(loader).await;
-        self.conclude(result, Keep::Store)
-    }
-
-    fn call<'a>(&'a self, loads: &'a [LoadId]) -> Call<'a> {
-        Call::new(self.monitor, self.purpose, loads)
-    }
-
-    pub(crate) fn conclude<E>(
-        self,
-        result: Result<Option<V>, Fault<E>>,
-        keep: Keep,
-    ) -> Result<Loaded<V, E>, Panic> {
-        // Storing runs user code, which must not wait for the ticket that is still held.
-        let _held = Running::with(&[self.ticket.id()]);
-        match result {
-            Ok(value) => Ok(Ok(answer(self.ticket, value, keep))),
-            Err((failure, own)) => {
-                self.whose.fail(self.ticket, failure);
-                own.map(Err)
-            }
-        }
+/// Ends each load with what was found for it.
+#[inline]
+pub(super) fn conclude<K: Eq, V: Clone, E>(loads: &mut [Load<'_, K, V, E>], keep: Keep) {
+    match loads {
+        [load] => load.conclude(keep),
+        _ => each(loads, |load| load.conclude(keep)),
     }
 }
 
-/// The load of several keys in one call.
-pub(crate) struct Batch<'a, K, V> {
-    pub(crate) whose: Whose,
-    pub(crate) monitor: &'a Monitor,
-    pub(crate) tickets: Vec<Ticket<'a, K, V>>,
+/// Runs `store` on all of `items` before any panic goes on, so that a weigher or a rule that panics
+/// for one key costs no other its value.
+pub(crate) fn each<T>(items: impl IntoIterator<Item = T>, mut store: impl FnMut(T)) {
+    let attempt = |item| catch_unwind(AssertUnwindSafe(|| store(item)));
+    if let Err(panic) = items.into_iter().map(attempt).fold(Ok(()), Result::and) {
+        resume_unwind(panic);
+    }
 }
 
-/// A value or an absence for each of a batch's tickets, in order.
-type Answers<V, E> = Result<Vec<Option<V>>, LoadError<E>>;
-
-impl<K: Hash + Eq + Clone, V: Clone> Batch<'_, K, V> {
-    pub(crate) fn run<E: Send + Sync + 'static>(
-        self,
-        loader: impl FnOnce(Vec<K>) -> Result<HashMap<K, V>, E>,
-    ) -> Result<Answers<V, E>, Panic> {
-        let result = self.call(&self.ids()).run(|| loader(self.keys()));
-        self.conclude(result)
+/// Ends the open loads with the `error` of their one call, through [`Ticket::fail`] or
+/// [`Ticket::reject`]. It is a key's own only if the call was for no other.
+#[cold]
+pub(super) fn fail<'c, K, V, E: Send + Sync + 'static>(
+    loads: &mut [Load<'c, K, V, E>],
+    error: &LoadError<E>,
+    end: fn(Ticket<'c, K, V>, Failure),
+) {
+    let mut failure = failure_of(error);
+    if tickets(loads).count() > 1 && !matches!(error, LoadError::Overloaded) {
+        failure = Arc::new(OtherFailure::OfBatch(failure));
     }
-
-    pub(crate) async fn run_async<E, F>(
-        self,
-        loader: impl FnOnce(Vec<K>) -> F,
-    ) -> Result<Answers<V, E>, Panic>
-    where
-        E: Send + Sync + 'static,
-        F: Future<Output = Result<HashMap<K, V>, LoadError<E>>>,
-    {
-        let result = self.call(&self.ids()).run_async(async { loader(self.keys()).await }).await;
-        self.conclude(result)
-    }
-
-    pub(crate) fn ids(&self) -> Vec<LoadId> {
-        self.tickets.iter().map(Ticket::id).collect()
-    }
-
-    fn keys(&self) -> Vec<K> {
-        self.tickets.iter().map(|ticket| ticket.key().clone()).collect()
-    }
-
-    fn call<'a>(&'a self, loads: &'a [LoadId]) -> Call<'a> {
-        Call::new(self.monitor, Purpose::Miss, loads)
-    }
-
-    pub(crate) fn conclude<E>(
-        self,
-        result: Result<HashMap<K, V>, Fault<E>>,
-    ) -> Result<Answers<V, E>, Panic> {
-        let _held = Running::with(&self.ids());
-        let tickets = self.tickets.into_iter();
-        match result {
-            Ok(mut found) => Ok(Ok(tickets
-                .map(|ticket| {
-                    let value = found.remove(ticket.key());
-                    answer(ticket, value, Keep::Store)
-                })
-                .collect())),
-            Err((failure, own)) => {
-                tickets.for_each(|ticket| self.whose.fail(ticket, Arc::clone(&failure)));
-                own.map(Err)
-            }
+    for load in loads {
+        if let Some(ticket) = load.ticket.take() {
+            load.answer = Answer::of_failure(Arc::clone(&failure));
+            end(ticket, Arc::clone(&failure));
         }
     }
 }

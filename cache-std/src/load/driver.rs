@@ -9,19 +9,25 @@
 use std::borrow::Borrow;
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use cache_core::{Recalled, Reload};
 
+use super::bulk::{Bulk, Goal, Width};
+use super::call::{self, Keep, Load};
+use super::erased::AnyLoader;
 use super::loader::Batching;
-use super::origin::Origin;
+use super::origin::{Origin, Request};
 use super::runner::Runner;
-use crate::load::shield::Shield;
-use crate::load::{self, Bulk, Keep, Loaded, Ticket};
+use super::shield::Shield;
+use super::{Answer, Borrowed, Claim, Core, Loaded, Ticket, follow};
+use crate::error::LoadError;
 use crate::monitor::{Event, Lookup};
 use crate::runtime::{HandOff, inside};
-use crate::store::Writer;
-use crate::{Cache, ExistenceFilter, LoadError};
+
+/// An executor that drops this many reloads in a row before they start is taken to be gone.
+const DROPS_WHEN_GONE: usize = 2;
 
 /// Whether a value is within its lifetime.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,26 +41,42 @@ pub enum Freshness {
 
 pub(crate) type Served<V, E> = Result<Option<(V, Freshness)>, LoadError<E>>;
 
-fn fresh<V, E>(loaded: Loaded<V, E>) -> Served<V, E> {
-    loaded.map(|value| value.map(|value| (value, Freshness::Fresh)))
-}
-
 pub(crate) fn unmarked<V, E>(served: Served<V, E>) -> Loaded<V, E> {
     served.map(|value| value.map(|(value, _)| value))
 }
 
+/// Who is to reload a value that was just served.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Reloader {
+    /// It is not due, or its reload is in the background.
+    NotTheCaller,
+    /// The executor is gone: see [`Driver::reload_here`].
+    Caller,
+}
+
+/// Counts a reload as dropped, unless its task starts.
+struct Unstarted<K, V, E>(Option<Arc<Origin<K, V, E>>>);
+
+impl<K, V, E> Unstarted<K, V, E> {
+    fn start(mut self) -> Option<Arc<Origin<K, V, E>>> {
+        self.0.take().inspect(|origin| origin.dropped_reloads.store(0, Ordering::Relaxed))
+    }
+}
+
+impl<K, V, E> Drop for Unstarted<K, V, E> {
+    fn drop(&mut self) {
+        if let Some(origin) = &self.0 {
+            origin.dropped_reloads.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+}
+
 pub(crate) struct Driver<K, V, E> {
-    pub(crate) source: Arc<Origin<K, V, E>>,
+    pub(crate) origin: Arc<Origin<K, V, E>>,
     pub(crate) runner: Runner,
     pub(crate) batching: Batching,
     pub(crate) shield: Shield<K>,
-    pub(crate) writer: Option<Writer<K, V, E>>,
 }
-
-/// A key as the loading calls borrow it.
-pub(crate) trait Borrowed<K>: Hash + Eq + ToOwned<Owned: Into<K>> {}
-
-impl<K, Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized> Borrowed<K> for Q {}
 
 impl<K, V, E> Driver<K, V, E>
 where
@@ -62,38 +84,38 @@ where
     V: Clone + Send + Sync + 'static,
     E: Send + Sync + 'static,
 {
+    /// Step 1.
     #[inline(always)]
     pub(crate) fn hit<Q: Borrowed<K> + ?Sized>(
         &self,
-        cache: &Cache<K, V, impl BuildHasher>,
+        core: &Core<K, V, impl BuildHasher>,
         key: &Q,
-    ) -> Option<V>
+    ) -> Option<(V, Reloader)>
     where
         K: Borrow<Q>,
     {
-        let hit = cache.core.lookup(key)?;
-        cache.core.platform().locals.count(Lookup::Hit);
-        if hit.due {
-            self.reload(cache, key, Reload::IfDue);
-        }
-        Some(hit.value)
+        let hit = core.lookup(key)?;
+        core.platform().locals.count(Lookup::Hit);
+        Some((hit.value, if hit.due { self.reload_due(core, key) } else { Reloader::NotTheCaller }))
     }
 
     /// A hit that leaves the entry as it is.
     pub(crate) fn peek<Q: Borrowed<K> + ?Sized>(
-        cache: &Cache<K, V, impl BuildHasher>,
+        &self,
+        core: &Core<K, V, impl BuildHasher>,
         key: &Q,
     ) -> Option<V>
     where
         K: Borrow<Q>,
     {
-        cache.peek(key).inspect(|_| cache.core.platform().locals.count(Lookup::Hit))
+        core.peek_with(key, V::clone).inspect(|_| core.platform().locals.count(Lookup::Hit))
     }
 
     /// Steps 2 to 4.
+    #[inline]
     pub(crate) async fn miss<Q: Borrowed<K> + ?Sized>(
         &self,
-        cache: &Cache<K, V, impl BuildHasher>,
+        core: &Core<K, V, impl BuildHasher>,
         key: &Q,
         keep: Keep,
     ) -> Served<V, E>
@@ -101,257 +123,341 @@ where
         K: Borrow<Q>,
     {
         if keep == Keep::Store
-            && let Some(value) = self.revalidate(cache, key)
+            && let Some((value, reloader)) = self.revalidate(core, key)
         {
+            if reloader == Reloader::Caller {
+                Box::pin(self.reload_here(core, &[key])).await;
+            }
             return Ok(Some((value, Freshness::Stale)));
         }
-        let loaded = self.fetch(cache, key, keep).await;
-        self.or_stale(cache, key, loaded)
+        let loaded = match self.begin_miss(core, key).and_then(Answer::own) {
+            Some(loaded) => loaded,
+            None => {
+                let _waiting = self.origin.monitor.begin_wait();
+                if self.shield.wait_timeout.is_some() {
+                    let loaded = Box::pin(self.in_time(self.fetch(core, key, keep))).await;
+                    loaded.unwrap_or(Err(LoadError::TimedOut))
+                } else {
+                    self.fetch(core, key, keep).await
+                }
+            }
+        };
+        self.or_stale(core, key, loaded)
     }
 
     /// Steps 1 to 4 for many keys. The first error in their order stands for all.
     pub(crate) async fn many<'q, Q: Borrowed<K> + ?Sized + 'q>(
         &self,
-        cache: &Cache<K, V, impl BuildHasher>,
+        core: &Core<K, V, impl BuildHasher>,
         keys: impl IntoIterator<Item = &'q Q>,
     ) -> Result<Vec<Option<V>>, LoadError<E>>
     where
         K: Borrow<Q> + Clone,
     {
-        let mut bulk = Bulk::new(cache, keys);
-        bulk.answer_at_once(|key| {
-            let value = self.hit(cache, key).or_else(|| self.revalidate(cache, key));
-            value.map(Some).map(Ok).or_else(|| self.begin_miss(cache, key))
+        let mut to_reload = Vec::new();
+        let mut bulk = Bulk::new(core, Goal::AllKeys, keys, |key| {
+            let Some((value, reloader)) =
+                self.hit(core, key).or_else(|| self.revalidate(core, key))
+            else {
+                return self.begin_miss(core, key);
+            };
+            to_reload.extend((reloader == Reloader::Caller).then_some(key));
+            Some(Answer::Own(Ok(Some(value))))
         });
+        // More at a time would only fill the queue, and have the rest turned away.
+        let apart = Width::Apart(self.shield.limit().unwrap_or(usize::MAX));
+        let width = || match self.batching {
+            Batching::KeyByKey => apart,
+            Batching::Together if self.takes_batches() => Width::Together,
+            Batching::Together => Width::InTurn,
+        };
         // Keys that are left without an answer have timed out.
-        self.in_time(self.rounds(cache, &mut bulk)).await;
-        bulk.revise(|key, loaded| unmarked(self.or_stale(cache, key, loaded)));
-        bulk.into_answers().collect()
+        if self.in_time(self.load_all(core, &mut bulk, width)).await.is_some() {
+            self.reload_here(core, &to_reload).await;
+        }
+        bulk.into_answers(|key, loaded| unmarked(self.or_stale(core, key, loaded))).collect()
     }
 
     /// One batch of a warm-up, which is one load at a time, and has no use for stale values.
-    pub(crate) async fn warm(
+    pub(super) async fn warm(
         &self,
-        cache: &Cache<K, V, impl BuildHasher>,
+        core: &Core<K, V, impl BuildHasher>,
         keys: &[K],
     ) -> Vec<Loaded<V, E>>
     where
         K: Clone,
     {
-        let at_once = if self.batching == Batching::Together { keys.len() } else { 1 };
-        let mut answers = Vec::new();
-        for keys in keys.chunks(at_once) {
-            let mut bulk = Bulk::new(cache, keys);
-            bulk.answer_at_once(|key| {
-                Self::peek(cache, key).map(Some).map(Ok).or_else(|| self.begin_miss(cache, key))
-            });
-            self.rounds(cache, &mut bulk).await;
-            answers.extend(bulk.into_answers());
-        }
-        answers
+        let mut bulk = Bulk::new(core, Goal::EachKey, keys, |key| {
+            let hit = self.peek(core, key).map(|value| Answer::Own(Ok(Some(value))));
+            hit.or_else(|| self.begin_miss(core, key))
+        });
+        let width = || if self.takes_batches() { Width::Together } else { Width::Apart(1) };
+        self.load_all(core, &mut bulk, width).await;
+        bulk.into_answers(|_, loaded| loaded).collect()
     }
 
+    fn takes_batches(&self) -> bool {
+        self.batching == Batching::Together && !self.origin.declines_batches.load(Ordering::Relaxed)
+    }
+
+    /// Starts a reload in the background, and says whether one was queued.
     #[cold]
     pub(crate) fn reload<Q: Borrowed<K> + ?Sized>(
         &self,
-        cache: &Cache<K, V, impl BuildHasher>,
+        core: &Core<K, V, impl BuildHasher>,
         key: &Q,
         when: Reload,
     ) -> bool {
         let Some(room) = self.runner.room_for_refresh() else { return false };
-        let Some(ticket) = cache.core.claim_refresh(key.to_owned().into(), when) else {
-            return false;
+        let Some((ticket, age)) = self.claim_reload(core, key, when) else { return false };
+        let (dropped, task) = (self.dropped_reloads(), Unstarted(Some(Arc::clone(&self.origin))));
+        let queued = room.spawn(&self.origin.monitor, async move {
+            if let Some(origin) = task.start() {
+                origin.reload(ticket, age).await;
+            }
+        });
+        queued && self.dropped_reloads() <= dropped
+    }
+
+    /// Starts the reload of a value that is due, unless the executor is gone. One that is shut down
+    /// drops a task at once, so the caller that finds that out is the first to reload.
+    #[cold]
+    fn reload_due<Q: Borrowed<K> + ?Sized>(
+        &self,
+        core: &Core<K, V, impl BuildHasher>,
+        key: &Q,
+    ) -> Reloader {
+        let dropped = self.dropped_reloads();
+        // Under XFetch every value expires, and an early reload is not worth a wait on suspicion.
+        let gone = dropped >= DROPS_WHEN_GONE && !self.shield.xfetch;
+        if gone || !self.reload(core, key, Reload::IfDue) && self.dropped_reloads() > dropped {
+            Reloader::Caller
+        } else {
+            Reloader::NotTheCaller
+        }
+    }
+
+    /// Reloads those of `keys` that are still due in the caller, for at most the wait time-out.
+    pub(crate) async fn reload_here<Q: Borrowed<K> + ?Sized>(
+        &self,
+        core: &Core<K, V, impl BuildHasher>,
+        keys: &[&Q],
+    ) {
+        let reloads = async {
+            for &key in keys {
+                let Some(_room) = self.runner.room_for_refresh() else { return };
+                let Some((ticket, age)) = self.claim_reload(core, key, Reload::IfDue) else {
+                    continue;
+                };
+                // If the executor is back, this runs, and it gets the next reload.
+                let probe = Unstarted(Some(Arc::clone(&self.origin)));
+                let monitor = &self.origin.monitor;
+                self.runner.spawn_load(monitor, async move { _ = probe.start() });
+                monitor.contain_async("task", self.origin.reload(ticket, age)).await;
+            }
         };
-        // A shared value is of use only if it came after the one here, or after a demand for a reload.
-        let age = self.source.tier.as_ref().and_then(|_| match when {
-            Reload::IfDue => cache.entry_info(ticket.key())?.age,
+        self.in_time(reloads).await;
+    }
+
+    /// Only an executor's count: a pool drops a job only if it has no room or thread for now.
+    fn dropped_reloads(&self) -> usize {
+        let on_tasks = matches!(self.runner, Runner::Tasks(_));
+        if on_tasks { self.origin.dropped_reloads.load(Ordering::Relaxed) } else { 0 }
+    }
+
+    /// A queued ticket, and the age that a tier's value must be under: it is of use only if it came
+    /// after the one here, or after a demand for a reload.
+    fn claim_reload<Q: Borrowed<K> + ?Sized>(
+        &self,
+        core: &Core<K, V, impl BuildHasher>,
+        key: &Q,
+        when: Reload,
+    ) -> Option<(Ticket<'static, K, V>, Option<Duration>)> {
+        let ticket = core.claim_refresh(key.to_owned().into(), when)?;
+        let age = self.origin.tier.as_ref().and_then(|_| match when {
+            Reload::IfDue => core.entry_info(ticket.key())?.age,
             _ => Some(Duration::ZERO),
         });
-        let source = Arc::clone(&self.source);
-        room.spawn(&self.source.monitor, async move {
-            inside(&[ticket.id()], source.reload(ticket, age)).await
-        })
+        Some((ticket, age))
     }
 
     /// A value that may be served while it is reloaded. It counts as a hit.
+    #[inline]
     fn revalidate<Q: Borrowed<K> + ?Sized>(
         &self,
-        cache: &Cache<K, V, impl BuildHasher>,
+        core: &Core<K, V, impl BuildHasher>,
         key: &Q,
-    ) -> Option<V>
+    ) -> Option<(V, Reloader)>
     where
         K: Borrow<Q>,
     {
         let window = self.shield.stale_while_revalidate?;
-        let stale = cache.core.get_stale(key).filter(|stale| stale.since_expiry < window)?;
-        cache.core.platform().locals.count(Lookup::Hit);
-        self.source.monitor.count(Event::StaleServed);
-        if stale.due {
-            self.reload(cache, key, Reload::IfDue);
-        }
-        Some(stale.value)
+        let stale = core.get_stale(key).filter(|stale| stale.since_expiry < window)?;
+        core.platform().locals.count(Lookup::Hit);
+        self.origin.monitor.count(Event::StaleServed);
+        let reloader = if stale.due { self.reload_due(core, key) } else { Reloader::NotTheCaller };
+        Some((stale.value, reloader))
     }
 
-    /// Counts a miss, and answers it if the origin need not be asked.
+    /// Counts a miss, and gives what is known of it without asking the origin.
+    #[inline]
     fn begin_miss<Q: Borrowed<K> + ?Sized>(
         &self,
-        cache: &Cache<K, V, impl BuildHasher>,
+        core: &Core<K, V, impl BuildHasher>,
         key: &Q,
-    ) -> Option<Loaded<V, E>>
+    ) -> Option<Answer<V, E>>
     where
         K: Borrow<Q>,
     {
-        cache.core.platform().locals.count(Lookup::Miss);
+        core.platform().locals.count(Lookup::Miss);
         // A rebuilt filter lacks the keys that have not reached the store. They join it before they
         // leave the queue, so the queue is asked first.
-        let denies = |filter: &Arc<ExistenceFilter<K>>| {
-            self.source.pending(key).is_none() && !filter.may_contain(key)
-        };
-        if self.shield.filter.as_ref().is_some_and(denies) {
-            self.source.monitor.count(Event::Filtered);
-            return Some(Ok(None));
+        if let Some(filter) = &self.shield.filter
+            && let pending = self.origin.pending.as_ref()
+            && pending.and_then(|pending| pending.change_of(&key.to_owned().into())).is_none()
+            && !filter.may_contain(key)
+        {
+            self.origin.monitor.count(Event::Filtered);
+            return Some(Answer::Own(Ok(None)));
         }
-        self.recall(cache, key)
+        self.recall(core, key)
     }
 
+    /// A remembered absence or failure.
+    #[inline]
     fn recall<Q: Borrowed<K> + ?Sized>(
         &self,
-        cache: &Cache<K, V, impl BuildHasher>,
+        core: &Core<K, V, impl BuildHasher>,
         key: &Q,
-    ) -> Option<Loaded<V, E>>
+    ) -> Option<Answer<V, E>>
     where
         K: Borrow<Q>,
     {
-        let (event, loaded) = match cache.core.recall(key)? {
-            Recalled::Absent => (Event::AbsenceServed, Ok(None)),
-            Recalled::Failed(failure) => (Event::BackedOff, Err(load::error_of(failure)?)),
+        let answer = match core.recall(key)? {
+            Recalled::Absent => Answer::Own(Ok(None)),
+            Recalled::Failed(failure) => Answer::of_failure(failure)?,
             _ => return None,
         };
-        self.source.monitor.count(event);
-        Some(loaded)
+        if let Answer::Own(loaded) = &answer {
+            let event = if loaded.is_ok() { Event::AbsenceServed } else { Event::BackedOff };
+            self.origin.monitor.count(event);
+        }
+        Some(answer)
     }
 
+    /// Step 4.
+    #[inline]
     fn or_stale<Q: Borrowed<K> + ?Sized>(
         &self,
-        cache: &Cache<K, V, impl BuildHasher>,
+        core: &Core<K, V, impl BuildHasher>,
         key: &Q,
         loaded: Loaded<V, E>,
     ) -> Served<V, E>
     where
         K: Borrow<Q>,
     {
-        let Err(error) = loaded else { return fresh(loaded) };
+        let error = match loaded {
+            Ok(value) => return Ok(value.map(|value| (value, Freshness::Fresh))),
+            Err(error) => error,
+        };
         // A value may have come since, which also hides the stale one.
-        let may_settle =
-            self.shield.stale_if_error.is_some() || matches!(error, LoadError::TimedOut);
-        if may_settle && let Some(value) = cache.peek(key) {
-            return fresh(Ok(Some(value)));
+        let window = self.shield.stale_if_error;
+        if (window.is_some() || matches!(error, LoadError::TimedOut))
+            && let Some(value) = core.peek_with(key, V::clone)
+        {
+            return Ok(Some((value, Freshness::Fresh)));
         }
         // Looked up only now, so that one that was invalidated during the load is gone.
-        let stale = self.shield.stale_if_error.and_then(|window| {
-            cache.core.get_stale(key).filter(|stale| stale.since_expiry < window)
-        });
+        let stale =
+            window.and_then(|window| core.get_stale(key).filter(|it| it.since_expiry < window));
         let stale = stale.ok_or(error)?;
-        self.source.monitor.count(Event::StaleServed);
+        self.origin.monitor.count(Event::StaleServed);
         Ok(Some((stale.value, Freshness::Stale)))
     }
 
+    /// Step 3, less the time-out.
+    #[inline]
     async fn fetch<Q: Borrowed<K> + ?Sized>(
         &self,
-        cache: &Cache<K, V, impl BuildHasher>,
+        core: &Core<K, V, impl BuildHasher>,
         key: &Q,
         keep: Keep,
     ) -> Loaded<V, E>
     where
         K: Borrow<Q>,
     {
-        if let Some(loaded) = self.begin_miss(cache, key) {
-            return loaded;
-        }
-        let _waiting = self.source.monitor.begin_wait();
-        let load = async {
-            let mut detach = self.runner.detaches();
-            loop {
-                let ticket = match cache.follow(key, cache.core.claim(key), |_| true).await {
+        let mut detach = self.runner.detaches();
+        loop {
+            let ticket = match core.claim(key) {
+                Claim::Load(ticket) => ticket,
+                claim => match follow(core, key, claim, |_| true).await {
                     Ok(loaded) => return loaded,
                     Err(ticket) => ticket,
-                };
-                if let Some(loaded) = self.recall(cache, key) {
-                    return loaded;
-                }
-                if !detach {
-                    return inside(&[ticket.id()], self.source.load(ticket, keep)).await;
-                }
-                let (ticket, flight) = cache.core.hand_off(ticket);
-                let hand_off = HandOff::new();
-                self.spawn_load(&hand_off, ticket, keep);
-                if let Some(loaded) = load::loaded(flight.await) {
-                    return loaded;
-                }
-                // The executor dropped the task, as it does while shutting down, so load here.
-                detach = false;
+                },
+            };
+            if let Some(Answer::Own(loaded)) = self.recall(core, key) {
+                return loaded;
             }
-        };
-        self.in_time(load).await.unwrap_or(Err(LoadError::TimedOut))
+            let answer = if detach {
+                let ((ticket, flight), hand_off) = (core.hand_off(ticket), HandOff::new());
+                self.spawn(&hand_off, vec![Load::new(ticket)], Request::One(keep));
+                Answer::of_outcome(flight.await)
+            } else {
+                let (id, mut load) = ([ticket.id()], [Load::new(ticket)]);
+                inside(&id, self.origin.load(&mut load, Request::One(keep))).await;
+                load[0].answer.take()
+            };
+            if let Some(Answer::Own(loaded)) = answer {
+                return loaded;
+            }
+            // The executor dropped the task, as it does while shutting down, so load here.
+            detach = false;
+        }
     }
 
-    async fn rounds<Q: Borrowed<K> + ?Sized, S: BuildHasher>(
+    /// [`fetch`](Self::fetch) for many keys.
+    async fn load_all<Q: Borrowed<K> + ?Sized, S: BuildHasher>(
         &self,
-        cache: &Cache<K, V, S>,
+        core: &Core<K, V, S>,
         bulk: &mut Bulk<'_, '_, K, V, E, S, Q>,
+        width: impl Fn() -> Width,
     ) where
         K: Borrow<Q> + Clone,
     {
-        let mut detach = self.runner.detaches();
-        // Keys that would each have had a task must not share a failure for want of one.
-        let apart = detach && self.batching == Batching::KeyByKey;
-        let most = |detach: bool| if apart && !detach { 1 } else { usize::MAX };
-        while let Some(tickets) = bulk.claim_some(most(detach), |key| self.recall(cache, key)) {
-            let hand_off = HandOff::new();
-            if detach && !tickets.is_empty() {
-                let (tickets, flights): (Vec<_>, _) =
-                    tickets.into_iter().map(|ticket| cache.core.hand_off(ticket)).unzip();
-                self.spawn_batch(&hand_off, tickets);
-                bulk.follow(flights);
-            } else if !tickets.is_empty() {
-                let loads = Vec::from_iter(tickets.iter().map(Ticket::id));
-                let answers = inside(&loads, self.source.load_many(tickets)).await;
-                bulk.answer_each(answers);
+        let hand_off = HandOff::new();
+        while let Some(mut loads) = bulk.next(&width, |key| self.recall(core, key)?.own()).await {
+            // Another caller may have changed the width since the claims.
+            let (width, request) = if loads.len() > 1 || width() == Width::Together {
+                (Width::Together, Request::Many(AnyLoader::load_many))
+            } else {
+                (width(), Request::One(Keep::Store))
+            };
+            if self.runner.detaches() && !bulk.lost_a_hand_off() {
+                self.spawn(&hand_off, bulk.hand_off(loads, width), request);
+            } else {
+                inside(&call::ids(&loads), self.origin.load(&mut loads, request)).await;
+                bulk.finish(loads);
             }
-            bulk.wait().await;
-            // The executor dropped a task, as it does while shutting down, so load here.
-            detach &= !bulk.lost_a_hand_off();
         }
     }
 
     async fn in_time<T>(&self, wait: impl Future<Output = T>) -> Option<T> {
-        let output = self.source.timer.within(self.shield.wait_timeout, wait).await;
+        let output = self.origin.timer.within(self.shield.wait_timeout, wait).await;
         if output.is_none() {
-            self.source.monitor.count(Event::Timeout);
+            self.origin.monitor.count(Event::Timeout);
         }
         output
     }
 
-    fn spawn_load(&self, hand_off: &HandOff, ticket: Ticket<'static, K, V>, keep: Keep) {
-        let (source, caller) = (Arc::clone(&self.source), hand_off.caller());
-        self.runner.spawn_load(&self.source.monitor, async move {
-            _ = caller.inside(&[ticket.id()], source.load(ticket, keep)).await
-        });
-    }
-
-    fn spawn_batch(&self, hand_off: &HandOff, tickets: Vec<Ticket<'static, K, V>>)
-    where
-        K: Clone,
-    {
-        if self.batching == Batching::KeyByKey {
-            return tickets
-                .into_iter()
-                .for_each(|ticket| self.spawn_load(hand_off, ticket, Keep::Store));
-        }
-        let (source, caller) = (Arc::clone(&self.source), hand_off.caller());
-        self.runner.spawn_load(&self.source.monitor, async move {
-            let loads = Vec::from_iter(tickets.iter().map(Ticket::id));
-            _ = caller.inside(&loads, source.load_many(tickets)).await
+    fn spawn(
+        &self,
+        hand_off: &HandOff,
+        mut loads: Vec<Load<'static, K, V, E>>,
+        request: Request<K, V, E>,
+    ) {
+        let (origin, caller) = (Arc::clone(&self.origin), hand_off.caller());
+        self.runner.spawn_load(&self.origin.monitor, async move {
+            caller.inside(&call::ids(&loads), origin.load(&mut loads, request)).await;
         });
     }
 }

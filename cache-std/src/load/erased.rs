@@ -1,17 +1,81 @@
-//! Every kind of loader behind one erased, async interface, so that one driver serves them all.
+//! Every kind of loader with its type erased, so that one driver serves them all.
 
+use std::hash::{BuildHasher, Hash};
+use std::mem::take;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::pin::Pin;
 use std::sync::Arc;
 
-use crate::load::limit::Permit;
+use super::async_loader::AsyncLoader;
+use super::limit::Permit;
+use super::loader::{Loader, offer_batch};
+use super::tier::Boxed;
+use super::{Core, Loaded};
+use crate::error::LoadError;
 use crate::runtime::executor::Executor;
 use crate::runtime::running;
-use crate::{AsyncLoader, LoadError, Loader};
 
-type Answer<'a, T, E> = Pin<Box<dyn Future<Output = Result<T, LoadError<E>>> + Send + 'a>>;
+/// What a bulk loader found, or `None` if it declined the batch.
+pub(crate) type Pairs<K, V, E> = Result<Option<Vec<(K, V)>>, LoadError<E>>;
 
-/// A call holds its `permit` for as long as it is at the origin.
+pub(crate) type SharedLoader<K, V, E> = Arc<dyn Loader<K, V, Error = E>>;
+
+/// Tells a cache's listener of a loaded value that no ticket will be filled with.
+pub(crate) type NotStored<K, V> = Arc<dyn Fn(&K, &V) + Send + Sync>;
+
+/// It does not keep the cache alive.
+pub(crate) fn not_stored<K, V, S>(core: &Core<K, V, S>) -> NotStored<K, V>
+where
+    K: Hash + Eq + Send + Sync + 'static,
+    V: Send + Sync + 'static,
+    S: BuildHasher + Send + Sync + 'static,
+{
+    let core = core.downgrade();
+    Arc::new(move |key, value| _ = core.upgrade().map(|core| core.report_not_stored(key, value)))
+}
+
+pub(crate) enum AnyLoader<K, V, E> {
+    /// A blocking loader that runs on whichever thread asks.
+    Inline(SharedLoader<K, V, E>),
+    Boxed(Box<dyn BoxedLoader<K, V, E>>),
+}
+
+impl<K, V, E> AnyLoader<K, V, E>
+where
+    K: Clone + Send + Sync + 'static,
+    V: Send + 'static,
+    E: Send + Sync + 'static,
+{
+    pub(super) fn load_many<'a>(
+        &'a self,
+        keys: Vec<&K>,
+        permit: Option<Permit>,
+    ) -> Boxed<'a, Pairs<K, V, E>> {
+        let keys = Vec::from_iter(keys.into_iter().cloned());
+        match self {
+            Self::Inline(loader) => Box::pin(async move {
+                let _permit = permit;
+                loader.load_batch(&keys).map_err(LoadError::failed)
+            }),
+            Self::Boxed(loader) => loader.load_many(keys, permit),
+        }
+    }
+}
+
+impl<K: 'static, V: 'static, E: Send + Sync + 'static> dyn Loader<K, V, Error = E> {
+    #[inline]
+    pub(super) fn load_or_reload(&self, key: &K, old: Option<V>) -> Result<Option<V>, E> {
+        old.map_or_else(|| self.load(key), |old| self.reload(key, &old))
+    }
+
+    fn load_batch(&self, keys: &[K]) -> Result<Option<Vec<(K, V)>>, E>
+    where
+        K: Clone,
+    {
+        offer_batch(self.__implementor(), || self.load_many(keys)).transpose()
+    }
+}
+
+/// A loader whose calls are futures. Each holds its `permit` for as long as it is at the origin.
 pub(crate) trait BoxedLoader<K, V, E>: Send + Sync {
     /// A reload, if there is an `old` value.
     fn load<'a>(
@@ -19,9 +83,9 @@ pub(crate) trait BoxedLoader<K, V, E>: Send + Sync {
         key: &'a K,
         old: Option<V>,
         permit: Option<Permit>,
-    ) -> Answer<'a, Option<V>, E>;
+    ) -> Boxed<'a, Loaded<V, E>>;
 
-    fn load_many(&self, keys: Vec<K>, permit: Option<Permit>) -> Answer<'_, Vec<(K, V)>, E>
+    fn load_many(&self, keys: Vec<K>, permit: Option<Permit>) -> Boxed<'_, Pairs<K, V, E>>
     where
         K: Clone;
 }
@@ -39,7 +103,7 @@ where
         key: &'a K,
         old: Option<V>,
         permit: Option<Permit>,
-    ) -> Answer<'a, Option<V>, L::Error> {
+    ) -> Boxed<'a, Loaded<V, L::Error>> {
         Box::pin(async move {
             let _permit = permit;
             let loaded = match &old {
@@ -50,55 +114,17 @@ where
         })
     }
 
-    fn load_many(&self, keys: Vec<K>, permit: Option<Permit>) -> Answer<'_, Vec<(K, V)>, L::Error>
+    fn load_many(&self, keys: Vec<K>, permit: Option<Permit>) -> Boxed<'_, Pairs<K, V, L::Error>>
     where
         K: Clone,
     {
         Box::pin(async move {
             let _permit = permit;
-            self.0.load_many(&keys).await.map_err(LoadError::failed)
-        })
-    }
-}
-
-pub(crate) type SharedLoader<K, V, E> = Arc<dyn Loader<K, V, Error = E>>;
-
-fn load_or_reload<K: 'static, V: 'static, E: Send + Sync + 'static>(
-    loader: &SharedLoader<K, V, E>,
-    key: &K,
-    old: Option<V>,
-) -> Result<Option<V>, E> {
-    old.map_or_else(|| loader.load(key), |old| loader.reload(key, &old))
-}
-
-/// A blocking loader that runs on whichever thread polls it.
-pub(crate) struct Inline<K, V, E>(pub(crate) SharedLoader<K, V, E>);
-
-impl<K, V, E> BoxedLoader<K, V, E> for Inline<K, V, E>
-where
-    K: Send + Sync + 'static,
-    V: Send + 'static,
-    E: Send + Sync + 'static,
-{
-    fn load<'a>(
-        &'a self,
-        key: &'a K,
-        old: Option<V>,
-        permit: Option<Permit>,
-    ) -> Answer<'a, Option<V>, E> {
-        Box::pin(async move {
-            let _permit = permit;
-            load_or_reload(&self.0, key, old).map_err(LoadError::failed)
-        })
-    }
-
-    fn load_many(&self, keys: Vec<K>, permit: Option<Permit>) -> Answer<'_, Vec<(K, V)>, E>
-    where
-        K: Clone,
-    {
-        Box::pin(async move {
-            let _permit = permit;
-            self.0.load_many(&keys).map_err(LoadError::failed)
+            let Some(pairs) = offer_batch(self.0.__implementor(), || self.0.load_many(&keys))
+            else {
+                return Ok(None);
+            };
+            pairs.await.map(Some).map_err(LoadError::failed)
         })
     }
 }
@@ -108,22 +134,34 @@ pub(crate) struct Offloaded<K, V, E> {
     pub(crate) loader: SharedLoader<K, V, E>,
     pub(crate) threads: Executor,
     pub(crate) clone_key: fn(&K) -> K,
+    pub(crate) not_stored: NotStored<K, V>,
 }
 
-impl<K, V, E: Send + Sync + 'static> Offloaded<K, V, E> {
-    async fn run<T: Send + 'static>(
+/// Values on their way from a loader's thread, which are reported if they come too late.
+struct InTransit<K, V>(Vec<(K, V)>, NotStored<K, V>);
+
+impl<K, V> Drop for InTransit<K, V> {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|(key, value)| self.1(key, value));
+    }
+}
+
+impl<K: Send + 'static, V: Send + 'static, E: Send + Sync + 'static> Offloaded<K, V, E> {
+    async fn run(
         &self,
         permit: Option<Permit>,
-        call: impl FnOnce() -> Result<T, E> + Send + 'static,
-    ) -> Result<T, LoadError<E>> {
-        let caller = running();
+        call: impl FnOnce() -> Result<Option<Vec<(K, V)>>, E> + Send + 'static,
+    ) -> Pairs<K, V, E> {
+        let (caller, not_stored) = (running(), Arc::clone(&self.not_stored));
         let job = self.threads.spawn(async move {
             let (_permit, _running) = (permit, caller.enter());
+            let call = || call().map(|pairs| pairs.map(|pairs| InTransit(pairs, not_stored)));
             catch_unwind(AssertUnwindSafe(call))
         });
         // A job is dropped only if the system has no thread to give.
         let result = job.fallible().await.ok_or(LoadError::Overloaded)?;
-        result.unwrap_or_else(|panic| resume_unwind(panic)).map_err(LoadError::failed)
+        let pairs = result.unwrap_or_else(|panic| resume_unwind(panic));
+        Ok(pairs.map_err(LoadError::failed)?.map(|mut pairs| take(&mut pairs.0)))
     }
 }
 
@@ -138,16 +176,17 @@ where
         key: &'a K,
         old: Option<V>,
         permit: Option<Permit>,
-    ) -> Answer<'a, Option<V>, E> {
+    ) -> Boxed<'a, Loaded<V, E>> {
         let (loader, key) = (Arc::clone(&self.loader), (self.clone_key)(key));
-        Box::pin(self.run(permit, move || load_or_reload(&loader, &key, old)))
+        let call = move || Ok(loader.load_or_reload(&key, old)?.map(|value| vec![(key, value)]));
+        Box::pin(async { Ok(self.run(permit, call).await?.and_then(|mut one| Some(one.pop()?.1))) })
     }
 
-    fn load_many(&self, keys: Vec<K>, permit: Option<Permit>) -> Answer<'_, Vec<(K, V)>, E>
+    fn load_many(&self, keys: Vec<K>, permit: Option<Permit>) -> Boxed<'_, Pairs<K, V, E>>
     where
         K: Clone,
     {
         let loader = Arc::clone(&self.loader);
-        Box::pin(self.run(permit, move || loader.load_many(&keys)))
+        Box::pin(self.run(permit, move || loader.load_batch(&keys)))
     }
 }

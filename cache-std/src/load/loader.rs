@@ -1,6 +1,10 @@
 //! Where a loading cache gets its values.
 
+use std::any::TypeId;
+use std::cell::Cell;
 use std::sync::Arc;
+
+use crate::sync::thread_local;
 
 /// The origin of a [`LoadingCache`](crate::LoadingCache), for when a closure is not enough. Give it
 /// to [`Builder::load_with`](crate::Builder::load_with).
@@ -49,18 +53,26 @@ pub trait Loader<K, V>: Send + Sync + 'static {
     }
 
     /// Loads distinct `keys` for [`load_many`](crate::LoadingCache::load_many), and returns the pairs
-    /// that exist, in any order. By default it loads them one after another, as
-    /// one load: an error or a slow key affects them all.
+    /// that exist, in any order. If you leave it out, the cache loads them one after another, each
+    /// as a load of its own.
     ///
     /// # Errors
     ///
-    /// An error goes to every caller that waits for any of the keys.
+    /// An error goes to the caller that made the batch. It is held against none of several keys:
+    /// their other callers load them apart.
     fn load_many(&self, keys: &[K]) -> Result<Vec<(K, V)>, Self::Error>
     where
         K: Clone,
     {
+        let keys = if declines_batch::<Self>() { &[] } else { keys };
         let pair = |key: &K| Ok(self.load(key)?.map(|value| (key.clone(), value)));
         keys.iter().map(pair).filter_map(Result::transpose).collect()
+    }
+
+    /// The type whose `load_many` this loader has. No part of the API.
+    #[doc(hidden)]
+    fn __implementor(&self) -> TypeId {
+        TypeId::of::<Self>()
     }
 }
 
@@ -81,6 +93,41 @@ impl<K, V, L: Loader<K, V> + ?Sized> Loader<K, V> for Arc<L> {
     {
         L::load_many(self, keys)
     }
+
+    fn __implementor(&self) -> TypeId {
+        L::__implementor(self)
+    }
+}
+
+thread_local! {
+    /// The type of the loader that a cache is offering a batch to, until that declines.
+    static OFFERED_TO: Cell<Option<TypeId>> = const { Cell::new(None) };
+}
+
+/// Calls `load_many` of the type `loader`. `None` if that is the trait's default, which has then
+/// loaded nothing: it could only tie the keys' fates together, and Rust has no other way to tell.
+pub(super) fn offer_batch<R>(loader: TypeId, load_many: impl FnOnce() -> R) -> Option<R> {
+    /// Puts back the offer of an outer call.
+    struct Restore(Option<TypeId>);
+
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            OFFERED_TO.with(|offer| offer.set(self.0));
+        }
+    }
+
+    let _outer = Restore(OFFERED_TO.with(|offer| offer.replace(Some(loader))));
+    let result = load_many();
+    OFFERED_TO.with(Cell::get).map(|_| result)
+}
+
+/// Declines the batch, if a cache is offering one to `L` itself and not to a loader that uses it.
+pub(super) fn declines_batch<L: ?Sized + 'static>() -> bool {
+    let offered = OFFERED_TO.with(Cell::get) == Some(TypeId::of::<L>());
+    if offered {
+        OFFERED_TO.with(Cell::take);
+    }
+    offered
 }
 
 /// How a cache's loader takes many keys.

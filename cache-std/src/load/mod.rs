@@ -1,9 +1,18 @@
 //! Drives the engine's claims: runs a loader under its tickets, or waits for another caller's.
 //! Threads and tasks take the same steps, and differ only in how they call and how they wait.
+//!
+//! ```text
+//! driver    a loading cache's steps for a key      closure   the same for a closure given at the call
+//!   |   bulk: which keys of many to load next         |
+//! origin    pending write, tier, permit, loader       |
+//!   |                                                 |
+//! call      runs user code, and ends tickets with what comes of it
+//! ```
 
 pub(crate) mod async_loader;
-mod bulk;
-mod call;
+pub(crate) mod bulk;
+pub(crate) mod call;
+pub(crate) mod closure;
 pub(crate) mod driver;
 pub(crate) mod erased;
 pub(crate) mod filter;
@@ -16,17 +25,18 @@ pub(crate) mod shield;
 pub(crate) mod tier;
 pub(crate) mod warm_up;
 
+use std::borrow::Borrow;
+use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 
 use cache_core::{Failure, Outcome};
 
-pub(crate) use self::bulk::Bulk;
-pub(crate) use self::call::{Batch, Call, Fault, Keep, Lead, Panic, Whose, answer};
-use self::limit::Refusal;
-use crate::LoadError;
+use crate::error::LoadError;
+use crate::monitor::Event;
 use crate::runtime::platform::StdPlatform;
 use crate::runtime::wait_on;
 
+pub(crate) type Core<K, V, S> = cache_core::Cache<K, V, StdPlatform, S>;
 pub(crate) type Claim<'c, K, V> = cache_core::Claim<'c, K, V, StdPlatform>;
 pub(crate) type Ticket<'c, K, V> = cache_core::Ticket<'c, K, V, StdPlatform>;
 pub(crate) type Flight<V> = cache_core::Flight<V, StdPlatform>;
@@ -34,62 +44,107 @@ pub(crate) type Flight<V> = cache_core::Flight<V, StdPlatform>;
 /// What a load comes to, for its leader and its waiters alike.
 pub(crate) type Loaded<V, E> = Result<Option<V>, LoadError<E>>;
 
-/// What a batch of `count` keys comes to, for each of them.
-pub(crate) fn each<V, E>(
-    answers: Result<Vec<Option<V>>, LoadError<E>>,
-    count: usize,
-) -> Vec<Loaded<V, E>> {
-    match answers {
-        Ok(values) => values.into_iter().map(Ok).collect(),
-        Err(error) => (0..count).map(|_| Err(error.clone())).collect(),
-    }
+/// A key as the loading calls borrow it.
+pub(crate) trait Borrowed<K>: Hash + Eq + ToOwned<Owned: Into<K>> {}
+
+impl<K, Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized> Borrowed<K> for Q {}
+
+/// The changes that write-behind has yet to store, which are newer than the origin's rows.
+pub(crate) trait PendingWrites<K, V>: Send + Sync {
+    /// The pending change of `key`: its value, or `None` for a delete.
+    fn change_of(&self, key: &K) -> Option<Option<V>>
+    where
+        V: Clone;
 }
 
-/// A failure that is not the loader's own error, as waiters get it.
-pub(crate) enum Mishap {
+/// What one key learns from a load. Where there is no answer, it is claimed again.
+pub(crate) enum Answer<V, E> {
+    Own(Loaded<V, E>),
+    /// A call for several keys failed, for the sake of any of them. That says nothing of this one.
+    BatchFailed(LoadError<E>),
+}
+
+/// A [`Failure`] that is not one key's error from its loader.
+enum OtherFailure {
     Panicked,
     TimedOut,
     Overloaded,
     Cycle,
+    OfBatch(Failure),
 }
 
-/// Ends `ticket` for want of a permit, and returns its leader's error.
-pub(crate) fn refuse<K: Eq, V, E>(ticket: Ticket<'_, K, V>, why: Refusal) -> LoadError<E> {
-    let (mishap, error) = match why {
-        Refusal::Overloaded => (Mishap::Overloaded, LoadError::Overloaded),
-        Refusal::Cycle => (Mishap::Cycle, LoadError::Cycle),
-    };
-    ticket.reject(Arc::new(mishap));
-    error
-}
+impl<V, E: Send + Sync + 'static> Answer<V, E> {
+    pub(crate) fn own(self) -> Option<Loaded<V, E>> {
+        if let Self::Own(loaded) = self { Some(loaded) } else { None }
+    }
 
-/// `None` if it is the error of a loader of another type.
-pub(crate) fn error_of<E: Send + Sync + 'static>(failure: Failure) -> Option<LoadError<E>> {
-    match failure.downcast_ref() {
-        Some(Mishap::Panicked) => Some(LoadError::Panicked),
-        Some(Mishap::TimedOut) => Some(LoadError::TimedOut),
-        Some(Mishap::Overloaded) => Some(LoadError::Overloaded),
-        Some(Mishap::Cycle) => Some(LoadError::Cycle),
-        None => Arc::downcast(failure).ok().map(LoadError::Failed),
+    fn of_outcome(outcome: Outcome<V>) -> Option<Self> {
+        match outcome {
+            Outcome::Loaded(value) => Some(Self::Own(Ok(Some(value)))),
+            Outcome::Absent => Some(Self::Own(Ok(None))),
+            Outcome::Failed(failure) => Self::of_failure(failure),
+            _ => None,
+        }
+    }
+
+    /// `None` if it is the error of a loader of another type.
+    fn of_failure(failure: Failure) -> Option<Self> {
+        Some(Self::Own(Err(match failure.downcast_ref() {
+            Some(OtherFailure::Panicked) => LoadError::Panicked,
+            Some(OtherFailure::TimedOut) => LoadError::TimedOut,
+            Some(OtherFailure::Overloaded) => LoadError::Overloaded,
+            Some(OtherFailure::Cycle) => LoadError::Cycle,
+            Some(OtherFailure::OfBatch(failure)) => {
+                return Self::of_failure(Arc::clone(failure))?.own()?.err().map(Self::BatchFailed);
+            }
+            None => LoadError::Failed(Arc::downcast(failure).ok()?),
+        })))
+    }
+
+    /// Waits for another caller's load.
+    async fn of_flight(flight: Flight<V>) -> Option<Self>
+    where
+        V: Clone,
+    {
+        let outcome = wait_on(flight.id(), flight).await;
+        outcome.map_or(Some(Self::Own(Err(LoadError::Cycle))), Self::of_outcome)
     }
 }
 
-/// Waits until `flight` lands. `None` if it has nothing for this caller, who must claim again.
-pub(crate) async fn wait<V: Clone, E: Send + Sync + 'static>(
-    flight: Flight<V>,
-) -> Option<Loaded<V, E>> {
-    let Some(outcome) = wait_on(flight.id(), flight).await else {
-        return Some(Err(LoadError::Cycle));
-    };
-    loaded(outcome)
+/// `error` in the form that the engine gives to waiters.
+fn failure_of<E: Send + Sync + 'static>(error: &LoadError<E>) -> Failure {
+    Arc::new(match error {
+        LoadError::Failed(error) => return error.clone(),
+        LoadError::Panicked => OtherFailure::Panicked,
+        LoadError::TimedOut => OtherFailure::TimedOut,
+        LoadError::Overloaded => OtherFailure::Overloaded,
+        LoadError::Cycle => OtherFailure::Cycle,
+    })
 }
 
-/// What a flight's outcome means to its waiter. `None` if it must claim again.
-pub(crate) fn loaded<V, E: Send + Sync + 'static>(outcome: Outcome<V>) -> Option<Loaded<V, E>> {
-    match outcome {
-        Outcome::Loaded(value) => Some(Ok(Some(value))),
-        Outcome::Absent => Some(Ok(None)),
-        Outcome::Failed(failure) => error_of(failure).map(Err),
-        _ => None,
+/// Waits for others' loads of `key` until one gives what `accept` takes, or the caller must lead.
+async fn follow<'c, K, V, E, Q>(
+    core: &'c Core<K, V, impl BuildHasher>,
+    key: &Q,
+    mut claim: Claim<'c, K, V>,
+    accept: fn(&Loaded<V, E>) -> bool,
+) -> Result<Loaded<V, E>, Ticket<'c, K, V>>
+where
+    K: Borrow<Q> + Hash + Eq + Send + Sync + 'static,
+    V: Clone + Send + Sync + 'static,
+    E: Send + Sync + 'static,
+    Q: Borrowed<K> + ?Sized,
+{
+    loop {
+        let flight = match claim {
+            Claim::Hit(value) | Claim::Due(value) => return Ok(Ok(Some(value))),
+            Claim::Load(ticket) => return Err(ticket),
+            Claim::Wait(flight) => flight,
+        };
+        core.platform().monitor.count(Event::Coalesced);
+        if let Some(loaded) = Answer::of_flight(flight).await.and_then(Answer::own).filter(accept) {
+            return Ok(loaded);
+        }
+        claim = core.claim(key);
     }
 }

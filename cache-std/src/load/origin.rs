@@ -1,209 +1,204 @@
-//! Takes tickets to the origin: through the load limit, and under the load deadline.
+//! The one way from tickets to a cache's loader, for a miss, a batch or a reload:
 //!
-//! A write that has not reached the store yet answers in the origin's place. Next comes the
-//! shared tier, if there is one, which calls back here for what it lacks.
+//! 1. a write that has not reached the store yet answers in the origin's place;
+//! 2. so does the shared tier, if there is one, which takes steps 3 and 4 for what it lacks;
+//! 3. a permit from the load limit;
+//! 4. the call, under the load time-out;
+//! 5. the tickets end with what it found.
 
-use std::borrow::Borrow;
-use std::collections::HashMap;
 use std::hash::Hash;
+use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
-use super::erased::BoxedLoader;
-use super::tier::{Errand, Tier};
-use crate::LoadError;
-use crate::load::limit::{Limiter, Permit, Refusal};
-use crate::load::{Batch, Call, Fault, Keep, Lead, Loaded, Ticket, Whose, answer, each, refuse};
-use crate::monitor::{Event, Monitor, Purpose};
-use crate::runtime::Running;
+use super::call::{self, Fault, Keep, Load, tickets};
+use super::erased::{AnyLoader, NotStored, Pairs};
+use super::limit::{Limiter, Permit, Refusal};
+use super::tier::{Boxed, Tier};
+use super::{Answer, PendingWrites, Ticket};
+use crate::error::LoadError;
+use crate::monitor::{Ending, Event, LoadWatch, Monitor, Purpose};
+use crate::runtime::inside;
 use crate::runtime::timer::Timer;
-use crate::store::behind::Queue;
 
-/// All that a load in the background needs, which is not the cache.
+/// A cache's loader behind its defences: all that a load in the background needs, which is not the
+/// cache.
 pub(crate) struct Origin<K, V, E> {
-    pub(crate) origin: Box<dyn BoxedLoader<K, V, E>>,
+    pub(crate) loader: AnyLoader<K, V, E>,
     pub(crate) monitor: Arc<Monitor>,
     pub(crate) limiter: Option<Arc<Limiter>>,
     pub(crate) timer: Timer,
     pub(crate) load_timeout: Option<Duration>,
-    pub(crate) queue: Option<Arc<Queue<K, V, E>>>,
+    pub(crate) pending: Option<Arc<dyn PendingWrites<K, V>>>,
     pub(crate) tier: Option<Arc<dyn Tier<K, V, E>>>,
+    pub(crate) not_stored: NotStored<K, V>,
+    /// Set once the loader turns out to have no `load_many` of its own.
+    pub(crate) declines_batches: AtomicBool,
+    /// How many reloads the executor has dropped unstarted since it last started one.
+    pub(crate) dropped_reloads: AtomicUsize,
 }
 
-/// Each load must be awaited [inside](crate::runtime::inside) its tickets.
+/// What is asked of the origin.
+pub(crate) enum Request<K, V, E> {
+    One(Keep),
+    /// Holds [`AnyLoader::load_many`], since only that needs keys to be `Clone`.
+    Many(LoadMany<K, V, E>),
+    Reload {
+        /// A tier's value will do only if it is younger than this.
+        #[cfg_attr(not(feature = "redis"), expect(dead_code))]
+        age: Option<Duration>,
+        permit: Option<Permit>,
+    },
+}
+
+type LoadMany<K, V, E> =
+    for<'a> fn(&'a AnyLoader<K, V, E>, Vec<&K>, Option<Permit>) -> Boxed<'a, Pairs<K, V, E>>;
+
+impl<K, V, E> Request<K, V, E> {
+    pub(crate) fn keep(&self) -> Keep {
+        if let Self::One(keep) = self { *keep } else { Keep::Store }
+    }
+
+    fn purpose(&self) -> Purpose {
+        if let Self::Reload { .. } = self { Purpose::Refresh } else { Purpose::Miss }
+    }
+
+    pub(crate) fn take_permit(&mut self) -> Option<Permit> {
+        if let Self::Reload { permit, .. } = self { permit.take() } else { None }
+    }
+}
+
 impl<K, V, E> Origin<K, V, E>
 where
     K: Hash + Eq + Send + Sync + 'static,
     V: Clone + Send + Sync + 'static,
     E: Send + Sync + 'static,
 {
-    /// What write-behind has yet to store for `key`.
-    pub(crate) fn pending<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Option<Option<V>>
-    where
-        K: Borrow<Q>,
-    {
-        self.queue.as_ref()?.get(key)
-    }
-
-    /// A load whose cache was dropped while it queued is skipped, and nobody sees its error.
-    pub(crate) async fn load(&self, mut ticket: Ticket<'_, K, V>, keep: Keep) -> Loaded<V, E> {
-        if let Some(value) = self.pending(ticket.key()) {
-            let _held = Running::with(&[ticket.id()]);
-            return Ok(answer(ticket, value, keep));
+    /// Takes all the steps for `loads`, and must be awaited [`inside`] them. They are left without
+    /// an answer if the cache has been dropped, or the loader declines a batch.
+    #[inline]
+    pub(super) async fn load(
+        &self,
+        loads: &mut [Load<'_, K, V, E>],
+        mut request: Request<K, V, E>,
+    ) {
+        if let Some(pending) = &self.pending {
+            call::answer_pending(loads, &**pending, request.keep());
+            if tickets(loads).next().is_none() {
+                return;
+            }
         }
         if let Some(tier) = &self.tier {
-            let mut answers = tier.load(self, vec![ticket], Errand::Miss { keep }).await;
-            return answers.pop().expect("each ticket has an answer");
+            return tier.load(self, loads, request).await;
         }
-        let permit = match self.admit(Purpose::Miss).await {
-            Ok(permit) => permit,
-            Err(why) => return Err(refuse(ticket, why)),
-        };
-        if permit.is_some() {
-            if ticket.is_orphaned() {
-                return Err(LoadError::Overloaded);
-            }
-            ticket.restart_timing();
-        }
-        self.call(
-            Lead { whose: Whose::Cache, monitor: &self.monitor, purpose: Purpose::Miss, ticket },
-            None,
-            permit,
-            keep,
-        )
-        .await
+        self.call(loads, &mut request).await;
+        call::conclude(loads, request.keep());
     }
 
-    /// The ticket stays queued until it has a permit, so a caller that needs the key can overtake it.
-    /// A tier's value will do only if it is younger than `age`.
-    pub(crate) async fn reload(&self, ticket: Ticket<'_, K, V>, age: Option<Duration>) {
-        if let Ok(permit) = self.admit(Purpose::Refresh).await
-            && let Some(ticket) = ticket.start()
-        {
-            if let Some(value) = self.pending(ticket.key()) {
-                let _held = Running::with(&[ticket.id()]);
-                answer(ticket, value, Keep::Store);
+    /// Takes a queued ticket through the steps. It stays queued until it has a permit, so a caller
+    /// that needs the key can overtake it.
+    pub(super) async fn reload(&self, ticket: Ticket<'_, K, V>, age: Option<Duration>) {
+        inside(&[ticket.id()], async {
+            if let Ok(permit) = self.admit(Purpose::Refresh).await
+                && let Some(ticket) = ticket.start()
+            {
+                self.load(&mut [Load::new(ticket)], Request::Reload { age, permit }).await;
+            }
+        })
+        .await;
+    }
+
+    /// Steps 3 and 4. A failure ends the tickets, and what is found is left beside them.
+    #[inline]
+    pub(crate) async fn call(
+        &self,
+        loads: &mut [Load<'_, K, V, E>],
+        request: &mut Request<K, V, E>,
+    ) {
+        let mut permit = request.take_permit();
+        if permit.is_none() && self.limiter.is_some() {
+            match self.admit(request.purpose()).await {
+                Ok(granted) => permit = granted,
+                Err(error) => return call::fail(loads, &error, Ticket::reject),
+            }
+        }
+        // Only these can have kept the loads waiting.
+        if self.limiter.is_some() || self.tier.is_some() {
+            if tickets(loads).any(Ticket::is_orphaned) {
                 return;
             }
-            if let Some(tier) = &self.tier {
-                tier.load(self, vec![ticket], Errand::Refresh { age, permit }).await;
-                return;
-            }
+            loads.iter_mut().flat_map(|load| &mut load.ticket).for_each(Ticket::restart_timing);
+        }
+        let result = if let Request::Many(load_many) = *request {
+            Box::pin(self.call_many(loads, load_many, permit)).await
+        } else {
+            let [Load { ticket: Some(ticket), answer }] = loads else { return };
             // Read under the ticket, so that a reload never builds on a value that was overwritten.
-            let old = ticket.current();
-            let lead = Lead {
-                whose: Whose::Cache,
-                monitor: &self.monitor,
-                purpose: Purpose::Refresh,
-                ticket,
-            };
-            // The ticket tells all who need to know.
-            _ = self.call(lead, old, permit, Keep::Store).await;
-        }
-    }
-
-    pub(crate) async fn load_many(&self, tickets: Vec<Ticket<'_, K, V>>) -> Vec<Loaded<V, E>>
-    where
-        K: Clone,
-    {
-        let (mut answers, mut rest) = (Vec::new(), Vec::new());
-        {
-            let _held = Running::with(&tickets.iter().map(Ticket::id).collect::<Vec<_>>());
-            for ticket in tickets {
-                match self.pending(ticket.key()) {
-                    Some(value) => answers.push(Some(Ok(answer(ticket, value, Keep::Store)))),
-                    None => {
-                        answers.push(None);
-                        rest.push(ticket);
-                    }
+            let old = (request.purpose() == Purpose::Refresh).then(|| ticket.current()).flatten();
+            let watch = &mut self.monitor.begin_load(request.purpose(), 1);
+            let found = match &self.loader {
+                AnyLoader::Inline(loader) => {
+                    let _permit = permit;
+                    call::run(watch, || loader.load_or_reload(ticket.key(), old))
                 }
-            }
+                AnyLoader::Boxed(loader) => {
+                    self.in_time(watch, || loader.load(ticket.key(), old, permit)).await
+                }
+            };
+            found.map(|value| *answer = Some(Answer::Own(Ok(value))))
+        };
+        if let Err(fault) = result {
+            call::fail(loads, &fault.error, Ticket::fail);
         }
-        let mut loaded = match (rest.len(), &self.tier) {
-            (0, _) => Vec::new(),
-            (_, Some(tier)) => tier.load(self, rest, Errand::Batch).await,
-            (count, None) => each(self.call_many(rest).await, count),
-        }
-        .into_iter();
-        answers.into_iter().filter_map(|answer| answer.or_else(|| loaded.next())).collect()
     }
 
     async fn call_many(
         &self,
-        tickets: Vec<Ticket<'_, K, V>>,
-    ) -> Result<Vec<Option<V>>, LoadError<E>>
-    where
-        K: Clone,
-    {
-        let mut batch = Batch { whose: Whose::Cache, monitor: &self.monitor, tickets };
-        let permit = match self.admit(Purpose::Miss).await {
-            Ok(permit) => permit,
-            Err(why) => {
-                let errors = batch.tickets.into_iter().map(|ticket| refuse(ticket, why));
-                return Err(errors.fold(LoadError::Overloaded, |_, error| error));
-            }
-        };
-        if batch.tickets.iter().any(Ticket::is_orphaned) {
-            return Err(LoadError::Overloaded);
+        loads: &mut [Load<'_, K, V, E>],
+        load_many: LoadMany<K, V, E>,
+        permit: Option<Permit>,
+    ) -> Result<(), Fault<E>> {
+        let keys = Vec::from_iter(tickets(loads).map(Ticket::key));
+        let mut watch = self.monitor.begin_load(Purpose::Miss, keys.len());
+        let pairs = self.in_time(&mut watch, || load_many(&self.loader, keys, permit)).await?;
+        if let Some(pairs) = pairs {
+            drop(watch);
+            call::distribute(loads, pairs, &*self.not_stored);
+        } else {
+            watch.set_ending(Ending::Declined);
+            // Before the tickets go, whose waiters then claim again.
+            self.declines_batches.store(true, Ordering::Relaxed);
+            loads.iter_mut().for_each(|load| load.ticket = None);
         }
-        batch.tickets.iter_mut().for_each(Ticket::restart_timing);
-        let result = self.ask_many(&Vec::from_iter(&batch.tickets), permit).await;
-        batch.conclude(result).unwrap_or(Err(LoadError::Panicked))
+        Ok(())
     }
 
-    pub(crate) async fn admit(&self, purpose: Purpose) -> Result<Option<Permit>, Refusal> {
+    /// Waits for a permit, if there is a limit.
+    async fn admit(&self, purpose: Purpose) -> Result<Option<Permit>, LoadError<E>> {
         let Some(limiter) = &self.limiter else { return Ok(None) };
         let permit = limiter.acquire(&self.timer, purpose).await;
-        permit.map(Some).inspect_err(|_| self.monitor.count(Event::Overload))
-    }
-
-    async fn call(
-        &self,
-        lead: Lead<'_, K, V>,
-        old: Option<V>,
-        permit: Option<Permit>,
-        keep: Keep,
-    ) -> Loaded<V, E> {
-        let result = self.ask(&lead.ticket, lead.purpose, old, permit).await;
-        lead.conclude(result, keep).unwrap_or(Err(LoadError::Panicked))
-    }
-
-    /// One call of the loader, which leaves the ticket to be ended.
-    pub(crate) async fn ask(
-        &self,
-        ticket: &Ticket<'_, K, V>,
-        purpose: Purpose,
-        old: Option<V>,
-        permit: Option<Permit>,
-    ) -> Result<Option<V>, Fault<E>> {
-        let load = async { self.in_time(self.origin.load(ticket.key(), old, permit)).await };
-        Call::new(&self.monitor, purpose, &[ticket.id()]).run_async(load).await
-    }
-
-    /// [`ask`](Self::ask) for a batch.
-    pub(crate) async fn ask_many(
-        &self,
-        tickets: &[&Ticket<'_, K, V>],
-        permit: Option<Permit>,
-    ) -> Result<HashMap<K, V>, Fault<E>>
-    where
-        K: Clone,
-    {
-        let loads: Vec<_> = tickets.iter().map(|ticket| ticket.id()).collect();
-        let load = async {
-            let keys = tickets.iter().map(|ticket| ticket.key().clone()).collect();
-            self.in_time(self.origin.load_many(keys, permit)).await.map(HashMap::from_iter)
-        };
-        Call::new(&self.monitor, Purpose::Miss, &loads).run_async(load).await
-    }
-
-    async fn in_time<T>(
-        &self,
-        load: impl Future<Output = Result<T, LoadError<E>>>,
-    ) -> Result<T, LoadError<E>> {
-        self.timer.within(self.load_timeout, load).await.unwrap_or_else(|| {
-            self.monitor.count(Event::Timeout);
-            Err(LoadError::TimedOut)
+        permit.map(Some).map_err(|refusal| {
+            self.monitor.count(Event::Overload);
+            match refusal {
+                Refusal::Overloaded => LoadError::Overloaded,
+                Refusal::Cycle => LoadError::Cycle,
+            }
         })
+    }
+
+    /// Runs the loader that `start` gives, under the load time-out.
+    async fn in_time<'a, T>(
+        &self,
+        watch: &mut LoadWatch<'_>,
+        start: impl FnOnce() -> Boxed<'a, Result<T, LoadError<E>>>,
+    ) -> Result<T, Fault<E>> {
+        let load = async {
+            self.timer.within(self.load_timeout, start()).await.unwrap_or_else(|| {
+                self.monitor.count(Event::Timeout);
+                Err(LoadError::TimedOut)
+            })
+        };
+        call::run_async(watch, pin!(load)).await
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cache_core::ConfigError;
+use cache_core::{ConfigError, OVERDUE_AFTER};
 
 use super::filter::ExistenceFilter;
 use super::limit::{LimitSize, Limiter};
@@ -12,7 +12,6 @@ use super::limit::{LimitSize, Limiter};
 const DEFAULT_LIMIT_WITH_TIMEOUTS: usize = 256;
 /// That limit is not the origin's own, so it makes up for this many hung loads.
 const SPARE_WITH_TIMEOUTS: usize = 768;
-const OVERDUE_AFTER: Duration = Duration::from_secs(30);
 const DEFAULT_QUEUE: usize = 1024;
 
 /// The settings that a loading cache acts on itself.
@@ -23,6 +22,7 @@ pub(crate) struct Shield<K> {
     pub(crate) load_timeout: Option<Duration>,
     pub(crate) max_concurrent_loads: Option<usize>,
     pub(crate) load_queue: Option<usize>,
+    pub(crate) xfetch: bool,
     pub(crate) filter: Option<Arc<ExistenceFilter<K>>>,
 }
 
@@ -35,6 +35,7 @@ impl<K> Default for Shield<K> {
             load_timeout: None,
             max_concurrent_loads: None,
             load_queue: None,
+            xfetch: false,
             filter: None,
         }
     }
@@ -65,6 +66,11 @@ impl<K> Shield<K> {
         self.stale_while_revalidate.max(self.stale_if_error)
     }
 
+    /// How long a load runs before it is taken to hang.
+    pub(crate) fn overdue_after(&self) -> Duration {
+        self.load_timeout.unwrap_or_default().max(OVERDUE_AFTER)
+    }
+
     pub(crate) fn limit(&self) -> Option<usize> {
         let timeouts = self.wait_timeout.or(self.load_timeout);
         self.max_concurrent_loads.or(timeouts.map(|_| DEFAULT_LIMIT_WITH_TIMEOUTS))
@@ -75,7 +81,7 @@ impl<K> Shield<K> {
             places: self.limit()?,
             spare: self.max_concurrent_loads.map_or(SPARE_WITH_TIMEOUTS, |_| 0),
             queue: self.load_queue.unwrap_or(DEFAULT_QUEUE),
-            overdue_after: self.load_timeout.unwrap_or_default().max(OVERDUE_AFTER),
+            overdue_after: self.overdue_after(),
         })
     }
 

@@ -6,9 +6,10 @@ use std::sync::Mutex;
 
 use cache_core::ConfigError;
 
-use crate::load::driver::Driver;
+use super::Core;
+use super::driver::Driver;
+use crate::error::LoadError;
 use crate::sync::unpoisoned;
-use crate::{Cache, LoadError};
 
 const MAX_CONCURRENCY: usize = 1024;
 
@@ -26,7 +27,7 @@ impl<'a> WarmUp<'a> {
         Self { batch_size: 100, concurrency: 2, on_progress: Box::new(|_| ()) }
     }
 
-    /// The keys in one call of the loader's `load_many`. A closure gets them one after another.
+    /// The keys in one call of the loader's `load_many`. A loader without one gets them in turn.
     pub fn batch_size(self, keys: usize) -> Self {
         Self { batch_size: keys, ..self }
     }
@@ -107,7 +108,7 @@ where
         Ok(Self { workers, batch_size, keys: Mutex::new(keys), state: Mutex::new((report, plan)) })
     }
 
-    pub(crate) async fn work<V, S>(&self, driver: &Driver<K, V, E>, cache: &Cache<K, V, S>)
+    pub(crate) async fn work<V, S>(&self, driver: &Driver<K, V, E>, core: &Core<K, V, S>)
     where
         V: Clone + Send + Sync + 'static,
         S: BuildHasher,
@@ -118,7 +119,7 @@ where
             if batch.is_empty() {
                 return;
             }
-            let answers = driver.warm(cache, &batch).await;
+            let answers = driver.warm(core, &batch).await;
             let (report, plan) = &mut *unpoisoned(self.state.lock());
             for (key, answer) in batch.into_iter().zip(answers) {
                 match answer {

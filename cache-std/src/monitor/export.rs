@@ -39,6 +39,7 @@ pub(crate) fn report(cache: &Arc<str>, stats: &Stats) {
         ("cache_backed_off_total", "Misses answered by a remembered failure", stats.backed_off),
         ("cache_overloads_total", "Loads turned away by the limit", stats.overloads),
         ("cache_timeouts_total", "Waits and loads that ran out of time", stats.timeouts),
+        ("cache_overdue_loads_total", "Loads that were taken to hang", stats.overdue_loads),
         ("cache_store_writes_total", "Changes that the store confirmed", stats.store_writes),
         ("cache_store_failures_total", "Calls of the store that failed", stats.store_failures),
         ("cache_lost_writes_total", "Changes that write-behind gave up", stats.lost_writes),
@@ -72,7 +73,7 @@ pub(crate) fn report(cache: &Arc<str>, stats: &Stats) {
     }
     describe_counter!(REMOVALS, "Entries that left the cache");
     for cause in CAUSES {
-        let label = format!("{cause:?}").to_lowercase();
+        let label = format!("{cause:?}").replace("NotStored", "not_stored").to_lowercase();
         counter!(REMOVALS, "cache" => Arc::clone(cache), "cause" => label)
             .absolute(stats.removals(cause));
     }

@@ -14,15 +14,15 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::Poll;
 use std::time::Duration;
 
-use cache_core::Tick;
+use cache_core::{Cache, Platform, Tick};
 
 pub use self::histogram::Histogram;
 use self::histogram::Recorder;
 pub use self::stats::Stats;
 use self::trace::LoadSpan;
-use crate::front::cache::Core;
 use crate::platform::clock::TimeSource;
 pub(crate) use crate::platform::tally::Lookup;
+use crate::platform::tally::Tallies;
 
 /// Something that is only counted.
 #[derive(Clone, Copy)]
@@ -59,6 +59,8 @@ pub(crate) enum Ending {
     Failed,
     Panicked,
     Cancelled,
+    /// The loader takes no batches, and was not called after all.
+    Declined,
 }
 
 /// Shared with background work, which must not keep the cache itself alive.
@@ -143,10 +145,13 @@ impl Monitor {
     }
 }
 
-pub(crate) fn snapshot<K, V, S>(core: &Core<K, V, S>) -> Option<Stats> {
-    let platform = core.platform();
-    let (counts, tallies) = (platform.monitor.counts.as_ref()?, platform.locals.tallies.as_ref()?);
-    let writes = core.write_counts()?;
+/// The statistics of `core`, if it keeps any.
+pub(crate) fn snapshot<K, V, P: Platform, S>(
+    core: &Cache<K, V, P, S>,
+    monitor: &Monitor,
+    tallies: &Tallies,
+) -> Option<Stats> {
+    let (counts, writes) = (monitor.counts.as_ref()?, core.write_counts()?);
     let read = |counts: &[AtomicU64; 2], purpose| counts[purpose as usize].load(Ordering::Relaxed);
     let events = |event: Event| counts.events[event as usize].load(Ordering::Relaxed);
     Some(Stats {
@@ -161,6 +166,7 @@ pub(crate) fn snapshot<K, V, S>(core: &Core<K, V, S>) -> Option<Stats> {
         backed_off: events(Event::BackedOff),
         overloads: events(Event::Overload),
         timeouts: events(Event::Timeout),
+        overdue_loads: writes.overdue_loads,
         store_writes: events(Event::StoreWrite),
         store_failures: events(Event::StoreFailure),
         lost_writes: events(Event::WriteLost),
@@ -205,7 +211,7 @@ impl LoadWatch<'_> {
         self.span.in_scope(act)
     }
 
-    pub(crate) fn end(mut self, ending: Ending) {
+    pub(crate) fn set_ending(&mut self, ending: Ending) {
         self.ending = ending;
     }
 }
@@ -213,7 +219,8 @@ impl LoadWatch<'_> {
 impl Drop for LoadWatch<'_> {
     fn drop(&mut self) {
         self.span.end(&self.monitor.name, self.purpose, self.ending);
-        let Some((counts, elapsed)) = elapsed(self.started) else { return };
+        let started = self.started.filter(|_| self.ending != Ending::Declined);
+        let Some((counts, elapsed)) = elapsed(started) else { return };
         counts.load_time.record(elapsed);
         counts.ended[self.purpose as usize].fetch_add(1, Ordering::Relaxed);
         if self.ending != Ending::Answered {

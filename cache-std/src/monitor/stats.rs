@@ -42,6 +42,8 @@ pub struct Stats {
     pub overloads: u64,
     /// Waits and loads that ran out of time.
     pub timeouts: u64,
+    /// Loads and reloads that ran for 30 s, or `load_timeout` if longer, and were taken to hang.
+    pub overdue_loads: u64,
     /// Writes and deletes that the store confirmed. Those that write-behind merged count as one.
     pub store_writes: u64,
     /// Calls of the store that returned an error or panicked. A batch is one.
@@ -79,15 +81,20 @@ pub struct Stats {
     pub(super) removals: [u64; CAUSES.len()],
 }
 
-pub(super) const CAUSES: [RemovalCause; 4] =
-    [RemovalCause::Explicit, RemovalCause::Replaced, RemovalCause::Expired, RemovalCause::Evicted];
+pub(super) const CAUSES: [RemovalCause; 5] = [
+    RemovalCause::Explicit,
+    RemovalCause::Replaced,
+    RemovalCause::Expired,
+    RemovalCause::Evicted,
+    RemovalCause::NotStored,
+];
 
 pub(super) fn removals(counts: WriteCounts) -> [u64; CAUSES.len()] {
-    [counts.explicit, counts.replaced, counts.expired, counts.evicted]
+    [counts.explicit, counts.replaced, counts.expired, counts.evicted, counts.not_stored]
 }
 
 impl Stats {
-    /// Entries that left for `cause`.
+    /// Entries that left for `cause`, or loaded values that were not stored.
     pub fn removals(&self, cause: RemovalCause) -> u64 {
         CAUSES.iter().position(|&known| known == cause).map_or(0, |index| self.removals[index])
     }
@@ -133,6 +140,7 @@ impl Sub for &Stats {
             backed_off: between(|stats| stats.backed_off),
             overloads: between(|stats| stats.overloads),
             timeouts: between(|stats| stats.timeouts),
+            overdue_loads: between(|stats| stats.overdue_loads),
             store_writes: between(|stats| stats.store_writes),
             store_failures: between(|stats| stats.store_failures),
             lost_writes: between(|stats| stats.lost_writes),

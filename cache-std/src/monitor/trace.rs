@@ -38,6 +38,7 @@ impl LoadSpan {
                 tracing::warn!(target: "cache_std", cache, "the refresh failed");
             }
             (_, Ending::Cancelled) => tracing::debug!(target: "cache_std", cache, "cancelled"),
+            (_, Ending::Declined) => {}
             (_, Ending::Panicked) => panicked(cache, "loader"),
         });
     }

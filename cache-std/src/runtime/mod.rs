@@ -12,5 +12,5 @@ pub(crate) mod wait_graph;
 mod watched;
 
 pub(crate) use self::block_on::block_on;
-pub(crate) use self::running::{HandOff, Running, Scope, inside, release, running, wait_on};
+pub(crate) use self::running::{HandOff, Running, inside, release, running, wait_on};
 pub(crate) use self::watched::{Receiver, Sender, Watched, either, oneshot};

@@ -1,7 +1,8 @@
 //! The engine's platform on `std`.
 
+use std::any::Any;
 use std::cell::Cell;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::Duration;
 
@@ -33,12 +34,20 @@ pub(crate) struct StdPlatform {
     pub(crate) time: TimeSource,
     pub(crate) monitor: Arc<Monitor>,
     pub(crate) janitor: Option<Janitor>,
+    /// The write-behind queue, for the closure loads of every handle. Its type names `K` and `V`.
+    pub(crate) pending_writes: OnceLock<Box<dyn Any + Send + Sync>>,
 }
 
 impl StdPlatform {
     pub(crate) fn new(time: TimeSource, monitor: Arc<Monitor>, janitor: Option<Janitor>) -> Self {
         let tallies = monitor.keeps_stats().then(Tallies::default);
-        Self { locals: Locals::new(tallies), time, monitor, janitor }
+        Self {
+            locals: Locals::new(tallies),
+            time,
+            monitor,
+            janitor,
+            pending_writes: OnceLock::new(),
+        }
     }
 }
 

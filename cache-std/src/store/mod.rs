@@ -30,6 +30,7 @@ use self::sink::{Changes, Sink};
 use self::through::Through;
 use self::turns::{Turn, Turns};
 use crate::error::WriteError;
+use crate::load::PendingWrites;
 use crate::load::local::Local;
 use crate::load::tier::Tier;
 use crate::monitor::Event;
@@ -55,6 +56,20 @@ pub(crate) type Written<E> = Result<(), WriteError<E>>;
 pub(crate) enum Writer<K, V, E> {
     Through(Through<K, V, E>),
     Behind(Behind<K, V, E>),
+}
+
+impl<K, V, E> PendingWrites<K, V> for behind::Queue<K, V, E>
+where
+    K: Hash + Eq + Send + Sync + 'static,
+    V: Send + Sync + 'static,
+    E: Send + Sync + 'static,
+{
+    fn change_of(&self, key: &K) -> Option<Option<V>>
+    where
+        V: Clone,
+    {
+        self.get(key)
+    }
 }
 
 /// All that a write touches.

@@ -290,9 +290,10 @@ fn every_write_beats_a_refresh_queued_or_running() {
 fn a_caller_that_finds_the_entry_expired_joins_its_reload() {
     let origin = Origin::held();
     let (cache, tasks, clock) = due(&origin, &[1]);
+    clock.advance(49 * SECOND);
     assert!(cache.refresh(&1));
     tasks.run();
-    clock.advance(60 * SECOND);
+    clock.advance(SECOND);
     let caller = start(cache.load(&1));
     origin.release();
     tasks.run();
@@ -332,4 +333,48 @@ fn tasks_keep_neither_the_cache_nor_its_values_alive() {
     origin.release();
     tasks.run();
     assert_eq!((census.live(), tasks.len(), origin.calls()), (0, 0, vec![Call::Load(2)]));
+}
+
+#[test]
+fn callers_reload_for_themselves_while_the_executor_drops_every_task() {
+    use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+    let (origin, clock, tasks) = (Origin::new(), ManualClock::new(), Tasks::default());
+    let gone = Arc::new(AtomicBool::new(true));
+    let (executor, is_gone) = (tasks.clone(), Arc::clone(&gone));
+    let spawner = move |task| {
+        if !is_gone.load(SeqCst) {
+            cache_std::Spawner::spawn(&executor, task);
+        }
+    };
+    let builder = builder(spawner, &origin).clock(clock.clone()).refresh_after_write(SECOND);
+    let builder = builder.expire_after_write(10 * SECOND).stale_while_revalidate(10 * SECOND);
+    let cache = builder.build().unwrap();
+    for age in [SECOND, 10 * SECOND] {
+        (1..=3).for_each(|key| _ = cache.insert(key, 7));
+        clock.advance(age);
+        assert_eq!(at_once(cache.load(&1)), Ok(Some(7)));
+        assert_eq!(at_once(cache.load_many(&[2, 3])), Ok(vec![Some(7), Some(7)]));
+        assert_eq!([1, 2, 3].map(|key| cache.get(&key)), [1, 2, 3].map(Some));
+    }
+    assert!(!cache.refresh(&1));
+
+    // One more caller finds out that the executor is back.
+    gone.store(false, SeqCst);
+    clock.advance(SECOND);
+    _ = at_once(cache.load(&1));
+    tasks.run();
+    origin.calls();
+    _ = at_once(cache.load(&2));
+    assert_eq!((origin.calls(), tasks.len()), (vec![], 1));
+}
+
+#[test]
+fn a_caller_reloads_once_the_executor_keeps_dropping_queued_tasks() {
+    let (cache, tasks, _) = due(&Origin::new(), &[1]);
+    for _ in 0..3 {
+        assert_eq!(at_once(cache.load(&1)), Ok(Some(7)));
+        tasks.discard();
+    }
+    assert_eq!(cache.get(&1), Some(1));
 }

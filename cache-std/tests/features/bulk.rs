@@ -106,13 +106,19 @@ fn a_caller_that_needs_a_value_loads_what_a_batch_left_out() {
 }
 
 #[test]
-fn a_batch_shares_the_error_of_a_load_that_it_joined_and_keeps_its_own_values() {
+fn a_batch_shares_the_error_of_its_own_key_and_not_of_a_batch_that_it_joined() {
     let (cache, origin) = (Cache::new(10), Origin::held());
     let failing = start(load(&cache, &origin, &[1, FAILING]));
     let joined = start(load(&cache, &origin, &[1, 2]));
     origin.release();
+    assert_eq!([failing.finish(), joined.finish()], [down(), all(&[1, 2])]);
+
+    let origin = Origin::held();
+    let failing = start(load(&cache, &origin, &[FAILING]));
+    let joined = start(load(&cache, &origin, &[FAILING, 3]));
+    origin.release();
     assert_eq!([failing.finish(), joined.finish()], [down(), down()]);
-    assert_eq!((cache.get(&1), cache.get(&2)), (None, Some(2)));
+    assert_eq!((cache.get(&3), origin.calls().len()), (Some(3), 2));
 }
 
 #[test]

@@ -26,7 +26,7 @@ fn use_all_but_time(cache: &Cache<u64, u64>) {
     cache.insert(1, 1);
     cache.insert_if_absent(2, 2);
     cache.compute(&3, |_| Change::Put(3));
-    cache.get_or_load_many(&[4], |_| Ok::<_, ()>([(4, 4)])).unwrap();
+    cache.insert(4, 4);
     cache.pin(&1);
     cache.set_capacity(50).unwrap();
     assert_eq!((cache.iter().count(), cache.hottest(9).len()), (4, 4));
@@ -44,7 +44,8 @@ fn only_times_and_weights_make_a_slot_larger() {
     ];
     for cache in caches {
         use_all_but_time(cache);
-        assert_eq!(slots(cache), [(PLAIN_SLOT, 4)]);
+        cache.get_or_load_many(&[5], |_| Ok::<_, ()>([(5, 5)])).unwrap();
+        assert_eq!(slots(cache), [(PLAIN_SLOT, 5)]);
     }
 }
 
@@ -61,7 +62,7 @@ fn only_the_entry_that_has_a_lifetime_pays_for_it() {
 }
 
 #[test]
-fn no_clock_is_read_without_times_or_statistics() {
+fn no_clock_is_read_without_times_loads_or_statistics() {
     struct Forbidden;
 
     impl Clock for Forbidden {

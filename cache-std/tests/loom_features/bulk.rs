@@ -1,6 +1,6 @@
 //! Batches against each other and against writes. One that waits while it holds a ticket deadlocks.
 
-use cache_std::{Cache, LoadError};
+use cache_std::Cache;
 
 use crate::explore::{long_model, model, race, reach, reach_if};
 
@@ -25,20 +25,15 @@ fn batches_in_opposite_orders_load_each_key_once() {
 
 #[test]
 fn a_batch_that_fails_strands_no_other() {
-    model(&["error shared", "unaffected"], || {
+    model(&["loaded its own"], || {
         let cache = &Cache::<u32, u32>::new(10);
 
         let fail = || cache.get_or_load_many(&[1, 2], |_| Err::<[_; 0], _>(()));
         let (_, other) = race(fail, || cache.get_or_load_many(&[2], |_| Ok([(2, 20)])));
 
         assert_eq!((cache.get(&1), cache.__validate()), (None, 0));
-        reach(match other {
-            Err(LoadError::Failed::<()>(_)) => "error shared",
-            other => {
-                assert_eq!(other, Ok(vec![Some(20)]));
-                "unaffected"
-            }
-        });
+        assert_eq!(other, Ok::<_, cache_std::LoadError<()>>(vec![Some(20)]));
+        reach("loaded its own");
     });
 }
 

@@ -24,6 +24,7 @@ mod absences;
 mod alone;
 mod api;
 mod backoff;
+mod batches;
 mod combined;
 mod config;
 mod database;
@@ -35,6 +36,7 @@ mod nesting;
 #[allow(dead_code, reason = "the features tests use the rest")]
 #[path = "../features/origin.rs"]
 mod origin;
+mod overdue;
 mod rig;
 mod stale;
 #[allow(dead_code, unused_imports, reason = "the behaviour tests use the rest")]
@@ -47,5 +49,6 @@ mod tags;
 mod tasks;
 mod thrashing;
 mod timeouts;
+mod unstored;
 mod warm_up;
 mod xfetch;

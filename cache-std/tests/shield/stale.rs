@@ -9,7 +9,7 @@ use crate::origin::{WRITES, Write, down};
 use crate::rig::{Flavour, Rig, Settings, TTL, fresh, stale};
 use crate::support::{NANO, Notices, SECOND, YEAR};
 
-const WINDOW: Duration = Duration::from_secs(30);
+const WINDOW: Duration = Duration::from_secs(20);
 const OLD: u64 = 55;
 
 /// Key 1 has just expired.

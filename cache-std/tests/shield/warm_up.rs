@@ -49,8 +49,8 @@ fn it_goes_on_past_failures_and_reports_their_keys<F: Flavour>() {
     let plan = in_batches_of(2).on_progress(|so_far| failed.push(so_far.failed));
     let report = rig.warm_up([1, 2, 3, FAILING, 4], plan).unwrap();
     let error = LoadError::Failed(Arc::new(Down));
-    assert_eq!((report.loaded, report.failed), (3, vec![(3, error.clone()), (FAILING, error)]));
-    assert_eq!(failed, [0, 2, 2]);
+    assert_eq!((report.loaded, report.failed), (4, vec![(FAILING, error)]));
+    assert_eq!(failed, [0, 1, 1]);
     rig.db.set(Health::Panicking);
     let report = rig.warm_up([5, 1], in_batches_of(1)).unwrap();
     assert_eq!((report.loaded, report.failed), (1, vec![(5, LoadError::Panicked)]));

@@ -136,7 +136,8 @@ impl<K, V, S> Cache<K, V, S> {
     /// # Ok::<(), cache_std::ConfigError>(())
     /// ```
     pub fn stats(&self) -> Option<Stats> {
-        monitor::snapshot(&self.core)
+        let platform = self.core.platform();
+        monitor::snapshot(&self.core, &platform.monitor, platform.locals.tallies.as_ref()?)
     }
 
     /// Hands the [statistics](Self::stats), if there are any, to the `metrics` recorder, with the

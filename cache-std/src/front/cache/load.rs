@@ -1,35 +1,13 @@
 //! Loads with a closure given at the call, which runs in its caller and is cancelled with it.
 
 use std::borrow::Borrow;
-use std::collections::HashMap;
-use std::convert::Infallible;
+use std::future::ready;
 use std::hash::{BuildHasher, Hash};
-use std::panic::resume_unwind;
 
 use super::Cache;
-use crate::LoadError;
-use crate::load::{self, Batch, Bulk, Claim, Lead, Loaded, Panic, Ticket, Whose};
-use crate::monitor::{Event, Lookup, Purpose};
+use crate::error::LoadError;
+use crate::load::closure::{Closures, is_value_or_cycle, is_value_or_error};
 use crate::runtime::block_on;
-
-/// A closure's panic goes on to its own caller.
-fn or_resume<T>(result: Result<T, Panic>) -> T {
-    result.unwrap_or_else(|panic| resume_unwind(panic))
-}
-
-/// A caller that needs a value has no use for another loader's finding that there is none.
-fn is_value_or_error<V, E>(loaded: &Loaded<V, E>) -> bool {
-    !matches!(loaded, Ok(None))
-}
-
-/// A caller that cannot fail has no use for another's failure either.
-fn is_value_or_cycle<V>(loaded: &Loaded<V, Infallible>) -> bool {
-    matches!(loaded, Ok(Some(_)) | Err(LoadError::Cycle))
-}
-
-fn value_of<V, E>(loaded: Loaded<V, E>) -> Result<V, LoadError<E>> {
-    loaded.map(|value| value.expect("an absence is not accepted"))
-}
 
 impl<K, V, S> Cache<K, V, S>
 where
@@ -39,6 +17,9 @@ where
 {
     /// The value of `key`, from `loader` if it is missing. Callers that want the same key meanwhile
     /// wait for this load, and get its value or its error.
+    ///
+    /// A pending [write-behind](crate::Builder::write_behind) value is returned in `loader`'s place.
+    /// While a delete is pending, `loader` runs and its value is not stored.
     ///
     /// ```
     /// let ports: cache_std::Cache<String, u16> = cache_std::Cache::new(100);
@@ -64,10 +45,8 @@ where
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
         E: Send + Sync + 'static,
     {
-        self.first_claim(key).or_else(|claim| {
-            let lead = |lead: Lead<'_, K, V>| or_resume(lead.run(|_| loader().map(Some)));
-            value_of(self.resolve(key, claim, is_value_or_error, lead))
-        })
+        let closures = Closures(&self.core);
+        closures.claim(key).or_else(|claim| closures.miss(key, claim, is_value_or_error, loader))
     }
 
     /// [`get_or_load`](Self::get_or_load) for work that cannot fail.
@@ -80,12 +59,12 @@ where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        self.first_claim(key).unwrap_or_else(|claim| {
+        let closures = Closures(&self.core);
+        closures.claim(key).unwrap_or_else(|claim| {
             let mut init = Some(init);
             let mut init = || init.take().expect("`init` runs once, and cannot fail")();
-            let lead = |lead: Lead<'_, K, V>| or_resume(lead.run(|_| Ok(Some(init()))));
-            value_of(self.resolve(key, claim, is_value_or_cycle, lead))
-                .unwrap_or_else(|_cycle| init())
+            let loaded = closures.miss(key, claim, is_value_or_cycle, || Ok(init()));
+            loaded.unwrap_or_else(|_cycle| closures.unstored(key, init()))
         })
     }
 
@@ -118,17 +97,11 @@ where
         E: Send + Sync + 'static,
         F: Future<Output = Result<V, E>>,
     {
-        let claim = match self.first_claim(key) {
-            Ok(value) => return Ok(value),
-            Err(claim) => claim,
-        };
-        let _waiting = self.core.platform().monitor.begin_wait();
-        value_of(match self.follow(key, claim, is_value_or_error).await {
-            Ok(loaded) => loaded,
-            Err(ticket) => {
-                or_resume(self.lead(ticket).run_async(async { loader().await.map(Some) }).await)
-            }
-        })
+        let closures = Closures(&self.core);
+        match closures.claim(key) {
+            Ok(value) => Ok(value),
+            Err(claim) => closures.miss_async(key, claim, is_value_or_error, loader).await,
+        }
     }
 
     /// [`get_or_insert_with`](Self::get_or_insert_with) for tasks. It is safe to cancel.
@@ -145,27 +118,29 @@ where
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
         F: Future<Output = V>,
     {
-        let claim = match self.first_claim(key) {
+        let closures = Closures(&self.core);
+        let claim = match closures.claim(key) {
             Ok(value) => return value,
             Err(claim) => claim,
         };
-        let _waiting = self.core.platform().monitor.begin_wait();
-        let loaded = match self.follow(key, claim, is_value_or_cycle).await {
-            Ok(Err(_cycle)) => return init().await,
-            Ok(loaded) => loaded,
-            Err(ticket) => {
-                or_resume(self.lead(ticket).run_async(async { Ok(Some(init().await)) }).await)
-            }
+        let mut init = Some(init);
+        let mut init = move || init.take().expect("`init` runs once, and cannot fail")();
+        let loader = || {
+            let value = init();
+            async { Ok(value.await) }
         };
-        value_of(loaded).expect("`init` cannot fail")
+        match closures.miss_async(key, claim, is_value_or_cycle, loader).await {
+            Ok(value) => value,
+            Err(_cycle) => closures.unstored(key, init().await),
+        }
     }
 
     /// The values of `keys`, in their order, with one call of `loader` for all that are missing.
     ///
     /// `loader` is given each missing key once, except those that others are already loading, and
     /// returns the pairs that exist, in any order. A key that it leaves out gives `None`, and a pair
-    /// that it was not asked for is ignored. It is called again only for keys whose other loader
-    /// gave up.
+    /// that it was not asked for is not stored. It is called again only for keys whose other loader
+    /// gave up, or whose other batch failed as a whole.
     ///
     /// ```
     /// let squares: cache_std::Cache<u32, u32> = cache_std::Cache::new(100);
@@ -191,14 +166,7 @@ where
         E: Send + Sync + 'static,
         I: IntoIterator<Item = (K, V)>,
     {
-        let mut bulk = self.bulk(keys);
-        while let Some(tickets) = bulk.claim() {
-            if let Some(batch) = self.batch(tickets) {
-                bulk.answer(Ok(or_resume(batch.run(|keys| loader(keys).map(HashMap::from_iter)))?));
-            }
-            block_on(bulk.wait());
-        }
-        bulk.into_answers().collect()
+        block_on(Closures(&self.core).many(keys, |keys| ready(loader(keys))))
     }
 
     /// [`get_or_load_many`](Self::get_or_load_many) for tasks. It is safe to cancel.
@@ -209,7 +177,7 @@ where
     pub async fn get_or_load_many_async<'q, Q, E, I, F>(
         &self,
         keys: impl IntoIterator<Item = &'q Q>,
-        mut loader: impl FnMut(Vec<K>) -> F,
+        loader: impl FnMut(Vec<K>) -> F,
     ) -> Result<Vec<Option<V>>, LoadError<E>>
     where
         K: Borrow<Q> + Clone,
@@ -218,106 +186,6 @@ where
         I: IntoIterator<Item = (K, V)>,
         F: Future<Output = Result<I, E>>,
     {
-        let mut bulk = self.bulk(keys);
-        while let Some(tickets) = bulk.claim() {
-            if let Some(batch) = self.batch(tickets) {
-                let load = |keys| {
-                    let found = loader(keys);
-                    async { found.await.map(HashMap::from_iter).map_err(LoadError::failed) }
-                };
-                let answers = or_resume(batch.run_async(load).await)?;
-                bulk.answer(Ok(answers));
-            }
-            bulk.wait().await;
-        }
-        bulk.into_answers().collect()
-    }
-
-    /// The step that every loading call starts with: counts the lookup, and returns a hit's value.
-    #[inline]
-    fn first_claim<Q>(&self, key: &Q) -> Result<V, Claim<'_, K, V>>
-    where
-        K: Borrow<Q>,
-        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
-    {
-        let found = match self.core.claim(key) {
-            Claim::Hit(value) | Claim::Due(value) => Ok(value),
-            claim => Err(claim),
-        };
-        self.core.platform().locals.count(if found.is_ok() { Lookup::Hit } else { Lookup::Miss });
-        found
-    }
-
-    /// Waits for others' loads until one gives what `accept` takes, or the caller must lead.
-    pub(crate) async fn follow<'c, Q, E>(
-        &'c self,
-        key: &Q,
-        mut claim: Claim<'c, K, V>,
-        accept: fn(&Loaded<V, E>) -> bool,
-    ) -> Result<Loaded<V, E>, Ticket<'c, K, V>>
-    where
-        K: Borrow<Q>,
-        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
-        E: Send + Sync + 'static,
-    {
-        loop {
-            let flight = match claim {
-                Claim::Hit(value) | Claim::Due(value) => return Ok(Ok(Some(value))),
-                Claim::Load(ticket) => return Err(ticket),
-                Claim::Wait(flight) => flight,
-            };
-            self.core.platform().monitor.count(Event::Coalesced);
-            if let Some(loaded) = load::wait(flight).await.filter(accept) {
-                return Ok(loaded);
-            }
-            claim = self.core.claim(key);
-        }
-    }
-
-    /// Takes a thread from a miss to its result.
-    #[inline(never)]
-    fn resolve<'c, Q, E>(
-        &'c self,
-        key: &Q,
-        claim: Claim<'c, K, V>,
-        accept: fn(&Loaded<V, E>) -> bool,
-        lead: impl FnOnce(Lead<'c, K, V>) -> Loaded<V, E>,
-    ) -> Loaded<V, E>
-    where
-        K: Borrow<Q>,
-        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
-        E: Send + Sync + 'static,
-    {
-        let _waiting = self.core.platform().monitor.begin_wait();
-        block_on(self.follow(key, claim, accept)).unwrap_or_else(|ticket| lead(self.lead(ticket)))
-    }
-
-    /// Starts a bulk load with its hits.
-    fn bulk<'q, Q, E>(&self, keys: impl IntoIterator<Item = &'q Q>) -> Bulk<'_, 'q, K, V, E, S, Q>
-    where
-        K: Borrow<Q>,
-        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized + 'q,
-        E: Send + Sync + 'static,
-    {
-        let mut bulk = Bulk::new(self, keys);
-        bulk.answer_at_once(|key| self.get(key).map(Some).map(Ok));
-        bulk
-    }
-
-    fn lead<'c>(&'c self, ticket: Ticket<'c, K, V>) -> Lead<'c, K, V> {
-        Lead {
-            whose: Whose::Caller,
-            monitor: &self.core.platform().monitor,
-            purpose: Purpose::Miss,
-            ticket,
-        }
-    }
-
-    fn batch<'c>(&'c self, tickets: Vec<Ticket<'c, K, V>>) -> Option<Batch<'c, K, V>> {
-        (!tickets.is_empty()).then(|| Batch {
-            whose: Whose::Caller,
-            monitor: &self.core.platform().monitor,
-            tickets,
-        })
+        Closures(&self.core).many(keys, loader).await
     }
 }

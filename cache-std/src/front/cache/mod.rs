@@ -14,11 +14,9 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use cache_core::{Lifetime, Refusal, Refused, Stored};
 
 pub use self::weak::WeakCache;
+use crate::load::Core;
 use crate::monitor::Lookup;
-use crate::runtime::platform::StdPlatform;
 use crate::{Builder, DefaultHashBuilder};
-
-pub(crate) type Core<K, V, S> = cache_core::Cache<K, V, StdPlatform, S>;
 
 /// What became of an [`insert`](Cache::insert).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

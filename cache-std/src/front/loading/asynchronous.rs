@@ -10,20 +10,23 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, Weak};
 use std::task::Poll;
 
-use cache_core::{ConfigError, Reload};
+use cache_core::{ConfigError, DefaultHashBuilder, Reload};
 
-use crate::load::Keep;
-use crate::load::driver::{Driver, Freshness, unmarked};
-use crate::load::warm_up::Run;
-use crate::{
-    Cache, DefaultHashBuilder, LoadError, NoFleet, NoStore, WarmUp, WarmUpReport, WeakCache,
-};
+use super::Backend;
+use crate::error::LoadError;
+use crate::front::cache::{Cache, WeakCache};
+use crate::load::call::Keep;
+use crate::load::driver::{Freshness, Reloader, unmarked};
+use crate::load::tier::NoFleet;
+use crate::load::warm_up::{Run, WarmUp, WarmUpReport};
+use crate::store::NoStore;
 
 /// A [`LoadingCache`](crate::LoadingCache) for tasks, whose loads and refreshes run on a
 /// [`Spawner`](crate::Spawner). It has all of [`Cache`]'s methods, which stay plain calls. Make one
 /// with [`Builder::async_loader`](crate::Builder::async_loader).
 ///
 /// A load is a task of its own, so it goes on and is stored even if every caller gives up on it.
+/// Once the executor drops tasks, callers make the loads and reloads themselves.
 ///
 /// ```
 /// use std::time::Duration;
@@ -44,7 +47,7 @@ use crate::{
 /// ```
 pub struct AsyncLoadingCache<K, V, E, W = NoStore, T = NoFleet, S = DefaultHashBuilder> {
     cache: Cache<K, V, S>,
-    pub(crate) driver: Arc<Driver<K, V, E>>,
+    pub(crate) backend: Arc<Backend<K, V, E>>,
     marks: PhantomData<fn() -> (W, T)>,
 }
 
@@ -81,10 +84,15 @@ where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        match self.driver.hit(&self.cache, key) {
-            Some(value) => Ok(Some((value, Freshness::Fresh))),
+        match self.backend.driver.hit(&self.cache.core, key) {
+            Some((value, reloader)) => {
+                if reloader == Reloader::Caller {
+                    Box::pin(self.backend.driver.reload_here(&self.cache.core, &[key])).await;
+                }
+                Ok(Some((value, Freshness::Fresh)))
+            }
             // Boxed, so that the future of a hit stays small.
-            None => Box::pin(self.driver.miss(&self.cache, key, Keep::Store)).await,
+            None => Box::pin(self.backend.driver.miss(&self.cache.core, key, Keep::Store)).await,
         }
     }
 
@@ -98,14 +106,14 @@ where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        match Driver::<K, V, E>::peek(&self.cache, key) {
+        match self.backend.driver.peek(&self.cache.core, key) {
             Some(value) => Ok(Some(value)),
-            None => unmarked(self.driver.miss(&self.cache, key, Keep::Bypass).await),
+            None => unmarked(self.backend.driver.miss(&self.cache.core, key, Keep::Bypass).await),
         }
     }
 
     /// [`LoadingCache::load_many`](crate::LoadingCache::load_many) for tasks. It is safe to cancel.
-    /// A loader that is a closure gets a task for each key.
+    /// A loader that is a closure gets a task for each key, as many at a time as the load limit.
     ///
     /// # Errors
     ///
@@ -118,7 +126,7 @@ where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized + 'q,
     {
-        self.driver.many(&self.cache, keys).await
+        self.backend.driver.many(&self.cache.core, keys).await
     }
 
     /// [`LoadingCache::warm_up`](crate::LoadingCache::warm_up) for tasks. If it is cancelled, the
@@ -134,7 +142,9 @@ where
     ) -> Result<WarmUpReport<K, E>, ConfigError> {
         let run = Run::new(keys.into_iter().fuse(), plan)?;
         let mut workers = Vec::new();
-        workers.resize_with(run.workers, || Box::pin(run.work(&self.driver, &self.cache)));
+        workers.resize_with(run.workers, || {
+            Box::pin(run.work(&self.backend.driver, &self.cache.core))
+        });
         poll_fn(move |context| {
             workers.retain_mut(|worker| worker.as_mut().poll(context).is_pending());
             if workers.is_empty() { Poll::Ready(()) } else { Poll::Pending }
@@ -149,7 +159,7 @@ where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        self.driver.reload(&self.cache, key, Reload::Now)
+        self.backend.driver.reload(&self.cache.core, key, Reload::Now)
     }
 }
 

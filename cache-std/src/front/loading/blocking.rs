@@ -11,16 +11,18 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, Weak};
 use std::thread;
 
-use cache_core::{ConfigError, Reload};
+use cache_core::{ConfigError, DefaultHashBuilder, Reload};
 
-use crate::load::Keep;
-use crate::load::driver::{Driver, Freshness, Served, unmarked};
+use super::Backend;
+use crate::error::LoadError;
+use crate::front::cache::{Cache, WeakCache};
+use crate::load::call::Keep;
+use crate::load::driver::{Freshness, Served, unmarked};
 use crate::load::loader::Batching;
-use crate::load::warm_up::Run;
+use crate::load::tier::NoFleet;
+use crate::load::warm_up::{Run, WarmUp, WarmUpReport};
 use crate::runtime::block_on;
-use crate::{
-    Cache, DefaultHashBuilder, LoadError, NoFleet, NoStore, WarmUp, WarmUpReport, WeakCache,
-};
+use crate::store::NoStore;
 
 /// A [`Cache`] with a loader, which fills misses and reloads old entries in the background. It has
 /// all of `Cache`'s methods. Make one with [`Builder::loader`](crate::Builder::loader).
@@ -31,7 +33,7 @@ use crate::{
 /// Dropping the last handle discards the queued reloads, and does not wait for running ones.
 pub struct LoadingCache<K, V, E, W = NoStore, T = NoFleet, S = DefaultHashBuilder> {
     cache: Cache<K, V, S>,
-    pub(crate) driver: Arc<Driver<K, V, E>>,
+    pub(crate) backend: Arc<Backend<K, V, E>>,
     marks: PhantomData<fn() -> (W, T)>,
 }
 
@@ -57,8 +59,8 @@ where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        match self.driver.hit(&self.cache, key) {
-            Some(value) => Ok(Some(value)),
+        match self.backend.driver.hit(&self.cache.core, key) {
+            Some((value, _)) => Ok(Some(value)),
             None => unmarked(self.miss(key, Keep::Store)),
         }
     }
@@ -92,8 +94,8 @@ where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        match self.driver.hit(&self.cache, key) {
-            Some(value) => Ok(Some((value, Freshness::Fresh))),
+        match self.backend.driver.hit(&self.cache.core, key) {
+            Some((value, _)) => Ok(Some((value, Freshness::Fresh))),
             None => self.miss(key, Keep::Store),
         }
     }
@@ -119,7 +121,7 @@ where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        match Driver::<K, V, E>::peek(&self.cache, key) {
+        match self.backend.driver.peek(&self.cache.core, key) {
             Some(value) => Ok(Some(value)),
             None => unmarked(self.miss(key, Keep::Bypass)),
         }
@@ -131,12 +133,12 @@ where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        block_on(self.driver.miss(&self.cache, key, keep))
+        block_on(self.backend.driver.miss(&self.cache.core, key, keep))
     }
 
     /// The values of `keys`, in their order, with one call of [`load_many`](crate::Loader::load_many) for all that
-    /// are missing and that nobody else is loading. A loader that is a closure gets them one by one,
-    /// and stops at the first error.
+    /// are missing and that nobody else is loading. A loader without that method gets them one by
+    /// one, and a closure stops at the first error.
     ///
     /// # Errors
     ///
@@ -149,8 +151,8 @@ where
         K: Borrow<Q> + Clone,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized + 'q,
     {
-        if self.driver.batching == Batching::Together {
-            return block_on(self.driver.many(&self.cache, keys));
+        if self.backend.driver.batching == Batching::Together {
+            return block_on(self.backend.driver.many(&self.cache.core, keys));
         }
         let mut loaded = HashMap::<&Q, Option<V>>::new();
         let load = |key| match loaded.entry(key) {
@@ -189,7 +191,7 @@ where
         S: Send + Sync,
     {
         let run = Run::new(keys.into_iter().fuse(), plan)?;
-        let work = || block_on(run.work(&self.driver, &self.cache));
+        let work = || block_on(run.work(&self.backend.driver, &self.cache.core));
         thread::scope(|scope| {
             for _ in 1..run.workers {
                 // With fewer threads it only takes longer.
@@ -224,7 +226,7 @@ where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        self.driver.reload(&self.cache, key, Reload::Now)
+        self.backend.driver.reload(&self.cache.core, key, Reload::Now)
     }
 }
 

@@ -1,17 +1,26 @@
 //! Caches with a loader of their own: one for threads and one for tasks.
 
-/// What both have alike: they are a `cache` and a shared `driver`.
+use crate::load::driver::Driver;
+use crate::store::Writer;
+
+/// What the clones of a loading cache share, beside its entries.
+pub(crate) struct Backend<K, V, E> {
+    pub(crate) driver: Driver<K, V, E>,
+    pub(crate) writer: Option<Writer<K, V, E>>,
+}
+
+/// What both handles have alike: they are a `cache` and a shared `backend`.
 macro_rules! loading_handle {
     ($Handle:ident, $Weak:ident) => {
         impl<K, V, E, W, T, S> $Handle<K, V, E, W, T, S> {
-            pub(crate) fn new(cache: Cache<K, V, S>, driver: Driver<K, V, E>) -> Self {
-                Self { cache, driver: Arc::new(driver), marks: PhantomData }
+            pub(crate) fn new(cache: Cache<K, V, S>, backend: Backend<K, V, E>) -> Self {
+                Self { cache, backend: Arc::new(backend), marks: PhantomData }
             }
 
             /// A handle that does not keep the cache alive, for its own listener and loader to hold.
             pub fn downgrade(&self) -> $Weak<K, V, E, W, T, S> {
-                let driver = Arc::downgrade(&self.driver);
-                $Weak { cache: self.cache.downgrade(), driver, marks: PhantomData }
+                let backend = Arc::downgrade(&self.backend);
+                $Weak { cache: self.cache.downgrade(), backend, marks: PhantomData }
             }
         }
 
@@ -26,8 +35,8 @@ macro_rules! loading_handle {
 
         impl<K, V, E, W, T, S> Clone for $Handle<K, V, E, W, T, S> {
             fn clone(&self) -> Self {
-                let driver = Arc::clone(&self.driver);
-                Self { cache: self.cache.clone(), driver, marks: PhantomData }
+                let backend = Arc::clone(&self.backend);
+                Self { cache: self.cache.clone(), backend, marks: PhantomData }
             }
         }
 
@@ -44,21 +53,25 @@ macro_rules! loading_handle {
         /// See [`WeakCache`].
         pub struct $Weak<K, V, E, W = NoStore, T = NoFleet, S = DefaultHashBuilder> {
             cache: WeakCache<K, V, S>,
-            driver: Weak<Driver<K, V, E>>,
+            backend: Weak<Backend<K, V, E>>,
             marks: PhantomData<fn() -> (W, T)>,
         }
 
         impl<K, V, E, W, T, S> $Weak<K, V, E, W, T, S> {
             /// The cache, unless its last handle has been dropped.
             pub fn upgrade(&self) -> Option<$Handle<K, V, E, W, T, S>> {
-                let (cache, driver) = (self.cache.upgrade()?, self.driver.upgrade()?);
-                Some($Handle { cache, driver, marks: PhantomData })
+                let (cache, backend) = (self.cache.upgrade()?, self.backend.upgrade()?);
+                Some($Handle { cache, backend, marks: PhantomData })
             }
         }
 
         impl<K, V, E, W, T, S> Clone for $Weak<K, V, E, W, T, S> {
             fn clone(&self) -> Self {
-                Self { cache: self.cache.clone(), driver: self.driver.clone(), marks: PhantomData }
+                Self {
+                    cache: self.cache.clone(),
+                    backend: self.backend.clone(),
+                    marks: PhantomData,
+                }
             }
         }
 
