@@ -10,8 +10,9 @@ use super::loading::{Extras, Loading, Parts};
 use super::{Builder, WithLoader, at_least_one};
 use crate::load::erased::{AnyLoader, Awaited};
 use crate::load::loader::{Batching, FromFn};
-use crate::load::runner::Runner;
-use crate::runtime::spawner::Tasks;
+use crate::load::runner::{LoadsOn, Runner};
+use crate::runtime::refreshes::Refreshes;
+use crate::runtime::timer::Timer;
 use crate::{AsyncLoader, AsyncLoadingCache, Spawner};
 
 /// Entries that fall due together must not all reach the origin at once.
@@ -71,7 +72,8 @@ where
     S: BuildHasher + Send + Sync + 'static,
 {
     /// The most reloads at one time, 64 by default. An entry that finds no place stays due, and a
-    /// later `load` tries again.
+    /// later `load` tries again. A reload that has run for 30 s goes on, but no longer counts: at most
+    /// 16 such for each of `tasks`.
     pub fn refresh_tasks(mut self, tasks: usize) -> Self {
         self.loading.kind.refresh_tasks = tasks;
         self
@@ -85,9 +87,16 @@ where
     pub fn build(self) -> Result<AsyncLoadingCache<K, V, E, W, T, S>, ConfigError> {
         let (cache, loading) = self.build_plain()?;
         at_least_one("refresh_tasks", loading.kind.refresh_tasks)?;
+        let OnTasks { spawner, refresh_tasks, .. } = &loading.kind;
+        let platform = cache.core.platform();
+        let timer = Timer::new(platform.time.clone(), Arc::clone(&platform.monitor));
+        let overdue_after = loading.shield.overdue_after();
+        let refreshes =
+            Refreshes::on_tasks(Arc::clone(spawner), *refresh_tasks, timer, overdue_after);
+        let runner = Runner { loads: LoadsOn::Tasks(Arc::clone(spawner)), refreshes };
         let backend = loading.into_backend(&cache, |kind| Parts {
             loader: kind.loader,
-            runner: Runner::Tasks(Tasks::new(Arc::clone(&kind.spawner), kind.refresh_tasks)),
+            runner,
             spawner: Some(kind.spawner),
             extras: kind.extras,
         })?;

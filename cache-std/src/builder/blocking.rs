@@ -10,9 +10,11 @@ use super::loading::{Extras, Loading, Parts};
 use super::{Builder, WithLoader, at_least_one};
 use crate::load::erased::{AnyLoader, Offloaded, SharedLoader, not_stored};
 use crate::load::loader::{Batching, FromFn};
-use crate::load::runner::Runner;
+use crate::load::runner::{LoadsOn, Runner};
 use crate::runtime::executor::Executor;
-use crate::runtime::pool::{Pool, PoolSize};
+use crate::runtime::pool::PoolSize;
+use crate::runtime::refreshes::Refreshes;
+use crate::runtime::timer::Timer;
 use crate::{Loader, LoadingCache};
 
 /// With time-outs, the most threads that watch over loads and store their values. They are busy
@@ -63,7 +65,9 @@ where
     E: Send + Sync + 'static,
     S: BuildHasher + Send + Sync + 'static,
 {
-    /// The most threads that reload entries, 4 by default. They start when first needed.
+    /// The most threads that reload entries, 4 by default. They start when needed, and end
+    /// when idle. A reload that has run for 30 s keeps its thread, and another takes its place: at most
+    /// 16 more for each of `threads`.
     pub fn refresh_threads(mut self, threads: usize) -> Self {
         self.loading.kind.pool.threads = threads;
         self
@@ -86,7 +90,11 @@ where
         let OnThreads { loader, pool, .. } = &loading.kind;
         at_least_one("refresh_threads", pool.threads)?;
         at_least_one("refresh_queue", pool.queue)?;
-        let (loader, refreshes) = (Arc::clone(loader), Pool::new("cache-refresh", *pool));
+        let platform = cache.core.platform();
+        let timer = Timer::new(platform.time.clone(), Arc::clone(&platform.monitor));
+        let overdue_after = loading.shield.overdue_after();
+        let refreshes = Refreshes::on_threads(*pool, timer, overdue_after);
+        let loader = Arc::clone(loader);
         let (loader, loads) = match loading.clone_key {
             Some(clone_key) => {
                 let limit = loading.shield.limit_size().map_or(0, |it| it.places + it.spare);
@@ -99,12 +107,12 @@ where
                         clone_key,
                         not_stored,
                     })),
-                    Some(Executor::new("cache-watch", WATCHING_THREADS)),
+                    LoadsOn::Threads(Executor::new("cache-watch", WATCHING_THREADS)),
                 )
             }
-            None => (AnyLoader::Inline(loader), None),
+            None => (AnyLoader::Inline(loader), LoadsOn::Caller),
         };
-        let runner = Runner::Threads { refreshes, loads };
+        let runner = Runner { loads, refreshes };
         let backend = loading.into_backend(&cache, |kind| Parts {
             loader,
             runner,

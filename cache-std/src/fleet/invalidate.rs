@@ -14,7 +14,7 @@ impl<K: Portable + Hash + Eq, V: Portable> Member<K, V> {
         here: impl FnOnce() -> R,
     ) -> Result<R, FleetError> {
         let sent = match notice {
-            Ok(notice) => self.link.invalidate(vec![notice]).await,
+            Ok(notice) => self.link().invalidate(vec![notice]).await,
             Err(error) => Err(error),
         };
         let result = here();
@@ -40,6 +40,6 @@ impl<K: Portable + Hash + Eq, V: Portable> Member<K, V> {
     }
 
     pub(crate) async fn check(&self) -> Result<(), FleetError> {
-        self.link.check().await
+        self.link().check().await
     }
 }

@@ -10,7 +10,7 @@
 
 use std::fmt::Display;
 use std::mem::take;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use redis::{Client, RedisResult};
@@ -74,7 +74,8 @@ pub(super) struct Link {
     pub(super) protocol: Protocol,
     pub(super) timeout: Duration,
     pub(super) heartbeat: Duration,
-    pub(super) runtime: Handle,
+    /// Empty if the link's threads could not be started.
+    pub(super) runtime: OnceLock<Handle>,
     pub(super) keep_alive: Weak<KeepAlive>,
     pub(super) state: Watched<State>,
     pub(super) inbox: Inbox,
@@ -124,10 +125,11 @@ impl Link {
     {
         let ((sender, receiver), work) = (oneshot(), work(Arc::clone(self)));
         let keep_alive = self.keep_alive.upgrade();
-        self.runtime.spawn(async move {
+        let task = async move {
             _ = sender.send(work.await);
             drop(keep_alive);
-        });
+        };
+        drop(self.runtime.get().map(|runtime| runtime.spawn(task)));
         let ended = || FleetError::new("the link to Redis has ended");
         Box::pin(async move { receiver.receive().await.ok_or_else(ended) })
     }
@@ -200,6 +202,7 @@ impl Link {
 
     /// Waits for the first attempts to connect, which have a time-out of their own.
     pub(super) async fn check(&self) -> Result<(), FleetError> {
+        self.runtime.get().ok_or_else(|| self.error("could not start the link's threads"))?;
         let verdict = |state: &mut State| {
             let known = state.commands.is_known() && state.subscription.is_known();
             known.then(|| self.up(&state.commands).and(self.up(&state.subscription)))

@@ -84,7 +84,7 @@ where
     E: Send + Sync + 'static,
 {
     pub(super) async fn run(mut self, loads: &mut [Load<'_, K, V, E>]) {
-        let (member, link) = (self.member, &self.member.link);
+        let (member, link) = (self.member, self.member.link());
         let written = match self.request {
             // A little less, or a clock that runs fast could pass the entry's own value for newer.
             Request::Reload { age: Some(age), .. } => Written::Within(age - age / 100),
@@ -188,7 +188,7 @@ where
             Some((safe_until, copying))
         };
         let offers = Vec::from_iter(query.0.iter().zip(leases).map(offer));
-        let mut held = self.member.link.fill(fillings).await.into_iter();
+        let mut held = self.member.link().fill(fillings).await.into_iter();
         each(query.0.iter_mut().zip(offers).zip(places), |((load, offer), place)| {
             let copying = offer.map_or(UNLIMITED, |(safe_until, copying)| match held.next() {
                 // It was revoked, so the value may be old, and the notice may still be on its way.
@@ -239,7 +239,7 @@ where
             Copying::Until { expiry, refresh } => (expiry, refresh),
             Copying::None => (Duration::ZERO, None),
         };
-        if !self.member.link.is_subscribed() {
+        if !self.member.link().is_subscribed() {
             expiry = expiry.min(self.origin.timer.now().saturating_add(self.member.outage_ttl));
         }
         let keep = matches!(copying, Copying::Until { .. }) && self.request.keep() == Keep::Store;

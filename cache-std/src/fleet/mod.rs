@@ -22,11 +22,12 @@ mod protocol;
 mod settings;
 
 use std::hash::Hash;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::thread;
 use std::time::Duration;
 
 use cache_core::ConfigError;
+use redis::Client;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::runtime::{self, Handle};
@@ -46,6 +47,7 @@ use crate::platform::random;
 use crate::runtime::block_on;
 use crate::runtime::timer::NEVER;
 use crate::store::Written;
+use crate::sync::fork::{self, PerProcess};
 
 /// Marks a loading cache that was built with [`fleet`](crate::Builder::fleet), as in
 /// `LoadingCache<u64, Product, DbError, NoStore, Fleet>`.
@@ -63,14 +65,27 @@ impl<T: Serialize + DeserializeOwned + Clone + Send + Sync + 'static> Portable f
 /// The link's thread ends when this is dropped.
 type KeepAlive = oneshot::Sender<()>;
 
-/// One instance's part in a fleet. Its threads end when it is dropped and its calls have ended.
+/// One instance's part in a fleet. The child of a `fork` is an instance of its own.
 pub(crate) struct Member<K, V> {
-    link: Arc<Link>,
+    threads: PerProcess<Threads>,
     local: Arc<Local<K, V>>,
+    client: Client,
+    settings: RedisTier,
     /// For a value whose own lifetime has no end.
     ttl: Duration,
     outage_ttl: Duration,
-    _keep_alive: Arc<KeepAlive>,
+}
+
+/// A link and its threads, which end when this is dropped and its calls have ended.
+struct Threads {
+    link: Arc<Link>,
+    _keep_alive: Option<Arc<KeepAlive>>,
+}
+
+impl Drop for Threads {
+    fn drop(&mut self) {
+        self.link.inbox.close();
+    }
 }
 
 impl<K: Portable + Hash + Eq, V: Portable> Member<K, V> {
@@ -85,40 +100,67 @@ impl<K: Portable + Hash + Eq, V: Portable> Member<K, V> {
             "fleet",
             "needs an `expire_after_write` that ends, so that nothing stays in Redis for ever",
         ))?;
-        let no_thread = || ConfigError::new("fleet", "could not start its threads");
-        let (runtime, keep_alive) = start_runtime().ok_or_else(no_thread)?;
-        let filtered = Arc::clone(&local);
-        let database = client.get_connection_info().redis_settings().db();
+        let (threads, outage_ttl) = (PerProcess::default(), settings.outage_ttl);
+        let member = Self { threads, local, client, settings: settings.clone(), ttl, outage_ttl };
+        match member.threads.get_or_init(|| member.start()).link.runtime.get() {
+            Some(_) => Ok(member),
+            None => Err(ConfigError::new("fleet", "could not start its threads")),
+        }
+    }
+
+    /// This process's link. The child of a `fork` starts one on first use, and drops the entries that
+    /// it inherited, since it has heard no invalidations.
+    fn link(&self) -> &Arc<Link> {
+        let mut forked = false;
+        let threads = self.threads.get_or_init(|| {
+            forked = true;
+            self.start()
+        });
+        if forked {
+            self.local.invalidate_all();
+        }
+        &threads.link
+    }
+
+    /// If the system has no threads to give, the link is down for good.
+    fn start(&self) -> Threads {
+        let (runtime, keep_alive) = start_runtime().unzip();
+        let (settings, filtered) = (&self.settings, Arc::clone(&self.local));
+        let database = self.client.get_connection_info().redis_settings().db();
         let link = Arc::new(Link {
             protocol: Protocol {
                 layout: Layout::new(&settings.namespace, database),
                 instance: random::seed().to_be_bytes(),
                 lease: settings.lease,
-                horizon: ttl + settings.lease,
+                horizon: self.ttl + settings.lease,
             },
-            client,
+            client: self.client.clone(),
             timeout: settings.timeout,
             heartbeat: settings.heartbeat,
-            runtime,
-            keep_alive: Arc::downgrade(&keep_alive),
+            runtime: OnceLock::new(),
+            keep_alive: keep_alive.as_ref().map(Arc::downgrade).unwrap_or_default(),
             state: Default::default(),
             inbox: Inbox::new(Box::new(move |name| may_exist(&filtered, name))),
-            monitor: Arc::clone(&local.monitor),
+            monitor: Arc::clone(&self.local.monitor),
         });
 
-        let (shared, entries) = (Arc::clone(&link), Arc::clone(&local));
+        let (shared, entries) = (Arc::clone(&link), Arc::clone(&self.local));
         let apply_notices = move || {
             while let Some(notices) = block_on(shared.inbox.next()) {
                 for notice in notices {
+                    // It locks shards, though the cache is idle to its user.
+                    let _delay = fork::delay();
                     entries.monitor.contain("drop", || apply(&entries, &notice));
                 }
             }
         };
         let thread = thread::Builder::new().name("cache-notices".to_owned());
-        thread.spawn(apply_notices).map_err(|_| no_thread())?;
-        link.runtime.spawn(Arc::clone(&link).keep_commands());
-        link.runtime.spawn(Arc::clone(&link).keep_subscription());
-        Ok(Self { link, local, ttl, outage_ttl: settings.outage_ttl, _keep_alive: keep_alive })
+        if let Some(runtime) = runtime.filter(|_| thread.spawn(apply_notices).is_ok()) {
+            let runtime = link.runtime.get_or_init(|| runtime);
+            runtime.spawn(Arc::clone(&link).keep_commands());
+            runtime.spawn(Arc::clone(&link).keep_subscription());
+        }
+        Threads { link, _keep_alive: keep_alive }
     }
 
     fn name_of(&self, key: &K) -> Result<Name, FleetError> {
@@ -161,12 +203,6 @@ fn apply<K: DeserializeOwned + Hash, V>(local: &Local<K, V>, notice: &Notice) {
     }
 }
 
-impl<K, V> Drop for Member<K, V> {
-    fn drop(&mut self) {
-        self.link.inbox.close();
-    }
-}
-
 impl<K, V, E> Tier<K, V, E> for Member<K, V>
 where
     K: Portable + Hash + Eq,
@@ -190,7 +226,7 @@ where
                 Err(error) => named = Err(error),
             }
         }
-        let sent = self.link.invalidate(notices);
+        let sent = self.link().invalidate(notices);
         Box::pin(async { sent.await.and(named).map_err(WriteError::Unannounced) })
     }
 }

@@ -19,7 +19,7 @@ use super::call::{self, Keep, Load};
 use super::erased::AnyLoader;
 use super::loader::Batching;
 use super::origin::{Origin, Request};
-use super::runner::Runner;
+use super::runner::{LoadsOn, Runner};
 use super::shield::Shield;
 use super::{Answer, Borrowed, Claim, Core, Loaded, Ticket, follow};
 use crate::error::LoadError;
@@ -208,7 +208,7 @@ where
         key: &Q,
         when: Reload,
     ) -> bool {
-        let Some(room) = self.runner.room_for_refresh() else { return false };
+        let Some(room) = self.runner.room_for_refresh(key) else { return false };
         let Some((ticket, age)) = self.claim_reload(core, key, when) else { return false };
         let (dropped, task) = (self.dropped_reloads(), Unstarted(Some(Arc::clone(&self.origin))));
         let queued = room.spawn(&self.origin.monitor, async move {
@@ -245,7 +245,7 @@ where
     ) {
         let reloads = async {
             for &key in keys {
-                let Some(_room) = self.runner.room_for_refresh() else { return };
+                let Some(_room) = self.runner.room_for_refresh(key) else { return };
                 let Some((ticket, age)) = self.claim_reload(core, key, Reload::IfDue) else {
                     continue;
                 };
@@ -261,7 +261,7 @@ where
 
     /// Only an executor's count: a pool drops a job only if it has no room or thread for now.
     fn dropped_reloads(&self) -> usize {
-        let on_tasks = matches!(self.runner, Runner::Tasks(_));
+        let on_tasks = matches!(self.runner.loads, LoadsOn::Tasks(_));
         if on_tasks { self.origin.dropped_reloads.load(Ordering::Relaxed) } else { 0 }
     }
 

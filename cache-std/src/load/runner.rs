@@ -1,27 +1,28 @@
 //! Where a loading cache's background work runs.
 
+use std::hash::Hash;
 use std::sync::Arc;
 
 use crate::monitor::Monitor;
 use crate::runtime::block_on;
 use crate::runtime::executor::Executor;
-use crate::runtime::pool::Pool;
-use crate::runtime::spawner::{Place, Tasks};
+use crate::runtime::refreshes::{self, Refreshes};
+use crate::runtime::spawner::Spawner;
 
-pub(crate) enum Runner {
-    Threads {
-        refreshes: Pool,
-        /// Without time-outs, a load runs in its caller.
-        loads: Option<Executor>,
-    },
-    Tasks(Tasks),
+pub(crate) struct Runner {
+    pub(crate) loads: LoadsOn,
+    pub(crate) refreshes: Refreshes,
+}
+
+pub(crate) enum LoadsOn {
+    /// A blocking cache without time-outs.
+    Caller,
+    Threads(Executor),
+    Tasks(Arc<dyn Spawner>),
 }
 
 /// Room for one refresh, found before its ticket is claimed.
-pub(crate) enum Room<'r> {
-    Queue(&'r Pool),
-    Task(&'r Tasks, Place),
-}
+pub(crate) struct Room<'r>(refreshes::Room<'r>);
 
 /// A panic stays in its task, since a pool or an executor could lose a thread to it.
 async fn contained(monitor: Arc<Monitor>, task: impl Future<Output = ()>) {
@@ -31,7 +32,7 @@ async fn contained(monitor: Arc<Monitor>, task: impl Future<Output = ()>) {
 impl Runner {
     /// Whether loads run apart from their callers.
     pub(crate) fn detaches(&self) -> bool {
-        !matches!(self, Self::Threads { loads: None, .. })
+        !matches!(self.loads, LoadsOn::Caller)
     }
 
     pub(crate) fn spawn_load(
@@ -40,20 +41,15 @@ impl Runner {
         task: impl Future<Output = ()> + Send + 'static,
     ) {
         let task = contained(Arc::clone(monitor), task);
-        match self {
-            Self::Threads { loads: Some(executor), .. } => executor.spawn(task).detach(),
-            Self::Threads { loads: None, .. } => block_on(task),
-            Self::Tasks(tasks) => tasks.spawn(task),
+        match &self.loads {
+            LoadsOn::Caller => block_on(task),
+            LoadsOn::Threads(executor) => executor.spawn(task).detach(),
+            LoadsOn::Tasks(spawner) => spawner.spawn(Box::pin(task)),
         }
     }
 
-    pub(crate) fn room_for_refresh(&self) -> Option<Room<'_>> {
-        match self {
-            Self::Threads { refreshes, .. } => {
-                (!refreshes.is_full()).then_some(Room::Queue(refreshes))
-            }
-            Self::Tasks(tasks) => Some(Room::Task(tasks, tasks.reserve_refresh()?)),
-        }
+    pub(crate) fn room_for_refresh(&self, key: &(impl Hash + ?Sized)) -> Option<Room<'_>> {
+        self.refreshes.reserve(key).map(Room)
     }
 }
 
@@ -64,16 +60,6 @@ impl Room<'_> {
         monitor: &Arc<Monitor>,
         task: impl Future<Output = ()> + Send + 'static,
     ) -> bool {
-        let task = contained(Arc::clone(monitor), task);
-        match self {
-            Self::Queue(pool) => pool.submit(move || block_on(task)),
-            Self::Task(tasks, place) => {
-                tasks.spawn(async move {
-                    task.await;
-                    drop(place);
-                });
-                true
-            }
-        }
+        self.0.spawn(contained(Arc::clone(monitor), task))
     }
 }

@@ -6,7 +6,7 @@ use async_task::Task;
 
 use super::pool::{Pool, PoolSize};
 
-/// Its threads end once it is dropped and its tasks are done.
+/// Its tasks go on after it is dropped.
 pub(crate) struct Executor(Arc<Pool>);
 
 impl Executor {

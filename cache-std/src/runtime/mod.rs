@@ -5,6 +5,7 @@ pub(crate) mod executor;
 pub(crate) mod janitor;
 pub(crate) mod platform;
 pub(crate) mod pool;
+pub(crate) mod refreshes;
 pub(crate) mod running;
 pub(crate) mod spawner;
 pub(crate) mod timer;

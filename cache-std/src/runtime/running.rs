@@ -305,7 +305,12 @@ impl Caller {
             let mut call = node.lock();
             if call.vertex.is_none() {
                 let vertex = graph.add_child(outer.filter(|_| call.parent.is_some()));
-                call.loads.iter().for_each(|&load| graph.begin_load(vertex, load));
+                // A load of its parent's reaches it through the parent, and past any permit there.
+                let parent = call.parent.as_deref().map(Node::lock);
+                let is_own =
+                    |load: &&LoadId| !parent.as_ref().is_some_and(|it| it.loads.contains(load));
+                call.loads.iter().filter(is_own).for_each(|&load| graph.begin_load(vertex, load));
+                drop(parent);
                 graph.set_permit(vertex, call.permit);
                 call.vertex = Some(vertex);
             }

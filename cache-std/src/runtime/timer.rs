@@ -1,6 +1,7 @@
 //! Time-outs by the cache's own clock, for any executor and for threads.
 //!
-//! One thread, started by the first wait, sleeps until the earliest deadline and wakes its waiter.
+//! One thread sleeps until the earliest deadline and wakes its waiter. A wait starts it, and it ends
+//! once nothing has waited for a while. Both are decided under the lock of the deadlines.
 
 use std::collections::BTreeMap;
 use std::future::poll_fn;
@@ -12,23 +13,31 @@ use std::time::Duration;
 
 use cache_core::Tick;
 
+use super::pool::KEEP_ALIVE;
 use crate::monitor::Monitor;
 use crate::platform::clock::TimeSource;
+use crate::sync::fork::{self, PerProcess};
 use crate::sync::{Condvar, Mutex, MutexGuard, thread, unpoisoned};
 
 /// A user's clock can jump without notice, so it is read this often while anything waits.
 const CUSTOM_CLOCK_POLL: Duration = Duration::from_millis(1);
-/// How long the thread rests when it has been told of nothing.
-const IDLE: Duration = Duration::from_secs(3600);
 
 /// No clock gets past this, so a later deadline needs no thread.
 pub(crate) const NEVER: Duration = Duration::from_nanos(u64::MAX);
 
-pub(crate) struct Timer(Arc<Shared>);
+pub(crate) struct Timer {
+    clock: Clock,
+    shared: PerProcess<Arc<Shared>>,
+}
 
-struct Shared {
+#[derive(Clone)]
+struct Clock {
     time: TimeSource,
     monitor: Arc<Monitor>,
+}
+
+#[derive(Default)]
+struct Shared {
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -46,12 +55,11 @@ struct State {
 
 impl Timer {
     pub(crate) fn new(time: TimeSource, monitor: Arc<Monitor>) -> Self {
-        Self(Arc::new(Shared {
-            time,
-            monitor,
-            state: Mutex::new(State::default()),
-            changed: Condvar::new(),
-        }))
+        Self { clock: Clock { time, monitor }, shared: PerProcess::new(Arc::default()) }
+    }
+
+    fn shared(&self) -> &Arc<Shared> {
+        self.shared.get_or_init(Arc::default)
     }
 
     /// The output of `future`, or `None` if that takes longer than `limit`.
@@ -65,7 +73,12 @@ impl Timer {
     }
 
     pub(crate) fn now(&self) -> Duration {
-        self.0.now()
+        self.clock.now()
+    }
+
+    /// [`now`](Self::now) for a thread that a clock's panic must not end.
+    pub(super) fn now_in_background(&self) -> Duration {
+        self.clock.now_in_background()
     }
 
     /// The output of `future`, or `None` if [the time](Self::now) reaches `deadline` first.
@@ -74,60 +87,68 @@ impl Timer {
         deadline: Duration,
         future: F,
     ) -> Option<F::Output> {
-        let mut sleep = Sleep { shared: &self.0, deadline, serial: None };
-        let mut future = pin!(future);
+        let (mut future, mut alarm) = (pin!(future), None);
         poll_fn(|context| match future.as_mut().poll(context) {
             Poll::Ready(output) => Poll::Ready(Some(output)),
-            Poll::Pending => sleep.poll(context.waker()).map(|()| None),
+            Poll::Pending if deadline > NEVER => Poll::Pending,
+            Poll::Pending if self.now() >= deadline => Poll::Ready(None),
+            Poll::Pending => {
+                drop(alarm.replace(self.alarm(deadline, context.waker().clone())));
+                Poll::Pending
+            }
         })
         .await
+    }
+
+    /// Wakes `waker` at `deadline`, unless the alarm is dropped first.
+    pub(super) fn alarm(&self, deadline: Duration, waker: Waker) -> Alarm {
+        let shared = self.shared();
+        let mut state = shared.lock();
+        state.serial += 1;
+        let key = (deadline, state.serial);
+        state.sleepers.insert(key, waker);
+        if !state.started {
+            let (shared, clock) = (Arc::clone(shared), self.clock.clone());
+            let builder = thread::Builder::new().name("cache-timer".to_owned());
+            state.started = builder.spawn(move || shared.work(&clock)).is_ok();
+        } else if state.sleepers.keys().next() == Some(&key) {
+            shared.changed.notify_one();
+        }
+        Alarm { shared: Arc::clone(shared), key }
     }
 }
 
 impl Drop for Timer {
     fn drop(&mut self) {
-        self.0.lock().closed = true;
-        self.0.changed.notify_one();
+        self.shared().lock().closed = true;
+        self.shared().changed.notify_one();
     }
 }
 
-struct Sleep<'t> {
-    shared: &'t Arc<Shared>,
-    deadline: Duration,
-    serial: Option<u64>,
+pub(super) struct Alarm {
+    shared: Arc<Shared>,
+    key: Key,
 }
 
-impl Sleep<'_> {
-    fn poll(&mut self, waker: &Waker) -> Poll<()> {
-        if self.deadline > NEVER {
-            return Poll::Pending;
-        }
-        if self.shared.now() >= self.deadline {
-            return Poll::Ready(());
-        }
-        let waker = waker.clone();
-        let mut state = self.shared.lock();
-        state.serial += 1;
-        let key = (self.deadline, *self.serial.get_or_insert(state.serial));
-        let former = state.sleepers.insert(key, waker);
-        if !state.started {
-            let shared = Arc::clone(self.shared);
-            let builder = thread::Builder::new().name("cache-timer".to_owned());
-            state.started = builder.spawn(move || shared.work()).is_ok();
-        }
-        if former.is_none() && state.sleepers.keys().next() == Some(&key) {
-            self.shared.changed.notify_one();
-        }
-        drop(state);
-        Poll::Pending
+impl Alarm {
+    pub(super) fn deadline(&self) -> Duration {
+        self.key.0
     }
 }
 
-impl Drop for Sleep<'_> {
+impl Drop for Alarm {
     fn drop(&mut self) {
-        let _waker = self
-            .serial
-            .and_then(|serial| self.shared.lock().sleepers.remove(&(self.deadline, serial)));
+        let _waker = self.shared.lock().sleepers.remove(&self.key);
+    }
+}
+
+impl Clock {
+    fn now(&self) -> Duration {
+        self.time.now().since(Tick::default())
+    }
+
+    fn now_in_background(&self) -> Duration {
+        self.monitor.contain("clock", || self.now()).unwrap_or_default()
     }
 }
 
@@ -136,30 +157,37 @@ impl Shared {
         unpoisoned(self.state.lock())
     }
 
-    fn now(&self) -> Duration {
-        self.time.now().since(Tick::default())
-    }
-
-    fn work(&self) {
+    fn work(&self, clock: &Clock) {
+        let longest_rest = match clock.time {
+            TimeSource::System => KEEP_ALIVE,
+            TimeSource::Custom(_) => CUSTOM_CLOCK_POLL,
+        };
         loop {
-            let now = self.monitor.contain("clock", || self.now()).unwrap_or_default();
+            // The clock may have a lock, and an idle cache's timer reads it too.
+            let now = (fork::delay(), clock.now_in_background()).1;
             let mut state = self.lock();
             if state.closed {
                 return;
             }
-            let ahead = state.sleepers.split_off(&(now, u64::MAX));
-            let due = replace(&mut state.sleepers, ahead);
-            if due.is_empty() {
-                let rest =
-                    state.sleepers.keys().next().map_or(IDLE, |&(deadline, _)| match self.time {
-                        TimeSource::System => (deadline - now).min(IDLE),
-                        TimeSource::Custom(_) => CUSTOM_CLOCK_POLL,
-                    });
-                drop(self.changed.wait_timeout(state, rest));
-            } else {
-                drop(state);
-                due.into_values()
-                    .for_each(|waker| _ = self.monitor.contain("waker", || waker.wake()));
+            match state.sleepers.keys().next() {
+                None => {
+                    let (mut state, wait) =
+                        unpoisoned(self.changed.wait_timeout(state, KEEP_ALIVE));
+                    if wait.timed_out() && state.sleepers.is_empty() {
+                        state.started = false;
+                        return;
+                    }
+                }
+                Some(&(deadline, _)) if deadline > now => {
+                    drop(self.changed.wait_timeout(state, (deadline - now).min(longest_rest)));
+                }
+                Some(_) => {
+                    let ahead = state.sleepers.split_off(&(now, u64::MAX));
+                    let due = replace(&mut state.sleepers, ahead);
+                    drop(state);
+                    due.into_values()
+                        .for_each(|it| _ = clock.monitor.contain("waker", || it.wake()));
+                }
             }
         }
     }

@@ -68,6 +68,7 @@ pub(crate) struct Graph {
     holders: BTreeMap<PermitId, Vertex>,
     congested: BTreeMap<LimitId, Arc<dyn Limit>>,
     /// What the change in progress leaves to be done.
+    may_lend: Vec<(Vertex, PermitId)>,
     to_review: Vec<PermitId>,
     to_wake: Vec<Waker>,
     to_drop: Vec<Box<dyn Send>>,
@@ -131,11 +132,7 @@ impl Drop for Wakers {
 pub(crate) fn change<R>(act: impl FnOnce(&mut Graph) -> R) -> R {
     let (result, wakers, _garbage) = GRAPH.with(|graph| {
         let result = act(graph);
-        while let Some(permit) = graph.to_review.pop() {
-            if let Some(limit) = graph.congested.get(&permit.limit).cloned() {
-                limit.review(graph, permit);
-            }
-        }
+        graph.settle();
         (result, take(&mut graph.to_wake), take(&mut graph.to_drop))
     });
     Wakers(wakers.into_iter()).0.by_ref().for_each(Waker::wake);
@@ -247,8 +244,13 @@ impl Graph {
         let mut edges = vec![(vertex, step)];
         while let Some((vertex, step)) = edges.pop() {
             if self.step_towards(vertex, limit).is_none() {
-                self.to_review.extend(self.permits.get(&vertex));
-                edges.extend(self.backward.from(vertex).map(|waiter| (waiter, vertex)));
+                let permit = self.permits.get(&vertex).copied();
+                if let Some(permit) = permit.filter(|permit| permit.limit == limit) {
+                    self.may_lend.push((vertex, permit));
+                } else {
+                    self.to_review.extend(permit);
+                    edges.extend(self.backward.from(vertex).map(|waiter| (waiter, vertex)));
+                }
             }
             self.blocked.insert((vertex, limit, step));
         }
@@ -257,8 +259,9 @@ impl Graph {
     fn unblock(&mut self, vertex: Vertex, limit: LimitId, step: Vertex) {
         let mut edges = vec![(vertex, step)];
         while let Some((vertex, step)) = edges.pop() {
-            self.blocked.remove(&(vertex, limit, step));
-            if self.step_towards(vertex, limit).is_none() {
+            if self.blocked.remove(&(vertex, limit, step))
+                && self.step_towards(vertex, limit).is_none()
+            {
                 edges.extend(self.backward.from(vertex).map(|waiter| (waiter, vertex)));
             }
         }
@@ -280,6 +283,27 @@ impl Graph {
 
 /// Permits and lines.
 impl Graph {
+    /// Lets the limits act on the holders that have become blocked. One that is blocked by its own
+    /// limit may lend its place before those behind it hear of that, or a chain would be walked for
+    /// each of its links.
+    fn settle(&mut self) {
+        loop {
+            let lender = self.may_lend.pop();
+            let next = lender.map(|(_, permit)| permit).or_else(|| self.to_review.pop());
+            let Some(permit) = next else { return };
+            if let Some(limit) = self.congested.get(&permit.limit).cloned() {
+                limit.review(self, permit);
+            }
+            if let Some((call, _)) = lender
+                && self.step_towards(call, permit.limit).is_some()
+            {
+                for waiter in Vec::from_iter(self.backward.from(call)) {
+                    self.block(waiter, permit.limit, call);
+                }
+            }
+        }
+    }
+
     /// Records which permit `call` holds, in place of any that it held before.
     pub(super) fn set_permit(&mut self, call: Vertex, permit: Option<PermitId>) {
         if let Some(former) = self.permits.remove(&call) {

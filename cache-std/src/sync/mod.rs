@@ -1,5 +1,7 @@
 //! The primitives that this layer blocks and spawns with. Under `--cfg loom` they are loom's.
 
+pub(crate) mod fork;
+
 #[cfg(not(loom))]
 pub(crate) use std::{
     sync::{Condvar, Mutex, MutexGuard, atomic},
@@ -43,6 +45,7 @@ pub(crate) struct Global<T>(pub(crate) std::sync::LazyLock<Mutex<T>>);
 #[cfg(not(loom))]
 impl<T> Global<T> {
     pub(crate) fn with<R>(&self, act: impl FnOnce(&mut T) -> R) -> R {
+        let _delay = fork::delay();
         let mut value = unpoisoned(self.0.lock());
         act(&mut value)
     }

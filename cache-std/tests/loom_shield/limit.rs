@@ -93,3 +93,28 @@ fn a_permit_is_lent_through_a_load_of_another_cache() {
         });
     });
 }
+
+#[test]
+fn two_limits_that_wait_for_each_other_never_deadlock() {
+    long_model(&["both served", "a cycle"], || {
+        on_large_stack(|| {
+            let all = Arc::new(OnceLock::<[WeakLoadingCache<u32, u32, ()>; 2]>::new());
+            let [one, other] = [1, 0].map(|next| {
+                let all = Arc::clone(&all);
+                let loader = move |&key: &u32| {
+                    let next = all.get().unwrap()[next].upgrade().unwrap();
+                    Ok(Some(u32::from(key == OUTER && next.load(&INNER) == Err(LoadError::Cycle))))
+                };
+                let builder = Cache::builder().max_entries(10).loader(loader);
+                builder.max_concurrent_loads(1).build().unwrap()
+            });
+            all.get_or_init(|| [one.downgrade(), other.downgrade()]);
+
+            reach(match race(|| one.load(&OUTER), || other.load(&OUTER)) {
+                (Ok(Some(0)), Ok(Some(0))) => "both served",
+                (Ok(Some(0)), Ok(Some(1))) | (Ok(Some(1)), Ok(Some(0))) => "a cycle",
+                other => panic!("{other:?}"),
+            });
+        });
+    });
+}

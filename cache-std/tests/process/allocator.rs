@@ -10,6 +10,7 @@ static BYTES: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
     static CALLS: Cell<u64> = const { Cell::new(0) };
+    static ASKED: Cell<usize> = const { Cell::new(0) };
 }
 
 struct Counting;
@@ -21,6 +22,7 @@ static ALLOCATOR: Counting = Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         CALLS.set(CALLS.get() + 1);
+        ASKED.set(ASKED.get() + layout.size());
         BYTES.fetch_add(layout.size(), Relaxed);
         // SAFETY: the caller's promise is passed on.
         unsafe { System.alloc(layout) }
@@ -38,6 +40,13 @@ pub fn allocations(work: impl FnOnce()) -> u64 {
     let before = CALLS.get();
     work();
     CALLS.get() - before
+}
+
+/// How many bytes this thread asks for during `work`, whether or not it keeps them.
+pub fn turnover(work: impl FnOnce()) -> usize {
+    let before = ASKED.get();
+    work();
+    ASKED.get() - before
 }
 
 /// How much the whole process's heap grows during `work`.

@@ -4,6 +4,9 @@
 
 mod allocator;
 mod alone;
+#[cfg(target_os = "linux")]
+mod fork;
+mod growth;
 mod heap;
 #[cfg(target_os = "linux")]
 mod threads;

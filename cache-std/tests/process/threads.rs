@@ -1,10 +1,10 @@
-//! Threads start when a feature first needs them, and end with the cache.
+//! Threads start when a feature first needs them, and end when idle or with the cache.
 
 use std::sync::{Arc, RwLock};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use cache_std::{Cache, LoadingCache, ManualClock};
+use cache_std::{Cache, LoadingCache, ManualClock, Store};
 
 use crate::alone;
 
@@ -15,11 +15,11 @@ fn threads() -> usize {
 }
 
 #[track_caller]
-fn eventually(reached: impl Fn() -> bool) {
+pub fn eventually(reached: impl Fn() -> bool) {
     let start = Instant::now();
     while !reached() {
         assert!(start.elapsed() < Duration::from_secs(30), "stuck at {} threads", threads());
-        thread::yield_now();
+        thread::sleep(Duration::from_micros(200));
     }
 }
 
@@ -67,7 +67,8 @@ fn hung_reloads_take_only_the_threads_allowed_and_those_end_after_the_cache() {
         let (cache, closed) = (due(&gate), gate.write().unwrap());
         assert_eq!(threads(), before);
         assert!((0..50).all(|key| cache.load(&key) == Ok(Some(false))));
-        assert_eq!(threads(), before + 3);
+        // The fourth is the timer, which watches them while others are queued.
+        eventually(|| threads() == before + 4);
         drop(cache);
         drop(closed);
         eventually(|| threads() == before);
@@ -88,5 +89,41 @@ fn a_hundred_refreshing_caches_leave_no_thread_behind() {
         }
         eventually(|| threads() == before);
         assert_eq!(Arc::strong_count(&gate), 1, "a loader outlived its cache");
+    });
+}
+
+pub struct Nowhere;
+
+impl Store<u64, u64> for Nowhere {
+    type Error = ();
+
+    fn write(&self, _: &u64, _: &u64) -> Result<(), ()> {
+        Ok(())
+    }
+
+    fn delete(&self, _: &u64) -> Result<(), ()> {
+        Ok(())
+    }
+}
+
+#[test]
+fn the_threads_of_a_hundred_quiet_caches_end_and_start_again() {
+    alone(|| {
+        let before = threads();
+        let build = |_| {
+            let builder = Cache::builder().max_entries(100).loader(|&key| Ok(Some(key)));
+            let builder = builder.load_timeout(HOUR).wait_timeout(HOUR);
+            builder.write_behind(Nowhere, |_, _, _| {}).build().unwrap()
+        };
+        let caches = Vec::from_iter((0..100).map(build));
+        for key in [1, 2] {
+            for cache in &caches {
+                assert_eq!((cache.load(&key), cache.refresh(&(key + 10))), (Ok(Some(key)), true));
+                assert_eq!((cache.write(0, key), cache.flush()), (Ok(()), Ok(())));
+                eventually(|| cache.contains_key(&(key + 10)));
+            }
+            assert!(threads() > before);
+            eventually(|| threads() == before);
+        }
     });
 }

@@ -28,6 +28,7 @@ mod batches;
 mod combined;
 mod config;
 mod database;
+mod hung;
 mod jitter;
 #[cfg(target_os = "linux")]
 mod life_cycle;

@@ -1,6 +1,6 @@
 //! Loads that loaders start or wait for, at a load limit of one.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Barrier, OnceLock};
 
 use cache_std::LoadError::Cycle;
 use cache_std::{
@@ -9,7 +9,7 @@ use cache_std::{
 
 use crate::database::Database;
 use crate::origin::Down;
-use crate::support::{YEAR, eventually, spawn, watchdog};
+use crate::support::{YEAR, eventually, in_parallel, spawn, watchdog};
 use crate::tasks::{Tasks, start};
 
 type Nested = LoadingCache<u64, u64, Down>;
@@ -223,4 +223,107 @@ fn a_wait_in_another_cache_wakes_a_load_that_is_already_queued() {
     db.release();
     tasks.run();
     assert_eq!((parent.finish(), queued.finish(), db.peak()), (Ok(Some(0)), Ok(Some(7)), 1));
+}
+
+/// Caches in a ring, each with `limit` places. A key under 100 meets `gate`, and then loads that key
+/// plus 100 from the next cache: its value is 1 if that was a cycle. Key 99 only meets `hold`, twice.
+fn ring(size: usize, limit: usize, gate: usize, hold: &Arc<Barrier>) -> Vec<Nested> {
+    let all = Arc::new(OnceLock::<Vec<WeakLoadingCache<u64, u64, Down>>>::new());
+    let gate = Arc::new(Barrier::new(gate));
+    let build = |index: usize| {
+        let (all, gate, hold) = (Arc::clone(&all), Arc::clone(&gate), Arc::clone(hold));
+        let loader = move |&key: &u64| {
+            let next = all.get().unwrap()[(index + 1) % size].upgrade().unwrap();
+            Ok(Some(match key {
+                100.. => 0,
+                99 => [hold.wait(), hold.wait()].len() as u64,
+                _ => (gate.wait(), next.load(&(key + 100)))
+                    .1
+                    .map_or_else(|error| u64::from(error == Cycle), Option::unwrap),
+            }))
+        };
+        let builder = Cache::builder().max_entries(100).record_stats().loader(loader);
+        builder.max_concurrent_loads(limit).build().unwrap()
+    };
+    let caches = Vec::from_iter((0..size).map(build));
+    all.set(caches.iter().map(Nested::downgrade).collect()).unwrap();
+    caches
+}
+
+#[test]
+fn limits_that_fill_up_waiting_for_each_other_refuse_one_load() {
+    for (size, limit) in [(2, 1), (3, 1), (2, 4)] {
+        let caches = ring(size, limit, size * limit, &Arc::new(Barrier::new(1)));
+        let load = move |key| caches[key as usize % size].load(&key).unwrap().unwrap();
+        let cycles = in_parallel((size * limit) as u64, load);
+        assert_eq!(cycles.iter().sum::<u64>(), 1);
+    }
+}
+
+#[test]
+fn limits_that_wait_for_each_other_refuse_nothing_while_one_place_is_at_work() {
+    let hold = Arc::new(Barrier::new(2));
+    let caches = ring(2, 2, 3, &hold);
+    let load = |index: usize, key| {
+        let cache = caches[index].clone();
+        spawn(move || cache.load(&key))
+    };
+    let at_work = load(0, 99);
+    hold.wait();
+    let callers = [load(0, 1), load(1, 2), load(1, 3)];
+    eventually(|| caches[0].__validate() + caches[1].__validate() == 7);
+    hold.wait();
+    assert_eq!(at_work.join(), Ok(Some(2)));
+    assert!(callers.into_iter().all(|caller| caller.join() == Ok(Some(0))));
+}
+
+#[test]
+fn async_limits_that_fill_up_waiting_for_each_other_refuse_one_load() {
+    let all = Arc::new(OnceLock::<[WeakAsyncLoadingCache<u64, u64, Down>; 2]>::new());
+    let (tasks, db) = (Tasks::default(), Arc::new(Database::new(ManualClock::new())));
+    let caches = [1, 0].map(|other| {
+        let (all, db) = (Arc::clone(&all), Arc::clone(&db));
+        let loader = move |key| {
+            let (other, db) = (all.get().unwrap()[other].upgrade().unwrap(), Arc::clone(&db));
+            async move {
+                db.find(key).await?;
+                Ok(Some(u64::from(key == 0 && other.load(&1).await == Err(Cycle))))
+            }
+        };
+        let builder = Cache::builder().max_entries(100).async_loader(tasks.clone(), loader);
+        builder.max_concurrent_loads(1).build().unwrap()
+    });
+    all.set(caches.each_ref().map(AsyncNested::downgrade)).unwrap();
+    db.hold([0]);
+    let callers = caches.each_ref().map(|cache| start(cache.load(&0)));
+    tasks.run();
+    db.release();
+    tasks.run();
+    assert_eq!(callers.map(|caller| caller.finish().unwrap().unwrap()).iter().sum::<u64>(), 1);
+}
+
+#[test]
+fn a_load_that_its_parent_has_given_up_on_may_wait_for_the_parent() {
+    let own = Arc::new(OnceLock::<WeakAsyncLoadingCache<u64, u64, Down>>::new());
+    let (tasks, db) = (Tasks::default(), Arc::new(Database::new(ManualClock::new())));
+    let (weak, origin) = (Arc::clone(&own), Arc::clone(&db));
+    let loader = move |key| {
+        let (cache, db) = (weak.get().unwrap().upgrade().unwrap(), Arc::clone(&origin));
+        async move {
+            if key == 1 {
+                return cache.load(&0).await.map_err(|_| Down);
+            }
+            drop(start(cache.load(&1)));
+            db.find(7).await
+        }
+    };
+    let cache = Cache::builder().max_entries(100).async_loader(tasks.clone(), loader);
+    let cache = cache.build().unwrap();
+    own.set(cache.downgrade()).unwrap();
+    db.hold([7]);
+    let parent = start(cache.load(&0));
+    tasks.run();
+    db.release();
+    tasks.run();
+    assert_eq!((parent.finish(), cache.get(&1)), (Ok(Some(7)), Some(7)));
 }
