@@ -1,5 +1,7 @@
 //! One hot key expires again and again under many callers.
 
+use std::cell::Cell;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
@@ -22,6 +24,11 @@ const CROWD: Crowd = Crowd {
     calls_each: u32::MAX,
     until: Duration::from_secs(8),
 };
+
+thread_local! {
+    /// Tells a caller's query from a reload's, which holds nobody up.
+    static IS_CALLER: Cell<bool> = const { Cell::new(false) };
+}
 
 #[derive(Clone, Copy)]
 enum Variant {
@@ -89,8 +96,13 @@ pub fn run() -> Result<Report> {
 fn trial(variant: Variant) -> Result<(Trial, usize, Curve)> {
     let origin = Origin::new(QUERY_TIME);
     let builder = Cache::<u64, Duration>::builder().max_entries(10).expire_after_write(TTL);
-    let source = origin.clone();
-    let builder = builder.record_stats().loader(move |key| source.query(*key).map(Some));
+    let own_queries = Arc::new(AtomicUsize::new(0));
+    let (source, counter) = (origin.clone(), Arc::clone(&own_queries));
+    let query = move |key: &u64| {
+        counter.fetch_add(IS_CALLER.get().into(), Relaxed);
+        source.query(*key).map(Some)
+    };
+    let builder = builder.record_stats().loader(query.clone());
     let cache = match variant {
         Variant::Off | Variant::Moka | Variant::Coalesced => builder,
         Variant::Refresh => builder.refresh_after_write(REFRESH),
@@ -100,22 +112,26 @@ fn trial(variant: Variant) -> Result<(Trial, usize, Curve)> {
     .build()?;
     let moka = moka::sync::Cache::builder().max_capacity(10).time_to_live(TTL).build();
 
-    let misses = AtomicUsize::new(0);
-    let call = || match variant {
-        Variant::Off if cache.get(&KEY).is_none() => {
-            misses.fetch_add(1, Relaxed);
-            _ = origin.query(KEY).map(|value| cache.insert(KEY, value));
+    let moka_misses = AtomicUsize::new(0);
+    let call = || {
+        IS_CALLER.set(true);
+        match variant {
+            Variant::Off if cache.get(&KEY).is_none() => {
+                query(&KEY).into_iter().flatten().for_each(|value| _ = cache.insert(KEY, value));
+            }
+            Variant::Moka if moka.get(&KEY).is_none() => {
+                moka_misses.fetch_add(1, Relaxed);
+                _ = moka.try_get_with(KEY, || origin.query(KEY));
+            }
+            Variant::Off | Variant::Moka => {}
+            _ => _ = cache.load(&KEY),
         }
-        Variant::Moka if moka.get(&KEY).is_none() => {
-            misses.fetch_add(1, Relaxed);
-            _ = moka.try_get_with(KEY, || origin.query(KEY));
-        }
-        Variant::Off | Variant::Moka => {}
-        _ => _ = cache.load(&KEY),
     };
+    // A call waits if it makes a query or joins another's. A slow call proves nothing, and nor
+    // does a miss, since a reload may land just after it. moka does not say who joined a query.
     let waits = || {
-        let waits = cache.stats().expect("statistics are on").wait_time.count();
-        misses.load(Relaxed) + waits as usize
+        let joined = cache.stats().expect("statistics are on").coalesced_waits as usize;
+        own_queries.load(Relaxed) + joined + moka_misses.load(Relaxed)
     };
 
     call();
