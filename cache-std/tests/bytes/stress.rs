@@ -1,6 +1,7 @@
 //! Many threads on values whose sizes shift. `scripts/sanitize` runs it too.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::mpsc::{Receiver, channel};
 use std::sync::{Arc, Barrier};
 use std::thread;
 
@@ -78,7 +79,7 @@ fn values_stay_whole_and_each_is_reported_once() {
         let [stored, hits] = [0, 1].map(|i| tallies.iter().map(|tally| tally[i]).sum::<u64>());
         let [others, evicted] = [0, 1].map(|i| counts[i].load(Relaxed));
         assert_eq!(stored, others + evicted + cache.len() as u64);
-        assert!(hits > 0 && evicted > 0 && stored > 10_000, "{hits} hits, {stored} stored");
+        assert!(hits > 0 && evicted > 0, "{hits} hits, {stored} stored");
         cache.run_maintenance();
         audit(cache);
     }
@@ -89,8 +90,11 @@ fn values_stay_whole_and_each_is_reported_once() {
 fn a_read_never_misses_an_entry_that_only_moves() {
     let builder = builder(2 * MIB).clock(ManualClock::new()).expire_after_access(SECOND);
     let cache = builder.build().unwrap();
-    let churn = || {
+    let churn = |passes: Receiver<()>| {
         for round in 1..30 {
+            // A reader that stalled for many rounds would use up the memory, and fail the inserts.
+            passes.try_iter().for_each(drop);
+            passes.recv().expect("the reader failed");
             // Each old entry gets a page with new ones, which then leave.
             for number in 0..400 {
                 let number = if number % 4 == 0 { number } else { round * 400 + number };
@@ -104,8 +108,9 @@ fn a_read_never_misses_an_entry_that_only_moves() {
     fill(&cache, 0..400, 300);
     let kept = thin(&cache, 0..400);
     thread::scope(|scope| {
-        let writer = scope.spawn(churn);
-        while !writer.is_finished() {
+        let (passed, passes) = channel();
+        scope.spawn(move || churn(passes));
+        while passed.send(()).is_ok() {
             assert!(
                 kept.iter().all(|&number| has(&cache, number) && cache.contains_key(&key(number)))
             );

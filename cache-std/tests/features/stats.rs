@@ -5,7 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use cache_std::RemovalCause::{Evicted, Expired, Explicit, Replaced};
-use cache_std::{Builder, Cache, Change, ManualClock, Stats};
+use cache_std::{Builder, Cache, Change, Inserted, ManualClock, Refusal, Stats};
 
 use crate::origin::{ABSENT, FAILING, Origin, PANICKING};
 use crate::support::{NANO, Notices, Rng, SECOND, in_parallel};
@@ -218,25 +218,34 @@ fn a_difference_has_only_what_happened_in_between() {
 
 #[test]
 fn removals_and_refusals_agree_with_what_racing_callers_were_told() {
+    const TOO_HEAVY: Inserted = Inserted::Refused(Refusal::TooHeavy);
     let (clock, notices) = (ManualClock::new(), Notices::new());
     let builder = Cache::builder().max_weight(2_000, |_, weight| *weight).record_stats();
     let builder = builder.expire_after_write(100 * MILLI).clock(clock.clone());
     let cache = builder.on_removal(notices.listener()).build().unwrap();
+    // One removal for each cause, since no interleaving of the race is sure to have them all.
+    for weight in [1, 2_000] {
+        cache.insert(0, weight);
+    }
+    cache.insert(1, 1);
+    cache.remove(&1);
+    cache.insert(2, 1);
+    clock.advance(100 * MILLI);
+    cache.run_maintenance();
+
     let handle = cache.clone();
     let refused = in_parallel(4, move |thread| {
         let (mut rng, mut refused) = (Rng::new(thread), 0);
         for _ in 0..3_000 {
             let (key, weight) = (rng.below(100), rng.pick(&[1, 50, 200, 2_001]));
-            let choice = rng.below(6);
-            match choice {
-                0 => _ = handle.insert(key, weight),
-                1 => _ = handle.compute(&key, |_| Change::Put(weight)),
+            match rng.below(6) {
+                0 => refused += u64::from(handle.insert(key, weight) == TOO_HEAVY),
+                1 => refused += u64::from(handle.compute(&key, |_| Change::Put(weight)).is_none()),
                 2 => _ = handle.insert_if_absent(key, 1),
                 3 => _ = handle.remove(&key),
                 4 => _ = handle.invalidate_if(|other, _| *other == key),
                 _ => clock.advance(MILLI),
             }
-            refused += u64::from(choice < 2 && weight > 2_000);
         }
         refused
     });

@@ -20,6 +20,11 @@ pub enum Op {
     Invalidate {
         found: bool,
     },
+    /// The last run of its closure was shown `seen`, and returned `value`.
+    Compute {
+        seen: Option<Id>,
+        value: Id,
+    },
     Clear,
     /// A clear ends by revoking the loads that began while it ran.
     RevokeLoads,
@@ -71,6 +76,10 @@ impl State {
                 may_find(replaced).then_some(Self { value: Some(value), ..empty })
             }
             Op::Invalidate { found } => may_find(found).then_some(empty),
+            Op::Compute { seen, value: new } => {
+                let as_seen = if seen.is_some() { seen == value } else { may_be_absent };
+                as_seen.then_some(Self { value: Some(new), ..empty })
+            }
             Op::Clear => Some(empty),
             Op::RevokeLoads => Some(Self { value, ..empty }),
             Op::Claim(id) => {

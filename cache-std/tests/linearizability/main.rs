@@ -15,11 +15,18 @@ use self::checker::{Entries, Op, Step, is_linearizable};
 use self::record::{Key, Run, Value, dawdle};
 
 const ROUNDS: u64 = 100;
+/// Further rounds to record if the threads have not met yet.
+const PATIENCE: u64 = 100_000;
 
 fn check(entries: Entries, settings: fn(Builder<Key, Value>) -> Builder<Key, Value>) {
     let rounds = std::env::var("LINEARIZABILITY_ROUNDS").map_or(ROUNDS, |n| n.parse().unwrap());
     let (mut steps, mut overlaps, mut raced_loads) = (0, 0, 0);
-    for seed in 0..rounds {
+    for seed in 0.. {
+        // How soon the threads meet is up to the scheduler.
+        if seed >= rounds && overlaps > 0 && raced_loads > 0 {
+            break;
+        }
+        assert!(seed < rounds + PATIENCE, "the threads never met, so this checked nothing");
         // A clear revokes loads and removes entries at different moments, which to one key can
         // look like a clear and then an eviction.
         let run = Run::new(settings(Cache::builder()), entries == Entries::MayVanish);
@@ -34,7 +41,6 @@ fn check(entries: Entries, settings: fn(Builder<Key, Value>) -> Builder<Key, Val
         }
     }
     println!("{steps} steps, {overlaps} overlaps, {raced_loads} loads overtaken by a write");
-    assert!(overlaps > 0 && raced_loads > 0, "the threads never met, so this checked nothing");
 }
 
 /// Counts the loads during whose loader a write began and ended.
@@ -78,8 +84,8 @@ fn a_cache_that_evicts_across_shards_is_linearizable() {
 #[test]
 fn a_cache_that_expires_is_linearizable() {
     check(Entries::MayVanish, |cache| {
-        let cache = cache.max_entries(1_000).expire_after_write(Duration::from_secs(2));
-        cache.expire_after_access(Duration::from_secs(1))
+        let cache = cache.max_entries(1_000).expire_after_write(Duration::from_millis(2));
+        cache.expire_after_access(Duration::from_millis(1))
     });
 }
 

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::thread;
 use std::time::Duration;
 
-use cache_std::{Builder, Cache, Inserted, LoadError, ManualClock};
+use cache_std::{Builder, Cache, Change, Inserted, LoadError, ManualClock};
 use rand_xoshiro::Xoshiro256PlusPlus;
 use rand_xoshiro::rand_core::{Rng, SeedableRng};
 
@@ -125,7 +125,7 @@ impl Run {
                 for other in 0..4 {
                     cache.insert(Key(KEYS + 4 * id as usize + other), Value(Box::new(id)));
                 }
-                return self.clock.advance(Duration::from_secs(1));
+                return self.clock.advance(Duration::from_millis(1));
             }
             5..11 => {
                 let inserted = cache.insert(Key(key), Value(Box::new(id)));
@@ -151,6 +151,16 @@ impl Run {
                 };
                 assert!(landing.is_none_or(|op| op == own), "a leader got another's result");
                 landing.unwrap_or(shared)
+            }
+            30..34 => {
+                let mut seen = None;
+                let left = cache.compute(&Key(key), |old| {
+                    seen = old.map(|value| *value.0);
+                    dawdle();
+                    Change::Put(Value(Box::new(id)))
+                });
+                assert_eq!(left.map(|value| *value.0), Some(id), "a compute gives its own value");
+                Op::Compute { seen, value: id }
             }
             _ => Op::Get(cache.get(&Key(key)).map(|value| *value.0)),
         };

@@ -31,6 +31,13 @@ fn allows_during(slow: Op, ops: &[Op]) -> bool {
 }
 
 #[test]
+fn two_computes_cannot_build_on_one_value() {
+    let compute = |seen, value| Op::Compute { seen: Some(seen), value };
+    assert!(allows_during(compute(2, 3), &[add(1), compute(1, 2)]));
+    assert!(!allows_during(compute(1, 3), &[add(1), compute(1, 2)]));
+}
+
+#[test]
 fn a_value_must_have_been_written_first() {
     assert!(allows(&[add(1), Get(Some(1)), Share(1)]));
     assert!(!allows(&[Get(Some(1)), add(1)]));
