@@ -27,9 +27,7 @@ fn check(entries: Entries, settings: fn(Builder<Key, Value>) -> Builder<Key, Val
             break;
         }
         assert!(seed < rounds + PATIENCE, "the threads never met, so this checked nothing");
-        // A clear revokes loads and removes entries at different moments, which to one key can
-        // look like a clear and then an eviction.
-        let run = Run::new(settings(Cache::builder()), entries == Entries::MayVanish);
+        let run = Run::new(settings(Cache::builder()), entries);
         for history in run.record(seed) {
             if !is_linearizable(&history, entries) {
                 history.iter().for_each(|step| println!("{step:?}"));
@@ -93,7 +91,9 @@ fn a_cache_that_expires_is_linearizable() {
 fn a_recorded_history_is_rejected_once_a_read_is_made_stale() {
     let mut planted = 0;
     for seed in 0..10 {
-        for mut history in Run::new(Cache::builder().max_entries(500), true).record(seed) {
+        for mut history in
+            Run::new(Cache::builder().max_entries(500), Entries::MayVanish).record(seed)
+        {
             let inserted = |step: &Step| match step.op {
                 Op::Insert { value, .. } => Some((value, step.end)),
                 _ => None,

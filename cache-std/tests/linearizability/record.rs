@@ -11,7 +11,7 @@ use cache_std::{Builder, Cache, Change, Inserted, LoadError, ManualClock};
 use rand_xoshiro::Xoshiro256PlusPlus;
 use rand_xoshiro::rand_core::{Rng, SeedableRng};
 
-use crate::checker::{Id, Op, Step};
+use crate::checker::{Entries, Id, Op, Step};
 
 const KEYS: usize = 3;
 const THREADS: u32 = 4;
@@ -71,16 +71,16 @@ impl Clone for Value {
 pub struct Run {
     cache: Cache<Key, Value>,
     clock: ManualClock,
-    clears: bool,
+    entries: Entries,
     /// Orders the starts and ends of all threads' calls.
     moments: AtomicU64,
 }
 
 impl Run {
-    pub fn new(settings: Builder<Key, Value>, clears: bool) -> Self {
+    pub fn new(settings: Builder<Key, Value>, entries: Entries) -> Self {
         let clock = ManualClock::new();
         let cache = settings.clock(clock.clone()).build().unwrap();
-        Self { cache, clock, clears, moments: AtomicU64::new(0) }
+        Self { cache, clock, entries, moments: AtomicU64::new(0) }
     }
 
     /// The history of each key.
@@ -113,7 +113,9 @@ impl Run {
         let (cache, key) = (&self.cache, below(KEYS as u32) as usize);
         let mut start = self.moment();
         let op = match below(40) {
-            0 if self.clears => {
+            // A clear revokes loads and removes entries at different moments, which to one key can
+            // look like a clear and then an eviction.
+            0 if self.entries == Entries::MayVanish => {
                 cache.invalidate_all();
                 let end = self.moment();
                 let steps = [Op::Clear, Op::RevokeLoads].map(|op| Step { start, end, op });
@@ -152,7 +154,8 @@ impl Run {
                 assert!(landing.is_none_or(|op| op == own), "a leader got another's result");
                 landing.unwrap_or(shared)
             }
-            30..34 => {
+            // A compute that keeps losing stops loads from being stored, which looks like eviction.
+            30..34 if self.entries == Entries::MayVanish => {
                 let mut seen = None;
                 let left = cache.compute(&Key(key), |old| {
                     seen = old.map(|value| *value.0);
