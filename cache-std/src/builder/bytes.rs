@@ -3,11 +3,12 @@
 use std::fmt;
 use std::time::Duration;
 
-use cache_core::{Blob, Clock, ConfigError, Lifetime, RemovalCause};
+use cache_core::{Blob, Clock, ConfigError, DefaultHashBuilder, Lifetime, RemovalCause};
 
 use super::{Builder, NoLoader, OnTasks, OnThreads, WithLoader};
-use crate::front::bytes::Mapping;
-use crate::{AsyncLoadingBytesCache, BytesCache, DefaultHashBuilder, LoadingBytesCache, Spawner};
+use crate::front::bytes::{AsyncLoadingBytesCache, BytesCache, LoadingBytesCache, Mapping};
+use crate::front::cache::Cache;
+use crate::runtime::spawner::Spawner;
 
 type Typed<L> = Builder<Blob, Blob, DefaultHashBuilder, L>;
 type Blocking<E> = WithLoader<Blob, OnThreads<Blob, Blob, E>>;
@@ -96,11 +97,23 @@ impl<L> BytesBuilder<L> {
     }
 }
 
-impl BytesBuilder {
-    pub(crate) fn new() -> Self {
-        Self { typed: Builder::new(), max_bytes: None }
+impl BytesCache {
+    /// A cache that takes at most `max_bytes` of memory, whose entries never expire.
+    ///
+    /// # Errors
+    ///
+    /// As for [`BytesBuilder::max_bytes`].
+    pub fn new(max_bytes: u64) -> Result<Self, ConfigError> {
+        Self::builder().max_bytes(max_bytes).build()
     }
 
+    /// Starts on a cache with more settings.
+    pub fn builder() -> BytesBuilder {
+        BytesBuilder { typed: Cache::builder(), max_bytes: None }
+    }
+}
+
+impl BytesBuilder {
     /// Makes the cache a [`LoadingBytesCache`]. `loader` returns `None` for a key that does not exist.
     pub fn loader<E: Send + Sync + 'static>(
         self,

@@ -8,8 +8,8 @@ use serde::de::DeserializeOwned;
 
 use super::loading::{Loading, MakeTier};
 use super::{Builder, OnTasks, OnThreads, WithLoader};
-use crate::fleet::{Member, Portable};
-use crate::{Fleet, NoFleet, RedisTier};
+use crate::fleet::{Fleet, Member, Portable, RedisTier};
+use crate::load::tier::NoFleet;
 
 fn joining<K, V, E>(redis: RedisTier) -> MakeTier<K, V, E>
 where

@@ -13,18 +13,20 @@ use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 use std::time::Duration;
 
-use cache_core::{Clock, Config, ConfigError, Lifetime, OVERDUE_AFTER, RemovalCause};
+use cache_core::{
+    Clock, Config, ConfigError, DefaultHashBuilder, Lifetime, OVERDUE_AFTER, RemovalCause,
+};
 
 pub use self::asynchronous::OnTasks;
 pub use self::blocking::OnThreads;
 pub use self::bytes::BytesBuilder;
 pub use self::loading::WithLoader;
+use crate::front::cache::Cache;
 use crate::monitor::Monitor;
 use crate::platform::clock::TimeSource;
 use crate::platform::random;
 use crate::runtime::janitor::Janitor;
 use crate::runtime::platform::StdPlatform;
-use crate::{Cache, DefaultHashBuilder};
 
 type Listener<K, V> = Box<dyn Fn(&K, &V, RemovalCause) + Send + Sync>;
 
@@ -65,9 +67,19 @@ fn at_least_one(setting: &'static str, size: usize) -> Result<(), ConfigError> {
     if size == 0 { Err(ConfigError::new(setting, "must be at least one")) } else { Ok(()) }
 }
 
-impl<K, V> Builder<K, V> {
-    pub(crate) fn new() -> Self {
-        Self {
+impl<K, V> Cache<K, V>
+where
+    K: Hash + Eq + Send + Sync + 'static,
+    V: Send + Sync + 'static,
+{
+    /// A cache of at most `max_entries`, which never expire.
+    pub fn new(max_entries: u64) -> Self {
+        Self::builder().max_entries(max_entries).build().expect("any number of entries is valid")
+    }
+
+    /// Starts on a cache with more settings.
+    pub fn builder() -> Builder<K, V> {
+        Builder {
             config: Config::new().overdue_after(OVERDUE_AFTER),
             front: Front {
                 name: "cache".into(),

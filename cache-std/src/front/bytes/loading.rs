@@ -6,10 +6,11 @@ use std::ops::Deref;
 use cache_core::Blob;
 
 use super::BytesCache;
-use crate::{
-    AsyncLoadingCache, Cache, Freshness, LoadError, LoadingCache, WeakAsyncLoadingCache,
-    WeakLoadingCache,
-};
+use crate::error::LoadError;
+use crate::front::cache::Cache;
+use crate::front::loading::asynchronous::{AsyncLoadingCache, WeakAsyncLoadingCache};
+use crate::front::loading::blocking::{LoadingCache, WeakLoadingCache};
+use crate::load::driver::Freshness;
 
 /// A value, and whether it has expired.
 type Marked = Option<(Vec<u8>, Freshness)>;

@@ -11,7 +11,9 @@ pub use self::loading::{
     AsyncLoadingBytesCache, LoadingBytesCache, WeakAsyncLoadingBytesCache, WeakLoadingBytesCache,
 };
 pub(crate) use self::mapping::Mapping;
-use crate::{BytesBuilder, Cache, LoadError, Stats, WeakCache};
+use super::cache::{Cache, WeakCache};
+use crate::error::LoadError;
+use crate::monitor::Stats;
 
 /// A cache of bytes whose budget is real memory: its entries, tables and all that is lost between
 /// them. Clones share it.
@@ -32,20 +34,6 @@ use crate::{BytesBuilder, Cache, LoadError, Stats, WeakCache};
 pub struct BytesCache(pub(crate) Cache<Blob, Blob>);
 
 impl BytesCache {
-    /// A cache that takes at most `max_bytes` of memory, whose entries never expire.
-    ///
-    /// # Errors
-    ///
-    /// As for [`BytesBuilder::max_bytes`].
-    pub fn new(max_bytes: u64) -> Result<Self, ConfigError> {
-        Self::builder().max_bytes(max_bytes).build()
-    }
-
-    /// Starts on a cache with more settings.
-    pub fn builder() -> BytesBuilder {
-        BytesBuilder::new()
-    }
-
     /// A copy of `key`'s value, unless it is missing or has expired.
     #[inline]
     pub fn get(&self, key: &[u8]) -> Option<Vec<u8>> {
@@ -206,7 +194,7 @@ impl BytesCache {
         self.0.memory()
     }
 
-    /// `None` without [`BytesBuilder::record_stats`].
+    /// `None` without [`record_stats`](crate::BytesBuilder::record_stats).
     pub fn stats(&self) -> Option<Stats> {
         self.0.stats()
     }

@@ -11,12 +11,11 @@ use std::fmt;
 use std::hash::{BuildHasher, Hash};
 use std::panic::{RefUnwindSafe, UnwindSafe};
 
-use cache_core::{Lifetime, Refusal, Refused, Stored};
+use cache_core::{DefaultHashBuilder, Lifetime, Refusal, Refused, Stored};
 
 pub use self::weak::WeakCache;
 use crate::load::Core;
 use crate::monitor::Lookup;
-use crate::{Builder, DefaultHashBuilder};
 
 /// What became of an [`insert`](Cache::insert).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,22 +72,6 @@ pub struct Cache<K, V, S = DefaultHashBuilder> {
     pub(crate) core: Core<K, V, S>,
 }
 
-impl<K, V> Cache<K, V>
-where
-    K: Hash + Eq + Send + Sync + 'static,
-    V: Send + Sync + 'static,
-{
-    /// A cache of at most `max_entries`, which never expire.
-    pub fn new(max_entries: u64) -> Self {
-        Self::builder().max_entries(max_entries).build().expect("any number of entries is valid")
-    }
-
-    /// Starts on a cache with more settings.
-    pub fn builder() -> Builder<K, V> {
-        Builder::new()
-    }
-}
-
 impl<K, V, S> Cache<K, V, S>
 where
     K: Hash + Eq + Send + Sync + 'static,
@@ -133,7 +116,7 @@ where
 
     /// [`insert`](Self::insert) with times of the value's own, in any cache: a `Duration` to expiry,
     /// or a [`Lifetime`]. They do not pass to the value that replaces or refreshes it; for a rule
-    /// that holds for every value, see [`Builder::lifetime`].
+    /// that holds for every value, see [`Builder::lifetime`](crate::Builder::lifetime).
     ///
     /// ```
     /// use std::time::Duration;
@@ -155,7 +138,7 @@ where
     /// [`insert`](Self::insert) with tags, for [`invalidate_tag`](Self::invalidate_tag).
     ///
     /// They pass to a value that refreshes this one, but not to one that is inserted, or loaded after
-    /// this one has gone. For tags that every value has, see [`Builder::tags`].
+    /// this one has gone. For tags that every value has, see [`Builder::tags`](crate::Builder::tags).
     ///
     /// ```
     /// let pages = cache_std::Cache::new(100);

@@ -2,8 +2,9 @@
 
 use std::fmt;
 
+use cache_core::DefaultHashBuilder;
+
 use super::Cache;
-use crate::DefaultHashBuilder;
 use crate::runtime::platform::StdPlatform;
 
 /// A handle that does not keep its [`Cache`] alive. A listener that held a plain handle to its own
