@@ -48,6 +48,7 @@ pub struct Injected;
 thread_local! {
     static ARMED: [Cell<Option<Hook>>; SITES] = const { [const { Cell::new(None) }; SITES] };
     static DEPTH: Cell<u8> = const { Cell::new(0) };
+    static IS_MUTED: Cell<bool> = const { Cell::new(false) };
 }
 
 pub fn arm(site: Site, hook: Hook) {
@@ -59,8 +60,19 @@ pub fn disarm_all() {
     ARMED.with(|armed| armed.iter().for_each(|hook| hook.set(None)));
 }
 
+/// Runs `act` with user code that behaves, whatever is armed or locked.
+pub fn muted<R>(act: impl FnOnce() -> R) -> R {
+    let was_muted = IS_MUTED.replace(true);
+    let result = act();
+    IS_MUTED.set(was_muted);
+    result
+}
+
 /// To be called by all user code.
 pub fn visit(site: Site) {
+    if IS_MUTED.get() {
+        return;
+    }
     assert!(site == Site::Eq || platform::locks() == 0, "{site:?} ran under a lock");
     let hook = ARMED.with(|armed| {
         let armed = &armed[site as usize];

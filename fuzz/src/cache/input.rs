@@ -26,6 +26,8 @@ struct Uses {
     sweeps: bool,
     bulk: bool,
     faults: bool,
+    races: bool,
+    tags: bool,
 }
 
 impl Uses {
@@ -38,6 +40,7 @@ impl Uses {
             InvalidateAll | InvalidateIf(_) | Maintain => self.sweeps,
             GetMany { .. } | InsertMany { .. } | Census => self.bulk,
             FailAllocations(_) => self.faults,
+            InvalidateTag(_) => self.tags,
             _ => true,
         }
     }
@@ -50,8 +53,10 @@ impl Input {
             settings =
                 Settings { has_rule: false, times: Times::default(), idle: None, ..settings };
         }
+        settings.has_tags &= uses.tags;
         script.retain_mut(|line| {
             line.hook.take_if(|_| !uses.hooks);
+            line.racer.take_if(|_| !(uses.races && uses.times));
             uses.allows(line.op)
         });
         (settings, script)
@@ -62,7 +67,22 @@ impl Input {
 pub struct Line {
     /// Armed before the operation. It stays so until its site is visited.
     pub hook: Option<(Site, Hook)>,
+    /// Armed before the operation too.
+    pub racer: Option<Racer>,
     pub op: Op,
+}
+
+/// A read to be made inside a writer's hold of the lock.
+#[derive(Arbitrary, Clone, Copy, Debug)]
+pub struct Racer {
+    /// Points inside holds to let pass first.
+    pub skip: u8,
+    /// How far the clock moves before it.
+    pub ahead: Amount,
+    /// By default, the writer's own.
+    pub key: Option<AnyKey>,
+    /// Whether it counts as a use.
+    pub touches: bool,
 }
 
 #[derive(Arbitrary, Clone, Copy, Debug)]
@@ -72,6 +92,8 @@ pub struct Settings {
     pub listens: bool,
     /// Whether a rule gives each value its [`Item::times`].
     pub has_rule: bool,
+    /// Whether a rule gives each value its [`Item::tag`].
+    pub has_tags: bool,
     pub shard_bits: u8,
     pub keys: Keys,
     /// How many different hashes there are, less one.
@@ -114,11 +136,27 @@ impl From<Times> for Lifetime {
     }
 }
 
-/// What the weigher and the lifetime rule will say of a value.
+#[derive(Arbitrary, Clone, Copy, Debug, PartialEq)]
+pub enum Tag {
+    A,
+    B,
+}
+
+impl Tag {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::A => "a",
+            Self::B => "b",
+        }
+    }
+}
+
+/// What the weigher and the rules will say of a value.
 #[derive(Arbitrary, Clone, Copy, Debug)]
 pub struct Item {
     pub weight: Amount,
     pub times: Times,
+    pub tag: Option<Tag>,
 }
 
 /// A key, before it is cut down to [`Settings::keys`].
@@ -174,6 +212,7 @@ pub enum Op {
     InvalidateAll,
     /// Removes the keys that have all these bits.
     InvalidateIf(u8),
+    InvalidateTag(Tag),
 
     Maintain,
     Resize(Amount),

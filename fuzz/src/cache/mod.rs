@@ -16,7 +16,7 @@ use cache_core::{Config, ConfigError};
 
 use self::hooks::{Site, visit};
 pub use self::input::Input;
-use self::input::{Settings, duration};
+use self::input::{Settings, Tag, duration};
 use self::model::Model;
 use self::platform::Watched;
 use self::probes::{Colliding, Key, Value};
@@ -62,6 +62,13 @@ fn build(settings: Settings, source: Source) -> Result<Cache, ConfigError> {
             visit(Site::Rule);
             model(|model| model.prepared(value.id()));
             value.item.times
+        });
+    }
+    if settings.has_tags {
+        config = config.tags(|_, value: &Value| {
+            visit(Site::Rule);
+            model(|model| model.prepared(value.id()));
+            value.item.tag.map(Tag::name)
         });
     }
     if settings.listens {

@@ -10,7 +10,7 @@ use cache_core::lock_api::{GuardSend, RawMutex};
 use cache_core::{Platform, SpinPlatform, Tick};
 
 use super::hooks::{Site, visit};
-use super::model;
+use super::{model, ops};
 
 thread_local! {
     static LOCKS: Cell<usize> = const { Cell::new(0) };
@@ -50,6 +50,10 @@ unsafe impl Platform for Watched {
         let now = model(|model| model.clock());
         visit(Site::Clock);
         Tick::from_nanos(now)
+    }
+
+    fn inside_hold(&self) {
+        ops::race::inside_hold();
     }
 }
 

@@ -68,6 +68,8 @@ pub struct Cause {
     pub bypassing: bool,
     /// `refresh` asks the origin whatever is remembered.
     pub forced: bool,
+    /// Only a task can be a reload.
+    pub is_task: bool,
 }
 
 pub struct Call {
@@ -256,7 +258,10 @@ impl History {
         let began = if outcome.is_some() { self.now.step } else { call.began.step };
         let finding = self.record(key, what, began);
         (finding.given_tag, finding.bypassed) = (given_tag, call.cause.bypassing);
-        if outcome.is_some() {
+        // A reload keeps the old value's idle deadline, and is not stored if that has passed.
+        if call.cause.is_task && set.after_access.is_some() && matches!(what, Found::Value(_)) {
+            finding.earliest_expiry = Duration::ZERO;
+        } else if outcome.is_some() {
             self.barriers.push((began, Barrier::Key(key)));
             self.key(key).expected = outcome;
         }

@@ -81,7 +81,7 @@ impl Job {
 
     pub fn caller(cache: Shielded, caller: Caller) -> Self {
         let bypassing = matches!(caller.request, Request::Bypassing(_));
-        let cause = Cause { step: caller.start.step, bypassing, forced: false };
+        let cause = Cause { step: caller.start.step, bypassing, ..Cause::default() };
         Self::new(caller.request.send(cache), cause, Some(caller))
     }
 

@@ -219,7 +219,7 @@ impl Rig {
     /// Takes in the tasks that were spawned, and checks what the cache holds.
     fn end_step(&mut self, cause: Cause) {
         let mut history = self.origin.history();
-        let cause = Cause { step: history.now.step, ..cause };
+        let cause = Cause { step: history.now.step, is_task: true, ..cause };
         self.jobs.extend(self.spawned.try_iter().map(|task| Job::task(task, cause)));
         for key in 0..KEYS {
             let resident = self.cache.peek(&key);

@@ -34,7 +34,8 @@ impl Model {
         let weights = least..=self.most_weight(|_| true).min(capacity.into());
         assert!(weights.contains(&weight.into()), "a weight of {weight}, not {weights:?}");
         if self.settings.listens {
-            let causes = |it: WriteCounts| [it.explicit, it.replaced, it.expired, it.evicted];
+            let causes =
+                |it: WriteCounts| [it.explicit, it.replaced, it.expired, it.evicted, it.not_stored];
             assert_eq!(causes(counts), causes(self.notices), "the statistics count the notices");
         }
         // A value that was replaced or had expired may have left its place to the next.

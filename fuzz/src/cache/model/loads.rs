@@ -3,7 +3,7 @@
 use cache_core::LoadId;
 
 use super::values::Known;
-use super::{Effect, KeyId, Model, NOT_YET, Step, ValueId};
+use super::{Call, Effect, KeyId, Model, NOT_YET, Step, ValueId};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Landing {
@@ -22,6 +22,8 @@ pub(super) struct Load {
     claimed: Step,
     revoked: Step,
     may_be_revoked: bool,
+    /// Whether a tag was invalidated meanwhile, so that later waiters may be told to try again.
+    may_turn_away: bool,
     /// What its ticket's holder is telling the waiters, or has told them.
     landing: Option<Landing>,
     /// Whether a panic may have left them with [`Landing::Abandoned`] instead.
@@ -61,7 +63,9 @@ impl Model {
         let step = self.step();
         for load in self.loads.iter_mut().filter(|load| effect.revokes(load.key)) {
             load.may_be_revoked = true;
-            if load.claimed < before {
+            if let Effect::RemoveTagged(_) = effect {
+                load.may_turn_away = true;
+            } else if load.claimed < before {
                 load.revoked = load.revoked.min(step);
             }
         }
@@ -117,6 +121,7 @@ impl Model {
             claimed,
             revoked: NOT_YET,
             may_be_revoked: false,
+            may_turn_away: false,
             landing: None,
             panicked: false,
             ended: NOT_YET,
@@ -174,13 +179,32 @@ impl Model {
         }
     }
 
+    /// Whether the call ends a reload, whose value keeps the old one's idle deadline. If that has
+    /// passed, the value is not stored.
+    pub(super) fn inherits_idle_deadline(&self) -> bool {
+        let is_own = |load: &Load| Some(load.id) == self.call().ticket;
+        self.settings.idle.is_some()
+            && self.loads.iter().any(|load| is_own(load) && load.is_refresh)
+    }
+
     /// The call that ends a load has returned.
     pub fn landed(&mut self) {
         let load = *self.own_load();
+        if let Some(Landing::Loaded(_)) = load.landing
+            && self.settings.listens
+        {
+            let id = self.own_value();
+            // It was stored, unless the listener has heard that it was not.
+            if !self.values[id.0].reported {
+                self.was_stored(id);
+            }
+        }
+        let may_be_dropped = self.inherits_idle_deadline() || self.may_meet_a_turn();
         if load.revoked < self.call().ready {
             self.withdraw();
         } else if self.is_valid(&load) {
             match load.landing {
+                Some(Landing::Loaded(_)) if may_be_dropped => {}
                 Some(Landing::Loaded(_)) if !self.may_refuse(None) => self.stored(),
                 Some(Landing::Failed) => self.back_off(self.is_alone()),
                 _ => self.confirm(),
@@ -217,9 +241,11 @@ impl Model {
         self.seats[seat.0].asleep = landing.is_none();
         let load = *self.load(self.seats[seat.0].load);
         let cut_short = load.panicked || load.ended == NOT_YET && load.landing.is_some();
+        let untagging = |call: &Call| matches!(call.effect, Some(Effect::RemoveTagged(_)));
+        let turned_away = load.may_turn_away || self.calls.iter().any(untagging);
         let possible = match landing {
             None => load.ended == NOT_YET,
-            Some(Landing::Abandoned) if cut_short => true,
+            Some(Landing::Abandoned) if cut_short || turned_away && load.landing.is_some() => true,
             _ => landing == load.landing,
         };
         assert!(possible, "a waiter got {landing:?} from {load:?}");

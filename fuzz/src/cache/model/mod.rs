@@ -25,7 +25,7 @@ pub use self::loads::{Landing, SeatId};
 use self::loads::{Load, Seat};
 pub use self::values::ValueId;
 use self::values::{Known, Record};
-use super::input::Settings;
+use super::input::{Settings, Tag};
 use crate::pick::LATEST;
 use crate::source::Source;
 
@@ -43,16 +43,20 @@ pub enum Effect {
     Revoke(KeyId),
     /// Removes the live keys that have all these bits, and revokes every load.
     RemoveMatching(u8),
+    /// Removes the values with this tag, and may revoke any load.
+    RemoveTagged(Tag),
     Clear,
 }
 
 impl Effect {
-    fn removes(self, id: ValueId, key: KeyId) -> bool {
+    fn removes(self, id: ValueId, record: &Record) -> bool {
+        let key = record.key;
         match self {
             Self::Put(target, own) => target == key && own != id,
             Self::Remove(target) => target == key,
             Self::Revoke(_) => false,
             Self::RemoveMatching(bits) => key & bits == bits,
+            Self::RemoveTagged(tag) => record.tag == Some(tag),
             Self::Clear => true,
         }
     }
@@ -60,7 +64,7 @@ impl Effect {
     fn revokes(self, key: KeyId) -> bool {
         match self {
             Self::Put(target, _) | Self::Remove(target) | Self::Revoke(target) => target == key,
-            Self::RemoveMatching(_) | Self::Clear => true,
+            Self::RemoveMatching(_) | Self::RemoveTagged(_) | Self::Clear => true,
         }
     }
 }
@@ -80,6 +84,8 @@ struct Call {
     /// Whether it may pin, unpin or retime its key.
     adjusts: bool,
     ticket: Option<LoadId>,
+    /// How often its `compute` closure has run.
+    runs: u32,
     source_refusals: usize,
 }
 
@@ -195,6 +201,7 @@ impl Model {
             interrupted: false,
             adjusts: false,
             ticket: None,
+            runs: 0,
             source_refusals: self.source.refusals(),
         });
         self.get_ready();
@@ -239,6 +246,11 @@ impl Model {
 
     fn call_mut(&mut self) -> &mut Call {
         self.calls.last_mut().expect("a call is in progress")
+    }
+
+    /// The key of the innermost call that has one.
+    pub fn key_in_use(&self) -> Option<KeyId> {
+        self.calls.iter().rev().find_map(|call| call.key)
     }
 
     fn key(&self) -> KeyId {

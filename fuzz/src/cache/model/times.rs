@@ -16,6 +16,8 @@ pub struct Moment {
 }
 
 impl Moment {
+    const UNKNOWN: Self = Self { earliest: 0, latest: NEVER, may_have_come: true };
+
     fn at(time: u64) -> Self {
         Self { earliest: time, latest: time, may_have_come: false }
     }
@@ -75,8 +77,11 @@ impl Deadlines {
 
     /// Gives up on a value whose times came from one of several clock readings.
     pub fn blur(&mut self) {
-        let unknown = Moment { earliest: 0, latest: NEVER, may_have_come: true };
-        *self = Self { fixed: unknown, idle: unknown, refresh: unknown };
+        *self = Self { fixed: Moment::UNKNOWN, idle: Moment::UNKNOWN, refresh: Moment::UNKNOWN };
+    }
+
+    pub fn blur_idle(&mut self) {
+        self.idle = Moment::UNKNOWN;
     }
 
     pub fn notice(&mut self, now: u64) {

@@ -4,6 +4,7 @@ use cache_core::RemovalCause;
 
 use super::times::Deadlines;
 use super::{Effect, KeyId, Model, NOT_YET, Step};
+use crate::cache::input::Tag;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ValueId(pub(super) usize);
@@ -25,8 +26,11 @@ impl Known {
 pub(super) struct Record {
     pub key: KeyId,
     pub weight: u64,
+    pub tag: Option<Tag>,
     pub times: Deadlines,
     pub has_no_life: bool,
+    /// Rather than loaded or computed.
+    pub is_inserted: bool,
     /// Whether it ever got into the table.
     pub stored: Known,
     pub pinned: Known,
@@ -57,7 +61,7 @@ impl Model {
             && !record.doubtful
             && !record.times.may_have_expired()
             && (!self.pressure || record.pinned == Known::Yes)
-            && !outer.any(|effect| effect.removes(id, record.key))
+            && !outer.any(|effect| effect.removes(id, record))
     }
 
     /// The values that a read of `key` might find, other than one that this call is writing.
@@ -108,7 +112,11 @@ impl Model {
     }
 
     pub fn reported(&mut self, key: KeyId, id: ValueId, cause: RemovalCause) {
-        self.was_stored(id);
+        if cause == RemovalCause::NotStored {
+            self.never_stored(id);
+        } else {
+            self.was_stored(id);
+        }
         let record = &self.values[id.0];
         assert!(!self.closing, "dropping the cache gives no notices");
         assert_eq!(record.key, key, "a notice has another value's key");
@@ -116,7 +124,7 @@ impl Model {
 
         let removed_by = |a_put: bool| {
             let mut effects = self.calls.iter().filter_map(|call| call.effect);
-            effects.any(|it| it.removes(id, key) && matches!(it, Effect::Put(..)) == a_put)
+            effects.any(|it| it.removes(id, record) && matches!(it, Effect::Put(..)) == a_put)
         };
         let live = !record.times.has_expired(*self.readings.start());
         let (possible, count) = match cause {
@@ -126,6 +134,7 @@ impl Model {
             RemovalCause::Evicted => {
                 (live && self.pressure && record.pinned != Known::Yes, &mut self.notices.evicted)
             }
+            RemovalCause::NotStored => (!record.is_inserted, &mut self.notices.not_stored),
             cause => panic!("the model does not know {cause:?}"),
         };
         assert!(possible, "{cause:?} is not a possible cause for {record:?}");
@@ -150,7 +159,7 @@ impl Model {
             let owed = record.stored == Known::Yes && !record.reported;
             assert!(!owed, "a value was dropped with no notice: {record:?}");
         } else if self.is_certain(id) {
-            let removing = self.call().effect.is_some_and(|it| it.removes(id, record.key));
+            let removing = self.call().effect.is_some_and(|it| it.removes(id, record));
             assert!(removing, "a resident value was dropped: {record:?}");
         }
         self.close(id);

@@ -7,7 +7,25 @@ use super::values::{Known, Record};
 use super::{Effect, Model, NOT_YET, Step, ValueId};
 use crate::cache::input::{Item, Times};
 
+/// A `compute` takes its key's turn after this many runs.
+const FREE_RUNS: u32 = 2;
+
 impl Model {
+    /// A `compute` closure starts to run. If it ran before, that attempt did nothing.
+    ///
+    /// Returns whether the call may be in its key's turn. It may then count as made before a write
+    /// that overtook it, or treat the entry as evicted, so its effect stays in doubt.
+    pub fn run_closure(&mut self) -> bool {
+        self.withdraw();
+        self.call_mut().runs += 1;
+        self.call().runs > FREE_RUNS || self.may_meet_a_turn()
+    }
+
+    /// Whether an outer `compute` may hold a turn, which keeps loads from being stored.
+    pub(super) fn may_meet_a_turn(&self) -> bool {
+        self.calls.iter().rev().skip(1).any(|call| call.runs >= FREE_RUNS)
+    }
+
     pub fn intend(&mut self, effect: Effect) {
         self.call_mut().effect = Some(effect);
         self.get_ready();
@@ -23,6 +41,9 @@ impl Model {
         if adjusted || self.clock_has_moved() {
             times.blur();
         }
+        if self.inherits_idle_deadline() {
+            times.blur_idle();
+        }
         let range = self.range(key);
         let inherits = |id: &ValueId| self.values[id.0].pinned != Known::No;
         let may_be_pinned = adjusted || self.open[range.clone()].iter().any(inherits);
@@ -31,8 +52,10 @@ impl Model {
         self.values.push(Record {
             key,
             weight: if settings.weighted { item.weight.0.max(1) } else { 1 },
+            tag: item.tag.filter(|_| settings.has_tags),
             times,
             has_no_life: lifetime.expire.is_some_and(|span| span.0 == 0),
+            is_inserted: self.call().ticket.is_none() && self.call().runs == 0,
             stored: Known::Maybe,
             pinned: if may_be_pinned { Known::Maybe } else { Known::No },
             written: NOT_YET,
@@ -87,7 +110,7 @@ impl Model {
         self.least_room = self.least_room.min(capacity.saturating_sub(pinned) as u64);
     }
 
-    fn own_value(&self) -> ValueId {
+    pub(super) fn own_value(&self) -> ValueId {
         let Some(Effect::Put(_, id)) = self.call().effect else { panic!("nothing was offered") };
         id
     }
@@ -134,7 +157,7 @@ impl Model {
         self.confirm();
     }
 
-    fn never_stored(&mut self, id: ValueId) {
+    pub(super) fn never_stored(&mut self, id: ValueId) {
         let record = &mut self.values[id.0];
         assert_ne!(record.stored, Known::Yes, "a refused or revoked value was stored: {record:?}");
         record.stored = Known::No;
@@ -172,7 +195,7 @@ impl Model {
         for index in range {
             let id = self.open[index];
             let record = &mut self.values[id.0];
-            if !effect.removes(id, record.key) {
+            if !effect.removes(id, record) {
                 continue;
             }
             if record.written < before {

@@ -175,7 +175,7 @@ pub fn outlive(tickets: Vec<HeldTicket>, flights: Vec<HeldFlight>) {
     }
     for HeldTicket { ticket, .. } in tickets {
         call(Some(ticket.key().id()), || {
-            let item = Item { weight: Amount(1), times: Times::default() };
+            let item = Item { weight: Amount(1), times: Times::default(), tag: None };
             assert!(ticket.current().is_none());
             let value = ticket.fill(offer(item, Times::default()));
             model(Model::withdraw);

@@ -2,6 +2,7 @@
 
 mod control;
 mod loads;
+pub mod race;
 mod reads;
 mod writes;
 
@@ -69,6 +70,7 @@ pub fn play(cache: Cache, script: Vec<Line>, settings: Settings, source: Source)
     model(Model::closing);
     call(None, || drop(cache));
     hooks::disarm_all();
+    race::disarm();
     loads::outlive(tickets, flights);
 }
 
@@ -77,10 +79,11 @@ pub fn run_next() -> bool {
     let next = STAGE.with_borrow_mut(|stage| {
         stage.as_mut().and_then(|stage| Some((stage.script.next()?, stage.key_mask)))
     });
-    let Some((Line { hook, op }, mask)) = next else { return false };
+    let Some((Line { hook, racer, op }, mask)) = next else { return false };
     if let Some((site, hook)) = hook {
         hooks::arm(site, hook);
     }
+    racer.into_iter().for_each(race::arm);
     let id = |AnyKey(key)| key & mask;
     let many = |AnyKey(first), count: u8| {
         let spent = stage(|stage| {
@@ -110,6 +113,7 @@ pub fn run_next() -> bool {
         Op::Remove(key) => writes::remove(id(key)),
         Op::InvalidateAll => writes::invalidate_all(),
         Op::InvalidateIf(bits) => writes::invalidate_if(bits & mask),
+        Op::InvalidateTag(tag) => writes::invalidate_tag(tag),
 
         Op::Maintain => control::maintain(),
         Op::Resize(capacity) => control::resize(capacity.0),
@@ -135,9 +139,10 @@ pub fn run_next() -> bool {
 /// One use of the cache, which ends where a hook's panic is caught.
 fn call(key: Option<KeyId>, act: impl FnOnce()) {
     model(|model| model.begin(key, platform::is_pinned()));
+    let locks = platform::locks();
     let panic = panic::catch_unwind(AssertUnwindSafe(act)).err();
     assert!(panic.as_ref().is_none_or(|payload| payload.is::<Injected>()));
-    assert_eq!(platform::locks(), 0, "a lock was left held");
+    assert_eq!(platform::locks(), locks, "a lock was left held");
     model(|model| model.end(panic.is_some()));
 }
 
@@ -152,7 +157,7 @@ fn audit() {
     assert!(!platform::is_pinned(), "a pin was left held");
     let (tickets, has_flights) = stage(|stage| (stage.tickets.len(), !stage.flights.is_empty()));
     assert_eq!(cache.__validate(), tickets, "each ticket has one record");
-    let counts = cache.write_counts().expect("writes are counted");
+    let counts = hooks::muted(|| cache.write_counts()).expect("writes are counted");
     model(|model| {
         model.audit_contents(cache.len(), cache.weight(), cache.capacity(), counts);
         model.audit_flights();

@@ -4,7 +4,7 @@ use cache_core::{Change, Refusal, Refused, Stored};
 
 use super::{cache, call, call_with};
 use crate::cache::hooks::{Site, visit};
-use crate::cache::input::{Decision, Item, Times};
+use crate::cache::input::{Decision, Item, Tag, Times};
 use crate::cache::model;
 use crate::cache::model::{Effect, KeyId, Model, ValueId};
 use crate::cache::probes::{Key, Value};
@@ -52,15 +52,15 @@ pub fn insert_if_absent(key: KeyId, item: Item) {
 
 pub fn compute(id: KeyId, decision: Decision) {
     call_with(id, |key| {
-        let (mut seen, mut put) = (None, None);
+        let (mut seen, mut put, mut in_turn) = (None, None, false);
         model(Model::may_touch);
         let result = cache().compute(key, |current| {
             seen = current.map(Value::id);
-            model(|model| {
-                // If this is a retry, the attempt before it did nothing.
-                model.withdraw();
-                model.hit(seen);
-            });
+            in_turn = model(Model::run_closure);
+            let may_evict = in_turn && seen.is_none();
+            if !may_evict {
+                model(|model| model.hit(seen));
+            }
             visit(Site::Closure);
             let mut offer = |item, given| {
                 let value = offer(item, given);
@@ -69,7 +69,8 @@ pub fn compute(id: KeyId, decision: Decision) {
             };
             match decision {
                 Decision::Keep => {
-                    model(|model| model.intend(Effect::Revoke(id)));
+                    let effect = if may_evict { Effect::Remove(id) } else { Effect::Revoke(id) };
+                    model(|model| model.intend(effect));
                     Change::Keep
                 }
                 Decision::Remove => {
@@ -86,8 +87,14 @@ pub fn compute(id: KeyId, decision: Decision) {
             }
         });
         let after = result.as_ref().map(Value::id);
+        if in_turn {
+            return;
+        }
         model(|model| {
-            model.built_on(seen);
+            // Keeping a value is a read, which no later write makes wrong.
+            if !matches!(decision, Decision::Keep) {
+                model.built_on(seen);
+            }
             match (decision, put, after) {
                 (_, Some(_), None) => model.refused(None),
                 (_, Some(_), _) if after == put => model.stored(),
@@ -121,6 +128,14 @@ pub fn invalidate_all() {
     call(None, || {
         model(|model| model.intend(Effect::Clear));
         cache().invalidate_all();
+        model(Model::confirm);
+    });
+}
+
+pub fn invalidate_tag(tag: Tag) {
+    call(None, || {
+        model(|model| model.intend(Effect::RemoveTagged(tag)));
+        cache().invalidate_tag(tag.name());
         model(Model::confirm);
     });
 }
