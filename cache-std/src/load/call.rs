@@ -97,19 +97,22 @@ impl<'c, K: Eq, V: Clone, E> Load<'c, K, V, E> {
         let Some(Answer::Own(Ok(value))) = &mut self.answer else { return None };
         Some((self.ticket.take()?, value.take()))
     }
+}
 
-    /// Ends the ticket with what was found, if anything was.
-    #[inline]
-    fn conclude(&mut self, keep: Keep) {
-        let Some((ticket, value)) = self.take_found() else { return };
-        self.answer = Some(Answer::Own(Ok(match (value, keep) {
-            (Some(value), Keep::Store) => Some(ticket.fill(value)),
-            (Some(value), Keep::Bypass) => Some(ticket.share(value)),
-            (None, _) => {
-                ticket.absent();
-                None
-            }
-        })));
+/// Ends `ticket` with a value or an absence.
+#[inline]
+pub(super) fn end_with<K: Eq, V: Clone>(
+    ticket: Ticket<'_, K, V>,
+    value: Option<V>,
+    keep: Keep,
+) -> Option<V> {
+    match (value, keep) {
+        (Some(value), Keep::Store) => Some(ticket.fill(value)),
+        (Some(value), Keep::Bypass) => Some(ticket.share(value)),
+        (None, _) => {
+            ticket.absent();
+            None
+        }
     }
 }
 
@@ -160,13 +163,13 @@ pub(super) fn distribute<K: Hash + Eq, V, E>(
     }
 }
 
-/// Ends each load with what was found for it.
-#[inline]
+/// Ends each load that something was found for.
 pub(super) fn conclude<K: Eq, V: Clone, E>(loads: &mut [Load<'_, K, V, E>], keep: Keep) {
-    match loads {
-        [load] => load.conclude(keep),
-        _ => each(loads, |load| load.conclude(keep)),
-    }
+    each(loads, |load| {
+        if let Some((ticket, value)) = load.take_found() {
+            load.answer = Some(Answer::Own(Ok(end_with(ticket, value, keep))));
+        }
+    });
 }
 
 /// Runs `store` on all of `items` before any panic goes on, so that a weigher or a rule that panics

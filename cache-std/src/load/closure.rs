@@ -11,10 +11,13 @@ use std::sync::{Arc, Weak};
 
 use super::bulk::{Bulk, Goal, Width};
 use super::call::{self, Fault, Keep, Load, tickets};
-use super::{Answer, Borrowed, Claim, Core, Loaded, PendingWrites, Ticket, failure_of, follow};
+use super::{
+    Answer, Borrowed, Claim, Core, Loaded, PendingWrites, Ticket, failure_of, follow,
+    follow_blocking,
+};
 use crate::error::LoadError;
 use crate::monitor::{LoadWatch, Lookup, Purpose};
-use crate::runtime::{Running, block_on, inside};
+use crate::runtime::{Running, inside};
 
 /// A caller that needs a value has no use for another loader's finding that there is none.
 pub(crate) fn is_value_or_error<V, E>(loaded: &Loaded<V, E>) -> bool {
@@ -88,12 +91,9 @@ where
         K: Borrow<Q>,
     {
         let _waiting = self.0.platform().monitor.begin_wait();
-        let ticket = match claim {
-            Claim::Load(ticket) => ticket,
-            claim => match block_on(follow(self.0, key, claim, accept)) {
-                Ok(loaded) => return value_of(loaded),
-                Err(ticket) => ticket,
-            },
+        let ticket = match follow_blocking(self.0, key, claim, accept) {
+            Ok(loaded) => return value_of(loaded),
+            Err(ticket) => ticket,
         };
         let _running = Running::with(&[ticket.id()]);
         match self.pending_writes().and_then(|pending| pending.change_of(ticket.key())) {
@@ -140,7 +140,7 @@ where
 
     /// Ends `ticket` with a closure's result. A closure that must give a value runs even if the
     /// pending `change` is a delete, but what it read is then for its own caller alone.
-    #[inline]
+    #[inline(always)]
     fn conclude<Q: Borrowed<K> + ?Sized, E: Send + Sync + 'static>(
         &self,
         key: &Q,

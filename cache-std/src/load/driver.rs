@@ -8,6 +8,7 @@
 
 use std::borrow::Borrow;
 use std::hash::{BuildHasher, Hash};
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -21,10 +22,10 @@ use super::loader::Batching;
 use super::origin::{Origin, Request};
 use super::runner::{LoadsOn, Runner};
 use super::shield::Shield;
-use super::{Answer, Borrowed, Claim, Core, Loaded, Ticket, follow};
+use super::{Answer, Borrowed, Core, Loaded, Ticket, follow, follow_blocking};
 use crate::error::LoadError;
 use crate::monitor::{Event, Lookup};
-use crate::runtime::{HandOff, inside};
+use crate::runtime::{HandOff, block_on, inside};
 
 /// An executor that drops this many reloads in a row before they start is taken to be gone.
 const DROPS_WHEN_GONE: usize = 2;
@@ -111,8 +112,35 @@ where
         core.peek_with(key, V::clone).inspect(|_| core.platform().locals.count(Lookup::Hit))
     }
 
-    /// Steps 2 to 4.
+    /// [`miss`](Self::miss) for a thread. If nothing stands between it and the loader, and nobody
+    /// else is loading the key, it makes no future.
     #[inline]
+    pub(crate) fn miss_blocking<Q: Borrowed<K> + ?Sized>(
+        &self,
+        core: &Core<K, V, impl BuildHasher>,
+        key: &Q,
+        keep: Keep,
+    ) -> Served<V, E>
+    where
+        K: Borrow<Q>,
+    {
+        let Some(loader) = self.origin.direct_loader() else {
+            return block_on(self.miss(core, key, keep));
+        };
+        if let Some((value, _)) = self.revalidate(core, key, keep) {
+            return Ok(Some((value, Freshness::Stale)));
+        }
+        let loaded = self.begin_miss(core, key).and_then(Answer::own).unwrap_or_else(|| {
+            let _waiting = self.origin.monitor.begin_wait();
+            follow_blocking(core, key, core.claim(key), |_| true).unwrap_or_else(|ticket| {
+                let recalled = self.recall(core, key).and_then(Answer::own);
+                recalled.unwrap_or_else(|| self.origin.load_directly(loader, ticket, keep))
+            })
+        });
+        self.or_stale(core, key, loaded)
+    }
+
+    /// Steps 2 to 4.
     pub(crate) async fn miss<Q: Borrowed<K> + ?Sized>(
         &self,
         core: &Core<K, V, impl BuildHasher>,
@@ -122,9 +150,7 @@ where
     where
         K: Borrow<Q>,
     {
-        if keep == Keep::Store
-            && let Some((value, reloader)) = self.revalidate(core, key)
-        {
+        if let Some((value, reloader)) = self.revalidate(core, key, keep) {
             if reloader == Reloader::Caller {
                 Box::pin(self.reload_here(core, &[key])).await;
             }
@@ -134,12 +160,8 @@ where
             Some(loaded) => loaded,
             None => {
                 let _waiting = self.origin.monitor.begin_wait();
-                if self.shield.wait_timeout.is_some() {
-                    let loaded = Box::pin(self.in_time(self.fetch(core, key, keep))).await;
-                    loaded.unwrap_or(Err(LoadError::TimedOut))
-                } else {
-                    self.fetch(core, key, keep).await
-                }
+                let loaded = self.in_time(pin!(self.fetch(core, key, keep))).await;
+                loaded.unwrap_or(Err(LoadError::TimedOut))
             }
         };
         self.or_stale(core, key, loaded)
@@ -157,7 +179,7 @@ where
         let mut to_reload = Vec::new();
         let mut bulk = Bulk::new(core, Goal::AllKeys, keys, |key| {
             let Some((value, reloader)) =
-                self.hit(core, key).or_else(|| self.revalidate(core, key))
+                self.hit(core, key).or_else(|| self.revalidate(core, key, Keep::Store))
             else {
                 return self.begin_miss(core, key);
             };
@@ -287,11 +309,12 @@ where
         &self,
         core: &Core<K, V, impl BuildHasher>,
         key: &Q,
+        keep: Keep,
     ) -> Option<(V, Reloader)>
     where
         K: Borrow<Q>,
     {
-        let window = self.shield.stale_while_revalidate?;
+        let window = self.shield.stale_while_revalidate.filter(|_| keep == Keep::Store)?;
         let stale = core.get_stale(key).filter(|stale| stale.since_expiry < window)?;
         core.platform().locals.count(Lookup::Hit);
         self.origin.monitor.count(Event::StaleServed);
@@ -376,7 +399,6 @@ where
     }
 
     /// Step 3, less the time-out.
-    #[inline]
     async fn fetch<Q: Borrowed<K> + ?Sized>(
         &self,
         core: &Core<K, V, impl BuildHasher>,
@@ -388,12 +410,9 @@ where
     {
         let mut detach = self.runner.detaches();
         loop {
-            let ticket = match core.claim(key) {
-                Claim::Load(ticket) => ticket,
-                claim => match follow(core, key, claim, |_| true).await {
-                    Ok(loaded) => return loaded,
-                    Err(ticket) => ticket,
-                },
+            let ticket = match follow(core, key, core.claim(key), |_| true).await {
+                Ok(loaded) => return loaded,
+                Err(ticket) => ticket,
             };
             if let Some(Answer::Own(loaded)) = self.recall(core, key) {
                 return loaded;

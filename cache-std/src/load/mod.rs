@@ -34,7 +34,7 @@ use cache_core::{Failure, Outcome};
 use crate::error::LoadError;
 use crate::monitor::Event;
 use crate::runtime::platform::StdPlatform;
-use crate::runtime::wait_on;
+use crate::runtime::{block_on, wait_on};
 
 pub(crate) type Core<K, V, S> = cache_core::Cache<K, V, StdPlatform, S>;
 pub(crate) type Claim<'c, K, V> = cache_core::Claim<'c, K, V, StdPlatform>;
@@ -120,6 +120,26 @@ fn failure_of<E: Send + Sync + 'static>(error: &LoadError<E>) -> Failure {
         LoadError::Overloaded => OtherFailure::Overloaded,
         LoadError::Cycle => OtherFailure::Cycle,
     })
+}
+
+/// [`follow`] for a thread, which needs no future if there is nobody to wait for.
+#[inline]
+fn follow_blocking<'c, K, V, E, Q>(
+    core: &'c Core<K, V, impl BuildHasher>,
+    key: &Q,
+    claim: Claim<'c, K, V>,
+    accept: fn(&Loaded<V, E>) -> bool,
+) -> Result<Loaded<V, E>, Ticket<'c, K, V>>
+where
+    K: Borrow<Q> + Hash + Eq + Send + Sync + 'static,
+    V: Clone + Send + Sync + 'static,
+    E: Send + Sync + 'static,
+    Q: Borrowed<K> + ?Sized,
+{
+    match claim {
+        Claim::Load(ticket) => Err(ticket),
+        claim => block_on(follow(core, key, claim, accept)),
+    }
 }
 
 /// Waits for others' loads of `key` until one gives what `accept` takes, or the caller must lead.

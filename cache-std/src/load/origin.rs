@@ -13,14 +13,14 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use super::call::{self, Fault, Keep, Load, tickets};
-use super::erased::{AnyLoader, NotStored, Pairs};
+use super::erased::{AnyLoader, NotStored, Pairs, SharedLoader};
 use super::limit::{Limiter, Permit, Refusal};
 use super::tier::{Boxed, Tier};
-use super::{Answer, PendingWrites, Ticket};
+use super::{Answer, Loaded, PendingWrites, Ticket, failure_of};
 use crate::error::LoadError;
 use crate::monitor::{Ending, Event, LoadWatch, Monitor, Purpose};
-use crate::runtime::inside;
 use crate::runtime::timer::Timer;
+use crate::runtime::{Running, inside};
 
 /// A cache's loader behind its defences: all that a load in the background needs, which is not the
 /// cache.
@@ -77,7 +77,6 @@ where
 {
     /// Takes all the steps for `loads`, and must be awaited [`inside`] them. They are left without
     /// an answer if the cache has been dropped, or the loader declines a batch.
-    #[inline]
     pub(super) async fn load(
         &self,
         loads: &mut [Load<'_, K, V, E>],
@@ -96,6 +95,35 @@ where
         call::conclude(loads, request.keep());
     }
 
+    /// The loader, if it blocks and no step can wait: there is no tier, limit or time-out.
+    #[inline]
+    pub(super) fn direct_loader(&self) -> Option<&SharedLoader<K, V, E>> {
+        let AnyLoader::Inline(loader) = &self.loader else { return None };
+        (self.limiter.is_none() && self.tier.is_none()).then_some(loader)
+    }
+
+    /// What is left of [`load`](Self::load) for one key and the [direct](Self::direct_loader) `loader`.
+    #[inline]
+    pub(super) fn load_directly(
+        &self,
+        loader: &SharedLoader<K, V, E>,
+        ticket: Ticket<'_, K, V>,
+        keep: Keep,
+    ) -> Loaded<V, E> {
+        let (_running, key) = (Running::with(&[ticket.id()]), ticket.key());
+        let found = match self.pending.as_ref().and_then(|pending| pending.change_of(key)) {
+            Some(change) => Ok(change),
+            None => call::run(&mut self.monitor.begin_load(Purpose::Miss, 1), || loader.load(key)),
+        };
+        match found {
+            Ok(value) => Ok(call::end_with(ticket, value, keep)),
+            Err(fault) => {
+                ticket.fail(failure_of(&fault.error));
+                Err(fault.error)
+            }
+        }
+    }
+
     /// Takes a queued ticket through the steps. It stays queued until it has a permit, so a caller
     /// that needs the key can overtake it.
     pub(super) async fn reload(&self, ticket: Ticket<'_, K, V>, age: Option<Duration>) {
@@ -110,7 +138,6 @@ where
     }
 
     /// Steps 3 and 4. A failure ends the tickets, and what is found is left beside them.
-    #[inline]
     pub(crate) async fn call(
         &self,
         loads: &mut [Load<'_, K, V, E>],

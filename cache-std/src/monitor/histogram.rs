@@ -38,7 +38,10 @@ impl Recorder {
     pub(super) fn record(&self, duration: Duration) {
         let nanos = u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX);
         self.total.fetch_add(nanos, Ordering::Relaxed);
-        self.max.fetch_max(nanos, Ordering::Relaxed);
+        // A new maximum is rare, and reading the line is cheaper than taking it.
+        if nanos > self.max.load(Ordering::Relaxed) {
+            self.max.fetch_max(nanos, Ordering::Relaxed);
+        }
         // Last, so that a snapshot's maximum covers all that it counts.
         self.counts[bucket(nanos)].fetch_add(1, Ordering::Release);
     }

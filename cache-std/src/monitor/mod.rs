@@ -91,10 +91,12 @@ impl Monitor {
         self.counts.is_some()
     }
 
+    #[inline]
     fn stopwatch(&self) -> Option<(&LoadCounts, Tick)> {
         self.counts.as_ref().map(|counts| (counts, counts.time.now()))
     }
 
+    #[inline]
     pub(crate) fn begin_load(&self, purpose: Purpose, keys: usize) -> LoadWatch<'_> {
         let span = LoadSpan::new(&self.name, purpose, keys);
         LoadWatch {
@@ -106,6 +108,7 @@ impl Monitor {
         }
     }
 
+    #[inline]
     pub(crate) fn begin_wait(&self) -> WaitWatch<'_> {
         WaitWatch { _monitor: self, started: self.stopwatch() }
     }
@@ -192,6 +195,7 @@ pub(crate) fn snapshot<K, V, P: Platform, S>(
 }
 
 /// `None` during a panic, since the clock is user code and a second panic would abort.
+#[inline]
 fn elapsed(started: Option<(&LoadCounts, Tick)>) -> Option<(&LoadCounts, Duration)> {
     let (counts, started) = started.filter(|_| !std::thread::panicking())?;
     Some((counts, counts.time.now().since(started)))
@@ -211,12 +215,14 @@ impl LoadWatch<'_> {
         self.span.in_scope(act)
     }
 
+    #[inline]
     pub(crate) fn set_ending(&mut self, ending: Ending) {
         self.ending = ending;
     }
 }
 
 impl Drop for LoadWatch<'_> {
+    #[inline]
     fn drop(&mut self) {
         self.span.end(&self.monitor.name, self.purpose, self.ending);
         let started = self.started.filter(|_| self.ending != Ending::Declined);
@@ -238,6 +244,7 @@ pub(crate) struct WaitWatch<'m> {
 }
 
 impl Drop for WaitWatch<'_> {
+    #[inline]
     fn drop(&mut self) {
         let Some((counts, elapsed)) = elapsed(self.started) else { return };
         counts.wait_time.record(elapsed);

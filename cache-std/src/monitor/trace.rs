@@ -11,6 +11,7 @@ pub(super) struct LoadSpan {
 
 #[cfg_attr(not(feature = "tracing"), expect(unused_variables))]
 impl LoadSpan {
+    #[inline]
     pub(super) fn new(cache: &str, purpose: Purpose, keys: usize) -> Self {
         Self {
             #[cfg(feature = "tracing")]
@@ -27,6 +28,7 @@ impl LoadSpan {
         act()
     }
 
+    #[inline]
     pub(super) fn end(&self, cache: &str, purpose: Purpose, ending: Ending) {
         #[cfg(feature = "tracing")]
         self.span.in_scope(|| match (purpose, ending) {

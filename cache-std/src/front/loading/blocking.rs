@@ -53,7 +53,7 @@ where
     ///
     /// If the loader fails, panics or would wait for itself, if time runs out or too many loads are
     /// queued, and there is no stale value to serve.
-    #[inline]
+    #[inline(always)]
     pub fn load<Q>(&self, key: &Q) -> Result<Option<V>, LoadError<E>>
     where
         K: Borrow<Q>,
@@ -133,7 +133,7 @@ where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        block_on(self.backend.driver.miss(&self.cache.core, key, keep))
+        self.backend.driver.miss_blocking(&self.cache.core, key, keep)
     }
 
     /// The values of `keys`, in their order, with one call of [`load_many`](crate::Loader::load_many) for all that
