@@ -8,6 +8,7 @@ use cache_core::ConfigError;
 
 use super::Core;
 use super::driver::Driver;
+use super::shield::Shield;
 use crate::error::LoadError;
 use crate::sync::unpoisoned;
 
@@ -32,7 +33,7 @@ impl<'a> WarmUp<'a> {
         Self { batch_size: keys, ..self }
     }
 
-    /// The most batches in progress at once, up to 1,024.
+    /// The most batches in progress at once, up to 1,024. The cache's load limit caps it.
     pub fn concurrency(self, batches: usize) -> Self {
         Self { concurrency: batches, ..self }
     }
@@ -96,7 +97,7 @@ where
     K: Hash + Eq + Clone + Send + Sync + 'static,
     E: Send + Sync + 'static,
 {
-    pub(crate) fn new(keys: I, plan: WarmUp<'a>) -> Result<Self, ConfigError> {
+    pub(crate) fn new(keys: I, plan: WarmUp<'a>, shield: &Shield<K>) -> Result<Self, ConfigError> {
         if plan.batch_size == 0 {
             return Err(ConfigError::new("batch_size", "must be at least one"));
         }
@@ -104,7 +105,9 @@ where
             return Err(ConfigError::new("concurrency", "must be from 1 to 1,024"));
         }
         let report = WarmUpReport { loaded: 0, absent: 0, failed: Vec::new() };
-        let (workers, batch_size) = (plan.concurrency, plan.batch_size);
+        // More would only fill the queue, and have the rest turned away.
+        let workers = plan.concurrency.min(shield.limit().unwrap_or(usize::MAX));
+        let batch_size = plan.batch_size;
         Ok(Self { workers, batch_size, keys: Mutex::new(keys), state: Mutex::new((report, plan)) })
     }
 

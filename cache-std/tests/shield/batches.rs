@@ -92,7 +92,14 @@ fn a_warm_up_reports_only_the_bad_row_and_spares_an_origin_that_is_down<F: Flavo
     assert_eq!(rig.db.queries() - before, 10 * 5);
 }
 
+fn a_warm_up_does_not_overload_its_own_cache<F: Flavour>() {
+    let rig = F::rig(|cache| cache.max_concurrent_loads(1).load_queue(0));
+    let report = rig.warm_up(0..500, WarmUp::new().batch_size(1).concurrency(8)).unwrap();
+    assert_eq!((report.loaded, rig.counts().overloads), (500, 0));
+}
+
 for_each_flavour!(
+    a_warm_up_does_not_overload_its_own_cache,
     only_the_bad_row_of_a_failed_batch_backs_off,
     a_repeated_batch_finds_its_bad_row_in_a_few_queries,
     repeated_batches_leave_an_origin_that_is_down_alone,

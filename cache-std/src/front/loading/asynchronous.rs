@@ -140,7 +140,7 @@ where
         keys: impl IntoIterator<Item = K>,
         plan: WarmUp<'_>,
     ) -> Result<WarmUpReport<K, E>, ConfigError> {
-        let run = Run::new(keys.into_iter().fuse(), plan)?;
+        let run = Run::new(keys.into_iter().fuse(), plan, &self.backend.driver.shield)?;
         let mut workers = Vec::new();
         workers.resize_with(run.workers, || {
             Box::pin(run.work(&self.backend.driver, &self.cache.core))

@@ -190,7 +190,7 @@ where
         K: Clone,
         S: Send + Sync,
     {
-        let run = Run::new(keys.into_iter().fuse(), plan)?;
+        let run = Run::new(keys.into_iter().fuse(), plan, &self.backend.driver.shield)?;
         let work = || block_on(run.work(&self.backend.driver, &self.cache.core));
         thread::scope(|scope| {
             for _ in 1..run.workers {

@@ -59,6 +59,21 @@ fn overlapping_batches_load_each_key_once() {
 }
 
 #[test]
+fn a_bad_row_of_a_batch_costs_no_other_key_its_value() {
+    let (server, db) = (Server::start(), Db::with_rows((0..50).map(|key| (key, key))));
+    let [a, b] = [(); 2].map(|()| join(builder(&db).backoff(AGES, AGES), server.tier()));
+    db.hook(|call| match call {
+        Call::Load(keys) if keys.contains(&17) => Err(Down),
+        _ => Ok(()),
+    });
+    assert!(a.load_many(&Vec::from_iter(0..50)).wait().is_err());
+    assert_eq!((a.load(&1).wait(), queries(&db)), (Ok(Some(1)), 2));
+
+    let report = b.warm_up(0..50, WarmUp::new()).wait().unwrap();
+    assert_eq!((report.loaded, report.failed[0].0, server.count("value")), (49, 17, 49));
+}
+
+#[test]
 fn a_holder_that_fails_or_panics_lets_the_next_try() {
     let (server, db) = (Server::start(), Db::with_rows([(1, 10)]));
     let [a, b] = instances(&server, &db);
