@@ -4,7 +4,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use cache_core::Reload::IfDue;
-use cache_core::{Claim, Config};
+use cache_core::{Claim, Config, Reload};
 
 use crate::support::{Cache, ENDINGS, Landed, Time, Waiter, end, join, lead, poll, roomy, timed};
 
@@ -131,4 +131,101 @@ fn the_end_of_a_revoked_refresh_does_not_touch_the_entries_that_followed() {
     assert!(cache.claim_refresh(1, IfDue).is_none(), "two reloads at once");
     drop(current);
     assert!(matches!(cache.claim(&1), Claim::Due(19)), "refreshing has stopped");
+}
+
+/// A cache in which a load is overdue after 30 ns, and key 1 is due.
+fn impatient(time: &Time) -> Cache {
+    let config = Config::new().max_entries(10).count_writes();
+    let config = config.refresh_after_write(Duration::from_nanos(10));
+    let cache = timed(config.overdue_after(Duration::from_nanos(30)), time);
+    cache.insert(1, 5).unwrap();
+    time.advance(10);
+    cache
+}
+
+#[test]
+fn an_overdue_load_takes_no_new_waiters_and_a_newer_one_releases_its_own() {
+    for ending in ENDINGS {
+        let time = Time::default();
+        let cache = impatient(&time);
+        let (hung, overdue) = (lead(&cache, 2), || cache.write_counts().unwrap().overdue_loads);
+        time.advance(29);
+        let mut waiter = Waiter::new(join(&cache, 2));
+        assert_eq!(overdue(), 0);
+        time.advance(1);
+        let newer = lead(&cache, 2);
+        assert_eq!((join(&cache, 2).id(), waiter.outcome(), overdue()), (newer.id(), None, 1));
+
+        end(newer, ending);
+        assert_eq!(waiter.outcome(), Some(Landed::Abandoned));
+        hung.fill(6);
+        let stored = match ending {
+            Landed::Loaded(value) => Some(value),
+            Landed::Absent => None,
+            Landed::Failed(_) | Landed::Abandoned => Some(6),
+        };
+        assert_eq!((cache.get(&2), overdue(), cache.__validate()), (stored, 1, 0));
+    }
+}
+
+#[test]
+fn an_entry_is_due_again_once_its_reload_is_overdue() {
+    let time = Time::default();
+    let cache = impatient(&time);
+    let queued = cache.claim_refresh(1, IfDue).unwrap();
+    time.advance(100);
+    assert!(cache.claim_refresh(1, IfDue).is_none(), "time in the queue does not count");
+    let _hung = queued.start().unwrap();
+    time.advance(29);
+    assert!(matches!(cache.claim(&1), Claim::Hit(5)));
+    time.advance(1);
+    assert!(matches!(cache.claim(&1), Claim::Due(5)));
+    cache.claim_refresh(1, IfDue).unwrap().start().unwrap().fill(6);
+    assert_eq!((cache.get(&1), cache.write_counts().unwrap().overdue_loads), (Some(6), 1));
+}
+
+#[test]
+fn reloads_of_a_key_that_nobody_reads_do_not_keep_it() {
+    let time = Time::default();
+    let config = Config::new().max_entries(10).expire_after_access(Duration::from_nanos(100));
+    let cache = timed(config, &time);
+    let reload = || cache.claim_refresh(1, Reload::Now).unwrap().start().unwrap();
+    cache.insert(1, 0).unwrap();
+    for value in 1..4 {
+        time.advance(30);
+        reload().fill(value);
+        assert_eq!(cache.peek_with(&1, u64::clone), Some(value));
+    }
+    // Nor does one that ends after the entry has idled out.
+    let late = reload();
+    time.advance(10);
+    late.fill(4);
+    assert_eq!(cache.peek_with(&1, u64::clone), None);
+
+    cache.insert(1, 5).unwrap();
+    let read_meanwhile = reload();
+    time.advance(90);
+    cache.get(&1);
+    read_meanwhile.fill(6);
+    time.advance(99);
+    assert_eq!((cache.peek_with(&1, u64::clone), cache.__validate()), (Some(6), 0));
+}
+
+#[test]
+fn a_write_through_gives_way_to_any_invalidation_but_not_to_a_load() {
+    let rivals: [(fn(&Cache), _); 6] = [
+        (|cache| _ = lead(cache, 1).fill(5), Some(7)),
+        (|cache| _ = cache.invalidate(&1), None),
+        (|cache| _ = cache.insert(1, 5), None),
+        (|cache| cache.invalidate_all(), None),
+        (|cache| _ = cache.invalidate_if(|_, _| false), None),
+        (|cache| _ = cache.invalidate_tag("tag"), None),
+    ];
+    for (rival, left) in rivals {
+        let cache = timed(Config::new().max_entries(10).tags(|_, _| ["tag"]), &Time::default());
+        let write = cache.begin_write(1);
+        rival(&cache);
+        write.write(7);
+        assert_eq!((cache.get(&1), cache.__validate()), (left, 0));
+    }
 }

@@ -187,3 +187,81 @@ fn a_listener_that_always_panics_fails_no_call_and_misses_no_notice() {
     cache.invalidate_all();
     assert_eq!((notices.take().len(), cache.len(), cache.__validate()), (300, 0, 0));
 }
+
+/// Does `act` with its own cache, for each of the first `times` notices.
+fn relaying(
+    builder: cache_std::Builder<u32, u32>,
+    times: u32,
+    act: fn(&Cache<u32, u32>, u32),
+) -> (Cache<u32, u32>, Arc<AtomicU32>) {
+    let (weak, notices) =
+        (Arc::new(OnceLock::<WeakCache<_, _>>::new()), Arc::new(AtomicU32::new(0)));
+    let (own, heard) = (Arc::clone(&weak), Arc::clone(&notices));
+    let listener = move |key: &u32, _: &u32, _| {
+        if heard.fetch_add(1, SeqCst) < times {
+            act(&own.get().and_then(WeakCache::upgrade).unwrap(), *key);
+        }
+    };
+    let cache = builder.on_removal(listener).build().unwrap();
+    weak.get_or_init(|| cache.downgrade());
+    (cache, notices)
+}
+
+#[test]
+fn a_listener_may_put_each_evicted_entry_back() {
+    let builders = [Cache::builder().max_entries(10), Cache::builder().max_weight(30, |_, _| 3)];
+    for builder in builders {
+        let (cache, notices) = relaying(builder, 20_000, |cache, key| _ = cache.insert(key, 0));
+        (0..=10).for_each(|key| _ = cache.insert(key, 0));
+        assert_eq!((notices.load(SeqCst), cache.len(), cache.__validate()), (20_001, 10, 0));
+    }
+}
+
+#[test]
+fn a_listener_may_follow_a_chain_of_any_length() {
+    let builder = Cache::builder().max_entries(50_000);
+    let (cache, notices) = relaying(builder, u32::MAX, |cache, key| _ = cache.remove(&(key + 1)));
+    (0..50_000).for_each(|key| _ = cache.insert(key, 0));
+    cache.invalidate(&0);
+    assert_eq!((notices.load(SeqCst), cache.len(), cache.__validate()), (50_000, 0, 0));
+}
+
+#[test]
+fn a_value_outlasts_its_notice_whatever_the_listener_reclaims() {
+    let weak = Arc::new(OnceLock::<WeakCache<u32, Arc<()>>>::new());
+    let (own, notices) = (Arc::clone(&weak), Notices::new());
+    let counts = notices.clone();
+    let listener = move |key: &u32, value: &Arc<()>, cause| {
+        let watch = Arc::downgrade(value);
+        own.get().and_then(WeakCache::upgrade).unwrap().run_maintenance();
+        counts.push((*key, watch.strong_count(), cause));
+    };
+    let cache = Cache::builder().max_entries(10).on_removal(listener).build().unwrap();
+    weak.get_or_init(|| cache.downgrade());
+    (0..2).for_each(|_| _ = cache.insert(1, Arc::new(())));
+    assert_eq!((notices.take(), cache.__validate()), (vec![(1, 1, Replaced)], 0));
+}
+
+#[test]
+fn a_loaded_or_computed_value_that_is_not_stored_is_reported_once() {
+    let notices = Notices::new();
+    let builder = Cache::<u8, u64>::builder().max_weight(10, |_, weight| *weight);
+    let cache = builder.tags(|_, _| ["tag"]).on_removal(notices.listener()).build().unwrap();
+    let losses: [(u64, fn(&Cache<u8, u64>)); 5] = [
+        (11, |_| ()),
+        (1, |cache| _ = cache.invalidate(&1)),
+        (2, |cache| cache.invalidate_all()),
+        (3, |cache| _ = cache.invalidate_tag("tag")),
+        (4, |cache| _ = cache.invalidate_if(|_, _| false)),
+    ];
+    for (value, meanwhile) in losses {
+        let init = || {
+            meanwhile(&cache);
+            value
+        };
+        assert_eq!((cache.get_or_insert_with(&1, init), cache.get(&1)), (value, None));
+        assert_eq!(notices.take(), [(1, value, RemovalCause::NotStored)]);
+    }
+    assert_eq!(cache.compute(&1, |_| cache_std::Change::Put(11)), None);
+    assert_eq!(notices.take(), [(1, 11, RemovalCause::NotStored)]);
+}

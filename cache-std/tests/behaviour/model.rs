@@ -231,9 +231,12 @@ impl Model {
         let result = result.ok().map(|value| value.id);
         let Some(loaded) = led else { return self.check_read(key, Some(result.unwrap())) };
         assert_eq!(result, loaded.map(|(id, _)| id));
-        if let Some((id, weight)) = loaded.filter(|_| !revoked) {
-            self.check_write(key, id, weight);
-        }
+        let Some((id, weight)) = loaded else { return };
+        let (not_stored, others): (Vec<_>, _) =
+            self.notices.take().into_iter().partition(|notice| notice.2 == RemovalCause::NotStored);
+        others.into_iter().for_each(|notice| self.notices.push(notice));
+        let is_lost = revoked || matches!(self.check_write(key, id, weight), Inserted::Refused(_));
+        assert_eq!(not_stored, is_lost.then_some((key, id, RemovalCause::NotStored)).as_slice());
     }
 
     fn maintain(&mut self) {

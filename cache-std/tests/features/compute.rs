@@ -4,7 +4,7 @@ use std::panic::catch_unwind;
 
 use cache_std::Change::{Keep, Put, PutFor, Remove, Update};
 use cache_std::RemovalCause::{Expired, Explicit, Replaced};
-use cache_std::{Cache, Inserted, ManualClock, Refusal};
+use cache_std::{Cache, Change, Inserted, ManualClock, Refusal};
 
 use crate::origin::{Origin, WRITES};
 use crate::support::{Census, Counted, Notices, SECOND, explode, in_parallel, watchdog, weighted};
@@ -207,4 +207,76 @@ fn a_counter_with_a_window_starts_over_on_time_in_a_cache_without_times() {
         cache.compute(&0, |count| count.map_or(PutFor(1, (3 * SECOND).into()), |n| Update(n + 1)))
     };
     assert!((0..7).filter_map(count).eq([1, 2, 3, 1, 2, 3, 1]));
+}
+
+type Rival = fn(&Cache<u64, u64>);
+
+/// Computes key 1, which starts at 5, while `rival` acts during every run. Returns what each run saw.
+fn against(rival: Rival, change: fn(u64) -> Change<u64>) -> (Vec<Option<u64>>, Cache<u64, u64>) {
+    watchdog(move || {
+        let builder = Cache::builder().max_entries(10).tags(|_, _| ["tag"]);
+        let (cache, mut seen) = (builder.build().unwrap(), Vec::new());
+        cache.insert(1, 5);
+        cache.compute(&1, |value| {
+            seen.push(value.copied());
+            assert!(seen.len() <= 8, "it does not end");
+            rival(&cache);
+            change(value.unwrap_or(&0) + 1)
+        });
+        assert_eq!(cache.__validate(), 0);
+        (seen, cache)
+    })
+}
+
+#[test]
+fn it_ends_whatever_else_writes_its_key() {
+    let others: [Rival; 4] = [
+        |cache| _ = cache.invalidate_tag("tag"),
+        |cache| _ = cache.insert(1, cache.remove(&1).unwrap_or(9)),
+        |cache| _ = cache.remove(&1).is_none().then(|| cache.insert_if_absent(1, 9)),
+        |cache| _ = cache.invalidate(&1).then(|| cache.get_or_insert_with(&1, || 9)),
+    ];
+    for rival in WRITES.map(|(_, write, _)| write).into_iter().chain(others) {
+        for change in [Put, Update, |_| Remove, |_| Keep] {
+            let (seen, _) = against(rival, change);
+            assert_eq!(seen[0], Some(5));
+        }
+    }
+}
+
+#[test]
+fn a_value_that_inserts_keep_overtaking_counts_as_stored_before_one() {
+    let (seen, cache) = against(|cache| _ = cache.insert(1, 77), Put);
+    assert_eq!((seen, cache.get(&1)), (vec![Some(5), Some(77), Some(77)], Some(77)));
+}
+
+#[test]
+fn invalidations_of_other_entries_do_not_restart_it() {
+    let unrelated: [Rival; 3] = [
+        |cache| _ = cache.invalidate_if(|key, _| *key != 1),
+        |cache| _ = cache.invalidate_tag("other"),
+        |cache| _ = cache.invalidate(&2),
+    ];
+    for rival in unrelated {
+        let (seen, cache) = against(rival, Put);
+        assert_eq!((seen, cache.get(&1)), (vec![Some(5)], Some(6)));
+    }
+}
+
+#[test]
+fn no_count_is_lost_and_no_call_runs_over_three_times_among_computes() {
+    let cache = Cache::<u8, u64>::new(10);
+    let handle = cache.clone();
+    in_parallel(16, move |_| {
+        for _ in 0..200 {
+            let mut runs = 0;
+            handle.compute(&0, |count| {
+                runs += 1;
+                std::thread::yield_now();
+                Put(count.unwrap_or(&0) + 1)
+            });
+            assert!(runs <= 3, "{runs} runs");
+        }
+    });
+    assert_eq!((cache.get(&0), cache.__validate()), (Some(3_200), 0));
 }

@@ -206,3 +206,19 @@ fn an_explicit_refresh_of_a_blocking_cache_serves_the_old_value_meanwhile() {
     eventually(|| (cache.get(&1), cache.get(&2)) == (Some(1), Some(2)));
     assert!(origin.calls().contains(&Call::Reload { key: 1, old: 7 }));
 }
+
+#[test]
+fn an_entry_keeps_its_age_when_its_lifetime_changes() {
+    let clock = ManualClock::new();
+    let builder = Cache::builder().max_entries(10).expire_after_write(60 * SECOND);
+    let cache = builder.clock(clock.clone()).build().unwrap();
+    clock.advance(SECOND);
+    cache.insert(1, 1);
+    for seconds in 1..4 {
+        clock.advance(SECOND);
+        assert_eq!(cache.entry_info(&1).unwrap().age, Some(seconds * SECOND));
+        assert_eq!(cache.set_lifetime(&1, 5 * SECOND), Ok(true));
+    }
+    cache.insert(1, 2);
+    assert_eq!((cache.entry_info(&1).unwrap().age, cache.__validate()), (Some(0 * SECOND), 0));
+}

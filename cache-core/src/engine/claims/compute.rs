@@ -268,8 +268,8 @@ impl<K: Eq, V, P: Platform> Precondition<K, V, P> for Run<'_, '_, K, V, P> {
 
     fn unlocked((mut run, hash, ended): Self::Rest, committed: &Committed<K, V>) {
         drop((run.turn_to_end(), ended));
-        if let (Verdict::Overwritten, Err(refused), Some(engine)) =
-            (*run.verdict, committed, run.ticket.engine())
+        if let (Err(refused), Some(engine)) = (committed, run.ticket.engine())
+            && !matches!(run.verdict, Verdict::Conflict(_))
         {
             engine.report_not_stored(hash, &refused.key, &refused.value);
         }
