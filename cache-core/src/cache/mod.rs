@@ -12,8 +12,8 @@ use core::hash::{BuildHasher, Hash};
 
 pub use self::bytes::BytesCache;
 use crate::config::{Config, ConfigError};
-use crate::engine::Engine;
 use crate::engine::claims::Change;
+use crate::engine::{Engine, Own};
 use crate::hash::KeyHash;
 use crate::hasher::DefaultHashBuilder;
 use crate::outcome::{Refused, Stored};
@@ -102,7 +102,7 @@ where
         value: V,
         lifetime: impl Into<Lifetime>,
     ) -> Result<Stored, Refused<K, V>> {
-        self.engine.insert(self.hash(&key), key, value, lifetime.into(), &[])
+        self.engine.insert(self.hash(&key), key, value, Own::lifetime(lifetime.into()).as_ref())
     }
 
     /// [`insert_for`](Self::insert_for) with tags beside those of [`Config::tags`]. They pass to a
@@ -119,7 +119,12 @@ where
         tags: impl IntoIterator<Item: AsRef<str>>,
     ) -> Result<Stored, Refused<K, V>> {
         let tags: Vec<_> = tags.into_iter().map(|tag| self.engine.tag(tag.as_ref())).collect();
-        self.engine.insert(self.hash(&key), key, value, lifetime.into(), &tags)
+        self.engine.insert(
+            self.hash(&key),
+            key,
+            value,
+            Some(&Own { lifetime: lifetime.into(), tags: &tags }),
+        )
     }
 
     /// Removes the entries with `tag`, and returns how many. No load that began earlier will store

@@ -56,11 +56,10 @@ impl<R: RawMutex> Budget<R> {
         self.max().saturating_sub(self.used())
     }
 
-    /// Whether pins, or the end of the counter, may stand in the way of an entry of `weight`. It
-    /// leaves the counter's line alone.
+    /// Whether the debts of writes in progress could well reach the end of the counter.
     #[inline]
-    pub(crate) fn may_block(&self, weight: u64) -> bool {
-        self.pinned() > 0 || weight > u64::from(u32::MAX) || self.max() > u64::MAX / 2
+    pub(crate) fn is_vast(&self) -> bool {
+        self.max() > u64::MAX >> 16
     }
 
     pub(crate) fn excess(&self) -> u64 {

@@ -6,7 +6,7 @@
 
 use super::claims::Revoker;
 use super::tags::{Tag, Tags};
-use super::{Engine, Writer};
+use super::{Engine, Needs, Shard, Writer};
 use crate::config::Config;
 use crate::hash::KeyHash;
 use crate::outcome::{Refusal, Refused, Stored};
@@ -21,6 +21,21 @@ pub(super) struct Write {
     pub(super) hash: KeyHash,
     pub(super) draft: Draft,
     pub(super) tags: Tags,
+}
+
+/// An entry's own settings. Its lifetime goes before the cache's and its rule's.
+#[derive(Default)]
+pub(crate) struct Own<'a> {
+    pub(crate) lifetime: Lifetime,
+    pub(crate) tags: &'a [Tag],
+}
+
+impl Own<'_> {
+    /// `None` if `lifetime` sets nothing.
+    #[inline]
+    pub(crate) fn lifetime(lifetime: Lifetime) -> Option<Self> {
+        lifetime.is_set().then_some(Self { lifetime, tags: &[] })
+    }
 }
 
 pub(super) type Committed<K, V> = Result<Stored, Refused<K, V>>;
@@ -123,82 +138,109 @@ impl<K, V> Config<K, V> {
 }
 
 impl<K: Eq, V, P: Platform> Engine<K, V, P> {
+    /// Stores an entry with the cache's own settings, or with those in `own` as well.
     #[inline(never)]
     pub(crate) fn insert(
         &self,
         hash: KeyHash,
         key: K,
         value: V,
-        own: Lifetime,
-        tags: &[Tag],
+        own: Option<&Own<'_>>,
     ) -> Committed<K, V> {
-        let mut write = self.prepare(hash, &key, &value, own);
-        write.tags.give(tags);
-        self.commit(write, Always(key), value)
+        let (shard, mut write) = (self.shard(hash), self.new_write(hash));
+        self.prepare(shard, &mut write, &key, &value, own);
+        self.commit(shard, &mut write, Always(key), value)
     }
 
     pub(crate) fn insert_if_absent(&self, hash: KeyHash, key: K, value: V) -> Committed<K, V> {
-        self.commit(self.prepare_slow(hash, &key, &value, Lifetime::new()), IfAbsent(key), value)
+        let mut write = self.prepared(hash, &key, &value, Lifetime::new());
+        self.commit(self.shard(hash), &mut write, IfAbsent(key), value)
     }
 
-    /// Weighs, times and tags an entry. `own` goes before the cache's lifetime and its rule's.
     #[inline(always)]
-    pub(super) fn prepare(&self, hash: KeyHash, key: &K, value: &V, own: Lifetime) -> Write {
-        self.shard(hash).prefetch(hash.short());
-        self.platform.before_store();
+    pub(super) fn new_write(&self, hash: KeyHash) -> Write {
         let mut write = Write { hash, draft: self.usual_draft, tags: Tags::default() };
-        if self.has_rules || own.is_set() {
-            self.apply_rules(&mut write, key, value, own);
+        write.draft.hash = hash.short();
+        write
+    }
+
+    /// Weighs, times and tags a new `write` to `shard`.
+    #[inline(always)]
+    pub(super) fn prepare(
+        &self,
+        shard: &Shard<K, V, P::Lock>,
+        write: &mut Write,
+        key: &K,
+        value: &V,
+        own: Option<&Own<'_>>,
+    ) {
+        shard.prefetch(write.draft.hash);
+        self.platform.before_store();
+        if own.is_none() && self.has_nothing_to_prepare() {
+            return;
+        }
+        if self.has_rules || own.is_some() {
+            self.apply_rules(write, key, value, own.unwrap_or(&Own::default()));
         }
         let draft = &mut write.draft;
-        draft.hash = hash.short();
+        let mut may_be_blocked = self.budget.pinned() > 0;
         if let Some((heap, (key, value))) = self.heap().zip(as_bytes(key, value)) {
             draft.weight = heap.slot_bytes(draft.shape, key, value).unwrap_or(Draft::OVERSIZED);
         } else if let Some(weigher) = &self.config.weigher {
             draft.weight = weigher(key, value).max(1);
+            may_be_blocked |= self.budget.is_vast();
         }
-        draft.start(self.now());
-        if self.budget.may_block(draft.weight) {
-            self.evict_blockers(hash, key, draft.weight, draft.written);
+        if self.is_timed() {
+            draft.start(self.read_clock());
         }
-        write
+        if may_be_blocked {
+            self.evict_blockers(write.hash, key, draft.weight, draft.written);
+        }
     }
 
     /// [`Self::prepare`] for the rarer writes, which share one copy of it.
     #[inline(never)]
-    pub(super) fn prepare_slow(&self, hash: KeyHash, key: &K, value: &V, own: Lifetime) -> Write {
-        self.prepare(hash, key, value, own)
+    pub(super) fn prepared(&self, hash: KeyHash, key: &K, value: &V, lifetime: Lifetime) -> Write {
+        let mut write = self.new_write(hash);
+        self.prepare(self.shard(hash), &mut write, key, value, Own::lifetime(lifetime).as_ref());
+        write
     }
 
     /// Stores `value` if `condition` allows. If not, the refusal is [`Refusal::Occupied`].
     #[inline(always)]
     pub(super) fn commit<C: Precondition<K, V, P>>(
         &self,
-        mut write: Write,
+        shard: &Shard<K, V, P::Lock>,
+        write: &mut Write,
         condition: C,
         value: V,
     ) -> Committed<K, V> {
-        let mut writer = self.writer_for(write.hash, &write.draft);
+        let mut writer = self.writer_for(shard, &write.draft);
         let old = writer.state.find(write.draft.hash, condition.key());
-        let (key, rest) = condition.check(&mut writer, old, &mut write);
+        let (key, rest) = condition.check(&mut writer, old, write);
         let committed = match key {
-            Ok(key) => writer.store(old, &mut write, key, value),
+            Ok(key) => writer.store(old, write, key, value),
             Err(key) => Err(Refused { key, value, reason: Refusal::Occupied }),
         };
-        writer.finish_with(|| C::unlocked(rest, &committed));
+        if writer.uneven {
+            writer.publish();
+        }
+        writer.finish_published(|| C::unlocked(rest, &committed));
         committed
     }
 
     #[inline(never)]
-    fn apply_rules(&self, write: &mut Write, key: &K, value: &V, own: Lifetime) {
+    fn apply_rules(&self, write: &mut Write, key: &K, value: &V, own: &Own<'_>) {
         if let Some(hook) = &self.config.on_store {
             hook(key);
         }
-        write.draft = self.config.draft(self.draw_lifetime(key, value, own));
+        let lifetime = self.draw_lifetime(key, value, own.lifetime);
+        write.draft = Draft { hash: write.draft.hash, ..self.config.draft(lifetime) };
         if write.draft.shape.has(Shape::DEADLINE) {
-            self.start_timing();
+            self.enable(Needs::CLOCK);
         }
         write.tags = self.derive_tags(key, value);
+        write.tags.give(own.tags);
     }
 }
 

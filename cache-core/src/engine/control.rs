@@ -2,7 +2,7 @@
 
 use core::borrow::Borrow;
 
-use super::Engine;
+use super::{Engine, Needs};
 use crate::config::ConfigError;
 use crate::hash::KeyHash;
 use crate::platform::Platform;
@@ -37,6 +37,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
+        self.enable(Needs::CHECKS);
         let mut writer = self.writer(self.shard(hash), self.now());
         let found = writer.state.find(hash.short(), key);
         let Some(position) = found.filter(|_| writer.live(found).is_some()) else { return false };
@@ -95,7 +96,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             span.map(|span| Ok((span, place.ok_or(missing)?))).transpose()
         }
 
-        self.start_timing();
+        self.enable(Needs::CLOCK);
         let now = self.read_clock();
         let mut writer = self.writer(self.shard(hash), now);
         let state = &mut *writer.state;
@@ -119,7 +120,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             if let Some((stale_until, window)) = stale.filter(|_| live) {
                 stale_until.set(slot.earlier_deadline().after(window));
             }
-            state.timers.lower(position.bucket, slot.removal_time());
+            state.timers.lower(position.bucket(), slot.removal_time());
         }
         writer.finish();
         Ok(live)

@@ -18,6 +18,8 @@ pub(super) struct Counters {
     pub(super) refused: u64,
     /// About as many as the shard holds. The policy's own remember too few to judge the size by.
     evicted: Ghosts,
+    /// The numbers of entries that those suit.
+    sized_for: core::ops::Range<u32>,
 }
 
 impl Counters {
@@ -48,23 +50,23 @@ impl Counters {
             return;
         }
         self.evicted_unread += u64::from(slot.is_unread());
-        let (wanted, ghosts) = (len as usize + 1, self.evicted.len());
-        if (wanted / 2 < ghosts && ghosts <= 2 * wanted) || self.resize(wanted, source) {
+        if self.sized_for.contains(&len) || self.resize(len, source) {
             self.evicted.remember(slot.header().hash);
         }
     }
 
     /// Says whether there was the memory. Without it, returning keys just go uncounted.
     #[cold]
-    fn resize(&mut self, ghosts: usize, source: &Source) -> bool {
-        self.evicted = Ghosts::new(ghosts, source).unwrap_or_default();
+    fn resize(&mut self, len: u32, source: &Source) -> bool {
+        self.evicted = Ghosts::new(len as usize + 1, source).unwrap_or_default();
+        self.sized_for = len / 2..2 * self.evicted.len() as u32;
         self.evicted.len() > 0
     }
 
     /// Gives up ghosts that are far too many for `len` entries. The next eviction makes new ones.
     pub(super) fn trim(&mut self, len: usize) {
         if self.evicted.len() > 2 * (len + 1) {
-            self.evicted = Ghosts::default();
+            (self.evicted, self.sized_for) = Default::default();
         }
     }
 

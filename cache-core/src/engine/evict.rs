@@ -9,8 +9,7 @@
 use core::cmp::Reverse;
 use core::ptr;
 
-use super::cleanup::Cleanups;
-use super::shard::State;
+use super::cleanup::{Cleanup, Cleanups};
 use super::{Engine, Shard, Writer};
 use crate::hash::{KeyHash, ShortHash};
 use crate::outcome::RemovalCause;
@@ -33,16 +32,9 @@ const SHARE_TOLERANCE: u64 = 8;
 /// Weight over the budget, and the entry that brought it, which its own write must not evict.
 #[derive(Clone, Copy)]
 pub(super) struct Debt {
-    owed: u64,
-    hash: ShortHash,
-    handle: Handle,
-}
-
-impl Debt {
-    #[inline]
-    pub(super) fn new(owed: u64, hash: ShortHash, handle: Handle) -> Option<Self> {
-        (owed > 0).then_some(Self { owed, hash, handle })
-    }
+    pub(super) owed: u64,
+    pub(super) hash: ShortHash,
+    pub(super) handle: Handle,
 }
 
 /// Where room for an entry should come from, as its own shard sees it.
@@ -56,18 +48,18 @@ enum Payer {
 
 impl<K, V, P: Platform> Engine<K, V, P> {
     /// Judges by a home shard of `len` entries and `weight`.
-    #[inline]
-    fn payer(&self, len: u32, weight: u64, share: u64, incoming: u64) -> Payer {
-        let tolerance = if self.is_weighted() { share / SHARE_TOLERANCE } else { 0 };
+    #[inline(always)]
+    fn payer(&self, weighted: bool, len: u32, weight: u64, share: u64, incoming: u64) -> Payer {
+        let tolerance = if weighted { share / SHARE_TOLERANCE } else { 0 };
         // Entries that weigh the same are spread evenly, so even a few are a fair sample.
-        let few = self.is_weighted() && len < FEWEST_TO_CHOOSE;
+        let few = weighted && len < FEWEST_TO_CHOOSE;
         if self.shards.len() == 1 {
             Payer::Home
         } else if few || incoming > share / SMALL_ENTRIES_PER_SHARE {
             Payer::LowestOfAll
         } else if weight >= share - tolerance {
             Payer::Home
-        } else if self.is_weighted() {
+        } else if weighted {
             Payer::LowestOfFew
         } else {
             Payer::Fullest
@@ -75,25 +67,24 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     }
 
     #[inline]
-    pub(super) fn pays_for_itself(&self, state: &State<K, V, P::Lock>, incoming: u64) -> bool {
-        self.payer(state.len, state.policy.weight(), state.policy.share(), incoming) == Payer::Home
-    }
-
-    #[inline]
     fn has_timers_due(&self, now: Tick) -> bool {
         self.next_expiry.load(Ordering::Relaxed) <= now.0
     }
 
-    /// Evicts until `debt` is paid, or others have brought the cache within its budget.
+    /// Evicts until `debt` is paid, or others have brought the cache within its budget. Returns
+    /// what is left to do for these holds, and for the debtor's `own`.
+    #[inline(never)]
     pub(super) fn pay<'e>(
         &'e self,
         mut debt: Debt,
         home: &'e Shard<K, V, P::Lock>,
         now: Tick,
-        cleanups: &mut Cleanups<'e, K, V, P>,
-    ) {
+        own: Option<Cleanup<'e, K, V, P>>,
+    ) -> Cleanups<'e, K, V, P> {
+        let mut cleanups = Cleanups::default();
+        cleanups.push(own);
         if self.has_timers_due(now) {
-            self.pay_with_expired(&mut debt, now, cleanups);
+            self.pay_with_expired(&mut debt, now, &mut cleanups);
         }
         let share = self.share();
         let evictable = |shard: &Shard<_, _, _>| shard.gauges.evictable.load(Ordering::Relaxed);
@@ -102,7 +93,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         loop {
             let owed = debt.owed.min(self.budget.excess());
             if owed == 0 {
-                return;
+                return cleanups;
             }
             let spared = |shard| ptr::eq(shard, home).then_some(debt);
             let lowest = |shards: &mut dyn Iterator<Item = &'e Shard<K, V, P::Lock>>| {
@@ -112,7 +103,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             };
             let len = home.gauges.len.load(Ordering::Relaxed);
             let before = evictable(home).saturating_sub(owed);
-            let payer = match self.payer(len, before, share, owed) {
+            let payer = match self.payer(self.is_weighted(), len, before, share, owed) {
                 Payer::Home if last_paid => Some(home),
                 Payer::Fullest if last_paid => Some(fullest()),
                 Payer::LowestOfFew if last_paid => {
@@ -223,35 +214,43 @@ impl<K, V, P: Platform> Engine<K, V, P> {
 impl<K, V, P: Platform> Writer<'_, K, V, P> {
     /// Evicts for a new entry of `weight`, if the cache is full and this shard is the one to pay.
     #[inline(always)]
-    pub(super) fn make_room(&mut self, weight: u64) {
-        let engine = self.engine;
-        let needed = weight.saturating_sub(engine.budget.room());
+    pub(super) fn make_room<const WEIGHTED: bool>(&mut self, weight: u64) {
+        let (engine, state) = (self.engine, &*self.state);
+        let needed = match WEIGHTED {
+            true => weight.saturating_sub(engine.budget.room()),
+            false => (engine.budget.used() >= engine.budget.max()).into(),
+        };
+        let held = if WEIGHTED { state.policy.weight() } else { state.len.into() };
         if self.credit < needed
-            && engine.pays_for_itself(&self.state, weight)
+            && engine.payer(WEIGHTED, state.len, held, state.policy.share(), weight) == Payer::Home
             && !engine.has_timers_due(self.now)
         {
-            self.evict(needed, weight, EVICTIONS_PER_HOLD);
+            self.evict::<WEIGHTED>(needed, weight, if WEIGHTED { EVICTIONS_PER_HOLD } else { 1 });
         }
     }
 
     /// Evicts until there is `needed` credit, but at most `limit` entries.
     #[inline(always)]
-    fn evict(&mut self, needed: u64, incoming: u64, limit: u32) {
+    fn evict<const WEIGHTED: bool>(&mut self, needed: u64, incoming: u64, limit: u32) {
         for _ in 0..limit {
             if self.credit >= needed {
                 return;
             }
             let state = &mut *self.state;
-            let Some(loser) = state.policy.evict(incoming, state.slab.slots()) else { return };
+            let slots = state.slab.slots().weighted(WEIGHTED);
+            let Some(loser) = state.policy.evict(incoming, slots) else { return };
             let position = state.table.locate(loser.header().hash, loser.handle());
-            self.unlink(position.expect("the loser is resident"), RemovalCause::Evicted);
+            self.unlink::<WEIGHTED>(
+                position.expect("the loser is resident"),
+                RemovalCause::Evicted,
+            );
         }
     }
 
     pub(super) fn evict_weight(&mut self, weight: u64, spared: Option<Debt>) {
         // A bid speaks for the next victim only, and in a shard of few the rest may be far hotter.
         let limit = (self.state.len / FEWEST_TO_CHOOSE).clamp(1, EVICTIONS_PER_HOLD);
-        self.sparing(spared, |writer, incoming| writer.evict(weight, incoming, limit));
+        self.sparing(spared, |writer, incoming| writer.evict::<true>(weight, incoming, limit));
     }
 
     /// The last resort, when nothing else may be evicted.

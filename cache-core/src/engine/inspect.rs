@@ -91,7 +91,8 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             for position in
                 (0..state.table.bucket_count()).flat_map(|at| state.table.positions_in(at))
             {
-                let (timer, slot) = (state.timers.get(position.bucket), slots.get(position.handle));
+                let (timer, slot) =
+                    (state.timers.get(position.bucket()), slots.get(position.handle));
                 let is_dead = slot.earlier_deadline() == Tick::ZERO && timer != Tick::NEVER;
                 assert!(timer <= slot.removal_time() || is_dead, "a timer is late");
             }

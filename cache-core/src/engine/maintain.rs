@@ -122,6 +122,7 @@ impl<K, V, P: Platform> Writer<'_, K, V, P> {
     #[inline(never)]
     fn expire_due(&mut self) {
         self.preemption_point();
+        self.uneven = true;
         for _ in 0..VISITS_PER_HOLD {
             let Some(bucket) = self.state.timers.due(self.now) else { return };
             let mut earliest = Tick::NEVER;

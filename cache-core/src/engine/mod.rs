@@ -33,6 +33,7 @@ use core::mem::take;
 use crossbeam_utils::CachePadded;
 
 use self::cleanup::Backlog;
+pub(crate) use self::commit::Own;
 pub use self::scan::Iter;
 use self::shard::Shard;
 use self::writer::Writer;
@@ -50,8 +51,24 @@ use crate::raw::blob::is_bytes;
 use crate::raw::lock::Lock;
 use crate::raw::slab::{Paging, Slab};
 use crate::raw::slot::Draft;
-use crate::sync::{AtomicBool, AtomicU64, Ordering};
+use crate::sync::{AtomicU8, AtomicU64, Ordering};
 use crate::time::Tick;
+
+/// Reasons for a write to do more than copy the usual draft.
+#[derive(Clone, Copy)]
+struct Needs(u8);
+
+impl Needs {
+    /// Some entry has had a time setting. Until then, the clock is left alone.
+    const CLOCK: Self = Self(1);
+    /// Entries are weighed, have rules, or have been pinned.
+    const CHECKS: Self = Self(2);
+
+    fn of<K, V>(config: &Config<K, V>) -> Self {
+        let checks = config.has_rules() || config.weigher.is_some() || is_bytes::<K, V>();
+        Self(u8::from(config.is_timed()) * Self::CLOCK.0 + u8::from(checks) * Self::CHECKS.0)
+    }
+}
 
 pub(crate) struct Engine<K, V, P: Platform> {
     pub(crate) platform: P,
@@ -62,8 +79,8 @@ pub(crate) struct Engine<K, V, P: Platform> {
     heap: Option<ByteHeap<P::Lock>>,
     tag_hasher: DefaultHashBuilder,
     pub(crate) budget: Budget<P::Lock>,
-    /// Whether any entry has had a time setting. Until then, the clock is left alone.
-    timed: AtomicBool,
+    /// What writes must see to before they lock, as [`Needs`]. Bits are only ever set.
+    needs: AtomicU8,
     /// That of an entry with the cache's own lifetime, at time zero.
     usual_draft: Draft,
     has_rules: bool,
@@ -94,7 +111,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         };
         Ok(Self {
             shards: (0..shards).map(shard).collect(),
-            timed: AtomicBool::new(config.is_timed()),
+            needs: AtomicU8::new(Needs::of(&config).0),
             tag_hasher: DefaultHashBuilder::with_seed(seed.into()),
             last_shard: shards - 1,
             usual_draft: config.draft(config.lifetime),
@@ -121,16 +138,26 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         self.platform.now().min(Tick::LATEST)
     }
 
+    #[inline]
+    fn is_timed(&self) -> bool {
+        self.needs.load(Ordering::Relaxed) & Needs::CLOCK.0 != 0
+    }
+
+    #[inline(always)]
+    fn has_nothing_to_prepare(&self) -> bool {
+        self.needs.load(Ordering::Relaxed) == 0
+    }
+
     /// The time for a write, which stands still in a cache where nothing depends on it.
     #[inline]
     pub(crate) fn now(&self) -> Tick {
-        if self.timed.load(Ordering::Relaxed) { self.read_clock() } else { Tick::ZERO }
+        if self.is_timed() { self.read_clock() } else { Tick::ZERO }
     }
 
-    /// Has writes read the clock from now on, since an entry is getting a deadline.
-    fn start_timing(&self) {
-        if !self.timed.load(Ordering::Relaxed) {
-            self.timed.store(true, Ordering::Relaxed);
+    /// Has writes see to `need` from now on.
+    fn enable(&self, need: Needs) {
+        if self.needs.load(Ordering::Relaxed) & need.0 == 0 {
+            self.needs.fetch_or(need.0, Ordering::Relaxed);
         }
     }
 

@@ -9,7 +9,7 @@ use crate::platform::{MAX_CLOCK_LAG, Platform};
 use crate::raw::payload::Entry;
 use crate::raw::slot::Slot;
 use crate::raw::table::FirstProbe;
-use crate::time::{Deadline, Span, StaleUntil, Tick};
+use crate::time::{Deadline, Refresh, Span, StaleUntil, Tick};
 
 impl<K, V, P: Platform> Engine<K, V, P> {
     /// Counts a hit on `key`'s live entry, and lends it to `with`. If the entry has any time
@@ -62,11 +62,11 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     fn touch(&self, slot: Slot<'_>) -> Option<Tick> {
         let now = match (slot.deadline(), slot.idle()) {
             (None, _) => Tick::ZERO,
-            (Some(deadline), None) => {
-                let at = deadline.get();
-                self.recent_before(at).or_else(|| self.check(deadline))?
-            }
-            (Some(deadline), Some(idle)) => self.touch_idle(slot, deadline, idle)?,
+            (Some(deadline), None) => match self.recent_before(deadline.get()) {
+                Some(recent) => recent,
+                None => self.check(deadline)?,
+            },
+            (Some(deadline), Some(idle)) => self.touch_idle(deadline, idle, slot.stale_until())?,
         };
         slot.hit();
         Some(now)
@@ -75,28 +75,39 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     /// A recent time, if that shows `deadline` to be still ahead without reading the clock.
     #[inline(always)]
     fn recent_before(&self, deadline: Tick) -> Option<Tick> {
-        let horizon = deadline.0.checked_sub(MAX_CLOCK_LAG.as_nanos() as u64)?;
-        self.platform.recent().filter(|recent| recent.0 < horizon)
+        let latest = |recent: Tick| recent.0.wrapping_add(MAX_CLOCK_LAG.as_nanos() as u64);
+        self.platform.recent().filter(|&recent| latest(recent) < deadline.0)
+    }
+
+    #[inline]
+    pub(super) fn renew_clock(&self) -> Tick {
+        self.platform.renew().min(Tick::LATEST)
     }
 
     /// Reads the clock, and returns the time unless `deadline` has passed.
+    #[cold]
     #[inline(never)]
     fn check(&self, deadline: &Deadline) -> Option<Tick> {
-        let now = self.read_clock();
+        let now = self.renew_clock();
         deadline.check(now).map(|_| now)
     }
 
     #[inline(never)]
-    fn touch_idle(&self, slot: Slot<'_>, deadline: &Deadline, idle: &Deadline) -> Option<Tick> {
+    fn touch_idle(
+        &self,
+        deadline: &Deadline,
+        idle: &Deadline,
+        stale_until: Option<&StaleUntil>,
+    ) -> Option<Tick> {
         let span = self.config.after_access.unwrap_or(Span::FOREVER);
         // Until then, the idle deadline is far enough ahead as it is.
         let extend_at = Tick(idle.get().0.saturating_sub(span.0));
         if let Some(recent) = self.recent_before(extend_at.min(deadline.get())) {
             return Some(recent);
         }
-        let now = self.read_clock();
+        let now = self.renew_clock();
         let expiry = deadline.check(now)?.min(idle.extend(now, span)?);
-        if let Some((stale_until, window)) = slot.stale_until().zip(self.config.stale_window) {
+        if let Some((stale_until, window)) = stale_until.zip(self.config.stale_window) {
             stale_until.raise(expiry.after(window));
         }
         Some(now)
@@ -106,15 +117,15 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     #[inline]
     pub(super) fn is_due(&self, slot: Slot<'_>, now: Tick) -> bool {
         slot.refresh().is_some_and(|refresh| {
-            refresh.is_due(now) || (refresh.lead() > 0.0 && self.is_due_early(slot, now))
+            refresh.is_due(now)
+                || (refresh.has_lead() && self.is_due_early(refresh, slot.deadline(), now))
         })
     }
 
     /// XFetch's test: whether -ln(U) reaches the deadline, with U uniform in (0, 1].
     #[inline(never)]
-    fn is_due_early(&self, slot: Slot<'_>, now: Tick) -> bool {
-        let parts = slot.refresh().zip(slot.deadline());
-        parts.and_then(|(refresh, at)| refresh.early_odds(now, at.get())).is_some_and(|leads| {
+    fn is_due_early(&self, refresh: &Refresh, deadline: Option<&Deadline>, now: Tick) -> bool {
+        deadline.and_then(|at| refresh.early_odds(now, at.get())).is_some_and(|leads| {
             let uniform = (f64::from(self.platform.random()) + 1.0) / (f64::from(u32::MAX) + 1.0);
             -libm::log(uniform) >= leads
         })
@@ -148,7 +159,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         let is_live = |slot: Slot<'_>| {
             slot.deadline().is_none()
                 || self.recent_before(slot.earlier_deadline()).is_some()
-                || slot.is_live(self.read_clock())
+                || slot.is_live(self.renew_clock())
         };
         let found = view.find(hash.short(), key)?;
         let (entry, ()) = view.follow(found, |slot| is_live(slot).then_some(())).ok()?;

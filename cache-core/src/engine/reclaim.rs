@@ -109,16 +109,11 @@ impl Quota {
 #[derive(Default)]
 struct Batch {
     entries: Chain,
+    /// Zero in a cache that counts entries.
     weight: u64,
 }
 
 impl Batch {
-    #[inline]
-    fn push(&mut self, slot: Slot<'_>) {
-        self.entries.push(slot);
-        self.weight = self.weight.saturating_add(slot.weight());
-    }
-
     #[inline]
     fn reaches(&self, quota: Quota) -> bool {
         self.entries.len() >= quota.len || self.weight >= quota.weight
@@ -132,7 +127,8 @@ impl Batch {
 #[repr(C)]
 pub(crate) struct Retired {
     open: Batch,
-    /// When the open batch reaches this, a collection is due.
+    /// When the open batch reaches this, a collection is due. Reaching the weight zeroes the length,
+    /// so that every write need only check that.
     trigger: Quota,
     sealed: Batch,
     period: Period,
@@ -160,7 +156,13 @@ impl Default for Retired {
 impl Retired {
     #[inline]
     pub(crate) fn push(&mut self, slot: Slot<'_>) {
-        self.open.push(slot);
+        self.open.entries.push(slot);
+        if let Some(&weight) = slot.stored_weight() {
+            self.open.weight = self.open.weight.saturating_add(weight);
+            if self.open.weight >= self.trigger.weight {
+                self.trigger.len = 0;
+            }
+        }
     }
 
     /// Keeps the array that `resize` unpublishes until its readers have left.
@@ -184,7 +186,7 @@ impl Retired {
 
     #[inline]
     pub(crate) fn needs_collect(&self) -> bool {
-        self.open.reaches(self.trigger)
+        self.open.entries.len() >= self.trigger.len
     }
 
     /// Seals what it can. Returns the entries that no reader can reach, and the period that must

@@ -80,15 +80,8 @@ impl TagIndex {
         self.newest
     }
 
-    #[inline]
-    pub(crate) fn insert(&mut self, handle: Handle, tags: Tags) {
-        if !tags.is_empty() {
-            self.insert_tagged(handle, tags);
-        }
-    }
-
     #[inline(never)]
-    fn insert_tagged(&mut self, handle: Handle, tags: Tags) {
+    pub(crate) fn insert(&mut self, handle: Handle, tags: Tags) {
         self.newest.0 += 1;
         let lineage = tags.0.as_ref().and_then(|lists| lists.lineage).unwrap_or(self.newest);
         self.by_tag.extend(tags.iter().map(|tag| ((tag, lineage), handle)));

@@ -4,12 +4,12 @@ use core::mem::take;
 
 use super::Engine;
 use super::budget::Overflow;
-use super::cleanup::{Cleanup, Cleanups};
+use super::cleanup::Cleanup;
 use super::commit::{Committed, Write};
 use super::evict::Debt;
 use super::maintain::Goal;
 use super::shard::{Shard, State, Vacant};
-use crate::hash::KeyHash;
+use crate::hash::ShortHash;
 use crate::outcome::{Refusal, Refused, RemovalCause, Stored};
 use crate::platform::Platform;
 use crate::raw::blob::is_bytes;
@@ -34,6 +34,9 @@ pub(super) struct Writer<'e, K, V, P: Platform> {
     pub(super) now: Tick,
     /// Weight removed and not yet refunded. Spending it leaves the shared counter alone.
     pub(super) credit: u64,
+    /// Whether the shard's totals or timers may have changed. An even trade of one entry for another
+    /// leaves them alone, and then has nothing to tell the rest of the cache.
+    pub(super) uneven: bool,
     debt: Option<Debt>,
     notices: Notices,
     /// In a cache of bytes, the slot for the entry to be stored, or why there is none.
@@ -59,15 +62,29 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         now: Tick,
     ) -> Writer<'e, K, V, P> {
         let notices = Notices::default();
-        Writer { engine: self, shard, state, now, credit: 0, debt: None, notices, reserved: None }
+        Writer {
+            engine: self,
+            shard,
+            state,
+            now,
+            credit: 0,
+            uneven: true,
+            debt: None,
+            notices,
+            reserved: None,
+        }
     }
 
     /// A writer that can [store](Writer::store) `draft`. The listener may run first.
     #[inline(always)]
-    pub(super) fn writer_for(&self, hash: KeyHash, draft: &Draft) -> Writer<'_, K, V, P> {
+    pub(super) fn writer_for<'e>(
+        &'e self,
+        shard: &'e Shard<K, V, P::Lock>,
+        draft: &Draft,
+    ) -> Writer<'e, K, V, P> {
         match self.heap() {
-            Some(heap) => self.writer_with_room(heap, self.shard(hash), draft, draft.written),
-            None => self.writer(self.shard(hash), draft.written),
+            Some(heap) => self.writer_with_room(heap, shard, draft, draft.written),
+            None => Writer { uneven: false, ..self.writer(shard, draft.written) },
         }
     }
 }
@@ -101,56 +118,97 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         value: V,
     ) -> Committed<K, V> {
         self.preemption_point();
-        let mut stored = Stored::Added;
-        if let Some(old) = old {
-            if let Some((vacant, owed)) = self.allocate_in_place_of(old, &write.draft) {
-                let new = self.state.fill(vacant, &write.draft, key, value);
-                return Ok(self.update(old, new, owed, write));
-            }
-            stored = Stored::over(self.remove(old, RemovalCause::Replaced));
+        let Some(old) = old else { return self.add(write, key, value) };
+        match self.state.take_spare_like(old.handle, &write.draft) {
+            Some(vacant) => Ok(self.update(old, vacant, write, key, value)),
+            None => self.replace_unevenly(old, write, key, value),
         }
-        self.expire();
-        match self.allocate_new(&write.draft) {
-            Ok(vacant) => {
-                let new = self.state.fill(vacant, &write.draft, key, value);
-                self.add(new, write);
-                Ok(stored)
-            }
-            Err(reason) => {
-                self.count_refusal(reason);
-                Err(Refused { key, value, reason })
+    }
+
+    #[inline(never)]
+    fn replace_unevenly(
+        &mut self,
+        old: Position,
+        write: &mut Write,
+        key: K,
+        value: V,
+    ) -> Committed<K, V> {
+        match self.allocate_in_place_of(old, &write.draft) {
+            Some(vacant) => Ok(self.update(old, vacant, write, key, value)),
+            None => {
+                let stored = Stored::over(self.remove(old, RemovalCause::Replaced));
+                self.add(write, key, value).map(|_| stored)
             }
         }
     }
 
-    /// Publishes `new`, which takes over the standing of `old`.
+    /// Publishes an entry that has been paid for, and takes over the standing of `old`.
     #[inline(always)]
-    fn update(&mut self, old: Position, new: Handle, owed: u64, write: &mut Write) -> Stored {
+    fn update(
+        &mut self,
+        old: Position,
+        vacant: Vacant,
+        write: &mut Write,
+        key: K,
+        value: V,
+    ) -> Stored {
         let state = &mut *self.state;
+        let new = state.fill(vacant, &write.draft, key, value);
         let slots = state.slab.slots();
         state.policy.replace(slots.get(old.handle), slots.get(new), slots);
         state.table.replace(old, new);
         self.preemption_point();
-        let cause = self.retire(old.handle, RemovalCause::Replaced);
-        self.index(new, old.bucket, owed, write);
+        let cause = self.retire::<true>(old.handle, RemovalCause::Replaced);
+        self.index(new, old.bucket(), write);
         self.expire();
         Stored::over(cause)
     }
 
-    /// Makes room for `new`, and publishes it.
+    /// Stores an entry for a key that has none.
     #[inline(always)]
-    fn add(&mut self, new: Handle, write: &mut Write) {
-        let Draft { hash, weight, .. } = write.draft;
+    fn add(&mut self, write: &mut Write, key: K, value: V) -> Committed<K, V> {
+        if self.engine.is_weighted() {
+            self.add_as::<true>(write, key, value)
+        } else {
+            self.add_as::<false>(write, key, value)
+        }
+    }
+
+    /// Where every entry weighs one, much of the policy and the budget compiles away.
+    #[inline(never)]
+    fn add_as<const WEIGHTED: bool>(
+        &mut self,
+        write: &mut Write,
+        key: K,
+        value: V,
+    ) -> Committed<K, V> {
+        self.uneven |= WEIGHTED;
+        self.expire();
+        let vacant = match self.allocate_new(&write.draft) {
+            Ok(vacant) => vacant,
+            Err(reason) => {
+                self.count_refusal(reason);
+                return Err(Refused { key, value, reason });
+            }
+        };
+        let (hash, weight) = (write.draft.hash, if WEIGHTED { write.draft.weight } else { 1 });
         let state = &mut *self.state;
+        let new = state.fill(vacant, &write.draft, key, value);
         state.policy.prefetch(hash, state.slab.slots());
         if self.engine.config.counts_writes {
             state.counters.added(hash);
         }
+        if WEIGHTED {
+            state.policy.record_weight(weight);
+        }
         let segment = state.policy.record_arrival(hash, weight);
-        self.make_room(weight);
-        let Ok(owed) = self.charge(weight) else { return self.evict_unpublished(new) };
+        self.make_room::<WEIGHTED>(weight);
+        let Ok(owed) = self.charge(weight) else {
+            self.evict_unpublished(new);
+            return Ok(Stored::Added);
+        };
         let state = &mut *self.state;
-        let slots = state.slab.slots();
+        let slots = state.slab.slots().weighted(WEIGHTED);
         if owed == 0 {
             state.policy.spill(weight, slots);
         }
@@ -163,23 +221,36 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
             self.shard.prefetch(next);
         }
         self.preemption_point();
-        self.index(new, bucket, owed, write);
+        self.owe(owed, hash, new);
+        self.index(new, bucket, write);
+        Ok(Stored::Added)
     }
 
-    /// Records the timer, tags and debt of an entry that has just been published.
+    /// Records the timer and tags of an entry that has just been published.
     #[inline(always)]
-    fn index(&mut self, new: Handle, bucket: usize, owed: u64, write: &mut Write) {
-        if write.draft.shape.has(Shape::DEADLINE) {
-            self.state.timers.lower(bucket, write.draft.removal_time());
+    fn index(&mut self, new: Handle, bucket: usize, write: &mut Write) {
+        let state = &mut *self.state;
+        if write.draft.shape.has(Shape::DEADLINE)
+            && state.timers.lower(bucket, write.draft.removal_time())
+        {
+            self.uneven = true;
         }
-        self.state.tags.insert(new, take(&mut write.tags));
-        self.debt = Debt::new(owed, write.draft.hash, new);
+        if !write.tags.is_empty() {
+            state.tags.insert(new, take(&mut write.tags));
+        }
+    }
+
+    #[inline(always)]
+    fn owe(&mut self, owed: u64, hash: ShortHash, handle: Handle) {
+        if owed > 0 {
+            self.debt = Some(Debt { owed, hash, handle });
+        }
     }
 
     /// For an entry whose weight others have left no room for in the counter.
     #[cold]
     fn evict_unpublished(&mut self, handle: Handle) {
-        self.retire(handle, RemovalCause::Evicted);
+        self.retire::<true>(handle, RemovalCause::Evicted);
     }
 
     #[cold]
@@ -191,10 +262,11 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         }
     }
 
-    /// Finds a slot and pays for an entry in place of `old`. Returns the debt as well. With `None`,
-    /// the entry must come in as a new one, which also finds the reason for any refusal.
-    #[inline(always)]
-    fn allocate_in_place_of(&mut self, old: Position, draft: &Draft) -> Option<(Vacant, u64)> {
+    /// Finds a slot and pays for an entry in place of `old`. With `None`, the entry must come in as
+    /// a new one, which also finds the reason for any refusal.
+    #[inline]
+    fn allocate_in_place_of(&mut self, old: Position, draft: &Draft) -> Option<Vacant> {
+        self.uneven = true;
         let slot = self.state.slot(old.handle);
         let (old_weight, pinned) = (slot.weight(), slot.is_pinned());
         // A pin ends when its entry expires.
@@ -203,13 +275,16 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         }
         let vacant = self.allocate(draft, if pinned { old_weight } else { 0 }).ok()?;
         if draft.weight == old_weight {
-            return Some((vacant, 0));
+            return Some(vacant);
         }
         let growth = draft.weight.saturating_sub(old_weight);
         match self.charge(growth) {
             Ok(owed) if !pinned || self.engine.budget.repin(old_weight, draft.weight).is_ok() => {
                 self.credit += old_weight.saturating_sub(draft.weight);
-                return Some((vacant, owed));
+                let state = &mut *self.state;
+                state.policy.reweigh(state.slab.slots().get(old.handle), draft.weight);
+                self.owe(owed, draft.hash, vacant.handle());
+                return Some(vacant);
             }
             Ok(_) => self.credit += growth,
             Err(Overflow) => {}
@@ -255,8 +330,12 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
     #[inline(always)]
     pub(super) fn reserve_tables(&mut self, draft: &Draft) -> Result<(), OutOfMemory> {
         let (engine, state) = (self.engine, &mut *self.state);
-        self.shard.reserve(state, &engine.grace, &engine.config.source)?;
-        state.policy.reserve(state.len as usize + 1, draft.weight, &engine.config.source)
+        let len = state.len as usize;
+        if len == state.table.capacity() {
+            self.uneven = true;
+            self.shard.resize_table(state, len + 1, &engine.grace, &engine.config.source)?;
+        }
+        state.policy.reserve(len + 1, draft.weight, &engine.config.source)
     }
 
     #[cold]
@@ -275,6 +354,7 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
             self.credit = rest;
             return Ok(0);
         }
+        self.uneven = true;
         let owed = self.engine.budget.charge(weight - self.credit)?;
         self.credit = 0;
         Ok(owed)
@@ -283,14 +363,19 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
     /// Removes an entry for `cause`, unless it has expired. Returns the true cause.
     #[inline(never)]
     pub(super) fn remove(&mut self, position: Position, cause: RemovalCause) -> RemovalCause {
-        self.unlink(position, cause)
+        self.uneven = true;
+        self.unlink::<true>(position, cause)
     }
 
     /// [`Self::remove`] for the path of every insert into a full cache.
     #[inline(always)]
-    pub(super) fn unlink(&mut self, position: Position, cause: RemovalCause) -> RemovalCause {
+    pub(super) fn unlink<const WEIGHTED: bool>(
+        &mut self,
+        position: Position,
+        cause: RemovalCause,
+    ) -> RemovalCause {
         let state = &mut *self.state;
-        let slots = state.slab.slots();
+        let slots = state.slab.slots().weighted(WEIGHTED);
         let slot = slots.get(position.handle);
         state.table.remove(slot.header().hash, position);
         if state.policy.remove(slot, slots) == Segment::Pinned {
@@ -299,15 +384,19 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         state.len -= 1;
         self.credit += slot.weight();
         self.preemption_point();
-        self.retire(position.handle, cause)
+        self.retire::<WEIGHTED>(position.handle, cause)
     }
 
     /// Counts an entry that has left the table, notes it for the listener, and has it await its drop.
     #[inline(always)]
-    fn retire(&mut self, handle: Handle, cause: RemovalCause) -> RemovalCause {
+    fn retire<const WEIGHTED: bool>(
+        &mut self,
+        handle: Handle,
+        cause: RemovalCause,
+    ) -> RemovalCause {
         let (config, state) = (&self.engine.config, &mut *self.state);
         state.forget(handle);
-        let slot = state.slab.slots().get(handle);
+        let slot = state.slab.slots().weighted(WEIGHTED).get(handle);
         let cause = if slot.is_live(self.now) { cause } else { RemovalCause::Expired };
         if config.counts_writes {
             state.counters.removed(slot, cause, state.len, &config.source);
@@ -327,29 +416,58 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
 
     /// [`Self::finish`], with `first` as the first user code to run.
     #[inline(always)]
-    pub(super) fn finish_with(self, first: impl FnOnce()) {
-        let Self { engine, shard, now, debt, .. } = self;
-        let cleanup = self.release();
-        let Some(debt) = debt else {
-            first();
-            return cleanup.map_or((), Cleanup::run);
-        };
-        let mut cleanups = Cleanups::default();
-        cleanups.push(cleanup);
-        engine.pay(debt, shard, now, &mut cleanups);
-        first();
-        cleanups.run();
+    pub(super) fn finish_with(mut self, first: impl FnOnce()) {
+        self.publish();
+        self.finish_published(first);
     }
 
-    /// Tells the rest of the cache what changed, and unlocks.
+    /// The part that takes the writer apart. Inlined alone, it does not copy the writer first.
     #[inline(always)]
-    pub(super) fn release(self) -> Option<Cleanup<'e, K, V, P>> {
-        let Self { engine, shard, mut state, credit, notices, reserved, .. } = self;
-        if let Some(Ok(unused)) = reserved.filter(|_| is_bytes::<K, V>()) {
+    pub(super) fn finish_published(self, first: impl FnOnce()) {
+        if let Some(debt) = self.debt {
+            let Self { engine, shard, now, .. } = self;
+            let cleanups =
+                engine.pay(debt, shard, now, self.needs_cleanup().then(|| self.unlock()));
+            first();
+            cleanups.run();
+        } else if self.needs_cleanup() {
+            let cleanup = self.unlock();
+            first();
+            cleanup.run();
+        } else {
+            drop(self);
+            first();
+        }
+    }
+
+    /// Unlocks, for a caller that has no debt and cleans up later.
+    #[inline]
+    pub(super) fn release(mut self) -> Option<Cleanup<'e, K, V, P>> {
+        self.publish();
+        self.needs_cleanup().then(|| self.unlock())
+    }
+
+    #[inline(always)]
+    fn needs_cleanup(&self) -> bool {
+        !self.notices.is_empty() || self.state.retired.needs_collect()
+    }
+
+    #[inline(always)]
+    fn unlock(self) -> Cleanup<'e, K, V, P> {
+        let Self { engine, shard, state, notices, .. } = self;
+        let reclaim = state.retired.needs_collect().then_some(Goal::WithinQuota);
+        Cleanup { engine, shard, notices, reclaim }
+    }
+
+    /// Tells the rest of the cache what has changed.
+    #[inline(never)]
+    pub(super) fn publish(&mut self) {
+        let Self { engine, shard, state, .. } = self;
+        if let Some(Ok(unused)) = self.reserved.take().filter(|_| is_bytes::<K, V>()) {
             state.give_back(unused);
         }
-        if credit > 0 {
-            engine.budget.refund(credit);
+        if self.credit > 0 {
+            engine.budget.refund(take(&mut self.credit));
         }
         // Each store is skipped if it can be, to leave the line shared.
         let gauges = &*shard.gauges;
@@ -366,14 +484,6 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
                 engine.next_expiry.fetch_min(due, Ordering::Release);
             }
         }
-        let reclaim = state.retired.needs_collect().then_some(Goal::WithinQuota);
-        drop(state);
-        (reclaim.is_some() || !notices.is_empty()).then(|| Cleanup {
-            engine,
-            shard,
-            notices,
-            reclaim,
-        })
     }
 }
 

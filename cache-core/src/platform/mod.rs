@@ -89,10 +89,18 @@ pub unsafe trait Platform: Send + Sync + 'static {
     fn now(&self) -> Tick;
 
     /// A reading of the clock from at most [`MAX_CLOCK_LAG`] ago, if that is cheaper than a new one.
+    /// It must be centuries from the end of time.
     #[inline(always)]
     #[doc(hidden)]
     fn recent(&self) -> Option<Tick> {
         None
+    }
+
+    /// [`Self::now`], which also keeps the reading for [`Self::recent`].
+    #[inline]
+    #[doc(hidden)]
+    fn renew(&self) -> Tick {
+        self.now()
     }
 
     /// A random number, for jitter and early refresh. It need not be secret. Called with no lock held.

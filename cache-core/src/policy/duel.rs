@@ -7,10 +7,11 @@
 
 use rand_xoshiro::rand_core::Rng;
 
+use super::Policy;
 use super::history::Exit;
 use super::sketch::{FRESH, Record};
-use super::{Policy, Segment};
 use crate::raw::directory::Slots;
+use crate::raw::slot::Segment::{Probation, Protected, Returning, Window};
 use crate::raw::slot::Slot;
 
 /// Entries passed over in one search, which bounds the time under the lock.
@@ -29,9 +30,20 @@ const GAMBLES_PER_SHARE: u64 = 256;
 
 /// Who must leave.
 enum Verdict<'a> {
-    Reject { candidate: Slot<'a> },
-    Admit { candidate: Slot<'a>, victim: Slot<'a> },
-    Evict { victim: Slot<'a> },
+    Reject {
+        candidate: Slot<'a>,
+    },
+    /// A candidate of which the sketch has just been found to know nothing.
+    RejectStranger {
+        candidate: Slot<'a>,
+    },
+    Admit {
+        candidate: Slot<'a>,
+        victim: Slot<'a>,
+    },
+    Evict {
+        victim: Slot<'a>,
+    },
 }
 
 impl Policy {
@@ -41,6 +53,10 @@ impl Policy {
         let (loser, exit) = match self.judge(incoming, slots)? {
             Verdict::Reject { candidate } => {
                 self.count(candidate, 1);
+                (candidate, Exit::Rejected)
+            }
+            Verdict::RejectStranger { candidate } => {
+                self.history.count_first(candidate.header().hash, candidate.weight(), self.share);
                 (candidate, Exit::Rejected)
             }
             Verdict::Admit { candidate, victim } => {
@@ -62,6 +78,7 @@ impl Policy {
     /// `elapsed` weight ages the sketch, which in a shard of few entries may see no other traffic.
     pub(crate) fn bid(&mut self, incoming: u64, elapsed: u64, slots: Slots<'_>) -> Option<u8> {
         let (Verdict::Reject { candidate: loser }
+        | Verdict::RejectStranger { candidate: loser }
         | Verdict::Admit { victim: loser, .. }
         | Verdict::Evict { victim: loser }) = self.judge(incoming, slots)?;
         if elapsed > 0 {
@@ -74,15 +91,12 @@ impl Policy {
     #[inline(always)]
     fn judge<'a>(&mut self, incoming: u64, slots: Slots<'a>) -> Option<Verdict<'a>> {
         Some(match (self.candidate(incoming, slots), self.victim(slots)) {
-            (Some(candidate), Some(victim)) => match self.duel(candidate, victim, slots) {
-                Some(victim) => Verdict::Admit { candidate, victim },
-                None => Verdict::Reject { candidate },
-            },
+            (Some(candidate), Some(victim)) => self.duel(candidate, victim, slots),
             (Some(candidate), None) => Verdict::Reject { candidate },
             (None, Some(victim)) => Verdict::Evict { victim: self.unopposed(victim, slots) },
-            (None, None) => match self.probation.head().or(self.protected.head()) {
+            (None, None) => match self.queue(Probation).head().or(self.queue(Protected).head()) {
                 Some(head) => Verdict::Evict { victim: slots.get(head) },
-                None => Verdict::Reject { candidate: slots.get(self.window.head()?) },
+                None => Verdict::Reject { candidate: slots.get(self.queue(Window).head()?) },
             },
         })
     }
@@ -99,9 +113,9 @@ impl Policy {
                 }
                 _ => self.count(head, 1),
             }
-            self.window.remove(head, slots);
-            self.window.push(head, slots);
-            head = slots.get(self.window.head()?);
+            self.queue_mut(Window).remove(head, slots);
+            self.queue_mut(Window).push(head, slots);
+            head = slots.get(self.queue(Window).head()?);
         }
         Some(head)
     }
@@ -110,19 +124,22 @@ impl Policy {
     #[inline(always)]
     fn victim<'a>(&mut self, slots: Slots<'a>) -> Option<Slot<'a>> {
         for _ in 0..MAX_HOPS {
-            let crowded = self.protected.weight()
-                > self.probation.weight().saturating_mul(PROTECTED_PER_PROBATION);
-            let head =
-                slots.get(if crowded { self.protected.head() } else { self.probation.head() }?);
+            let crowded = self.queue(Protected).weight()
+                > self.queue(Probation).weight().saturating_mul(PROTECTED_PER_PROBATION);
+            let head = slots.get(if crowded {
+                self.queue(Protected).head()
+            } else {
+                self.queue(Probation).head()
+            }?);
             let next = match head.take_hits() {
-                0 if crowded => Segment::Probation,
+                0 if crowded => Probation,
                 0 => return Some(head),
                 hits => {
                     self.count(head, hits);
                     if !crowded {
                         self.window_target.note_promotion();
                     }
-                    Segment::Protected
+                    Protected
                 }
             };
             self.move_to(head, next, slots);
@@ -138,22 +155,33 @@ impl Policy {
         if record.uses > 1 { self.idler_than(record, slots).unwrap_or(victim) } else { victim }
     }
 
-    /// The entry that `candidate` beats, if any.
     #[inline(always)]
-    fn duel<'a>(
+    fn duel<'a>(&mut self, candidate: Slot<'a>, victim: Slot<'a>, slots: Slots<'a>) -> Verdict<'a> {
+        let admit = |victim| Verdict::Admit { candidate, victim };
+        if candidate.header().segment.get() == Returning {
+            return admit(victim);
+        }
+        let past = self.history.record(candidate.header().hash);
+        if past != Record::default() {
+            return self
+                .beaten_by(past, victim, slots)
+                .map_or(Verdict::Reject { candidate }, admit);
+        }
+        let may_gamble = (2..=self.share / GAMBLES_PER_SHARE).contains(&candidate.weight());
+        if may_gamble && self.has_leftovers(victim, slots) {
+            return self.leftover(victim, slots).map_or(Verdict::Reject { candidate }, admit);
+        }
+        Verdict::RejectStranger { candidate }
+    }
+
+    /// The entry that a candidate with this `past` beats, if any.
+    #[inline(always)]
+    fn beaten_by<'a>(
         &mut self,
-        candidate: Slot<'_>,
+        past: Record,
         victim: Slot<'a>,
         slots: Slots<'a>,
     ) -> Option<Slot<'a>> {
-        if candidate.header().segment.get() == Segment::Returning {
-            return Some(victim);
-        }
-        let past = self.history.record(candidate.header().hash);
-        if past == Record::default() {
-            let may_gamble = (2..=self.share / GAMBLES_PER_SHARE).contains(&candidate.weight());
-            return if may_gamble { self.leftover(victim, slots) } else { None };
-        }
         let rival = self.history.record(victim.header().hash);
         if past.uses > rival.uses
             || past.freshness > rival.freshness
@@ -164,12 +192,20 @@ impl Policy {
             let idler = self.idler_than(past, slots);
             if idler.is_none() {
                 // A victim that stayed at the head would shield the idle entries behind it.
-                self.move_to(victim, Segment::Probation, slots);
+                self.move_to(victim, Probation, slots);
             }
             idler
         } else {
             None
         }
+    }
+
+    /// Whether [`Self::leftover`] is worth a call.
+    #[inline(always)]
+    fn has_leftovers(&self, victim: Slot<'_>, slots: Slots<'_>) -> bool {
+        let is_light = |slot: Slot<'_>| self.history.is_far_lighter(slot.weight());
+        is_light(victim)
+            || self.queue(Protected).head().is_some_and(|head| is_light(slots.get(head)))
     }
 
     /// An idle entry that is far lighter than what comes in now. Strangers win no other duel, so
@@ -178,11 +214,12 @@ impl Policy {
     #[inline(never)]
     fn leftover<'a>(&mut self, victim: Slot<'a>, slots: Slots<'a>) -> Option<Slot<'a>> {
         let idle = Record { uses: 0, freshness: FRESH - LEFTOVER_TICKS };
-        let is_idle = self.history.record(victim.header().hash).freshness < idle.freshness;
-        if is_idle && self.history.is_far_lighter(victim.weight()) {
+        if self.history.is_far_lighter(victim.weight())
+            && self.history.record(victim.header().hash).freshness < idle.freshness
+        {
             return Some(victim);
         }
-        let oldest = slots.get(self.protected.head()?);
+        let oldest = slots.get(self.queue(Protected).head()?);
         if !self.history.is_far_lighter(oldest.weight()) {
             return None;
         }
@@ -194,7 +231,7 @@ impl Policy {
     #[inline(never)]
     fn idler_than<'a>(&mut self, record: Record, slots: Slots<'a>) -> Option<Slot<'a>> {
         for _ in 0..MAX_HOPS {
-            let oldest = slots.get(self.protected.head()?);
+            let oldest = slots.get(self.queue(Protected).head()?);
             match oldest.take_hits() {
                 0 => {
                     let own = self.history.record(oldest.header().hash);
@@ -202,7 +239,7 @@ impl Policy {
                 }
                 hits => self.count(oldest, hits),
             }
-            self.move_to(oldest, Segment::Protected, slots);
+            self.move_to(oldest, Protected, slots);
         }
         None
     }
@@ -211,8 +248,8 @@ impl Policy {
     /// a lucky draw gives protected's head its turn as well.
     fn is_lucky(&mut self, slots: Slots<'_>) -> bool {
         let lucky = self.rng.next_u32().is_multiple_of(LUCKY_ODDS);
-        if let Some(head) = self.protected.head().filter(|_| lucky) {
-            self.move_to(slots.get(head), Segment::Probation, slots);
+        if let Some(head) = self.queue(Protected).head().filter(|_| lucky) {
+            self.move_to(slots.get(head), Probation, slots);
         }
         lucky
     }

@@ -10,7 +10,7 @@ pub(crate) struct Ghosts(Buffer<u16>);
 
 #[inline]
 fn fingerprint(hash: ShortHash) -> u16 {
-    (hash.0 as u16).max(EMPTY + 1)
+    hash.0 as u16 | (EMPTY + 1)
 }
 
 impl Ghosts {

@@ -135,6 +135,13 @@ impl History {
         self.pass_time(uses, weight, share);
     }
 
+    /// [`Self::count`] for one use of a key that has no record.
+    #[inline(always)]
+    pub(super) fn count_first(&mut self, hash: ShortHash, weight: u64, share: u64) {
+        self.sketch.insert(hash, Record { uses: 1, freshness: FRESH });
+        self.pass_time(1, weight, share);
+    }
+
     /// Counts the hits that follow an insert as one use, and leaves the key's freshness alone: a
     /// burst says little about how soon the key will be back.
     #[inline]
@@ -148,7 +155,7 @@ impl History {
     #[inline(always)]
     pub(super) fn pass_time(&mut self, uses: u8, weight: u64, share: u64) {
         let weight = weight.min(share / FEWEST_ENTRIES).max(1);
-        self.counted = self.counted.saturating_add(weight * u64::from(uses));
+        self.counted = self.counted.wrapping_add(weight * u64::from(uses));
         if self.counted >= share.max(FEWEST_ENTRIES) / TICKS_PER_SHARE {
             self.tick();
         }
@@ -171,10 +178,11 @@ impl History {
             Exit::Rejected if !is_probe => &mut self.rejected,
             Exit::Rejected | Exit::Evicted => &mut self.evicted,
         };
-        if weight > 1 {
-            // The places are counted in entries, but stand for a part of the share. Among many light
-            // entries, heavy ghosts would otherwise last for shardfuls, and all vote to grow.
-            let each = share / (ghosts.len() * ENTRIES_PER_GHOST) as u64;
+        // The places are counted in entries, but stand for a part of the share. Among many light
+        // entries, heavy ghosts would otherwise last for shardfuls, and all vote to grow.
+        let entries = (ghosts.len() * ENTRIES_PER_GHOST) as u64;
+        if weight > 1 && (weight / 2 + 1).saturating_mul(entries) > share {
+            let each = share / entries;
             ghosts.forget_from(hash, usize::try_from(weight / each.max(1)).unwrap_or(usize::MAX));
         }
         ghosts.remember(hash);
@@ -182,15 +190,14 @@ impl History {
 
     #[inline]
     pub(super) fn note_weight(&mut self, weight: u64) {
-        if weight > 1 || self.log_weight > 0 {
-            self.log_weight += weight.ilog2();
-            self.log_weight -= self.log_weight.div_ceil(WEIGHTS_AVERAGED);
-        }
+        self.log_weight += (weight | 1).ilog2();
+        self.log_weight -= self.log_weight.div_ceil(WEIGHTS_AVERAGED);
     }
 
     /// Whether new keys weigh, in the geometric mean, many times as much.
+    #[inline]
     pub(super) fn is_far_lighter(&self, weight: u64) -> bool {
-        (weight.ilog2() + FAR_LIGHTER.ilog2()) * WEIGHTS_AVERAGED <= self.log_weight
+        ((weight | 1).ilog2() + FAR_LIGHTER.ilog2()) * WEIGHTS_AVERAGED <= self.log_weight
     }
 
     /// Says how a key left, and forgets it.

@@ -30,6 +30,7 @@ use crate::hash::ShortHash;
 use crate::raw::directory::{Handle, Slots};
 use crate::raw::list::Queue;
 use crate::raw::memory::{OutOfMemory, Source};
+use crate::raw::slot::Segment::{Pinned, Probation, Protected, Returning, Window};
 use crate::raw::slot::{Segment, Slot};
 use crate::sync::Ordering;
 
@@ -41,7 +42,7 @@ const MAX_SPILLS: u32 = 2;
 const SLACK_FRACTION: u64 = 16;
 
 impl Slot<'_> {
-    /// Absences a hit. Racing hits may count as one.
+    /// Records a hit. Racing hits may count as one.
     #[inline]
     pub(crate) fn hit(self) {
         let hits = self.header().hits.load(Ordering::Relaxed);
@@ -53,10 +54,11 @@ impl Slot<'_> {
     /// Only for the holder of the shard's lock.
     #[inline]
     pub(crate) fn is_pinned(self) -> bool {
-        self.header().segment.get() == Segment::Pinned
+        self.header().segment.get() == Pinned
     }
 
     /// Whether it was neither read nor updated. Only for the holder of the shard's lock.
+    #[inline]
     pub(crate) fn is_unread(self) -> bool {
         self.header().fate.is_unread() && self.header().hits.load(Ordering::Relaxed) == 0
     }
@@ -72,30 +74,25 @@ impl Slot<'_> {
     }
 }
 
-/// The fields that an insert writes come first, to fill one cache line.
+/// The fields that an insert writes come first, and from the window on fill one cache line.
 #[repr(C)]
 pub(crate) struct Policy {
-    window: Queue,
-    probation: Queue,
-    protected: Queue,
+    /// By [`Segment`].
+    queues: [Queue; 4],
     history: History,
     window_target: WindowTarget,
     /// This shard's part of the budget.
     share: u64,
-    pinned: Queue,
     rng: Xoshiro128PlusPlus,
 }
 
 impl Policy {
     pub(crate) fn new(share: u64, seed: u64) -> Self {
         let mut policy = Self {
-            window: Queue::default(),
-            probation: Queue::default(),
-            protected: Queue::default(),
+            queues: Default::default(),
             history: History::default(),
             window_target: WindowTarget::default(),
             share,
-            pinned: Queue::default(),
             rng: Xoshiro128PlusPlus::seed_from_u64(seed),
         };
         policy.set_share(share);
@@ -116,7 +113,7 @@ impl Policy {
     /// How often an entry was wanted lately, with the hits that are not settled yet.
     pub(crate) fn heat(&self, slot: Slot<'_>) -> u8 {
         let header = slot.header();
-        let insert = matches!(header.segment.get(), Segment::Window | Segment::Returning);
+        let insert = matches!(header.segment.get(), Window | Returning);
         self.history.record(header.hash).uses
             + u8::from(insert)
             + header.hits.load(Ordering::Relaxed)
@@ -125,12 +122,14 @@ impl Policy {
     /// The weight of the entries that may be evicted.
     #[inline]
     pub(crate) fn evictable(&self) -> u64 {
-        self.window.weight() + self.probation.weight() + self.protected.weight()
+        self.queue(Window).weight()
+            + self.queue(Probation).weight()
+            + self.queue(Protected).weight()
     }
 
     #[inline]
     pub(crate) fn weight(&self) -> u64 {
-        self.evictable() + self.pinned.weight()
+        self.evictable() + self.queue(Pinned).weight()
     }
 
     pub(crate) fn bytes(&self) -> usize {
@@ -159,14 +158,19 @@ impl Policy {
         self.history.trim(len + 1, self.weight().saturating_add(1), self.share, source);
     }
 
+    /// Follows the weights of new keys, in a cache where they differ.
+    #[inline]
+    pub(crate) fn record_weight(&mut self, weight: u64) {
+        self.history.note_weight(weight);
+    }
+
     /// Adapts the window to a new key, and says where the key is to be added.
     #[inline(always)]
     pub(crate) fn record_arrival(&mut self, hash: ShortHash, weight: u64) -> Segment {
-        self.history.note_weight(weight);
         let (vote, segment) = match self.history.recall(hash) {
-            Some(Exit::Rejected) => (Vote::Grow, Segment::Returning),
-            Some(Exit::Evicted) => (Vote::Shrink, Segment::Window),
-            None => return Segment::Window,
+            Some(Exit::Rejected) => (Vote::Grow, Returning),
+            Some(Exit::Evicted) => (Vote::Shrink, Window),
+            None => return Window,
         };
         self.window_target.vote(vote, weight, self.share);
         segment
@@ -177,27 +181,27 @@ impl Policy {
         self.history.count(slot.header().hash, uses, slot.weight(), self.share);
     }
 
-    #[inline]
-    fn queue(&mut self, segment: Segment) -> &mut Queue {
-        match segment {
-            Segment::Window | Segment::Returning => &mut self.window,
-            Segment::Probation => &mut self.probation,
-            Segment::Protected => &mut self.protected,
-            Segment::Pinned => &mut self.pinned,
-        }
+    #[inline(always)]
+    fn queue(&self, segment: Segment) -> &Queue {
+        &self.queues[segment as usize % 4]
+    }
+
+    #[inline(always)]
+    fn queue_mut(&mut self, segment: Segment) -> &mut Queue {
+        &mut self.queues[segment as usize % 4]
     }
 
     #[inline(always)]
     pub(crate) fn add(&mut self, slot: Slot<'_>, segment: Segment, slots: Slots<'_>) {
         slot.header().segment.set(segment);
-        self.queue(segment).push(slot, slots);
+        self.queue_mut(segment).push(slot, slots);
     }
 
     /// Takes an entry out, and says where it was.
     #[inline(always)]
     pub(crate) fn remove(&mut self, slot: Slot<'_>, slots: Slots<'_>) -> Segment {
         let segment = slot.header().segment.get();
-        self.queue(segment).remove(slot, slots);
+        self.queue_mut(segment).remove(slot, slots);
         segment
     }
 
@@ -212,9 +216,14 @@ impl Policy {
     pub(crate) fn replace(&mut self, old: Slot<'_>, new: Slot<'_>, slots: Slots<'_>) {
         let (hits, segment) =
             (old.header().hits.load(Ordering::Relaxed), old.header().segment.get());
-        new.header().hits.store((hits + 1).min(MAX_HITS), Ordering::Relaxed);
+        new.header().hits.store(hits + u8::from(hits < MAX_HITS), Ordering::Relaxed);
         new.header().segment.set(segment);
-        self.queue(segment).replace(old, new, slots);
+        self.queue_mut(segment).replace(old, new, slots);
+    }
+
+    /// Prepares for `old` to be replaced by an entry of another `weight`.
+    pub(crate) fn reweigh(&mut self, old: Slot<'_>, weight: u64) {
+        self.queue_mut(old.header().segment.get()).reweigh(old.weight(), weight);
     }
 
     /// While the cache has room, the window's excess goes to probation without a duel.
@@ -235,8 +244,8 @@ impl Policy {
     /// keys that had won their place. So the last of the room stays with the window.
     #[inline]
     fn must_wait(&self, head: Slot<'_>) -> bool {
-        let main =
-            (self.probation.weight() + self.protected.weight()).saturating_add(head.weight());
+        let main = (self.queue(Probation).weight() + self.queue(Protected).weight())
+            .saturating_add(head.weight());
         let reserved = self.window_target.weight().saturating_add(self.share / SLACK_FRACTION);
         head.weight() > 1
             && main > self.share.saturating_sub(reserved)
@@ -246,19 +255,23 @@ impl Policy {
     #[inline(never)]
     fn admit(&mut self, candidate: Slot<'_>, slots: Slots<'_>) {
         self.count(candidate, 1);
-        self.move_to(candidate, Segment::Probation, slots);
+        self.move_to(candidate, Probation, slots);
     }
 
     #[inline]
     fn window_excess(&self, incoming: u64) -> Option<Handle> {
-        let over = self.window.weight().saturating_add(incoming) > self.window_target.weight();
-        self.window.head().filter(|_| over)
+        let over = self
+            .queue(Window)
+            .weight()
+            .checked_add(incoming)
+            .is_none_or(|sum| sum > self.window_target.weight());
+        self.queue(Window).head().filter(|_| over)
     }
 
     /// Starts on the cache misses of a new key and of the eviction that it brings.
     #[inline(always)]
     pub(crate) fn prefetch(&self, hash: ShortHash, slots: Slots<'_>) {
-        self.window.prefetch(slots);
+        self.queue(Window).prefetch(slots);
         self.history.prefetch(hash);
     }
 
@@ -266,20 +279,20 @@ impl Policy {
     /// That entry's own line was asked for by the call before.
     #[inline(always)]
     pub(crate) fn prefetch_next(&self, slots: Slots<'_>) -> Option<ShortHash> {
-        let candidate = slots.get(self.window.head()?).header();
+        let candidate = slots.get(self.queue(Window).head()?).header();
         slots.prefetch(candidate.next.get());
-        slots.prefetch(self.probation.head());
+        slots.prefetch(self.queue(Probation).head());
         self.history.prefetch(candidate.hash);
         Some(candidate.hash)
     }
 
     /// Checks every queue, and shows `queued` each entry.
-    pub(crate) fn validate(&mut self, slots: Slots<'_>, mut queued: impl FnMut(Handle)) {
-        for segment in [Segment::Window, Segment::Probation, Segment::Protected, Segment::Pinned] {
+    pub(crate) fn validate(&self, slots: Slots<'_>, mut queued: impl FnMut(Handle)) {
+        for segment in [Window, Probation, Protected, Pinned] {
             self.queue(segment).validate(slots);
             for handle in self.queue(segment).iter(slots) {
                 let marked = slots.get(handle).header().segment.get();
-                let returning = (marked, segment) == (Segment::Returning, Segment::Window);
+                let returning = (marked, segment) == (Returning, Window);
                 assert!(marked == segment || returning, "{marked:?} entry in {segment:?}");
                 queued(handle);
             }

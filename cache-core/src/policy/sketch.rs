@@ -195,6 +195,18 @@ impl Sketch {
         }
     }
 
+    /// [`Self::add`] for a key of which nothing is known. If it has a record that has faded to
+    /// nothing, the new one takes that place or an earlier one, and so is found first.
+    #[inline(always)]
+    pub(super) fn insert(&mut self, hash: ShortHash, record: Record) {
+        let position = hash.position(self.buckets.len());
+        let bucket = &mut self.buckets[position];
+        bucket.set(bucket.weakest(), fingerprint(hash), record);
+        if self.is_ageing() {
+            self.age_some();
+        }
+    }
+
     #[inline(always)]
     pub(super) fn is_ageing(&self) -> bool {
         self.unaged > 0

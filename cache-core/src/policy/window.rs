@@ -57,7 +57,7 @@ impl WindowTarget {
         self.aim(target, share);
     }
 
-    /// Absences a key that was admitted on its second use, soon after its first.
+    /// Records a key that was admitted on its second use, soon after its first.
     ///
     /// Where keys are written, read once a while later and then never again, that is too late, and
     /// the gap may be too long for a ghost to vote. It shows as a run of these with no other hits.
@@ -70,7 +70,7 @@ impl WindowTarget {
         }
     }
 
-    /// Absences a hit on probation, which shows that admission pays.
+    /// Records a hit on probation, which shows that admission pays.
     #[inline]
     pub(super) fn note_promotion(&mut self) {
         self.latecomers = 0;

@@ -89,7 +89,7 @@ impl SharedDirectory {
     /// this call, and whose slots stay allocated for `'a`.
     #[inline]
     pub(crate) unsafe fn slots<'a>(&self) -> Slots<'a> {
-        Slots { pages: self.0.load(Ordering::Acquire), slab: PhantomData }
+        Slots { pages: self.0.load(Ordering::Acquire), weighted: true, slab: PhantomData }
     }
 }
 
@@ -131,7 +131,7 @@ impl Directory {
 
     #[inline]
     pub(super) fn slots(&self) -> Slots<'_> {
-        Slots { pages: self.current.start().as_ptr(), slab: PhantomData }
+        Slots { pages: self.current.start().as_ptr(), weighted: true, slab: PhantomData }
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -147,10 +147,18 @@ impl Directory {
 #[derive(Clone, Copy)]
 pub(crate) struct Slots<'a> {
     pages: *const Element,
+    /// Whether its slots may have a weight.
+    weighted: bool,
     slab: PhantomData<&'a ()>,
 }
 
 impl<'a> Slots<'a> {
+    /// With a constant `false`, for a cache that counts entries, the checks for weights compile away.
+    #[inline(always)]
+    pub(crate) fn weighted(self, weighted: bool) -> Self {
+        Self { weighted, ..self }
+    }
+
     #[inline]
     pub(crate) fn prefetch(self, handle: Option<Handle>) {
         if let Some(handle) = handle {
@@ -169,6 +177,6 @@ impl<'a> Slots<'a> {
     #[inline]
     pub(crate) fn get(self, handle: Handle) -> Slot<'a> {
         // SAFETY: a slot's header is written before anything is given its handle.
-        unsafe { Slot::at(self.address(handle), handle) }
+        unsafe { Slot::at(self.address(handle), handle, self.weighted) }
     }
 }

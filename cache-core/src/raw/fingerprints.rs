@@ -41,15 +41,17 @@ pub(super) fn matching(control: u128, fingerprint: u8) -> Lanes {
 #[inline(always)]
 pub(super) unsafe fn matching_in_place<const WORDS: usize>(
     control: &[crate::sync::AtomicUsize; WORDS],
-    fingerprint: u8,
+    byte: u8,
+    least: u8,
 ) -> Lanes {
-    use core::arch::x86_64::{_mm_movemask_epi8, _mm_set1_epi32};
+    use core::arch::x86_64::{_mm_max_epu8, _mm_movemask_epi8, _mm_set1_epi8, _mm_set1_epi32};
 
     const { assert!(WORDS * size_of::<usize>() == 16) };
     // SAFETY: SSE2 is enabled at compile time, and the block only reads the sixteen bytes. It is not
     // `pure`, since other threads write them.
     unsafe {
-        let mut equal = _mm_set1_epi32((u32::from(fingerprint) * 0x0101_0101) as i32);
+        let bytes = _mm_set1_epi32((u32::from(byte) * 0x0101_0101) as i32);
+        let mut equal = _mm_max_epu8(bytes, _mm_set1_epi8(least as i8));
         core::arch::asm!(
             // Mixing the two encodings can stall.
             core::cfg_select! {

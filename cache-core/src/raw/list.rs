@@ -54,7 +54,8 @@ impl Queue {
     #[inline(always)]
     fn neighbours(&self, slot: Slot<'_>) -> (Option<Handle>, Option<Handle>) {
         let header = slot.header();
-        (header.prev.get().filter(|_| self.head != Some(slot.handle())), header.next.get())
+        let is_head = self.head.map_or(0, Handle::bits) == slot.handle().bits();
+        (if is_head { None } else { header.prev.get() }, header.next.get())
     }
 
     #[inline(always)]
@@ -72,13 +73,14 @@ impl Queue {
         }
     }
 
-    /// Puts `new` where `old` is.
+    #[inline]
+    pub(crate) fn reweigh(&mut self, old: u64, new: u64) {
+        self.weight = self.weight - old + new;
+    }
+
+    /// Puts `new` where `old` is. Any difference in weight has been [counted](Self::reweigh).
     #[inline(always)]
     pub(crate) fn replace(&mut self, old: Slot<'_>, new: Slot<'_>, slots: Slots<'_>) {
-        // A needless store would take this line from the other cores.
-        if old.weight() != new.weight() {
-            self.weight = self.weight - old.weight() + new.weight();
-        }
         let ((prev, next), handle) = (self.neighbours(old), Some(new.handle()));
         new.header().prev.set(prev);
         new.header().next.set(next);
@@ -110,15 +112,16 @@ impl Queue {
 /// A singly linked stack of entries that have left the table.
 #[derive(Default)]
 pub(crate) struct Chain {
-    /// The top and the bottom.
-    ends: Option<(Handle, Handle)>,
+    top: Option<Handle>,
+    /// Of no meaning while it is empty.
+    bottom: Option<Handle>,
     len: u32,
 }
 
 impl Chain {
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
-        self.ends.is_none()
+        self.top.is_none()
     }
 
     #[inline]
@@ -128,21 +131,23 @@ impl Chain {
 
     #[inline]
     pub(crate) fn top(&self) -> Option<Handle> {
-        self.ends.map(|(top, _)| top)
+        self.top
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, slot: Slot<'_>) {
-        slot.header().next.set(self.top());
-        self.ends = Some((slot.handle(), self.ends.map_or(slot.handle(), |(_, bottom)| bottom)));
+        let under = self.top.replace(slot.handle());
+        slot.header().next.set(under);
+        if under.is_none() {
+            self.bottom = self.top;
+        }
         self.len += 1;
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn pop<'a>(&mut self, slots: Slots<'a>) -> Option<Slot<'a>> {
-        let (top, bottom) = self.ends?;
-        let top = slots.get(top);
-        self.ends = top.header().next.get().map(|next| (next, bottom));
+        let top = slots.get(self.top?);
+        self.top = top.header().next.get();
         self.len -= 1;
         Some(top)
     }
@@ -150,20 +155,20 @@ impl Chain {
     /// Puts `other` on top, in constant time.
     #[inline]
     pub(crate) fn append(&mut self, other: Self, slots: Slots<'_>) {
-        let Some((top, bottom)) = other.ends else { return };
-        slots.get(bottom).header().next.set(self.top());
-        self.ends = Some((top, self.ends.map_or(bottom, |(_, bottom)| bottom)));
-        self.len += other.len;
+        let Some(bottom) = other.top.and(other.bottom) else { return };
+        slots.get(bottom).header().next.set(self.top);
+        self.bottom = self.top.and(self.bottom).or(other.bottom);
+        (self.top, self.len) = (other.top, self.len + other.len);
     }
 
     pub(crate) fn iter(&self, slots: Slots<'_>) -> impl Iterator<Item = Handle> {
-        walk(self.top(), slots)
+        walk(self.top, slots)
     }
 
     pub(crate) fn validate(&self, slots: Slots<'_>) {
         let len = self.len as usize;
         assert_eq!(self.iter(slots).take(len + 1).count(), len, "a chain's length");
-        assert_eq!(self.iter(slots).last(), self.ends.map(|(_, bottom)| bottom));
+        assert_eq!(self.iter(slots).last(), self.top.and(self.bottom));
     }
 }
 

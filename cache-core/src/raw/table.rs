@@ -60,17 +60,18 @@ impl Bucket {
         words.fold(0, |high, word| high << usize::BITS | word.load(Ordering::Relaxed) as u128)
     }
 
-    /// The lanes with `fingerprint`, and the control word if it had to be loaded for that.
+    /// The lanes whose fingerprint is the greater of `byte` and `least`, and the control word if it
+    /// had to be loaded for that.
     #[inline(always)]
-    fn matching(&self, fingerprint: u8) -> (Lanes, Option<u128>) {
+    fn matching(&self, byte: u8, least: u8) -> (Lanes, Option<u128>) {
         core::cfg_select! {
             all(target_arch = "x86_64", target_pointer_width = "64", target_feature = "sse2", not(any(loom, miri))) => {
                 // SAFETY: the words are the bucket's first sixteen bytes, so they are aligned.
-                (unsafe { fingerprints::matching_in_place(&self.control, fingerprint) }, None)
+                (unsafe { fingerprints::matching_in_place(&self.control, byte, least) }, None)
             }
             _ => {
                 let control = self.control();
-                (fingerprints::matching(control, fingerprint), Some(control))
+                (fingerprints::matching(control, byte.max(least)), Some(control))
             }
         }
     }
@@ -81,6 +82,12 @@ impl Bucket {
         let old = word.load(Ordering::Relaxed);
         let new = usize::from(change((old >> shift) as u8));
         word.store(old & !(0xFF << shift) | new << shift, Ordering::Relaxed);
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn change_overflow(&self, hash: ShortHash, change: impl FnOnce(u8) -> u8) {
+        self.change_byte(overflow_byte(hash), change);
     }
 
     #[inline]
@@ -96,9 +103,27 @@ impl Bucket {
 /// Where an entry is. Valid until the entry is removed or the table is resized.
 #[derive(Clone, Copy)]
 pub(crate) struct Position {
-    pub(crate) bucket: usize,
-    lane: usize,
+    /// The bucket's index, over four bits for the lane. So a position fits in one register.
+    place: u32,
     pub(crate) handle: Handle,
+}
+
+impl Position {
+    /// Handles run out long before a table has 2^28 buckets.
+    #[inline(always)]
+    fn new(bucket: usize, lane: usize, handle: Handle) -> Self {
+        Self { place: (bucket << 4 | lane) as u32, handle }
+    }
+
+    #[inline(always)]
+    pub(crate) fn bucket(self) -> usize {
+        self.place as usize >> 4
+    }
+
+    #[inline(always)]
+    fn lane(self) -> usize {
+        self.place as usize & 15
+    }
 }
 
 /// What a look at one lane comes to.
@@ -161,11 +186,10 @@ impl<'a> Buckets<'a> {
         let index = self.home(hash);
         // SAFETY: `home` is inside the array.
         let bucket = unsafe { self.at(index) };
-        let (mut lanes, control) = bucket.matching(fingerprint(hash));
+        let (mut lanes, control) = bucket.matching(hash.0 as u8, EMPTY + 1);
         match lanes.next() {
             Some(lane) => {
-                let position =
-                    bucket.handle(lane).map(|handle| Position { bucket: index, lane, handle });
+                let position = bucket.handle(lane).map(|handle| Position::new(index, lane, handle));
                 position.and_then(accept).map_or(FirstProbe::Unsure, FirstProbe::Found)
             }
             None if overflowed(control.unwrap_or_else(|| bucket.control()), hash) => {
@@ -175,17 +199,21 @@ impl<'a> Buckets<'a> {
         }
     }
 
+    /// The whole of [`Self::find`], for when the first probe was unsure.
     #[cold]
     #[inline(never)]
-    fn probe<T>(self, hash: ShortHash, accept: impl Fn(Position) -> Option<T>) -> Option<T> {
+    pub(crate) fn probe<T>(
+        self,
+        hash: ShortHash,
+        accept: impl Fn(Position) -> Option<T>,
+    ) -> Option<T> {
         for passed in 0..=self.last() {
             let index = (self.home(hash) + passed) & self.last();
             // SAFETY: the mask keeps the index inside the array.
             let bucket = unsafe { self.at(index) };
             let control = bucket.control();
-            let found = fingerprints::matching(control, fingerprint(hash)).find_map(|lane| {
-                accept(Position { bucket: index, lane, handle: bucket.handle(lane)? })
-            });
+            let found = fingerprints::matching(control, fingerprint(hash))
+                .find_map(|lane| accept(Position::new(index, lane, bucket.handle(lane)?)));
             if found.is_some() || !overflowed(control, hash) {
                 return found;
             }
@@ -268,6 +296,7 @@ impl Drop for Array {
 #[derive(Default)]
 pub(crate) struct Table {
     array: Array,
+    log_len: u32,
     generation: u32,
 }
 
@@ -282,7 +311,7 @@ impl Table {
         let Array(buckets) = &self.array;
         (!buckets.is_empty()).then(|| Buckets {
             first: buckets.start().as_ptr(),
-            log_len: buckets.len().trailing_zeros(),
+            log_len: self.log_len,
             array: PhantomData,
         })
     }
@@ -326,6 +355,7 @@ impl Table {
         let len = Self::buckets_for(entries);
         let mut resized = Self {
             array: Array(Buffer::from_fn(source, len, |_| Bucket::default())?),
+            log_len: len.trailing_zeros(),
             generation: self.generation.wrapping_add(1),
         };
         for handle in self.array.0.iter().flat_map(Bucket::entries) {
@@ -338,18 +368,18 @@ impl Table {
     }
 
     /// Publishes an entry, and returns its bucket. The table must be under its capacity.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn insert(&mut self, hash: ShortHash, handle: Handle) -> usize {
         let buckets: &[Bucket] = &self.array.0;
         let mut index = hash.position(buckets.len());
         loop {
             let bucket = &buckets[index];
-            if let Some(lane) = bucket.matching(EMPTY).0.next() {
+            if let Some(lane) = bucket.matching(EMPTY, EMPTY).0.next() {
                 bucket.change_byte(lane, |_| fingerprint(hash));
                 bucket.handles[lane].store(handle.bits(), Ordering::Release);
                 return index;
             }
-            bucket.change_byte(overflow_byte(hash), |count| count.saturating_add(1));
+            bucket.change_overflow(hash, |count| count.saturating_add(1));
             index = (index + 1) & (buckets.len() - 1);
         }
     }
@@ -357,19 +387,19 @@ impl Table {
     /// Publishes another slot for the same key.
     #[inline]
     pub(crate) fn replace(&mut self, position: Position, handle: Handle) {
-        self.array.0[position.bucket].handles[position.lane]
+        self.array.0[position.bucket()].handles[position.lane()]
             .store(handle.bits(), Ordering::Release);
     }
 
     #[inline]
     pub(crate) fn remove(&mut self, hash: ShortHash, position: Position) {
         let buckets: &[Bucket] = &self.array.0;
-        buckets[position.bucket].handles[position.lane].store(0, Ordering::Release);
-        buckets[position.bucket].change_byte(position.lane, |_| EMPTY);
+        buckets[position.bucket()].handles[position.lane()].store(0, Ordering::Release);
+        buckets[position.bucket()].change_byte(position.lane(), |_| EMPTY);
         let mut index = hash.position(buckets.len());
-        while index != position.bucket {
+        while index != position.bucket() {
             let lower = |count| if count == STUCK { STUCK } else { count - 1 };
-            buckets[index].change_byte(overflow_byte(hash), lower);
+            buckets[index].change_overflow(hash, lower);
             index = (index + 1) & (buckets.len() - 1);
         }
     }
@@ -384,7 +414,7 @@ impl Table {
     pub(crate) fn positions_in(&self, index: usize) -> impl Iterator<Item = Position> + use<> {
         let handles = self.array.0[index].handles.each_ref().map(|at| at.load(Ordering::Relaxed));
         (0..LANES).filter_map(move |lane| {
-            Some(Position { bucket: index, lane, handle: Handle::from_bits(handles[lane])? })
+            Some(Position::new(index, lane, Handle::from_bits(handles[lane])?))
         })
     }
 

@@ -111,6 +111,11 @@ impl Refresh {
     }
 
     #[inline]
+    pub(crate) fn has_lead(&self) -> bool {
+        self.lead.to_bits() != 0
+    }
+
+    #[inline]
     pub(crate) fn is_due(&self, now: Tick) -> bool {
         self.at.load(Ordering::Relaxed) <= now.0
     }

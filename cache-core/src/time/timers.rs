@@ -17,6 +17,8 @@ use super::Tick;
 const CHILDREN: usize = 8;
 
 pub(crate) struct Timers<A: Allocator> {
+    /// A copy of the root, which every write consults.
+    earliest: Tick,
     /// Level by level, from the root. Empty until the shard has an entry with a deadline.
     nodes: Vec<Tick, A>,
     first_leaf: usize,
@@ -28,7 +30,7 @@ fn parent(node: usize) -> Option<usize> {
 
 impl<A: Allocator + Default> Default for Timers<A> {
     fn default() -> Self {
-        Self { nodes: Vec::new_in(A::default()), first_leaf: 0 }
+        Self { earliest: Tick::NEVER, nodes: Vec::new_in(A::default()), first_leaf: 0 }
     }
 }
 
@@ -39,7 +41,7 @@ impl<A: Allocator> Timers<A> {
             (Vec::new_in(allocator), (buckets - 1).div_ceil(CHILDREN - 1));
         nodes.try_reserve_exact(first_leaf + buckets)?;
         nodes.resize(first_leaf + buckets, Tick::NEVER);
-        Ok(Self { nodes, first_leaf })
+        Ok(Self { earliest: Tick::NEVER, nodes, first_leaf })
     }
 
     #[inline]
@@ -54,21 +56,31 @@ impl<A: Allocator> Timers<A> {
     /// No bucket needs a visit before this.
     #[inline]
     pub(crate) fn earliest(&self) -> Tick {
-        self.nodes.first().copied().unwrap_or(Tick::NEVER)
+        self.earliest
     }
 
     pub(crate) fn get(&self, bucket: usize) -> Tick {
         self.nodes.get(self.first_leaf + bucket).copied().unwrap_or(Tick::NEVER)
     }
 
-    /// Makes sure that `bucket` is visited at `time`, if not before.
-    #[inline]
-    pub(crate) fn lower(&mut self, bucket: usize, time: Tick) {
-        let mut next = Some(self.first_leaf + bucket);
+    /// Makes sure that `bucket` is visited at `time`, if not before. Says whether its timer moved.
+    #[inline(always)]
+    pub(crate) fn lower(&mut self, bucket: usize, time: Tick) -> bool {
+        let is_late = time < self.nodes[self.first_leaf + bucket];
+        if is_late {
+            self.lower_from(self.first_leaf + bucket, time);
+        }
+        is_late
+    }
+
+    #[inline(never)]
+    fn lower_from(&mut self, leaf: usize, time: Tick) {
+        let mut next = Some(leaf);
         while let Some(node) = next.filter(|&node| time < self.nodes[node]) {
             self.nodes[node] = time;
             next = parent(node);
         }
+        self.earliest = self.nodes[0];
     }
 
     /// The bucket whose timer is the earliest, if that is due.
@@ -88,6 +100,7 @@ impl<A: Allocator> Timers<A> {
         while let Some(above) = parent(node) {
             (self.nodes[above], node) = (self.earliest_child(above), above);
         }
+        self.earliest = self.nodes[0];
     }
 
     fn children(&self, node: usize) -> &[Tick] {

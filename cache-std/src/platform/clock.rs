@@ -5,12 +5,8 @@ use std::time::Duration;
 
 use cache_core::{Clock, Tick};
 
-use super::counter::{self, Reading};
+use super::counter;
 use crate::sync::atomic::{AtomicU64, Ordering};
-
-std::thread_local! {
-    static LAST_READING: Reading = const { Reading::new() };
-}
 
 /// The system's monotonic clock. It is the one behind `Instant`, whose arithmetic costs as much again.
 #[cfg(target_os = "linux")]
@@ -52,8 +48,17 @@ impl TimeSource {
     /// The system's time of a moment ago, which is cheaper than that of now. A user's clock has none.
     #[inline(always)]
     pub(crate) fn recent(&self) -> Option<Tick> {
-        let recent = || LAST_READING.with(|last| last.at(counter::count(), system_time));
-        (matches!(self, Self::System) && cfg!(not(loom))).then(recent)
+        if self.is_real() { counter::recent() } else { None }
+    }
+
+    /// [`Self::now`], which also keeps the reading for [`Self::recent`].
+    pub(crate) fn renew(&self) -> Tick {
+        if self.is_real() { counter::renew(system_time) } else { self.now() }
+    }
+
+    #[inline(always)]
+    fn is_real(&self) -> bool {
+        matches!(self, Self::System) && cfg!(not(loom))
     }
 }
 

@@ -12,41 +12,42 @@ use std::sync::LazyLock;
 use cache_core::Tick;
 
 /// A thread's last reading of the clock.
-pub(super) struct Reading {
-    time: Cell<Tick>,
+#[derive(Clone, Copy)]
+struct Reading {
+    time: Tick,
     /// The counter just before it.
-    count: Cell<u64>,
+    count: u64,
     /// The counts for which it stays recent: none at first, or if the counter may stop.
-    span: Cell<u64>,
+    span: u64,
 }
 
-impl Reading {
-    pub(super) const fn new() -> Self {
-        Self { time: Cell::new(Tick::from_nanos(0)), count: Cell::new(0), span: Cell::new(0) }
-    }
-
-    /// The last reading if the counter, now at `count`, shows it to be recent, or else a new one.
-    #[inline(always)]
-    pub(super) fn at(&self, count: u64, clock: impl FnOnce() -> Tick) -> Tick {
-        if count.wrapping_sub(self.count.get()) < self.span.get() {
-            self.time.get()
-        } else {
-            self.renew(count, clock)
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn renew(&self, count: u64, clock: impl FnOnce() -> Tick) -> Tick {
-        static SPAN: LazyLock<u64> = LazyLock::new(cpu::recent_counts);
-        self.span.set(*SPAN);
-        self.count.set(count);
-        self.time.set(clock());
-        self.time.get()
-    }
+thread_local! {
+    static LAST: Cell<Reading> = const { Cell::new(Reading { time: Tick::from_nanos(0), count: 0, span: 0 }) };
 }
 
-pub(super) use self::cpu::count;
+/// This thread's last reading of the clock, if that is recent.
+#[inline(always)]
+pub(super) fn recent() -> Option<Tick> {
+    recent_at(cpu::count())
+}
+
+/// Reads `clock`, and keeps the reading.
+pub(super) fn renew(clock: impl FnOnce() -> Tick) -> Tick {
+    renew_at(cpu::count(), clock)
+}
+
+#[inline(always)]
+fn recent_at(count: u64) -> Option<Tick> {
+    let last = LAST.get();
+    (count.wrapping_sub(last.count) < last.span).then_some(last.time)
+}
+
+fn renew_at(count: u64, clock: impl FnOnce() -> Tick) -> Tick {
+    static SPAN: LazyLock<u64> = LazyLock::new(cpu::recent_counts);
+    let time = clock();
+    LAST.set(Reading { time, count, span: *SPAN });
+    time
+}
 
 core::cfg_select! {
     all(target_arch = "x86_64", not(miri)) => {
@@ -54,7 +55,7 @@ core::cfg_select! {
             use std::arch::x86_64::{__cpuid, _rdtsc};
 
             #[inline(always)]
-            pub(crate) fn count() -> u64 {
+            pub(super) fn count() -> u64 {
                 // SAFETY: every x86-64 CPU has the instruction.
                 unsafe { _rdtsc() }
             }
@@ -74,7 +75,7 @@ core::cfg_select! {
             use std::arch::asm;
 
             #[inline(always)]
-            pub(crate) fn count() -> u64 {
+            pub(super) fn count() -> u64 {
                 let count;
                 // SAFETY: it only reads the generic timer, which programs may do.
                 unsafe { asm!("mrs {}, cntvct_el0", out(reg) count, options(nomem, nostack)) };
@@ -92,7 +93,7 @@ core::cfg_select! {
     }
     _ => {
         mod cpu {
-            pub(crate) fn count() -> u64 {
+            pub(super) fn count() -> u64 {
                 0
             }
 
@@ -115,7 +116,7 @@ mod tests {
 
     #[test]
     fn a_counter_that_jumps_both_ways_never_moves_the_time() {
-        let (reading, span) = (Reading::new(), cpu::recent_counts());
+        let span = cpu::recent_counts();
         let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
         let (mut count, mut nanos, mut readings) = (0u64, 0, 0);
         for _ in 0..100_000 {
@@ -133,9 +134,9 @@ mod tests {
                 };
             }
             let now = Tick::from_nanos(nanos);
-            let recent = reading.at(count, || {
+            let recent = recent_at(count).unwrap_or_else(|| {
                 readings += 1;
-                now
+                renew_at(count, || now)
             });
             assert_eq!(recent.since(now), Duration::ZERO, "it is ahead of the clock");
             assert!(now.since(recent) <= MAX_CLOCK_LAG, "it is behind the clock");

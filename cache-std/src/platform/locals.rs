@@ -46,7 +46,7 @@ thread_local! {
     static SHORTCUTS: [Cell<Shortcut>; SHORTCUTS_LEN] = const { [const { Cell::new(Shortcut::NONE) }; SHORTCUTS_LEN] };
 }
 
-/// Names a cache for ever. The low bits are those of its seat, and pick its shortcut.
+/// Names a cache for ever. The low bits are its shortcut's offset, which its seat decides.
 #[derive(Clone, Copy, PartialEq)]
 struct Owner(u64);
 
@@ -54,12 +54,16 @@ impl Owner {
     fn new(seat: usize) -> Self {
         static SERIAL: AtomicU64 = AtomicU64::new(1);
         let serial = SERIAL.fetch_add(1, Ordering::Relaxed);
-        Self(serial * SHORTCUTS_LEN as u64 + (seat % SHORTCUTS_LEN) as u64)
+        Self(
+            (serial * SHORTCUTS_LEN as u64 + (seat % SHORTCUTS_LEN) as u64)
+                * size_of::<Shortcut>() as u64,
+        )
     }
 
     #[inline]
     fn shortcut<R>(self, act: impl FnOnce(&Cell<Shortcut>) -> R) -> Option<R> {
-        SHORTCUTS.try_with(|shortcuts| act(&shortcuts[self.0 as usize % SHORTCUTS_LEN])).ok()
+        let index = self.0 as usize / size_of::<Shortcut>() % SHORTCUTS_LEN;
+        SHORTCUTS.try_with(|shortcuts| act(&shortcuts[index])).ok()
     }
 }
 
@@ -68,12 +72,14 @@ impl Owner {
 struct Shortcut {
     owner: Owner,
     local: *const Local,
-    /// The local's, one load sooner.
+    /// The local's, one load sooner. There is a tally only with statistics.
     lane: *const Lane,
+    tally: *const Tally,
 }
 
 impl Shortcut {
-    const NONE: Self = Self { owner: Owner(0), local: ptr::null(), lane: ptr::null() };
+    const NONE: Self =
+        Self { owner: Owner(0), local: ptr::null(), lane: ptr::null(), tally: ptr::null() };
 }
 
 struct Local {
@@ -167,8 +173,14 @@ impl Locals {
 
     #[inline(always)]
     pub(crate) fn count(&self, lookup: Lookup) {
-        if self.tallies.is_some() {
-            self.with(move |local| local.tally.iter().for_each(|tally| tally.count(lookup)));
+        if self.tallies.is_none() {
+            return;
+        }
+        match self.owner.shortcut(Cell::get).filter(|shortcut| shortcut.owner == self.owner) {
+            // SAFETY: a `Local` that has a shortcut is alive, and has a tally since the cache does.
+            Some(shortcut) => unsafe { &*shortcut.tally }.count(lookup),
+            None => self
+                .without_shortcut(move |local| local.tally.iter().for_each(|it| it.count(lookup))),
         }
     }
 
@@ -192,7 +204,8 @@ impl Locals {
         let local = listed.ok().flatten().filter(|local| local.owner == self.owner);
         let local = local.unwrap_or_else(|| self.register());
         let lane = ptr::from_ref::<Lane>(&local.lane);
-        let shortcut = Shortcut { owner: self.owner, local: Rc::as_ptr(&local), lane };
+        let tally = local.tally.as_ref().map_or(ptr::null(), Arc::as_ptr);
+        let shortcut = Shortcut { owner: self.owner, local: Rc::as_ptr(&local), lane, tally };
         self.owner.shortcut(|place| place.set(shortcut));
         act(&local)
     }

@@ -90,6 +90,11 @@ unsafe impl Platform for StdPlatform {
     }
 
     #[inline]
+    fn renew(&self) -> Tick {
+        self.time.renew()
+    }
+
+    #[inline]
     fn enter_callback(&self) -> u32 {
         CALLBACKS.replace(CALLBACKS.get() + 1)
     }

@@ -175,8 +175,8 @@ impl<K: Eq, V: Clone, P: Platform> Engine<K, V, P> {
             Change::PutFor(value, lifetime) => (value, lifetime),
         };
         let copy = value.clone();
-        let committed =
-            self.commit(self.prepare_slow(hash, run.ticket.key(), &copy, lifetime), run, copy);
+        let mut write = self.prepared(hash, run.ticket.key(), &copy, lifetime);
+        let committed = self.commit(self.shard(hash), &mut write, run, copy);
         let stands = committed.is_ok() || verdict == Verdict::Overwritten;
         drop((committed, seen));
         if let Verdict::Conflict(by) = verdict { Err(by) } else { Ok(stands.then_some(value)) }

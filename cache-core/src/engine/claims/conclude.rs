@@ -151,9 +151,10 @@ impl<K: Eq, V, P: Platform> Ticket<'_, K, V, P> {
     {
         let Some(engine) = self.engine() else { return value };
         let copy = value.clone();
-        let mut write = engine.prepare(self.hash(), self.key(), &copy, Lifetime::new());
+        let (shard, mut write) = (engine.shard(self.hash()), engine.new_write(self.hash()));
+        engine.prepare(shard, &mut write, self.key(), &copy, None);
         if expiry != Tick::NEVER && !write.draft.shape.has(Shape::DEADLINE) {
-            write = engine.prepare_slow(self.hash(), self.key(), &copy, Duration::MAX.into());
+            write = engine.prepared(self.hash(), self.key(), &copy, Duration::MAX.into());
         }
         let draft = &mut write.draft;
         if expiry < draft.deadline {
@@ -168,7 +169,8 @@ impl<K: Eq, V, P: Platform> Ticket<'_, K, V, P> {
         let ended_at = engine.load_end(draft.written);
         self.inherit_tags(&mut write.tags);
         drop(engine.commit(
-            write,
+            shard,
+            &mut write,
             Fill { engine: &engine, ticket: &mut self, value: &value, ended_at },
             copy,
         ));
@@ -180,8 +182,8 @@ impl<K: Eq, V, P: Platform> Ticket<'_, K, V, P> {
     /// Ends a ticket from [`Engine::begin_write`].
     pub(crate) fn write_through(mut self, value: V) {
         if let Some(engine) = self.engine() {
-            let write = engine.prepare_slow(self.hash(), self.key(), &value, Lifetime::new());
-            _ = engine.commit(write, WriteThrough(&mut self), value);
+            let mut write = engine.prepared(self.hash(), self.key(), &value, Lifetime::new());
+            _ = engine.commit(engine.shard(write.hash), &mut write, WriteThrough(&mut self), value);
         }
     }
 

@@ -234,7 +234,7 @@ impl<K, V, R: RawMutex> Claims<K, V, R> {
         K: Borrow<Q>,
     {
         if self.records.len() + self.absences.len() > 0 {
-            self.revoke_if(hash, key, by, |role| by != Revoker::Load || role != Role::Writing);
+            self.revoke_if(hash, key, by, move |role| by != Revoker::Load || role != Role::Writing);
         }
     }
 

@@ -39,7 +39,7 @@ use crate::raw::memory::{OutOfMemory, Source};
 use crate::raw::payload::{BYTES_OFFSET, Entry, needs_drop};
 use crate::raw::slab::{SizeClass, Slab};
 use crate::raw::slot::{Draft, Shape, Slot};
-use crate::raw::table::{Position, SharedTable, Table};
+use crate::raw::table::{FirstProbe, Position, SharedTable, Table};
 use crate::sync::{AtomicU32, AtomicU64};
 use crate::time::{Span, Tick, Timers};
 
@@ -89,6 +89,12 @@ unsafe impl<K: Send + Sync, V: Send + Sync, R: RawMutex + Send + Sync> Send for 
 #[must_use]
 pub(super) struct Vacant(Handle, Shape);
 
+impl Vacant {
+    pub(super) fn handle(&self) -> Handle {
+        self.0
+    }
+}
+
 impl<K, V, R: RawMutex> Shard<K, V, R> {
     pub(super) fn new(policy: Policy, slab: Slab) -> Self {
         let gauges = Gauges {
@@ -128,22 +134,6 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
         self.shared.0.prefetch(hash);
     }
 
-    /// Makes the table large enough for one more entry. `state` is this shard's.
-    #[inline]
-    pub(super) fn reserve(
-        &self,
-        state: &mut State<K, V, R>,
-        grace: &Grace,
-        source: &Source,
-    ) -> Result<(), OutOfMemory> {
-        let len = state.len as usize;
-        if len < state.table.capacity() {
-            Ok(())
-        } else {
-            self.resize_table(state, len + 1, grace, source)
-        }
-    }
-
     /// Makes the table fit `entries`, which are more than it has. `state` is this shard's.
     #[cold]
     pub(super) fn resize_table(
@@ -159,7 +149,7 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
         let (mut timers, slots) = (timers.transpose()?, state.slab.slots());
         let hash_of = |handle| slots.get(handle).header().hash;
         let moved = |handle, bucket| {
-            timers.iter_mut().for_each(|it| it.lower(bucket, slots.get(handle).removal_time()));
+            timers.iter_mut().for_each(|it| _ = it.lower(bucket, slots.get(handle).removal_time()));
         };
         let resize = || state.table.resize(entries, &self.shared.0, source, hash_of, moved);
         state.retired.outgrow(grace, resize)?;
@@ -211,7 +201,7 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
         let (key, value) = unsafe { old.entry::<K, V>() }.bytes().expect("only bytes can move");
         let draft = old.to_draft();
         // SAFETY: the slot is vacant and of the same class, and the blobs end with the call.
-        unsafe { draft.write(state.slab.address(copy), Blob::lend(key), Blob::lend(value)) };
+        unsafe { draft.write(state.slab.address(copy), shape, Blob::lend(key), Blob::lend(value)) };
         state.slot(copy).take_times_of(old, stale_window);
         state.slab.add_padding(copy, BYTES_OFFSET + key.len() + value.len());
         Ok(copy)
@@ -312,13 +302,32 @@ impl<K, V, R: RawMutex> State<K, V, R> {
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        self.table.buckets()?.find(hash, move |position| {
-            // SAFETY: the entry is resident, and stays so while the state is borrowed.
-            let entry = unsafe { self.slab.slots().get(position.handle).entry::<K, V>() };
-            // With keys that are equal but hash apart, a slot would otherwise be counted under one
-            // hash and removed under another.
-            (entry.slot.header().hash == hash && K::borrow(&entry.key()) == key).then_some(position)
-        })
+        match self.table.buckets()?.probe_first(hash, |at| self.matching(at, hash, key)) {
+            FirstProbe::Found(position) => Some(position),
+            FirstProbe::Missing => None,
+            FirstProbe::Unsure => self.find_slow(hash, key),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn find_slow<Q: Eq + ?Sized>(&self, hash: ShortHash, key: &Q) -> Option<Position>
+    where
+        K: Borrow<Q>,
+    {
+        self.table.buckets()?.probe(hash, |at| self.matching(at, hash, key))
+    }
+
+    #[inline(always)]
+    fn matching<Q: Eq + ?Sized>(&self, at: Position, hash: ShortHash, key: &Q) -> Option<Position>
+    where
+        K: Borrow<Q>,
+    {
+        // SAFETY: the entry is resident, and stays so while the state is borrowed.
+        let entry = unsafe { self.slot(at.handle).entry::<K, V>() };
+        // With keys that are equal but hash apart, a slot would otherwise be counted under one
+        // hash and removed under another.
+        (entry.slot.header().hash == hash && K::borrow(&entry.key()) == key).then_some(at)
     }
 
     #[inline(always)]
@@ -328,16 +337,29 @@ impl<K, V, R: RawMutex> State<K, V, R> {
         Some(Vacant(fits.then(|| self.spare.pop(slots))??.handle(), shape))
     }
 
+    /// A spare slot for `draft`, if that is an even trade for the entry `old`: it then changes no
+    /// total, and needs nothing that `old` did not.
+    #[inline(always)]
+    pub(super) fn take_spare_like(&mut self, old: Handle, draft: &Draft) -> Option<Vacant> {
+        let old = self.slot(old);
+        let parts_allow = || {
+            !draft.is_expired() && old.stored_weight().is_none_or(|&weight| weight == draft.weight)
+        };
+        let is_even =
+            old.header().shape == draft.shape && (draft.shape == Shape::PLAIN || parts_allow());
+        (is_even && !old.is_pinned()).then(|| self.take_spare(draft.shape))?
+    }
+
     #[inline(always)]
     pub(super) fn fill(&mut self, vacant: Vacant, draft: &Draft, key: K, value: V) -> Handle {
         let Vacant(handle, shape) = vacant;
-        assert!(shape == draft.shape);
+        debug_assert!(shape == draft.shape);
         if let Some((key, value)) = as_bytes(&key, &value) {
             // This also checks that they fit.
             self.slab.add_padding(handle, BYTES_OFFSET + key.len() + value.len());
         }
         // SAFETY: `allocate` found this slot for this shape, and nothing else has its handle.
-        unsafe { draft.write(self.slab.address(handle), key, value) };
+        unsafe { draft.write(self.slab.address(handle), shape, key, value) };
         handle
     }
 

@@ -78,14 +78,13 @@ impl Draft {
         }
     }
 
-    /// Fills a slot.
+    /// Fills a slot that was found for `shape`.
     ///
     /// # Safety
     ///
-    /// `address` is that of an unused slot with this shape's lead, and room for this key and value.
+    /// `address` is that of an unused slot with the lead of `shape`, and room for this key and value.
     #[inline(always)]
-    pub(crate) unsafe fn write<K, V>(&self, address: NonNull<u8>, key: K, value: V) {
-        let shape = self.shape;
+    pub(crate) unsafe fn write<K, V>(&self, address: NonNull<u8>, shape: Shape, key: K, value: V) {
         let header = Header {
             prev: Cell::new(None),
             next: Cell::new(None),

@@ -41,16 +41,16 @@ pub(crate) struct Header {
     pub(super) payload: RaceCheck,
 }
 
-/// Which of the policy's queues an entry is in.
+/// Which of the policy's queues an entry is in. The two lowest bits are the queue's index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Segment {
-    Window,
-    /// In the window again soon after it was rejected, and so sure to win its duel.
-    Returning,
-    Probation,
-    Protected,
     /// Not to be evicted.
-    Pinned,
+    Pinned = 0,
+    Window = 1,
+    Probation = 2,
+    Protected = 3,
+    /// In the window again soon after it was rejected, and so sure to win its duel.
+    Returning = 5,
 }
 
 /// What has become of an entry: unread, read, or removed for a cause that the listener has yet to hear.
@@ -102,6 +102,7 @@ impl Fate {
 pub(crate) struct Slot<'a> {
     header: NonNull<Header>,
     handle: Handle,
+    weighted: bool,
     slab: PhantomData<&'a Header>,
 }
 
@@ -123,8 +124,8 @@ impl<'a> Slot<'a> {
     ///
     /// [`Draft::write`] has filled the slot at `address`, which stays allocated for `'a`.
     #[inline]
-    pub(super) unsafe fn at(address: NonNull<u8>, handle: Handle) -> Self {
-        Self { header: address.cast(), handle, slab: PhantomData }
+    pub(super) unsafe fn at(address: NonNull<u8>, handle: Handle, weighted: bool) -> Self {
+        Self { header: address.cast(), handle, weighted, slab: PhantomData }
     }
 
     #[inline]
@@ -145,7 +146,7 @@ impl<'a> Slot<'a> {
 
     parts! {
         deadline: DEADLINE => Deadline,
-        stored_weight: WEIGHT => u64,
+        weight_part: WEIGHT => u64,
         refresh: REFRESH => Refresh,
         written: WRITTEN => Tick,
         idle: IDLE => Deadline,
@@ -155,6 +156,11 @@ impl<'a> Slot<'a> {
     #[inline]
     pub(crate) fn weight(self) -> u64 {
         self.stored_weight().copied().unwrap_or(1)
+    }
+
+    #[inline]
+    pub(crate) fn stored_weight(self) -> Option<&'a u64> {
+        self.weighted.then(|| self.weight_part()).flatten()
     }
 
     /// Takes over what the policy has noted in `old`, of which this is a copy.
