@@ -36,7 +36,7 @@ pub struct Trial {
     ledger: Arc<Ledger>,
     token: Arc<()>,
     serial: u64,
-    /// How many values were stored, and the sum of their serials.
+    /// How many values were stored or loaded, and the sum of their serials.
     stored: (u64, u64),
 }
 
@@ -91,7 +91,13 @@ impl Trial {
         };
         let value = self.value(weight);
         assert_eq!(exposed(|| ticket.fill(value)).serial, self.serial, "the loader has its value");
-        self.settle(key, before);
+        if !self.settle(key, before) {
+            self.expect_a_notice();
+        }
+    }
+
+    fn expect_a_notice(&mut self) {
+        self.stored = (self.stored.0 + 1, self.stored.1 + self.serial);
     }
 
     /// Checks what a write of the newest value left behind, and says whether it was stored.
@@ -102,7 +108,7 @@ impl Trial {
         let failed = refusals() > refusals_before;
         if found.is_some() {
             assert_eq!(found, Some(self.serial));
-            self.stored = (self.stored.0 + 1, self.stored.1 + self.serial);
+            self.expect_a_notice();
         } else {
             assert!(failed, "a value was refused with memory to spare");
             self.refused += 1;
