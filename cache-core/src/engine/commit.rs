@@ -47,18 +47,22 @@ pub(super) trait Precondition<K, V, P: Platform> {
 
     fn key(&self) -> &K;
 
-    /// Judges the key's `old` entry, and gives up the key: as `Ok` to have it stored, once it has
-    /// revoked the key's claims. It may amend `write`, and then must remove no entry.
-    fn check(
-        self,
+    /// Judges the key's `old` entry, and revokes the key's claims if the write goes ahead. It may
+    /// amend `write`, and then must remove no entry. It only borrows, since comparing keys can panic,
+    /// and nothing of the user's may be dropped under the lock.
+    fn holds(
+        &mut self,
         writer: &mut Writer<'_, K, V, P>,
         old: Option<Position>,
         write: &mut Write,
-    ) -> (Result<K, K>, Self::Rest);
+    ) -> bool;
+
+    /// Gives up the key, and runs no user code.
+    fn end(self, writer: &mut Writer<'_, K, V, P>) -> (K, Self::Rest);
 
     /// Runs with no lock held, before the listener, which may be slow.
     #[inline(always)]
-    fn unlocked(_: Self::Rest, _: &Committed<K, V>) {}
+    fn unlocked(_: Self::Rest, _: KeyHash, _: &Committed<K, V>) {}
 }
 
 /// An insert.
@@ -73,14 +77,19 @@ impl<K: Eq, V, P: Platform> Precondition<K, V, P> for Always<K> {
     }
 
     #[inline(always)]
-    fn check(
-        self,
+    fn holds(
+        &mut self,
         writer: &mut Writer<'_, K, V, P>,
         _: Option<Position>,
         write: &mut Write,
-    ) -> (Result<K, K>, ()) {
+    ) -> bool {
         writer.state.claims.revoke(write.draft.hash, &self.0, Revoker::Blind);
-        (Ok(self.0), ())
+        true
+    }
+
+    #[inline(always)]
+    fn end(self, _: &mut Writer<'_, K, V, P>) -> (K, ()) {
+        (self.0, ())
     }
 }
 
@@ -93,17 +102,21 @@ impl<K: Eq, V, P: Platform> Precondition<K, V, P> for IfAbsent<K> {
         &self.0
     }
 
-    fn check(
-        self,
+    fn holds(
+        &mut self,
         writer: &mut Writer<'_, K, V, P>,
         old: Option<Position>,
         write: &mut Write,
-    ) -> (Result<K, K>, ()) {
-        if writer.live(old).is_some() {
-            return (Err(self.0), ());
+    ) -> bool {
+        let is_absent = writer.live(old).is_none();
+        if is_absent {
+            writer.state.claims.revoke(write.draft.hash, &self.0, Revoker::Observer);
         }
-        writer.state.claims.revoke(write.draft.hash, &self.0, Revoker::Observer);
-        (Ok(self.0), ())
+        is_absent
+    }
+
+    fn end(self, _: &mut Writer<'_, K, V, P>) -> (K, ()) {
+        (self.0, ())
     }
 }
 
@@ -212,20 +225,22 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
         &self,
         shard: &Shard<K, V, P::Lock>,
         write: &mut Write,
-        condition: C,
+        mut condition: C,
         value: V,
     ) -> Committed<K, V> {
         let mut writer = self.writer_for(shard, &write.draft);
         let old = writer.state.find(write.draft.hash, condition.key());
-        let (key, rest) = condition.check(&mut writer, old, write);
-        let committed = match key {
-            Ok(key) => writer.store(old, write, key, value),
-            Err(key) => Err(Refused { key, value, reason: Refusal::Occupied }),
+        let holds = condition.holds(&mut writer, old, write);
+        let (key, rest) = condition.end(&mut writer);
+        let committed = if holds {
+            writer.store(old, write, key, value)
+        } else {
+            Err(Refused { key, value, reason: Refusal::Occupied })
         };
         if writer.uneven {
             writer.publish();
         }
-        writer.finish_published(|| C::unlocked(rest, &committed));
+        writer.finish_published(|| C::unlocked(rest, write.hash, &committed));
         committed
     }
 

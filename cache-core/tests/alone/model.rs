@@ -129,6 +129,9 @@ impl<'c> Model<'c> {
         end(ticket, ending);
         assert!(waiters.iter_mut().all(|waiter| waiter.outcome() == Some(ending)));
         match ending {
+            Landed::Loaded(value) if revoked => {
+                assert_eq!(self.notices.try_recv(), Ok((key, value, RemovalCause::NotStored)));
+            }
             _ if revoked => {}
             Landed::Loaded(value) => self.wrote(key, Some(value)),
             Landed::Absent => self.wrote(key, None),

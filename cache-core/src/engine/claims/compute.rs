@@ -95,6 +95,7 @@ impl<K: Eq, V: Clone, P: Platform> Engine<K, V, P> {
         Q: Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
         let owned = || Arc::new(key.to_owned().into());
+        let mut is_nested = false;
         for _ in 0..FREE_RUNS {
             let key = owned();
             let mut state = self.shard(hash).lock();
@@ -108,28 +109,33 @@ impl<K: Eq, V: Clone, P: Platform> Engine<K, V, P> {
                 }
             };
             drop(state);
-            self.wait_for(Flight::new(last));
+            if self.wait_for(Flight::new(last)) == Waited::Cycle {
+                is_nested = true;
+                break;
+            }
         }
 
-        let (turn, before) = Turn::take(self, hash, owned());
-        let _holding = self.platform.hold(turn.id);
-        let revoker = match before.map(|before| self.wait_for(before)) {
-            // Its own caller holds the turn, and must come to an end too.
-            Some(Waited::Cycle) => Revoker::Observer,
-            _ => Revoker::Compute,
-        };
-        let (mut turn, mut runs_left) = (Some(turn), RUNS_IN_TURN);
+        let mut runs_left = RUNS_IN_TURN;
         loop {
-            let stage = match runs_left {
-                1 => Stage::Last,
-                2 => Stage::Late,
-                _ => Stage::InTurn,
-            };
-            let ticket = self.ticket(hash, owned(), Role::Computing);
-            match self.run(ticket, stage, revoker, &mut turn, &mut decide) {
-                Ok(value) => return value,
-                // Where computes cannot wait for long, none is evicted for another.
-                Err(revoker) => runs_left -= u32::from(revoker != Some(Revoker::Compute)),
+            let (mut turn, before) = (!is_nested).then(|| Turn::take(self, hash, owned())).unzip();
+            let _holding = turn.as_ref().map(|turn| self.platform.hold(turn.id));
+            is_nested |= before.flatten().is_some_and(|turn| self.wait_for(turn) == Waited::Cycle);
+            // Its own caller holds the turn, and must come to an end too.
+            let revoker = if is_nested { Revoker::Observer } else { Revoker::Compute };
+            loop {
+                let stage = match runs_left {
+                    1 => Stage::Last,
+                    2 => Stage::Late,
+                    _ => Stage::InTurn,
+                };
+                let ticket = self.ticket(hash, owned(), Role::Computing);
+                match self.run(ticket, stage, revoker, &mut turn, &mut decide) {
+                    Ok(value) => return value,
+                    // It did not wait for this turn, as where waits are short. None is evicted
+                    // for another compute, so this one queues again.
+                    Err(Some(Revoker::Compute)) => break,
+                    Err(_) => runs_left -= 1,
+                }
             }
         }
     }
@@ -233,18 +239,18 @@ impl<'e, K, V, P: Platform> Run<'_, 'e, K, V, P> {
 }
 
 impl<K: Eq, V, P: Platform> Precondition<K, V, P> for Run<'_, '_, K, V, P> {
-    type Rest = (Self, KeyHash, Option<Ended<V, P::Lock>>);
+    type Rest = (Self, Option<Ended<V, P::Lock>>);
 
     fn key(&self) -> &K {
         self.ticket.key()
     }
 
-    fn check(
-        mut self,
+    fn holds(
+        &mut self,
         writer: &mut Writer<'_, K, V, P>,
         old: Option<Position>,
         write: &mut Write,
-    ) -> (Result<K, K>, Self::Rest) {
+    ) -> bool {
         // Read before the entry is found live, since a reader may mark it dead at any moment.
         let slot = old.map(|old| writer.state.slot(old.handle));
         let deadline = slot.and_then(|slot| slot.deadline()).map_or(Tick::NEVER, Deadline::get);
@@ -259,14 +265,15 @@ impl<K: Eq, V, P: Platform> Precondition<K, V, P> for Run<'_, '_, K, V, P> {
             write.tags.descend_from(writer.state.tags.lineage(old));
         }
         self.judge(writer, live.is_some(), &write.tags);
-        let (key, ended) = self.ticket.end(writer, Tick::ZERO);
-        (
-            if *self.verdict == Verdict::Commit { Ok(key) } else { Err(key) },
-            (self, write.hash, ended),
-        )
+        *self.verdict == Verdict::Commit
     }
 
-    fn unlocked((mut run, hash, ended): Self::Rest, committed: &Committed<K, V>) {
+    fn end(mut self, writer: &mut Writer<'_, K, V, P>) -> (K, Self::Rest) {
+        let (key, ended) = self.ticket.end(writer, Tick::ZERO);
+        (key, (self, ended))
+    }
+
+    fn unlocked((mut run, ended): Self::Rest, hash: KeyHash, committed: &Committed<K, V>) {
         drop((run.turn_to_end(), ended));
         if let (Err(refused), Some(engine)) = (committed, run.ticket.engine())
             && !matches!(run.verdict, Verdict::Conflict(_))

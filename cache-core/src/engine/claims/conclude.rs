@@ -45,10 +45,11 @@ struct Fill<'a, 'c, K, V, P: Platform> {
     ticket: &'a mut Ticket<'c, K, V, P>,
     value: &'a V,
     ended_at: Tick,
+    valid_to: Option<Stamp>,
 }
 
 impl<'a, K: Eq, V: Clone, P: Platform> Precondition<K, V, P> for Fill<'a, '_, K, V, P> {
-    type Rest = (Landing<'a, K, V, P>, KeyHash, &'a V);
+    type Rest = (Landing<'a, K, V, P>, &'a V);
 
     #[inline(always)]
     fn key(&self) -> &K {
@@ -56,14 +57,13 @@ impl<'a, K: Eq, V: Clone, P: Platform> Precondition<K, V, P> for Fill<'a, '_, K,
     }
 
     #[inline(always)]
-    fn check(
-        self,
+    fn holds(
+        &mut self,
         writer: &mut Writer<'_, K, V, P>,
         old: Option<Position>,
         write: &mut Write,
-    ) -> (Result<K, K>, Self::Rest) {
-        let Self { engine, ticket, value, ended_at } = self;
-        let (hash, state) = (write.draft.hash, &mut *writer.state);
+    ) -> bool {
+        let (ticket, hash, state) = (&*self.ticket, write.draft.hash, &mut *writer.state);
         let status = state.claims.status(hash, ticket.id, &write.tags);
         let mut stores = status.is_valid() && state.claims.turns.last(hash, ticket.key()).is_none();
         if let Some(idle) = ticket.predecessor.as_ref().and_then(|old| old.idle)
@@ -78,13 +78,19 @@ impl<'a, K: Eq, V: Clone, P: Platform> Precondition<K, V, P> for Fill<'a, '_, K,
             write.tags.descend_from(old.and_then(|old| state.tags.lineage(old.handle)));
             state.claims.revoke_others(hash, ticket.key(), Revoker::Load);
         }
-        let (key, ended) = ticket.end(writer, ended_at);
-        let landing = Landing { engine, id: ticket.id, ended, valid_to: status.overtaken };
-        (if stores { Ok(key) } else { Err(key) }, (landing, write.hash, value))
+        self.valid_to = status.overtaken;
+        stores
     }
 
     #[inline(always)]
-    fn unlocked((landing, hash, value): Self::Rest, committed: &Committed<K, V>) {
+    fn end(self, writer: &mut Writer<'_, K, V, P>) -> (K, Self::Rest) {
+        let Self { engine, ticket, value, ended_at, valid_to } = self;
+        let (key, ended) = ticket.end(writer, ended_at);
+        (key, (Landing { engine, id: ticket.id, ended, valid_to }, value))
+    }
+
+    #[inline(always)]
+    fn unlocked((landing, value): Self::Rest, hash: KeyHash, committed: &Committed<K, V>) {
         let engine = landing.engine;
         landing.land(|| Outcome::Loaded(value.clone()));
         if let Err(refused) = committed {
@@ -103,20 +109,23 @@ impl<K: Eq, V, P: Platform> Precondition<K, V, P> for WriteThrough<'_, '_, K, V,
         self.0.key()
     }
 
-    fn check(
-        self,
+    fn holds(
+        &mut self,
         writer: &mut Writer<'_, K, V, P>,
         old: Option<Position>,
         write: &mut Write,
-    ) -> (Result<K, K>, Self::Rest) {
+    ) -> bool {
         let (Self(ticket), claims) = (self, &mut writer.state.claims);
         let is_valid = claims.status(write.draft.hash, ticket.id, &write.tags).is_valid();
         claims.revoke_others(write.draft.hash, ticket.key(), Revoker::Blind);
-        let (key, ended) = ticket.end(writer, Tick::ZERO);
         if let Some(old) = old.filter(|_| !is_valid) {
             writer.remove(old, RemovalCause::Replaced);
         }
-        (if is_valid { Ok(key) } else { Err(key) }, ended)
+        is_valid
+    }
+
+    fn end(self, writer: &mut Writer<'_, K, V, P>) -> (K, Self::Rest) {
+        self.0.end(writer, Tick::ZERO)
     }
 }
 
@@ -171,7 +180,7 @@ impl<K: Eq, V, P: Platform> Ticket<'_, K, V, P> {
         drop(engine.commit(
             shard,
             &mut write,
-            Fill { engine: &engine, ticket: &mut self, value: &value, ended_at },
+            Fill { engine: &engine, ticket: &mut self, value: &value, ended_at, valid_to: None },
             copy,
         ));
         // Rust leaks a return value if a local's destructor then panics.

@@ -113,7 +113,9 @@ pub(crate) struct Claims<K, V, R: RawMutex> {
     pub(super) turns: Turns<K, V, R>,
     log: TagLog,
     /// The invalidations in progress.
-    sweeps: Vec<Scope>,
+    /// Those that cover every value are only counted, so that a cache can be emptied with no memory.
+    wide_sweeps: u32,
+    swept_tags: Vec<Tag>,
     last: LoadId,
     overdue: u64,
 }
@@ -126,7 +128,8 @@ impl<K, V, R: RawMutex> Default for Claims<K, V, R> {
             absences: Absences::default(),
             turns: Turns::default(),
             log: TagLog::default(),
-            sweeps: Vec::new(),
+            wide_sweeps: 0,
+            swept_tags: Vec::new(),
             last: LoadId { shard: SHARDS.fetch_add(1, Ordering::Relaxed), serial: 0 },
             overdue: 0,
         }
@@ -281,18 +284,18 @@ impl<K, V, R: RawMutex> Claims<K, V, R> {
     /// Until [`Self::end_sweep`], no load stores a value in `scope`: it may have been built from an
     /// entry that the sweep had not reached.
     pub(crate) fn begin_sweep(&mut self, scope: Scope) {
-        self.sweeps.push(scope);
-        if let Scope::Tagged(tag) = scope {
-            self.log_invalidation(tag);
-        }
+        let Scope::Tagged(tag) = scope else { return self.wide_sweeps += 1 };
+        self.swept_tags.push(tag);
+        self.log_invalidation(tag);
     }
 
     pub(crate) fn end_sweep(&mut self, scope: Scope) {
-        let index = self.sweeps.iter().position(|&sweep| sweep == scope);
-        self.sweeps.swap_remove(index.expect("a sweep ends once"));
         if let Scope::Tagged(tag) = scope {
+            let index = self.swept_tags.iter().position(|&swept| swept == tag);
+            self.swept_tags.swap_remove(index.expect("a sweep ends once"));
             return self.log_invalidation(tag);
         }
+        self.wide_sweeps -= 1;
         self.absences.void_all();
         // A predicate has judged what a `compute` builds on, but not the values that are on their way.
         for record in &mut self.records {
@@ -315,12 +318,10 @@ impl<K, V, R: RawMutex> Claims<K, V, R> {
         let (Record { stamp, role, revoker, .. }, has_waiters) =
             (&*record, record.waiters.is_some());
         let (stamp, role, revoker) = (*stamp, *role, *revoker);
-        let covers = |&sweep: &Scope| match sweep {
-            Scope::Tagged(swept) => tags.iter().any(|tag| tag == swept),
-            Scope::All | Scope::Matching => true,
-        };
+        let covers = |&swept: &Tag| tags.iter().any(|tag| tag == swept);
         // A `compute` cannot slip behind a sweep, which removes by key or by lineage.
-        let swept = role != Role::Computing && self.sweeps.iter().any(covers);
+        let swept =
+            role != Role::Computing && (self.wide_sweeps > 0 || self.swept_tags.iter().any(covers));
         let overtaken = self.log.overtaken(stamp, tags).or(swept.then(|| self.log.now()));
         Status { revoker, overtaken, has_waiters }
     }
