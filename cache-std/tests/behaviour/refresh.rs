@@ -173,10 +173,12 @@ fn a_reloaded_value_gets_a_full_lifetime() {
 
 #[test]
 fn a_reload_that_outlasts_the_interval_runs_alone_and_refreshing_goes_on() {
-    let rig = Rig::new();
+    // Five of these are too short for the reload to be overdue.
+    let interval = AGE / 20;
+    let rig = Rig::with(|settings| settings.refresh_after_write(interval));
     let slow = rig.start(1);
     for _ in 0..5 {
-        rig.clock.advance(AGE);
+        rig.clock.advance(interval);
         assert_eq!(rig.load(1), Some(OLD));
     }
     slow.answer(Ok(Some(NEW)));
@@ -324,9 +326,10 @@ fn a_reload_is_given_the_value_that_it_will_replace() {
 #[test]
 fn a_caller_that_misses_joins_a_running_reload_and_overtakes_a_queued_one() {
     let rig = Rig::new();
+    rig.clock.advance(LIFETIME - AGE - NANO);
     let running = rig.start(1);
     assert_eq!(rig.load(2), Some(OLD));
-    rig.clock.advance(LIFETIME);
+    rig.clock.advance(NANO);
     rig.cache.run_maintenance();
 
     let [joiner, overtaker] = [(); 2].map(|()| rig.cache.clone());

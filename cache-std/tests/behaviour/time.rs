@@ -30,7 +30,7 @@ fn on(clock: &(impl Clock + Clone), capacity: u64) -> Builder<u64, u64> {
 }
 
 #[test]
-fn a_cache_without_time_settings_never_reads_the_clock() {
+fn a_cache_without_time_settings_reads_the_clock_only_to_time_its_loads() {
     let reads = Arc::new(AtomicU64::new(0));
     let counter = Arc::clone(&reads);
     let cache = Cache::<u64, u64>::builder()
@@ -41,7 +41,9 @@ fn a_cache_without_time_settings_never_reads_the_clock() {
         .build()
         .unwrap();
     for key in 0..500 {
-        let _ = (cache.load(&key), cache.insert(key, 0), cache.get(&key), cache.load(&key));
+        let _ = cache.load(&key);
+        assert_eq!(reads.swap(0, SeqCst), 2, "at its start and its end");
+        let _ = (cache.insert(key, 0), cache.get(&key), cache.load(&key));
         cache.invalidate(&(key / 2));
     }
     cache.run_maintenance();

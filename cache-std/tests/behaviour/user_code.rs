@@ -10,7 +10,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use cache_std::{Cache, Clock, LoadingCache, ManualClock, RemovalCause};
+use cache_std::{Cache, Change, Clock, LoadingCache, ManualClock, RemovalCause};
 
 use crate::support::{
     Census, Colliding, Counted, Explosion, Key, Notices, Rng, SECOND, Site, explode, fire, hooked,
@@ -104,7 +104,7 @@ impl Stage {
     }
 }
 
-const SCRIPT: [fn(&Stage); 20] = [
+const SCRIPT: [fn(&Stage); 23] = [
     |stage| (0..4).for_each(|key| stage.insert(key, UNIT)),
     |stage| stage.insert(1, UNIT),
     |stage| drop(stage.cache.get(&Key(1))),
@@ -122,6 +122,20 @@ const SCRIPT: [fn(&Stage); 20] = [
             fire(Site::Loader);
             stage.insert(6, 1);
             stage.value(1)
+        });
+    },
+    |stage| drop(stage.cache.compute(&Key(6), |_| Change::Put(stage.value(1)))),
+    // Another claim is open as each of these commits.
+    |stage| {
+        stage.cache.get_or_insert_with(&Key(7), || {
+            _ = stage.cache.insert_if_absent(Key(7), stage.value(1));
+            stage.value(1)
+        });
+    },
+    |stage| {
+        stage.cache.compute(&Key(7), |_| {
+            stage.cache.compute(&Key(7), |_| Change::Update(stage.value(1)));
+            Change::Keep
         });
     },
     |stage| _ = stage.cache.invalidate(&Key(6)),
@@ -142,7 +156,13 @@ fn survives_a_panic_in_each_call_of(site: Site) {
             for fuse in 0.. {
                 let calls = Rc::new(Cell::new(0));
                 let counter = Rc::clone(&calls);
-                Stage::new(hashes).perform(move |here| {
+                let stage = Stage::new(hashes);
+                let cache = stage.cache.clone();
+                stage.perform(move |here| {
+                    if std::thread::panicking() && matches!(here, Site::KeyDrop | Site::ValueDrop) {
+                        // It takes every lock, so none may be held.
+                        cache.memory();
+                    }
                     if here == site && counter.replace(counter.get() + 1) == fuse {
                         explode();
                     }
