@@ -33,7 +33,7 @@ pub(super) struct Cleanup<'e, K, V, P: Platform> {
 
 impl<K, V, P: Platform> Cleanup<'_, K, V, P> {
     #[inline(never)]
-    pub(super) fn run(self) {
+    pub(super) fn run(mut self) {
         struct Nested<'p, P: Platform>(&'p P);
 
         impl<P: Platform> Drop for Nested<'_, P> {
@@ -46,21 +46,20 @@ impl<K, V, P: Platform> Cleanup<'_, K, V, P> {
         let platform = &self.engine.platform;
         let (depth, _nested) = (platform.enter_callback(), Nested(platform));
         if depth < MAX_DEPTH { self.run_here() } else { self.run_in_turn() }
+        forget(self);
     }
 
     #[inline(always)]
-    fn run_here(mut self) {
+    fn run_here(&mut self) {
         self.report();
-        let Self { engine, shard, reclaim, .. } = self;
-        forget(self);
-        if let Some(goal) = reclaim {
-            engine.reclaim(shard, goal);
+        if let Some(goal) = self.reclaim {
+            self.engine.reclaim(self.shard, goal);
         }
     }
 
     /// Leaves the work to the call that is draining the backlog, or else becomes that call.
     #[cold]
-    fn run_in_turn(mut self) {
+    fn run_in_turn(&mut self) {
         let mut backlog = self.engine.backlog.lock();
         let mut drain = Drain(backlog.is_none().then_some(self.engine));
         let queue = backlog.get_or_insert_default();

@@ -10,7 +10,7 @@ use super::{Engine, Needs, Shard, Writer};
 use crate::config::Config;
 use crate::hash::KeyHash;
 use crate::outcome::{Refusal, Refused, Stored};
-use crate::platform::Platform;
+use crate::platform::{MAX_CLOCK_LAG, Platform};
 use crate::raw::blob::{as_bytes, is_bytes};
 use crate::raw::slot::{Draft, Shape};
 use crate::raw::table::Position;
@@ -38,6 +38,18 @@ impl Own<'_> {
     }
 }
 
+/// How well a write must know the time.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Timing {
+    /// Its outcome depends on whether the key's entry has expired.
+    Exact,
+    /// A recent reading will do for an entry of [`LONG_SPAN`]s, which is then never late to expire.
+    Recent,
+}
+
+/// A span beside which the lag of a recent reading is nothing: a thousandth at the very most.
+const LONG_SPAN: Span = Span(1000 * MAX_CLOCK_LAG.as_nanos() as u64);
+
 pub(super) type Committed<K, V> = Result<Stored, Refused<K, V>>;
 
 /// Holds a write's key, and decides under the lock whether the write goes ahead.
@@ -62,7 +74,7 @@ pub(super) trait Precondition<K, V, P: Platform> {
 
     /// Runs with no lock held, before the listener, which may be slow.
     #[inline(always)]
-    fn unlocked(_: Self::Rest, _: KeyHash, _: &Committed<K, V>) {}
+    fn unlocked(_: Self::Rest, _: KeyHash, _refused: Option<&(K, V)>) {}
 }
 
 /// An insert.
@@ -161,7 +173,7 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
         own: Option<&Own<'_>>,
     ) -> Committed<K, V> {
         let (shard, mut write) = (self.shard(hash), self.new_write(hash));
-        self.prepare(shard, &mut write, &key, &value, own);
+        self.prepare(shard, &mut write, &key, &value, own, Timing::Recent);
         self.commit(shard, &mut write, Always(key), value)
     }
 
@@ -186,6 +198,7 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
         key: &K,
         value: &V,
         own: Option<&Own<'_>>,
+ timing: Timing,
     ) {
         shard.prefetch(write.draft.hash);
         self.platform.before_store();
@@ -204,7 +217,8 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
             may_be_blocked |= self.budget.is_vast();
         }
         if self.is_timed() {
-            draft.start(self.read_clock());
+            let is_lax = timing == Timing::Recent && draft.shortest_span() >= LONG_SPAN;
+            draft.start(if is_lax { self.recent_time() } else { self.read_clock() });
         }
         if may_be_blocked {
             self.evict_blockers(write.hash, key, draft.weight, draft.written);
@@ -215,7 +229,7 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
     #[inline(never)]
     pub(super) fn prepared(&self, hash: KeyHash, key: &K, value: &V, lifetime: Lifetime) -> Write {
         let mut write = self.new_write(hash);
-        self.prepare(self.shard(hash), &mut write, key, value, Own::lifetime(lifetime).as_ref());
+        self.prepare(self.shard(hash), &mut write, key, value, Own::lifetime(lifetime).as_ref(), Timing::Exact);
         write
     }
 
@@ -232,16 +246,16 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
         let old = writer.state.find(write.draft.hash, condition.key());
         let holds = condition.holds(&mut writer, old, write);
         let (key, rest) = condition.end(&mut writer);
-        let committed = if holds {
-            writer.store(old, write, key, value)
-        } else {
-            Err(Refused { key, value, reason: Refusal::Occupied })
-        };
+        let mut entry = Some((key, value));
+        let stored = if holds { writer.store(old, write, &mut entry) } else { Err(Refusal::Occupied) };
         if writer.uneven {
             writer.publish();
         }
-        writer.finish_published(|| C::unlocked(rest, write.hash, &committed));
-        committed
+        writer.finish_published(|| C::unlocked(rest, write.hash, entry.as_ref()));
+        stored.map_err(|reason| {
+            let (key, value) = entry.expect("a refused entry is not taken");
+            Refused { key, value, reason }
+        })
     }
 
     #[inline(never)]

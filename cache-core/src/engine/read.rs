@@ -79,8 +79,14 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         self.platform.recent().filter(|&recent| latest(recent) < deadline.0)
     }
 
+    /// The time of at most [`MAX_CLOCK_LAG`] ago.
+    #[inline(always)]
+    pub(super) fn recent_time(&self) -> Tick {
+        self.platform.recent().unwrap_or_else(|| self.renew_clock())
+    }
+
     #[inline]
-    pub(super) fn renew_clock(&self) -> Tick {
+    fn renew_clock(&self) -> Tick {
         self.platform.renew().min(Tick::LATEST)
     }
 

@@ -5,12 +5,12 @@ use core::mem::take;
 use super::Engine;
 use super::budget::Overflow;
 use super::cleanup::Cleanup;
-use super::commit::{Committed, Write};
+use super::commit::Write;
 use super::evict::Debt;
 use super::maintain::Goal;
 use super::shard::{Shard, State, Vacant};
 use crate::hash::ShortHash;
-use crate::outcome::{Refusal, Refused, RemovalCause, Stored};
+use crate::outcome::{Refusal, RemovalCause, Stored};
 use crate::platform::Platform;
 use crate::raw::blob::is_bytes;
 use crate::raw::directory::Handle;
@@ -108,20 +108,19 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         self.engine.platform.inside_hold();
     }
 
-    /// Stores an entry in place of `old`, which goes even if the entry is refused.
+    /// Takes `entry` and stores it in place of `old`, which goes even if the entry is refused. So the
+    /// result fits in a register: reading a wider one back waits for every store before it.
     #[inline(always)]
     pub(super) fn store(
         &mut self,
         old: Option<Position>,
         write: &mut Write,
-        key: K,
-        value: V,
-    ) -> Committed<K, V> {
+        entry: &mut Option<(K, V)>) -> Result<Stored, Refusal> {
         self.preemption_point();
-        let Some(old) = old else { return self.add(write, key, value) };
+        let Some(old) = old else { return self.add(write, entry) };
         match self.state.take_spare_like(old.handle, &write.draft) {
-            Some(vacant) => Ok(self.update(old, vacant, write, key, value)),
-            None => self.replace_unevenly(old, write, key, value),
+            Some(vacant) => Ok(self.update(old, vacant, write, entry)),
+            None => self.replace_unevenly(old, write, entry),
         }
     }
 
@@ -130,14 +129,12 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         &mut self,
         old: Position,
         write: &mut Write,
-        key: K,
-        value: V,
-    ) -> Committed<K, V> {
+        entry: &mut Option<(K, V)>) -> Result<Stored, Refusal> {
         match self.allocate_in_place_of(old, &write.draft) {
-            Some(vacant) => Ok(self.update(old, vacant, write, key, value)),
+            Some(vacant) => Ok(self.update(old, vacant, write, entry)),
             None => {
                 let stored = Stored::over(self.remove(old, RemovalCause::Replaced));
-                self.add(write, key, value).map(|_| stored)
+                self.add(write, entry).map(|_| stored)
             }
         }
     }
@@ -149,28 +146,33 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         old: Position,
         vacant: Vacant,
         write: &mut Write,
-        key: K,
-        value: V,
-    ) -> Stored {
+        entry: &mut Option<(K, V)>) -> Stored {
         let state = &mut *self.state;
-        let new = state.fill(vacant, &write.draft, key, value);
+        let new = state.fill(vacant, &write.draft, entry);
         let slots = state.slab.slots();
         state.policy.replace(slots.get(old.handle), slots.get(new), slots);
         state.table.replace(old, new);
         self.preemption_point();
+        // The bucket's timer is no later than the old entry's removal, and seldom need be looked at.
+        // That time is read before the entry is found live, since a reader may mark it dead.
+        let is_timed = write.draft.shape.has(Shape::DEADLINE);
+        let covered = !is_timed || self.state.slot(old.handle).removal_time() <= write.draft.removal_time();
         let cause = self.retire::<true>(old.handle, RemovalCause::Replaced);
-        self.index(new, old.bucket(), write);
+        if is_timed && !(covered && cause == RemovalCause::Replaced) {
+            self.set_timer(old.bucket(), &write.draft);
+        }
+        self.tag(new, write);
         self.expire();
         Stored::over(cause)
     }
 
     /// Stores an entry for a key that has none.
     #[inline(always)]
-    fn add(&mut self, write: &mut Write, key: K, value: V) -> Committed<K, V> {
+    fn add(&mut self, write: &mut Write, entry: &mut Option<(K, V)>) -> Result<Stored, Refusal> {
         if self.engine.is_weighted() {
-            self.add_as::<true>(write, key, value)
+            self.add_as::<true>(write, entry)
         } else {
-            self.add_as::<false>(write, key, value)
+            self.add_as::<false>(write, entry)
         }
     }
 
@@ -179,21 +181,19 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
     fn add_as<const WEIGHTED: bool>(
         &mut self,
         write: &mut Write,
-        key: K,
-        value: V,
-    ) -> Committed<K, V> {
+        entry: &mut Option<(K, V)>) -> Result<Stored, Refusal> {
         self.uneven |= WEIGHTED;
         self.expire();
         let vacant = match self.allocate_new(&write.draft) {
             Ok(vacant) => vacant,
             Err(reason) => {
                 self.count_refusal(reason);
-                return Err(Refused { key, value, reason });
+                return Err(reason);
             }
         };
         let (hash, weight) = (write.draft.hash, if WEIGHTED { write.draft.weight } else { 1 });
         let state = &mut *self.state;
-        let new = state.fill(vacant, &write.draft, key, value);
+        let new = state.fill(vacant, &write.draft, entry);
         state.policy.prefetch(hash, state.slab.slots());
         if self.engine.config.counts_writes {
             state.counters.added(hash);
@@ -222,21 +222,25 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         }
         self.preemption_point();
         self.owe(owed, hash, new);
-        self.index(new, bucket, write);
+        if write.draft.shape.has(Shape::DEADLINE) {
+ self.set_timer(bucket, &write.draft);
+}
+ self.tag(new, write);
         Ok(Stored::Added)
     }
 
-    /// Records the timer and tags of an entry that has just been published.
     #[inline(always)]
-    fn index(&mut self, new: Handle, bucket: usize, write: &mut Write) {
-        let state = &mut *self.state;
-        if write.draft.shape.has(Shape::DEADLINE)
-            && state.timers.lower(bucket, write.draft.removal_time())
-        {
+    fn set_timer(&mut self, bucket: usize, draft: &Draft) {
+        if self.state.timers.lower(bucket, draft.removal_time()) {
             self.uneven = true;
         }
+    }
+
+    /// Indexes an entry that has just been published.
+    #[inline(always)]
+    fn tag(&mut self, new: Handle, write: &mut Write) {
         if !write.tags.is_empty() {
-            state.tags.insert(new, take(&mut write.tags));
+            self.state.tags.insert(new, take(&mut write.tags));
         }
     }
 

@@ -74,15 +74,15 @@ impl Slot<'_> {
     }
 }
 
-/// The fields that an insert writes come first, and from the window on fill one cache line.
+/// The fields that an insert writes, from the window's queue on, fill one cache line.
 #[repr(C)]
 pub(crate) struct Policy {
+    /// This shard's part of the budget.
+    share: u64,
     /// By [`Segment`].
     queues: [Queue; 4],
     history: History,
     window_target: WindowTarget,
-    /// This shard's part of the budget.
-    share: u64,
     rng: Xoshiro128PlusPlus,
 }
 

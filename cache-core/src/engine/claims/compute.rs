@@ -18,7 +18,7 @@ use super::flight::Flight;
 use super::records::{Ended, Revoker, Role};
 use super::ticket::Ticket;
 use super::turns::Turn;
-use crate::engine::commit::{Committed, Precondition, Write};
+use crate::engine::commit::{Precondition, Write};
 use crate::engine::tags::Tags;
 use crate::engine::{Engine, Writer};
 use crate::hash::KeyHash;
@@ -273,12 +273,12 @@ impl<K: Eq, V, P: Platform> Precondition<K, V, P> for Run<'_, '_, K, V, P> {
         (key, (self, ended))
     }
 
-    fn unlocked((mut run, ended): Self::Rest, hash: KeyHash, committed: &Committed<K, V>) {
+    fn unlocked((mut run, ended): Self::Rest, hash: KeyHash, refused: Option<&(K, V)>) {
         drop((run.turn_to_end(), ended));
-        if let (Err(refused), Some(engine)) = (committed, run.ticket.engine())
+        if let (Some((key, value)), Some(engine)) = (refused, run.ticket.engine())
             && !matches!(run.verdict, Verdict::Conflict(_))
         {
-            engine.report_not_stored(hash, &refused.key, &refused.value);
+            engine.report_not_stored(hash, key, value);
         }
     }
 }

@@ -9,7 +9,7 @@ use super::absences::{Finding, Recalled};
 use super::flight::{Failure, Outcome};
 use super::records::{Ended, Revoker};
 use super::ticket::Ticket;
-use crate::engine::commit::{Committed, Precondition, Write};
+use crate::engine::commit::{Precondition, Timing, Write};
 use crate::engine::tags::{Stamp, Tags};
 use crate::engine::{Engine, Writer};
 use crate::hash::KeyHash;
@@ -90,11 +90,11 @@ impl<'a, K: Eq, V: Clone, P: Platform> Precondition<K, V, P> for Fill<'a, '_, K,
     }
 
     #[inline(always)]
-    fn unlocked((landing, value): Self::Rest, hash: KeyHash, committed: &Committed<K, V>) {
+    fn unlocked((landing, value): Self::Rest, hash: KeyHash, refused: Option<&(K, V)>) {
         let engine = landing.engine;
         landing.land(|| Outcome::Loaded(value.clone()));
-        if let Err(refused) = committed {
-            engine.report_not_stored(hash, &refused.key, value);
+        if let Some((key, _)) = refused {
+            engine.report_not_stored(hash, key, value);
         }
     }
 }
@@ -161,7 +161,7 @@ impl<K: Eq, V, P: Platform> Ticket<'_, K, V, P> {
         let Some(engine) = self.engine() else { return value };
         let copy = value.clone();
         let (shard, mut write) = (engine.shard(self.hash()), engine.new_write(self.hash()));
-        engine.prepare(shard, &mut write, self.key(), &copy, None);
+        engine.prepare(shard, &mut write, self.key(), &copy, None, Timing::Recent);
         if expiry != Tick::NEVER && !write.draft.shape.has(Shape::DEADLINE) {
             write = engine.prepared(self.hash(), self.key(), &copy, Duration::MAX.into());
         }

@@ -226,7 +226,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     #[inline]
     pub(super) fn load_time(&self) -> Tick {
         match self.config.overdue_after {
-            Some(_) => self.platform.recent().unwrap_or_else(|| self.renew_clock()),
+            Some(_) => self.recent_time(),
             None => self.now(),
         }
     }

@@ -63,19 +63,19 @@ pub(super) struct Gauges {
 }
 
 /// What the lock guards. An update writes only the first cache line, which the lock word shares,
-/// and an insert also writes the third, where the policy starts.
+/// and an insert also writes the fourth, where the policy's queues lie.
 #[repr(C)]
 pub(crate) struct State<K, V, R: RawMutex> {
     spare: Chain,
     pub(super) len: u32,
     pub(super) retired: Retired,
+    /// When those entries were written whose deadline no longer tells, since it was changed.
+    pub(super) retimed: BTreeMap<Handle, Tick>,
     pub(super) policy: Policy,
     pub(super) table: Table,
     pub(super) slab: Slab,
     pub(crate) claims: Claims<K, V, R>,
     pub(super) timers: Timers<Source>,
-    /// When those entries were written whose deadline no longer tells, since it was changed.
-    pub(super) retimed: BTreeMap<Handle, Tick>,
     pub(crate) tags: TagIndex,
     pub(super) counters: Counters,
     /// The pages own keys and values, and the types can be neither widened nor narrowed.
@@ -334,7 +334,9 @@ impl<K, V, R: RawMutex> State<K, V, R> {
     pub(super) fn take_spare(&mut self, shape: Shape) -> Option<Vacant> {
         let slots = self.slab.slots();
         let fits = slots.get(self.spare.top()?).header().shape == shape;
-        Some(Vacant(fits.then(|| self.spare.pop(slots))??.handle(), shape))
+        let slot = fits.then(|| self.spare.pop(slots))??;
+        slots.prefetch(self.spare.top());
+        Some(Vacant(slot.handle(), shape))
     }
 
     /// A spare slot for `draft`, if that is an even trade for the entry `old`: it then changes no
@@ -351,8 +353,8 @@ impl<K, V, R: RawMutex> State<K, V, R> {
     }
 
     #[inline(always)]
-    pub(super) fn fill(&mut self, vacant: Vacant, draft: &Draft, key: K, value: V) -> Handle {
-        let Vacant(handle, shape) = vacant;
+    pub(super) fn fill(&mut self, vacant: Vacant, draft: &Draft, entry: &mut Option<(K, V)>) -> Handle {
+        let (Vacant(handle, shape), (key, value)) = (vacant, entry.take().expect("it is stored once"));
         debug_assert!(shape == draft.shape);
         if let Some((key, value)) = as_bytes(&key, &value) {
             // This also checks that they fit.

@@ -45,6 +45,12 @@ impl Draft {
     /// The weight of an entry that is too large for a cache of bytes.
     pub(crate) const OVERSIZED: u64 = u64::MAX;
 
+    /// The least of the times of a draft that is made for time zero.
+    #[inline]
+    pub(crate) fn shortest_span(&self) -> Span {
+        Span(self.deadline.0).min(self.idle).min(self.refresh)
+    }
+
     /// Moves a draft that was made for time zero to `now`.
     #[inline]
     pub(crate) fn start(&mut self, now: Tick) {
