@@ -45,7 +45,11 @@ impl<K, V, P: Platform> Cleanup<'_, K, V, P> {
 
         let platform = &self.engine.platform;
         let (depth, _nested) = (platform.enter_callback(), Nested(platform));
-        if depth < MAX_DEPTH { self.run_here() } else { self.run_in_turn() }
+        if depth < MAX_DEPTH {
+            self.run_here()
+        } else {
+            self.run_in_turn()
+        }
         forget(self);
     }
 

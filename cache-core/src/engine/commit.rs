@@ -198,7 +198,7 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
         key: &K,
         value: &V,
         own: Option<&Own<'_>>,
- timing: Timing,
+        timing: Timing,
     ) {
         shard.prefetch(write.draft.hash);
         self.platform.before_store();
@@ -229,7 +229,14 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
     #[inline(never)]
     pub(super) fn prepared(&self, hash: KeyHash, key: &K, value: &V, lifetime: Lifetime) -> Write {
         let mut write = self.new_write(hash);
-        self.prepare(self.shard(hash), &mut write, key, value, Own::lifetime(lifetime).as_ref(), Timing::Exact);
+        self.prepare(
+            self.shard(hash),
+            &mut write,
+            key,
+            value,
+            Own::lifetime(lifetime).as_ref(),
+            Timing::Exact,
+        );
         write
     }
 
@@ -247,11 +254,10 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
         let holds = condition.holds(&mut writer, old, write);
         let (key, rest) = condition.end(&mut writer);
         let mut entry = Some((key, value));
-        let stored = if holds { writer.store(old, write, &mut entry) } else { Err(Refusal::Occupied) };
-        if writer.uneven {
-            writer.publish();
-        }
-        writer.finish_published(|| C::unlocked(rest, write.hash, entry.as_ref()));
+        let stored =
+            if holds { writer.store(old, write, &mut entry) } else { Err(Refusal::Occupied) };
+        let debt = writer.settle();
+        writer.finish_settled(debt, || C::unlocked(rest, write.hash, entry.as_ref()));
         stored.map_err(|reason| {
             let (key, value) = entry.expect("a refused entry is not taken");
             Refused { key, value, reason }

@@ -203,6 +203,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             let (needed, mut writer) = (excess(), self.writer(shard, now));
             match due {
                 Some(_) => writer.expire(),
+                None if needed == 0 => {}
                 None => writer.evict_weight(needed, None),
             }
             cleanups.push(writer.release());
@@ -229,13 +230,10 @@ impl<K, V, P: Platform> Writer<'_, K, V, P> {
         }
     }
 
-    /// Evicts until there is `needed` credit, but at most `limit` entries.
+    /// Evicts until there is the `needed` credit that it lacks, but at most `limit` entries.
     #[inline(always)]
     fn evict<const WEIGHTED: bool>(&mut self, needed: u64, incoming: u64, limit: u32) {
         for _ in 0..limit {
-            if self.credit >= needed {
-                return;
-            }
             let state = &mut *self.state;
             let slots = state.slab.slots().weighted(WEIGHTED);
             let Some(loser) = state.policy.evict(incoming, slots) else { return };
@@ -244,6 +242,9 @@ impl<K, V, P: Platform> Writer<'_, K, V, P> {
                 position.expect("the loser is resident"),
                 RemovalCause::Evicted,
             );
+            if self.credit >= needed {
+                return;
+            }
         }
     }
 

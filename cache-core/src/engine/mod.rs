@@ -84,6 +84,8 @@ pub(crate) struct Engine<K, V, P: Platform> {
     /// That of an entry with the cache's own lifetime, at time zero.
     usual_draft: Draft,
     has_rules: bool,
+    /// Whether removals are counted or reported.
+    is_observed: bool,
     backlog: Lock<P::Lock, Backlog>,
     grace: CachePadded<Grace>,
     /// No shard has a timer due before this.
@@ -116,6 +118,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             last_shard: shards - 1,
             usual_draft: config.draft(config.lifetime),
             has_rules: config.has_rules(),
+            is_observed: config.counts_writes || config.listener.is_some(),
             backlog: Lock::new(None),
             platform,
             config,

@@ -115,7 +115,8 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         &mut self,
         old: Option<Position>,
         write: &mut Write,
-        entry: &mut Option<(K, V)>) -> Result<Stored, Refusal> {
+        entry: &mut Option<(K, V)>,
+    ) -> Result<Stored, Refusal> {
         self.preemption_point();
         let Some(old) = old else { return self.add(write, entry) };
         match self.state.take_spare_like(old.handle, &write.draft) {
@@ -129,7 +130,8 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         &mut self,
         old: Position,
         write: &mut Write,
-        entry: &mut Option<(K, V)>) -> Result<Stored, Refusal> {
+        entry: &mut Option<(K, V)>,
+    ) -> Result<Stored, Refusal> {
         match self.allocate_in_place_of(old, &write.draft) {
             Some(vacant) => Ok(self.update(old, vacant, write, entry)),
             None => {
@@ -146,8 +148,9 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         old: Position,
         vacant: Vacant,
         write: &mut Write,
-        entry: &mut Option<(K, V)>) -> Stored {
-        let state = &mut *self.state;
+        entry: &mut Option<(K, V)>,
+    ) -> Stored {
+        let (state, is_timed) = (&mut *self.state, write.draft.shape.has(Shape::DEADLINE));
         let new = state.fill(vacant, &write.draft, entry);
         let slots = state.slab.slots();
         state.policy.replace(slots.get(old.handle), slots.get(new), slots);
@@ -155,8 +158,8 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         self.preemption_point();
         // The bucket's timer is no later than the old entry's removal, and seldom need be looked at.
         // That time is read before the entry is found live, since a reader may mark it dead.
-        let is_timed = write.draft.shape.has(Shape::DEADLINE);
-        let covered = !is_timed || self.state.slot(old.handle).removal_time() <= write.draft.removal_time();
+        let covered =
+            !is_timed || self.state.slot(old.handle).removal_time() <= write.draft.removal_time();
         let cause = self.retire::<true>(old.handle, RemovalCause::Replaced);
         if is_timed && !(covered && cause == RemovalCause::Replaced) {
             self.set_timer(old.bucket(), &write.draft);
@@ -181,7 +184,8 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
     fn add_as<const WEIGHTED: bool>(
         &mut self,
         write: &mut Write,
-        entry: &mut Option<(K, V)>) -> Result<Stored, Refusal> {
+        entry: &mut Option<(K, V)>,
+    ) -> Result<Stored, Refusal> {
         self.uneven |= WEIGHTED;
         self.expire();
         let vacant = match self.allocate_new(&write.draft) {
@@ -223,9 +227,9 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         self.preemption_point();
         self.owe(owed, hash, new);
         if write.draft.shape.has(Shape::DEADLINE) {
- self.set_timer(bucket, &write.draft);
-}
- self.tag(new, write);
+            self.set_timer(bucket, &write.draft);
+        }
+        self.tag(new, write);
         Ok(Stored::Added)
     }
 
@@ -402,11 +406,13 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         state.forget(handle);
         let slot = state.slab.slots().weighted(WEIGHTED).get(handle);
         let cause = if slot.is_live(self.now) { cause } else { RemovalCause::Expired };
-        if config.counts_writes {
-            state.counters.removed(slot, cause, state.len, &config.source);
-        }
-        if config.listener.is_some() {
-            self.notices.push(slot, cause);
+        if self.engine.is_observed {
+            if config.counts_writes {
+                state.counters.removed(slot, cause, state.len, &config.source);
+            }
+            if config.listener.is_some() {
+                self.notices.push(slot, cause);
+            }
         }
         state.retired.push(slot);
         cause
@@ -421,17 +427,24 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
     /// [`Self::finish`], with `first` as the first user code to run.
     #[inline(always)]
     pub(super) fn finish_with(mut self, first: impl FnOnce()) {
-        self.publish();
-        self.finish_published(first);
+        let debt = self.settle();
+        self.finish_settled(debt, first);
+    }
+
+    /// Publishes any change, and returns any debt.
+    #[inline(always)]
+    pub(super) fn settle(&mut self) -> Option<Debt> {
+        self.uneven.then(|| self.publish())?;
+        self.debt
     }
 
     /// The part that takes the writer apart. Inlined alone, it does not copy the writer first.
     #[inline(always)]
-    pub(super) fn finish_published(self, first: impl FnOnce()) {
-        if let Some(debt) = self.debt {
+    pub(super) fn finish_settled(self, debt: Option<Debt>, first: impl FnOnce()) {
+        if let Some(debt) = debt {
             let Self { engine, shard, now, .. } = self;
-            let cleanups =
-                engine.pay(debt, shard, now, self.needs_cleanup().then(|| self.unlock()));
+            let own = self.needs_cleanup().then(|| self.unlock());
+            let cleanups = engine.pay(debt, shard, now, own);
             first();
             cleanups.run();
         } else if self.needs_cleanup() {
@@ -465,7 +478,7 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
 
     /// Tells the rest of the cache what has changed.
     #[inline(never)]
-    pub(super) fn publish(&mut self) {
+    fn publish(&mut self) {
         let Self { engine, shard, state, .. } = self;
         if let Some(Ok(unused)) = self.reserved.take().filter(|_| is_bytes::<K, V>()) {
             state.give_back(unused);

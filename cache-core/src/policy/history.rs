@@ -191,7 +191,7 @@ impl History {
     #[inline]
     pub(super) fn note_weight(&mut self, weight: u64) {
         self.log_weight += (weight | 1).ilog2();
-        self.log_weight -= self.log_weight.div_ceil(WEIGHTS_AVERAGED);
+        self.log_weight -= (self.log_weight + WEIGHTS_AVERAGED - 1) >> WEIGHTS_AVERAGED.ilog2();
     }
 
     /// Whether new keys weigh, in the geometric mean, many times as much.

@@ -14,4 +14,5 @@ mod poison;
 pub(crate) mod prefetch;
 pub(crate) mod slab;
 pub(crate) mod slot;
+pub(crate) mod spare_arc;
 pub(crate) mod table;

@@ -253,10 +253,9 @@ impl SharedTable {
         if cfg!(loom) {
             return;
         }
-        // SAFETY: only an address is taken from the array.
-        if let Some(buckets) = unsafe { self.buckets() } {
-            prefetch(buckets.first.wrapping_add(buckets.home(hash)));
-        }
+        // It only takes an address, which may be null.
+        let buckets = Self::untag(self.0.load(Ordering::Relaxed));
+        prefetch(buckets.first.wrapping_add(buckets.home(hash)));
     }
 
     /// `None` until the first insert.
@@ -266,13 +265,18 @@ impl SharedTable {
     /// The array that is current now must not be dropped during `'a`.
     #[inline]
     pub(crate) unsafe fn buckets<'a>(&self) -> Option<Buckets<'a>> {
+        let tagged = self.0.load(Ordering::Acquire);
+        (!tagged.is_null()).then(|| Self::untag(tagged))
+    }
+
+    #[inline]
+    fn untag<'a>(tagged: *const Bucket) -> Buckets<'a> {
         const LOG_LEN: usize = align_of::<Bucket>() - 1;
-        let tagged = self.0.load(Ordering::Acquire).cast_const();
-        (!tagged.is_null()).then(|| Buckets {
+        Buckets {
             first: tagged.map_addr(|address| address & !LOG_LEN),
             log_len: (tagged.addr() & LOG_LEN) as u32,
             array: PhantomData,
-        })
+        }
     }
 }
 
@@ -387,8 +391,9 @@ impl Table {
     /// Publishes another slot for the same key.
     #[inline]
     pub(crate) fn replace(&mut self, position: Position, handle: Handle) {
-        self.array.0[position.bucket()].handles[position.lane()]
-            .store(handle.bits(), Ordering::Release);
+        let bucket = self.array.0.get(position.bucket());
+        let place = bucket.and_then(|bucket| bucket.handles.get(position.lane()));
+        place.expect("it is in the table").store(handle.bits(), Ordering::Release);
     }
 
     #[inline]

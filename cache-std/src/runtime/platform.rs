@@ -123,6 +123,7 @@ unsafe impl Platform for StdPlatform {
         random::draw()
     }
 
+    #[inline]
     fn after_load(&self, load: LoadId) {
         release(load);
     }

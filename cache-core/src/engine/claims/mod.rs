@@ -147,7 +147,7 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
         K: Borrow<Q>,
         Q: Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        let (key, now) = (Arc::new(wanted.to_owned().into()), self.load_time());
+        let (key, now) = (wanted.to_owned().into(), self.load_time());
         let mut state = self.shard(hash).lock();
         let mut predecessor = None;
         if let Some(old) = state.find(hash.short(), wanted) {
@@ -173,6 +173,7 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
             drop(key);
             return Some(Claim::Wait(Flight::new(flight)));
         }
+        let key = state.claims.spare_key.wrap(key);
         let id = state.claims.register(hash.short(), &key, Role::Loading, self.overdue_at(now));
         let mut ticket = Ticket::new(self, id, hash, key);
         (ticket.started, ticket.predecessor) = (now, predecessor);

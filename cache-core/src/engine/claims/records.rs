@@ -14,6 +14,7 @@ use super::turns::Turns;
 use crate::engine::tags::{Stamp, Tag, TagLog, Tags};
 use crate::hash::ShortHash;
 use crate::platform::LoadId;
+use crate::raw::spare_arc::SpareArc;
 use crate::time::Tick;
 
 /// What a ticket's holder is doing.
@@ -111,9 +112,10 @@ pub(crate) struct Claims<K, V, R: RawMutex> {
     records: HashTable<Record<K, V, R>>,
     pub(crate) absences: Absences<K>,
     pub(super) turns: Turns<K, V, R>,
+    pub(super) spare_key: SpareArc<K>,
     log: TagLog,
-    /// The invalidations in progress.
-    /// Those that cover every value are only counted, so that a cache can be emptied with no memory.
+    /// The invalidations in progress. Those that cover every value are only counted, so that a cache
+    /// can be emptied with no memory.
     wide_sweeps: u32,
     swept_tags: Vec<Tag>,
     last: LoadId,
@@ -127,6 +129,7 @@ impl<K, V, R: RawMutex> Default for Claims<K, V, R> {
             records: HashTable::new(),
             absences: Absences::default(),
             turns: Turns::default(),
+            spare_key: SpareArc::NONE,
             log: TagLog::default(),
             wide_sweeps: 0,
             swept_tags: Vec::new(),
@@ -160,7 +163,7 @@ impl<K, V, R: RawMutex> Claims<K, V, R> {
         self.last
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn register(
         &mut self,
         hash: ShortHash,
@@ -312,7 +315,7 @@ impl<K, V, R: RawMutex> Claims<K, V, R> {
     }
 
     /// The status of a ticket whose value has `tags`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn status(&mut self, hash: ShortHash, id: LoadId, tags: &Tags) -> Status {
         let record = self.record(hash, id);
         let (Record { stamp, role, revoker, .. }, has_waiters) =

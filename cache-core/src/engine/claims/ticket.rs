@@ -186,7 +186,7 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
         now: Tick,
     ) -> (K, Option<Ended<V, P::Lock>>) {
         let (key, ended) = self.end_shared(writer, now);
-        (Arc::into_inner(key).expect("only the record shared the key"), ended)
+        (writer.state.claims.spare_key.unwrap(key), ended)
     }
 
     #[cold]

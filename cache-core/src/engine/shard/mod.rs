@@ -353,8 +353,14 @@ impl<K, V, R: RawMutex> State<K, V, R> {
     }
 
     #[inline(always)]
-    pub(super) fn fill(&mut self, vacant: Vacant, draft: &Draft, entry: &mut Option<(K, V)>) -> Handle {
-        let (Vacant(handle, shape), (key, value)) = (vacant, entry.take().expect("it is stored once"));
+    pub(super) fn fill(
+        &mut self,
+        vacant: Vacant,
+        draft: &Draft,
+        entry: &mut Option<(K, V)>,
+    ) -> Handle {
+        let (Vacant(handle, shape), (key, value)) =
+            (vacant, entry.take().expect("it is stored once"));
         debug_assert!(shape == draft.shape);
         if let Some((key, value)) = as_bytes(&key, &value) {
             // This also checks that they fit.

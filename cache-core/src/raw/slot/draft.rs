@@ -13,9 +13,8 @@ use crate::time::{Deadline, Refresh, Span, StaleUntil, Tick};
 /// All that an entry holds beside its key and value, worked out before the lock is taken. A field
 /// whose part is not in the shape is not stored.
 #[derive(Clone, Copy)]
+#[repr(C)]
 pub(crate) struct Draft {
-    pub(crate) hash: ShortHash,
-    pub(crate) shape: Shape,
     pub(crate) weight: u64,
     pub(crate) written: Tick,
     pub(crate) deadline: Tick,
@@ -26,6 +25,9 @@ pub(crate) struct Draft {
     pub(crate) stale: Span,
     /// The load time times beta, in nanoseconds, or zero for no early refresh.
     pub(crate) lead: f32,
+    pub(crate) shape: Shape,
+    /// Last, so that the rest is copied from the cache's usual draft in one piece.
+    pub(crate) hash: ShortHash,
 }
 
 impl Draft {
