@@ -226,32 +226,42 @@ impl<K, V, P: Platform> Writer<'_, K, V, P> {
             && engine.payer(WEIGHTED, state.len, held, state.policy.share(), weight) == Payer::Home
             && !engine.has_timers_due(self.now)
         {
-            self.evict::<WEIGHTED>(needed, weight, if WEIGHTED { EVICTIONS_PER_HOLD } else { 1 });
+            if WEIGHTED {
+                self.evict(needed, weight, EVICTIONS_PER_HOLD);
+            } else {
+                self.evict_one::<false>(weight);
+            }
         }
     }
 
     /// Evicts until there is the `needed` credit that it lacks, but at most `limit` entries.
     #[inline(always)]
-    fn evict<const WEIGHTED: bool>(&mut self, needed: u64, incoming: u64, limit: u32) {
+    fn evict(&mut self, needed: u64, incoming: u64, limit: u32) {
         for _ in 0..limit {
-            let state = &mut *self.state;
-            let slots = state.slab.slots().weighted(WEIGHTED);
-            let Some(loser) = state.policy.evict(incoming, slots) else { return };
-            let position = state.table.locate(loser.header().hash, loser.handle());
-            self.unlink::<WEIGHTED>(
-                position.expect("the loser is resident"),
-                RemovalCause::Evicted,
-            );
-            if self.credit >= needed {
+            if self.evict_one::<true>(incoming).is_none() || self.credit >= needed {
                 return;
             }
         }
     }
 
+    /// `None` if there is nothing to evict.
+    #[inline(always)]
+    fn evict_one<const WEIGHTED: bool>(&mut self, incoming: u64) -> Option<RemovalCause> {
+        let state = &mut *self.state;
+        let loser = state.policy.evict(incoming, state.slab.slots().weighted(WEIGHTED))?;
+        let position = state.table.locate(loser.header().hash, loser.handle());
+        Some(
+            self.unlink::<WEIGHTED>(
+                position.expect("the loser is resident"),
+                RemovalCause::Evicted,
+            ),
+        )
+    }
+
     pub(super) fn evict_weight(&mut self, weight: u64, spared: Option<Debt>) {
         // A bid speaks for the next victim only, and in a shard of few the rest may be far hotter.
         let limit = (self.state.len / FEWEST_TO_CHOOSE).clamp(1, EVICTIONS_PER_HOLD);
-        self.sparing(spared, |writer, incoming| writer.evict::<true>(weight, incoming, limit));
+        self.sparing(spared, |writer, incoming| writer.evict(weight, incoming, limit));
     }
 
     /// The last resort, when nothing else may be evicted.

@@ -260,12 +260,11 @@ impl Policy {
 
     #[inline]
     fn window_excess(&self, incoming: u64) -> Option<Handle> {
-        let over = self
-            .queue(Window)
-            .weight()
-            .checked_add(incoming)
-            .is_none_or(|sum| sum > self.window_target.weight());
-        self.queue(Window).head().filter(|_| over)
+        let weight = self.queue(Window).weight().checked_add(incoming);
+        if weight.is_some_and(|weight| weight <= self.window_target.weight()) {
+            return None;
+        }
+        self.queue(Window).head()
     }
 
     /// Starts on the cache misses of a new key and of the eviction that it brings.
