@@ -48,7 +48,7 @@ impl<K, V, P: Platform> Cleanup<'_, K, V, P> {
         if depth < MAX_DEPTH {
             self.run_here()
         } else {
-            self.run_in_turn()
+            self.run_or_defer()
         }
         forget(self);
     }
@@ -63,7 +63,7 @@ impl<K, V, P: Platform> Cleanup<'_, K, V, P> {
 
     /// Leaves the work to the call that is draining the backlog, or else becomes that call.
     #[cold]
-    fn run_in_turn(&mut self) {
+    fn run_or_defer(&mut self) {
         let mut backlog = self.engine.backlog.lock();
         let mut drain = Drain(backlog.is_none().then_some(self.engine));
         let queue = backlog.get_or_insert_default();

@@ -98,7 +98,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             }
             assert!(state.retimed.keys().all(|handle| resident.binary_search(handle).is_ok()));
             assert!(state.tags.validate().all(|handle| resident.binary_search(&handle).is_ok()));
-            assert!(state.claims.absences.len() <= self.absences_per_shard(), "too many notes");
+            assert!(state.claims.absences.len() <= self.absences_per_shard(), "too many absences");
 
             let padding = resident.iter().map(|&handle| state.padding(handle));
             assert_eq!(padding.sum::<usize>(), state.slab.padding(), "the padding of slots");

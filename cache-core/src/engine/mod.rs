@@ -169,8 +169,8 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     }
 
     pub(crate) fn absences_per_shard(&self) -> usize {
-        let notes = self.config.absence_limit().div_ceil(self.shards.len() as u64);
-        usize::try_from(notes).unwrap_or(usize::MAX)
+        let limit = self.config.absence_limit().div_ceil(self.shards.len() as u64);
+        usize::try_from(limit).unwrap_or(usize::MAX)
     }
 
     fn share(&self) -> u64 {

@@ -39,7 +39,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         self.hit_slow(hash, key, with)
     }
 
-    /// For a key past the first lane, an entry that looks expired, or a platform that wants a pin.
+    /// For a key that the first probe leaves unsure, an entry that looks expired, or a platform that wants a pin.
     #[inline(never)]
     fn hit_slow<Q, R>(
         &self,

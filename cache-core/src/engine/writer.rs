@@ -34,8 +34,8 @@ pub(super) struct Writer<'e, K, V, P: Platform> {
     pub(super) now: Tick,
     /// Weight removed and not yet refunded. Spending it leaves the shared counter alone.
     pub(super) credit: u64,
-    /// Whether the shard's totals or timers may have changed. An even trade of one entry for another
-    /// leaves them alone, and then has nothing to tell the rest of the cache.
+    /// Whether the shard's totals or timers may have changed. Replacing one entry with a like one
+    /// leaves them alone, and then there is nothing to tell the rest of the cache.
     pub(super) uneven: bool,
     debt: Option<Debt>,
     notices: Notices,

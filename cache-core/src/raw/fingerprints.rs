@@ -3,27 +3,27 @@
 //! The fingerprints are the low bytes of a 128-bit control word that was loaded atomically, so the
 //! intrinsics work on a private copy and never on shared memory.
 
-pub(super) const LANES: usize = 12;
-const ALL_LANES: u32 = (1 << LANES) - 1;
+pub(super) const WAYS: usize = 12;
+const ALL_WAYS: u32 = (1 << WAYS) - 1;
 
-/// A set of lanes, which iterates from the lowest.
-pub(super) struct Lanes(u32);
+/// A set of ways, which iterates from the lowest.
+pub(super) struct Ways(u32);
 
-impl Iterator for Lanes {
+impl Iterator for Ways {
     type Item = usize;
 
     #[inline]
     fn next(&mut self) -> Option<usize> {
-        let lane = (self.0 != 0).then(|| self.0.trailing_zeros() as usize)?;
+        let way = (self.0 != 0).then(|| self.0.trailing_zeros() as usize)?;
         self.0 &= self.0 - 1;
-        Some(lane)
+        Some(way)
     }
 }
 
-/// The lanes of `control` that hold `fingerprint`.
+/// The ways of `control` that hold `fingerprint`.
 #[inline]
-pub(super) fn matching(control: u128, fingerprint: u8) -> Lanes {
-    Lanes(equal_bytes(control, fingerprint) & ALL_LANES)
+pub(super) fn matching(control: u128, fingerprint: u8) -> Ways {
+    Ways(equal_bytes(control, fingerprint) & ALL_WAYS)
 }
 
 /// [`matching`] straight from shared memory, which saves moving two words into a vector. Rust has
@@ -43,7 +43,7 @@ pub(super) unsafe fn matching_in_place<const WORDS: usize>(
     control: &[crate::sync::AtomicUsize; WORDS],
     byte: u8,
     least: u8,
-) -> Lanes {
+) -> Ways {
     use core::arch::x86_64::{_mm_max_epu8, _mm_movemask_epi8, _mm_set1_epi8, _mm_set1_epi32};
 
     const { assert!(WORDS * size_of::<usize>() == 16) };
@@ -62,7 +62,7 @@ pub(super) unsafe fn matching_in_place<const WORDS: usize>(
             control = in(reg) control.as_ptr(),
             options(readonly, nostack, preserves_flags),
         );
-        Lanes(_mm_movemask_epi8(equal) as u32 & ALL_LANES)
+        Ways(_mm_movemask_epi8(equal) as u32 & ALL_WAYS)
     }
 }
 
@@ -129,13 +129,13 @@ mod tests {
                 [fingerprint, fingerprint ^ 1, fingerprint ^ 0x80, 0, 0xFF, rng.next_u32() as u8];
             let bytes: [u8; 16] = core::array::from_fn(|_| near[rng.next_u32() as usize % 6]);
             let expected =
-                (0..16).map(|lane| u32::from(bytes[lane] == fingerprint) << lane).sum::<u32>();
+                (0..16).map(|way| u32::from(bytes[way] == fingerprint) << way).sum::<u32>();
             let control = u128::from_le_bytes(bytes);
             assert_eq!(equal_bytes(control, fingerprint), expected);
             assert_eq!(portable(control, fingerprint), expected);
             assert!(
                 matching(control, fingerprint)
-                    .eq((0..LANES).filter(|&lane| bytes[lane] == fingerprint))
+                    .eq((0..WAYS).filter(|&way| bytes[way] == fingerprint))
             );
         }
     }

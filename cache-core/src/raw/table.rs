@@ -13,7 +13,7 @@ use alloc::vec::Vec;
 use core::marker::PhantomData;
 
 use super::directory::Handle;
-use super::fingerprints::{self, LANES, Lanes};
+use super::fingerprints::{self, WAYS, Ways};
 use super::memory::{Buffer, OutOfMemory, Source};
 use super::prefetch::prefetch;
 use crate::hash::ShortHash;
@@ -31,7 +31,7 @@ const STUCK: u8 = u8::MAX;
 struct Bucket {
     /// Sixteen bytes, lowest first: the fingerprints, then the overflow counts.
     control: [AtomicUsize; 16 / WORD_BYTES],
-    handles: [AtomicU32; LANES],
+    handles: [AtomicU32; WAYS],
     memory: RaceCheck,
 }
 
@@ -43,13 +43,13 @@ fn fingerprint(hash: ShortHash) -> u8 {
 /// Which control byte counts overflows of `hash`. Four counts end a miss sooner than one.
 #[inline]
 fn overflow_byte(hash: ShortHash) -> usize {
-    LANES + (hash.0 >> 8) as usize % 4
+    WAYS + (hash.0 >> 8) as usize % 4
 }
 
 #[inline]
 fn overflowed(control: u128, hash: ShortHash) -> bool {
-    let counts = (control >> (8 * LANES)) as u32;
-    (counts >> (8 * (overflow_byte(hash) - LANES))) as u8 != 0
+    let counts = (control >> (8 * WAYS)) as u32;
+    (counts >> (8 * (overflow_byte(hash) - WAYS))) as u8 != 0
 }
 
 impl Bucket {
@@ -60,10 +60,10 @@ impl Bucket {
         words.fold(0, |high, word| high << usize::BITS | word.load(Ordering::Relaxed) as u128)
     }
 
-    /// The lanes whose fingerprint is the greater of `byte` and `least`, and the control word if it
+    /// The ways whose fingerprint is the greater of `byte` and `least`, and the control word if it
     /// had to be loaded for that.
     #[inline(always)]
-    fn matching(&self, byte: u8, least: u8) -> (Lanes, Option<u128>) {
+    fn matching(&self, byte: u8, least: u8) -> (Ways, Option<u128>) {
         core::cfg_select! {
             all(target_arch = "x86_64", target_pointer_width = "64", target_feature = "sse2", not(any(loom, miri))) => {
                 // SAFETY: the words are the bucket's first sixteen bytes, so they are aligned.
@@ -91,19 +91,19 @@ impl Bucket {
     }
 
     #[inline]
-    fn handle(&self, lane: usize) -> Option<Handle> {
-        Handle::from_bits(self.handles[lane].load(Ordering::Acquire))
+    fn handle(&self, way: usize) -> Option<Handle> {
+        Handle::from_bits(self.handles[way].load(Ordering::Acquire))
     }
 
     fn entries(&self) -> impl Iterator<Item = Handle> {
-        (0..LANES).filter_map(|lane| self.handle(lane))
+        (0..WAYS).filter_map(|way| self.handle(way))
     }
 }
 
 /// Where an entry is. Valid until the entry is removed or the table is resized.
 #[derive(Clone, Copy)]
 pub(crate) struct Position {
-    /// The bucket's index, over four bits for the lane. So a position fits in one register.
+    /// The bucket's index, over four bits for the way. So a position fits in one register.
     place: u32,
     pub(crate) handle: Handle,
 }
@@ -111,8 +111,8 @@ pub(crate) struct Position {
 impl Position {
     /// Handles run out long before a table has 2^28 buckets.
     #[inline(always)]
-    fn new(bucket: usize, lane: usize, handle: Handle) -> Self {
-        Self { place: (bucket << 4 | lane) as u32, handle }
+    fn new(bucket: usize, way: usize, handle: Handle) -> Self {
+        Self { place: (bucket << 4 | way) as u32, handle }
     }
 
     #[inline(always)]
@@ -121,12 +121,12 @@ impl Position {
     }
 
     #[inline(always)]
-    fn lane(self) -> usize {
+    fn way(self) -> usize {
         self.place as usize & 15
     }
 }
 
-/// What a look at one lane comes to.
+/// What a look at one way comes to.
 pub(crate) enum FirstProbe<T> {
     Found(T),
     Missing,
@@ -186,10 +186,10 @@ impl<'a> Buckets<'a> {
         let index = self.home(hash);
         // SAFETY: `home` is inside the array.
         let bucket = unsafe { self.at(index) };
-        let (mut lanes, control) = bucket.matching(hash.0 as u8, EMPTY + 1);
-        match lanes.next() {
-            Some(lane) => {
-                let position = bucket.handle(lane).map(|handle| Position::new(index, lane, handle));
+        let (mut ways, control) = bucket.matching(hash.0 as u8, EMPTY + 1);
+        match ways.next() {
+            Some(way) => {
+                let position = bucket.handle(way).map(|handle| Position::new(index, way, handle));
                 position.and_then(accept).map_or(FirstProbe::Unsure, FirstProbe::Found)
             }
             None if overflowed(control.unwrap_or_else(|| bucket.control()), hash) => {
@@ -213,7 +213,7 @@ impl<'a> Buckets<'a> {
             let bucket = unsafe { self.at(index) };
             let control = bucket.control();
             let found = fingerprints::matching(control, fingerprint(hash))
-                .find_map(|lane| accept(Position::new(index, lane, bucket.handle(lane)?)));
+                .find_map(|way| accept(Position::new(index, way, bucket.handle(way)?)));
             if found.is_some() || !overflowed(control, hash) {
                 return found;
             }
@@ -235,7 +235,7 @@ impl<'a> Buckets<'a> {
             // If the table has shrunk, the home also has hashes that came before.
             let in_range = |hash: ShortHash| self.home(hash) == home && hash.0 >= from.0;
             bucket.entries().for_each(|handle| visit(handle, &in_range));
-            if bucket.control() >> (8 * LANES) == 0 {
+            if bucket.control() >> (8 * WAYS) == 0 {
                 break;
             }
         }
@@ -378,9 +378,9 @@ impl Table {
         let mut index = hash.position(buckets.len());
         loop {
             let bucket = &buckets[index];
-            if let Some(lane) = bucket.matching(EMPTY, EMPTY).0.next() {
-                bucket.change_byte(lane, |_| fingerprint(hash));
-                bucket.handles[lane].store(handle.bits(), Ordering::Release);
+            if let Some(way) = bucket.matching(EMPTY, EMPTY).0.next() {
+                bucket.change_byte(way, |_| fingerprint(hash));
+                bucket.handles[way].store(handle.bits(), Ordering::Release);
                 return index;
             }
             bucket.change_overflow(hash, |count| count.saturating_add(1));
@@ -392,15 +392,15 @@ impl Table {
     #[inline]
     pub(crate) fn replace(&mut self, position: Position, handle: Handle) {
         let bucket = self.array.0.get(position.bucket());
-        let place = bucket.and_then(|bucket| bucket.handles.get(position.lane()));
+        let place = bucket.and_then(|bucket| bucket.handles.get(position.way()));
         place.expect("it is in the table").store(handle.bits(), Ordering::Release);
     }
 
     #[inline]
     pub(crate) fn remove(&mut self, hash: ShortHash, position: Position) {
         let buckets: &[Bucket] = &self.array.0;
-        buckets[position.bucket()].handles[position.lane()].store(0, Ordering::Release);
-        buckets[position.bucket()].change_byte(position.lane(), |_| EMPTY);
+        buckets[position.bucket()].handles[position.way()].store(0, Ordering::Release);
+        buckets[position.bucket()].change_byte(position.way(), |_| EMPTY);
         let mut index = hash.position(buckets.len());
         while index != position.bucket() {
             let lower = |count| if count == STUCK { STUCK } else { count - 1 };
@@ -418,8 +418,8 @@ impl Table {
     #[inline]
     pub(crate) fn positions_in(&self, index: usize) -> impl Iterator<Item = Position> + use<> {
         let handles = self.array.0[index].handles.each_ref().map(|at| at.load(Ordering::Relaxed));
-        (0..LANES).filter_map(move |lane| {
-            Some(Position::new(index, lane, Handle::from_bits(handles[lane])?))
+        (0..WAYS).filter_map(move |way| {
+            Some(Position::new(index, way, Handle::from_bits(handles[way])?))
         })
     }
 
@@ -432,9 +432,9 @@ impl Table {
         let buckets: &[Bucket] = &self.array.0;
         let mut expected: Vec<[u8; 16]> = alloc::vec![[0; 16]; buckets.len()];
         for (index, bucket) in buckets.iter().enumerate() {
-            for lane in 0..LANES {
-                let Some(hash) = bucket.handle(lane).map(&hash_of) else { continue };
-                expected[index][lane] = fingerprint(hash);
+            for way in 0..WAYS {
+                let Some(hash) = bucket.handle(way).map(&hash_of) else { continue };
+                expected[index][way] = fingerprint(hash);
                 let mut passed = hash.position(buckets.len());
                 while passed != index {
                     let count = &mut expected[passed][overflow_byte(hash)];
@@ -445,7 +445,7 @@ impl Table {
         }
         for (bucket, expected) in buckets.iter().zip(expected) {
             for (byte, actual) in bucket.control().to_le_bytes().into_iter().enumerate() {
-                let stuck = byte >= LANES && actual == STUCK;
+                let stuck = byte >= WAYS && actual == STUCK;
                 assert!(stuck || actual == expected[byte], "control byte {byte} is {actual}");
             }
         }

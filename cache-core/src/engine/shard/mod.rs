@@ -339,7 +339,7 @@ impl<K, V, R: RawMutex> State<K, V, R> {
         Some(Vacant(slot.handle(), shape))
     }
 
-    /// A spare slot for `draft`, if that is an even trade for the entry `old`: it then changes no
+    /// A spare slot for `draft`, if that is like the entry `old`: replacing it then changes no
     /// total, and needs nothing that `old` did not.
     #[inline(always)]
     pub(super) fn take_spare_like(&mut self, old: Handle, draft: &Draft) -> Option<Vacant> {

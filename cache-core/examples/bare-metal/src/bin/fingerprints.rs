@@ -23,7 +23,7 @@ fn main() {
         let near =
             [fingerprint, fingerprint ^ 1, fingerprint ^ 0x80, 0, 0xFF, rng.next_u32() as u8];
         let bytes: [u8; 16] = core::array::from_fn(|_| near[rng.next_u32() as usize % near.len()]);
-        let expected = (0..fingerprints::LANES).filter(|&lane| bytes[lane] == fingerprint);
+        let expected = (0..fingerprints::WAYS).filter(|&way| bytes[way] == fingerprint);
         assert!(
             fingerprints::matching(u128::from_le_bytes(bytes), fingerprint).eq(expected),
             "{fingerprint} in {bytes:?}"
