@@ -59,7 +59,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
 
     /// Counts a hit and extends any idle deadline. Returns the time, or `None` if it has expired.
     #[inline(always)]
-    fn touch(&self, slot: Slot<'_>) -> Option<Tick> {
+    pub(super) fn touch(&self, slot: Slot<'_>) -> Option<Tick> {
         let now = match (slot.deadline(), slot.idle()) {
             (None, _) => Tick::ZERO,
             (Some(deadline), None) => match self.recent_before(deadline.get()) {

@@ -99,6 +99,8 @@ fn an_update_that_a_reader_finds_expired_leaves_no_tag_behind() {
         let config = roomy().expire_after_write(Duration::from_nanos(1000));
         let cache = build(config.tags(|_, _| ["tag"]));
         put(&cache, 1, 10);
+        // It has the update visit their bucket.
+        assert!(cache.insert_for(2, Value::new(20), Duration::from_nanos(500)).is_ok());
         cache.platform().set_time(999);
 
         let update = || drop(cache.compute(&1, |_| Change::Update(Value::new(11))));

@@ -30,6 +30,30 @@ fn an_increment_comes_before_or_after_an_insert() {
 }
 
 #[test]
+fn an_increment_in_its_turn_never_comes_before_the_insert_that_it_saw() {
+    model(&["before", "after"], || {
+        let cache = build(roomy());
+        let mut runs = 0;
+        let add = |old: Option<&Value>| {
+            runs += 1;
+            if runs <= 2 {
+                put(&cache, 1, 10);
+            }
+            Change::Put(Value::new(old.map_or(0, Value::get) + 1))
+        };
+        let increment = || cache.compute(&1, add).map(|value| value.get());
+
+        let (sum, ()) = race(increment, || put(&cache, 1, 20));
+
+        reach(match (sum, get(&cache, 1)) {
+            (Some(11), Some(20)) => "before",
+            (Some(11), Some(11)) | (Some(21), Some(21)) => "after",
+            other => panic!("no order of the two gives {other:?}"),
+        });
+    });
+}
+
+#[test]
 fn an_increment_builds_on_a_load_or_beats_it() {
     model(&["built on", "beaten"], || {
         let cache = build(roomy());

@@ -24,6 +24,7 @@ use crate::engine::{Engine, Writer};
 use crate::hash::KeyHash;
 use crate::outcome::RemovalCause;
 use crate::platform::{Platform, Waited};
+use crate::raw::payload::Entry;
 use crate::raw::slot::Shape;
 use crate::raw::table::Position;
 use crate::time::{Deadline, Lifetime, Tick};
@@ -70,6 +71,18 @@ enum Verdict {
     Conflict(Option<Revoker>),
 }
 
+/// The value that a run starts from.
+struct Seen<V> {
+    value: V,
+    has_deadline: bool,
+}
+
+impl<V: Clone> Seen<V> {
+    fn of<K>(entry: Entry<'_, K, V>) -> Self {
+        Self { has_deadline: entry.slot.deadline().is_some(), value: V::clone(&entry.value()) }
+    }
+}
+
 /// One run, from the closure's return to its commit.
 struct Run<'a, 'e, K, V, P: Platform> {
     ticket: Ticket<'e, K, V, P>,
@@ -103,7 +116,9 @@ impl<K: Eq, V: Clone, P: Platform> Engine<K, V, P> {
                 let id = state.claims.register(hash.short(), &key, Role::Computing, Tick::NEVER);
                 drop(state);
                 let ticket = Ticket::new(self, id, hash, key);
-                match self.run(ticket, Stage::Free, Revoker::Compute, &mut None, &mut decide) {
+                let seen = self.hit::<K, _>(hash, ticket.key(), |entry, _| Seen::of(entry));
+                match self.run(ticket, seen, Stage::Free, Revoker::Compute, &mut None, &mut decide)
+                {
                     Ok(value) => return value,
                     Err(_) => continue,
                 }
@@ -128,8 +143,8 @@ impl<K: Eq, V: Clone, P: Platform> Engine<K, V, P> {
                     2 => Stage::Late,
                     _ => Stage::InTurn,
                 };
-                let ticket = self.ticket(hash, owned(), Role::Computing);
-                match self.run(ticket, stage, revoker, &mut turn, &mut decide) {
+                let (ticket, seen) = self.claim_and_read(hash, owned(), stage);
+                match self.run(ticket, seen, stage, revoker, &mut turn, &mut decide) {
                     Ok(value) => return value,
                     // It did not wait for this turn, as where waits are short. None is evicted
                     // for another compute, so this one queues again.
@@ -140,6 +155,23 @@ impl<K: Eq, V: Clone, P: Platform> Engine<K, V, P> {
         }
     }
 
+    /// Takes a ticket and finds the value in one hold, so that any write which revokes the ticket
+    /// is later than that value.
+    fn claim_and_read(
+        &self,
+        hash: KeyHash,
+        key: Arc<K>,
+        stage: Stage,
+    ) -> (Ticket<'_, K, V, P>, Option<Seen<V>>) {
+        let view = self.view(self.shard(hash));
+        let mut state = self.shard(hash).lock();
+        let found = view.find::<K>(hash.short(), &key).filter(|_| stage != Stage::Last);
+        let id = state.claims.register(hash.short(), &key, Role::Computing, Tick::NEVER);
+        drop(state);
+        let ticket = Ticket::new(self, id, hash, key);
+        (ticket, found.filter(|entry| self.touch(entry.slot).is_some()).map(Seen::of))
+    }
+
     fn wait_for(&self, turn: Flight<V, P>) -> Waited {
         self.platform.wait_for(turn.id, turn)
     }
@@ -148,19 +180,15 @@ impl<K: Eq, V: Clone, P: Platform> Engine<K, V, P> {
     fn run<'e>(
         &'e self,
         ticket: Ticket<'e, K, V, P>,
+        seen: Option<Seen<V>>,
         stage: Stage,
         revoker: Revoker,
         turn: &mut Option<Turn<'e, K, V, P>>,
         decide: &mut dyn FnMut(Option<&V>) -> Change<V>,
     ) -> Result<Option<V>, Option<Revoker>> {
-        let (hash, mut verdict, mut timed) = (ticket.hash(), Verdict::Commit, false);
-        let read = || {
-            self.hit(hash, ticket.key(), |entry, _| {
-                timed = entry.slot.deadline().is_some();
-                V::clone(&entry.value())
-            })
-        };
-        let seen = (stage != Stage::Last).then(read).flatten();
+        let (hash, mut verdict) = (ticket.hash(), Verdict::Commit);
+        let timed = seen.as_ref().is_some_and(|seen| seen.has_deadline);
+        let seen = seen.map(|seen| seen.value);
         let (change, saw_value) = (decide(seen.as_ref()), seen.is_some());
         let inherits = saw_value && matches!(change, Change::Update(_));
         let run = Run { ticket, stage, revoker, saw_value, inherits, verdict: &mut verdict, turn };

@@ -8,7 +8,7 @@ use core::time::Duration;
 use super::absences::{Finding, Recalled};
 use super::flight::{Failure, Outcome};
 use super::records::{Ended, Revoker};
-use super::ticket::Ticket;
+use super::ticket::{Loaded, Ticket};
 use crate::engine::commit::{Precondition, Timing, Write};
 use crate::engine::tags::{Stamp, Tags};
 use crate::engine::{Engine, Writer};
@@ -159,11 +159,13 @@ impl<K: Eq, V, P: Platform> Ticket<'_, K, V, P> {
         V: Clone,
     {
         let Some(engine) = self.engine() else { return value };
+        let loaded = Loaded { ticket: &mut self, value: Some(&value) };
+        let ticket = &mut *loaded.ticket;
         let copy = value.clone();
-        let (shard, mut write) = (engine.shard(self.hash()), engine.new_write(self.hash()));
-        engine.prepare(shard, &mut write, self.key(), &copy, None, Timing::Recent);
+        let (shard, mut write) = (engine.shard(ticket.hash()), engine.new_write(ticket.hash()));
+        engine.prepare(shard, &mut write, ticket.key(), &copy, None, Timing::Recent);
         if expiry != Tick::NEVER && !write.draft.shape.has(Shape::DEADLINE) {
-            write = engine.prepared(self.hash(), self.key(), &copy, Duration::MAX.into());
+            write = engine.prepared(ticket.hash(), ticket.key(), &copy, Duration::MAX.into());
         }
         let draft = &mut write.draft;
         if expiry < draft.deadline {
@@ -173,16 +175,17 @@ impl<K: Eq, V, P: Platform> Ticket<'_, K, V, P> {
             draft.refresh = refresh.since(draft.written).into();
         }
         if let Some(beta) = engine.config.beta {
-            draft.lead = (draft.written.0.saturating_sub(self.started.0) as f64 * beta) as f32;
+            draft.lead = (draft.written.0.saturating_sub(ticket.started.0) as f64 * beta) as f32;
         }
         let ended_at = engine.load_end(draft.written);
-        self.inherit_tags(&mut write.tags);
+        ticket.inherit_tags(&mut write.tags);
         drop(engine.commit(
             shard,
             &mut write,
-            Fill { engine: &engine, ticket: &mut self, value: &value, ended_at, valid_to: None },
+            Fill { engine: &engine, ticket, value: &value, ended_at, valid_to: None },
             copy,
         ));
+        drop(loaded);
         // Rust leaks a return value if a local's destructor then panics.
         drop(engine);
         value
@@ -200,21 +203,23 @@ impl<K: Eq, V, P: Platform> Ticket<'_, K, V, P> {
     /// reported as not stored.
     pub(crate) fn pass_on(mut self, value: Option<&V>, outcome: impl FnOnce() -> Outcome<V>) {
         let Some(engine) = self.engine() else { return };
-        let (hash, mut tags) = (self.hash(), Tags::default());
+        let loaded = Loaded { ticket: &mut self, value };
+        let ticket = &mut *loaded.ticket;
+        let (hash, mut tags) = (ticket.hash(), Tags::default());
         if let Some(value) = value {
-            tags = engine.derive_tags(self.key(), value);
-            self.inherit_tags(&mut tags);
+            tags = engine.derive_tags(ticket.key(), value);
+            ticket.inherit_tags(&mut tags);
         }
         let now = engine.load_end(Tick::ZERO);
         let mut writer = engine.writer(engine.shard(hash), Tick::ZERO);
-        let status = writer.state.claims.status(hash.short(), self.id, &tags);
+        let status = writer.state.claims.status(hash.short(), ticket.id, &tags);
         if status.revoker.is_none() && value.is_some() {
-            writer.state.claims.absences.void(hash.short(), self.key());
+            writer.state.claims.absences.void(hash.short(), ticket.key());
         }
-        let (key, ended) = self.end(&mut writer, now);
+        let (key, ended) = ticket.end(&mut writer, now);
         drop(writer);
         let valid_to = status.overtaken.filter(|_| value.is_some());
-        Landing { engine: &engine, id: self.id, ended, valid_to }.land(outcome);
+        Landing { engine: &engine, id: ticket.id, ended, valid_to }.land(outcome);
         if let Some(value) = value {
             engine.report_not_stored(hash, &key, value);
         }

@@ -67,15 +67,11 @@ pub struct Ticket<'c, K, V, P: Platform> {
 }
 
 impl<K, V, P: Platform> Engine<K, V, P> {
-    /// A ticket that nobody can join.
-    pub(super) fn ticket(&self, hash: KeyHash, key: Arc<K>, role: Role) -> Ticket<'_, K, V, P> {
+    /// A ticket for a write that goes to the origin first. Nobody can join it.
+    pub(crate) fn begin_write(&self, hash: KeyHash, key: K) -> Ticket<'_, K, V, P> {
+        let (key, role) = (Arc::new(key), Role::Writing);
         let id = self.shard(hash).lock().claims.register(hash.short(), &key, role, Tick::NEVER);
         Ticket::new(self, id, hash, key)
-    }
-
-    /// A ticket for a write that goes to the origin first.
-    pub(crate) fn begin_write(&self, hash: KeyHash, key: K) -> Ticket<'_, K, V, P> {
-        self.ticket(hash, Arc::new(key), Role::Writing)
     }
 }
 
@@ -190,12 +186,31 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
     }
 
     #[cold]
-    fn abandon(&mut self) {
+    fn abandon(&mut self, loaded: Option<&V>) {
         if let Some(engine) = self.engine() {
             // The clock is user code, and this may be a panic.
             let mut writer = engine.writer(engine.shard(self.hash), Tick::ZERO);
-            let _ended = self.end(&mut writer, Tick::ZERO);
-            drop(writer);
+            let (key, ended) = self.end(&mut writer, Tick::ZERO);
+            drop((writer, ended));
+            if let Some(value) = loaded {
+                engine.platform.after_load(self.id);
+                engine.report_not_stored(self.hash, &key, value);
+            }
+        }
+    }
+}
+
+/// A ticket and its loaded value, which is reported as not stored if a panic keeps the ticket from ending.
+pub(super) struct Loaded<'a, 'c, K, V, P: Platform> {
+    pub(super) ticket: &'a mut Ticket<'c, K, V, P>,
+    pub(super) value: Option<&'a V>,
+}
+
+impl<K, V, P: Platform> Drop for Loaded<'_, '_, K, V, P> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.ticket.key.is_some() {
+            self.ticket.abandon(self.value);
         }
     }
 }
@@ -204,7 +219,7 @@ impl<K, V, P: Platform> Drop for Ticket<'_, K, V, P> {
     #[inline]
     fn drop(&mut self) {
         if self.key.is_some() {
-            self.abandon();
+            self.abandon(None);
         }
     }
 }

@@ -73,6 +73,8 @@ impl<'e, K: Eq, V, P: Platform> Turn<'e, K, V, P> {
 
 impl<K, V, P: Platform> Drop for Turn<'_, K, V, P> {
     fn drop(&mut self) {
+        // Or a wait in the listener could be taken for a wait of this turn's.
+        self.engine.platform.after_load(self.id);
         let turns = &mut self.engine.shard(self.hash).lock().claims.turns.0;
         let own = turns.find_entry(self.hash.short().widen(), |last| last.end.id() == self.id);
         _ = own.map(|last| last.remove());
