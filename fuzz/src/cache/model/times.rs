@@ -56,7 +56,7 @@ impl Deadlines {
             self.fixed = Moment::at(after(now, times.expire));
         }
         if times.refresh.is_some() {
-            self.refresh = Moment::at(after(now, times.refresh).min(LATEST));
+            self.refresh = Moment::at(after(now, times.refresh));
         }
         self.notice(now);
         self
@@ -102,9 +102,9 @@ impl Deadlines {
     }
 
     pub fn backed_off(mut self, now: u64) -> Self {
-        let at = |delay| now.saturating_add(delay).min(LATEST);
+        let at = |delay| now.saturating_add(delay);
         if self.refresh.earliest != NEVER {
-            self.refresh = Moment { latest: at(MAX_BACKOFF), ..Moment::at(at(1)) };
+            self.refresh = Moment { latest: at(MAX_BACKOFF), ..Moment::at(at(1).min(LATEST)) };
         }
         self.notice(now);
         self
