@@ -10,6 +10,7 @@ use super::loading::{Loading, MakeTier};
 use super::{Builder, OnTasks, OnThreads, WithLoader};
 use crate::fleet::{Fleet, Member, Portable, RedisTier};
 use crate::load::tier::NoFleet;
+use crate::runtime::rejoin::Rejoin;
 
 fn joining<K, V, E>(redis: RedisTier) -> MakeTier<K, V, E>
 where
@@ -17,7 +18,7 @@ where
     V: Portable,
     E: Send + Sync + 'static,
 {
-    Box::new(move |local, ttl| Ok(Arc::new(Member::join(&redis, local, ttl)?)))
+    Box::new(move |local, ttl| Ok(Arc::new(Member::new(&redis, local, ttl)?)))
 }
 
 impl<K, V, S, E, W> Builder<K, V, S, WithLoader<K, OnThreads<K, V, E>, W, NoFleet>>
@@ -52,6 +53,7 @@ where
     /// ```
     pub fn fleet(mut self, redis: RedisTier) -> Loading<K, V, S, OnThreads<K, V, E>, W, Fleet> {
         self.loading.kind.extras.tier = Some(joining(redis));
+        self.front.rejoin = Some(Rejoin::default());
         self.marked()
     }
 }
@@ -66,6 +68,7 @@ where
     /// connections have a thread of their own, so any executor will do, and none is blocked.
     pub fn fleet(mut self, redis: RedisTier) -> Loading<K, V, S, OnTasks<K, V, E>, W, Fleet> {
         self.loading.kind.extras.tier = Some(joining(redis));
+        self.front.rejoin = Some(Rejoin::default());
         self.marked()
     }
 }

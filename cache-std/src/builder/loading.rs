@@ -271,6 +271,11 @@ impl<K, Kind, W, T> WithLoader<K, Kind, W, T> {
         let platform = cache.core.platform();
         let local = Arc::new(Local::new(&cache.core, self.shield.filter.clone()));
         let tier = extras.tier.map(|make| make(Arc::clone(&local), self.ttl)).transpose()?;
+        if let Some((tier, rejoin)) =
+            tier.as_ref().map(Arc::downgrade).zip(platform.rejoin.as_ref())
+        {
+            rejoin.join.get_or_init(|| Box::new(move || _ = tier.upgrade().map(|it| it.join())));
+        }
         let writer = extras.writer.map(|make| {
             make(Surroundings {
                 local,

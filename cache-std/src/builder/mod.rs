@@ -27,6 +27,7 @@ use crate::platform::clock::TimeSource;
 use crate::platform::random;
 use crate::runtime::janitor::Janitor;
 use crate::runtime::platform::StdPlatform;
+use crate::runtime::rejoin::Rejoin;
 
 type Listener<K, V> = Box<dyn Fn(&K, &V, RemovalCause) + Send + Sync>;
 
@@ -57,6 +58,7 @@ struct Front<K, V> {
     maintenance: Option<Duration>,
     /// A copy of `expire_after_write`, for a tier.
     ttl: Option<Duration>,
+    rejoin: Option<Rejoin>,
 }
 
 /// The state of a [`Builder`] that will make a [`Cache`].
@@ -88,6 +90,7 @@ where
                 stats: false,
                 maintenance: None,
                 ttl: None,
+                rejoin: None,
             },
             hasher: DefaultHashBuilder::with_seed(random::seed()),
             loading: NoLoader(()),
@@ -284,7 +287,7 @@ where
     ///
     /// If a setting makes no sense. The error names it.
     pub fn build(self) -> Result<Cache<K, V, S>, ConfigError> {
-        let Front { name, time, listener, stats, maintenance, ttl: _ } = self.front;
+        let Front { name, time, listener, stats, maintenance, ttl: _, rejoin } = self.front;
         if maintenance.is_some_and(|interval| interval.is_zero()) {
             return Err(ConfigError::new("maintenance_interval", "must be longer than zero"));
         }
@@ -297,7 +300,8 @@ where
                 monitor.contain("listener", || listener(key, value, cause));
             });
         }
-        let platform = StdPlatform::new(time, Arc::clone(&monitor), maintenance.map(Janitor::new));
+        let platform =
+            StdPlatform::new(time, Arc::clone(&monitor), maintenance.map(Janitor::new), rejoin);
         let cache = Cache::from_core(cache_core::Cache::new(config, platform, self.hasher)?);
         if let Some(janitor) = &cache.core.platform().janitor {
             let cache = cache.downgrade();

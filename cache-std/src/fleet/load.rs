@@ -18,6 +18,7 @@ use crate::load::call::{Keep, Load, each};
 use crate::load::origin::{Origin, Request};
 use crate::load::{Answer, Ticket};
 use crate::monitor::Event;
+use crate::runtime::rejoin::skipped_time;
 use crate::runtime::timer::NEVER;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
@@ -100,8 +101,7 @@ where
         let mut pause = FIRST_PAUSE;
         loop {
             let named = |want: &Want| Some((want.name.clone()?, want.written));
-            let (keys, asked) =
-                (waiting.iter().filter_map(named).collect(), self.origin.timer.now());
+            let (keys, asked) = (waiting.iter().filter_map(named).collect(), self.now());
             let mut claims = link.claim(keys, self.request.keep() == Keep::Store).await.into_iter();
             let (mut own, mut others) = (Vec::new(), Vec::new());
             for mut want in waiting {
@@ -133,6 +133,11 @@ where
             link.pause(pause).await;
             (waiting, pause) = (others, (pause * 2).min(LONGEST_PAUSE));
         }
+    }
+
+    /// The time as the cache's entries count it.
+    fn now(&self) -> Duration {
+        self.origin.timer.now() + skipped_time()
     }
 
     fn read(&self, want: &mut Want, claimed: Claimed<Lease>, asked: Duration) -> Read<V> {
@@ -175,7 +180,7 @@ where
         let mut query = Query(own.map(Load::new).collect(), self.origin);
         self.origin.call(&mut query.0, &mut self.request).await;
 
-        let (asked, mut fillings) = (self.origin.timer.now(), Vec::new());
+        let (asked, mut fillings) = (self.now(), Vec::new());
         let offer = |(load, lease): (&Load<'_, K, V, E>, Option<Lease>)| {
             let Some(Answer::Own(Ok(value))) = &load.answer else { return None };
             let (ticket, lease) = load.ticket.as_ref().zip(lease)?;
@@ -240,7 +245,7 @@ where
             Copying::None => (Duration::ZERO, None),
         };
         if !self.member.link().is_subscribed() {
-            expiry = expiry.min(self.origin.timer.now().saturating_add(self.member.outage_ttl));
+            expiry = expiry.min(self.now().saturating_add(self.member.outage_ttl));
         }
         let keep = matches!(copying, Copying::Until { .. }) && self.request.keep() == Keep::Store;
         load.answer = Some(Answer::Own(Ok(match value {

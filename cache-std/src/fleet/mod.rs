@@ -90,7 +90,7 @@ impl Drop for Threads {
 
 impl<K: Portable + Hash + Eq, V: Portable> Member<K, V> {
     /// Starts to connect, and does not wait for that.
-    pub(crate) fn join(
+    pub(crate) fn new(
         settings: &RedisTier,
         local: Arc<Local<K, V>>,
         ttl: Option<Duration>,
@@ -209,6 +209,10 @@ where
     V: Portable,
     E: Send + Sync + 'static,
 {
+    fn join(&self) {
+        self.link();
+    }
+
     fn load<'a>(
         &'a self,
         origin: &'a Origin<K, V, E>,

@@ -14,6 +14,9 @@ pub enum NoFleet {}
 pub(crate) type Boxed<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
 pub(crate) trait Tier<K, V, E>: Any + Send + Sync {
+    /// Starts to hear invalidations, unless this process has. The child of a `fork` must.
+    fn join(&self);
+
     /// Ends the open `loads` with what the tier has, or else with what [`Origin::call`] finds.
     fn load<'a>(
         &'a self,

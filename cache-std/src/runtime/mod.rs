@@ -6,6 +6,7 @@ pub(crate) mod janitor;
 pub(crate) mod platform;
 pub(crate) mod pool;
 pub(crate) mod refreshes;
+pub(crate) mod rejoin;
 pub(crate) mod running;
 pub(crate) mod spawner;
 pub(crate) mod timer;

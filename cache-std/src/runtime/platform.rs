@@ -11,6 +11,7 @@ use cache_core::{LoadId, Platform, Tick};
 use crossbeam_epoch::Guard;
 
 use super::janitor::Janitor;
+use super::rejoin::Rejoin;
 use super::{Running, block_on, release, wait_on};
 use crate::monitor::Monitor;
 use crate::platform::clock::TimeSource;
@@ -34,19 +35,45 @@ pub(crate) struct StdPlatform {
     pub(crate) time: TimeSource,
     pub(crate) monitor: Arc<Monitor>,
     pub(crate) janitor: Option<Janitor>,
+    /// Only in a fleet.
+    pub(crate) rejoin: Option<Rejoin>,
+    /// The time is the system's, and there is no fleet. One test tells a hit both.
+    has_plain_clock: bool,
     /// The write-behind queue, for the closure loads of every handle. Its type names `K` and `V`.
     pub(crate) pending_writes: OnceLock<Box<dyn Any + Send + Sync>>,
 }
 
 impl StdPlatform {
-    pub(crate) fn new(time: TimeSource, monitor: Arc<Monitor>, janitor: Option<Janitor>) -> Self {
+    pub(crate) fn new(
+        time: TimeSource,
+        monitor: Arc<Monitor>,
+        janitor: Option<Janitor>,
+        rejoin: Option<Rejoin>,
+    ) -> Self {
         let tallies = monitor.keeps_stats().then(Tallies::default);
         Self {
             locals: Locals::new(tallies),
+            has_plain_clock: matches!(time, TimeSource::System) && rejoin.is_none(),
             time,
             monitor,
             janitor,
+            rejoin,
             pending_writes: OnceLock::new(),
+        }
+    }
+
+    /// Reads the engine's clock with `read`.
+    #[inline(always)]
+    fn read_clock(&self, read: impl FnOnce(&TimeSource) -> Option<Tick>) -> Option<Tick> {
+        if self.has_plain_clock { read(&TimeSource::System) } else { self.read_other_clock(read) }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn read_other_clock(&self, read: impl FnOnce(&TimeSource) -> Option<Tick>) -> Option<Tick> {
+        match &self.rejoin {
+            Some(rejoin) => rejoin.read_clock(|| read(&self.time)),
+            None => read(&self.time),
         }
     }
 }
@@ -81,17 +108,17 @@ unsafe impl Platform for StdPlatform {
 
     #[inline]
     fn now(&self) -> Tick {
-        self.time.now()
+        self.read_clock(|time| Some(time.now())).unwrap_or_default()
     }
 
     #[inline(always)]
     fn recent(&self) -> Option<Tick> {
-        self.time.recent()
+        self.read_clock(TimeSource::recent)
     }
 
     #[inline]
     fn renew(&self) -> Tick {
-        self.time.renew()
+        self.read_clock(|time| Some(time.renew())).unwrap_or_default()
     }
 
     #[inline]
