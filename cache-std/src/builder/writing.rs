@@ -197,7 +197,8 @@ impl<K, V, S, Kind, T> Builder<K, V, S, WithLoader<K, Kind, WriteBehind, T>> {
     /// After the last handle is dropped, the flush goes on until the store has confirmed nothing for
     /// this long: 5 s by default, by the system's clock. The rest are given up.
     ///
-    /// A blocking cache's drop waits for that. An async one's leaves it to the task.
+    /// The drop blocks until then. An async cache's returns early, and leaves the rest to its task, if
+    /// that has not run within a 50th of this time (at most 1 s), or pauses for half of it (at most 3 s).
     pub fn drop_timeout(mut self, limit: Duration) -> Self {
         self.loading.behind.drop_timeout = limit;
         self

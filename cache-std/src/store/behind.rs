@@ -25,6 +25,13 @@ use crate::runtime::spawner::Spawner;
 use crate::runtime::timer::Timer;
 use crate::runtime::{Running, Sender, Watched, block_on, either, wait_on};
 
+/// An async cache's drop waits this part of the `drop_timeout` for its task to run at all, which is
+/// what it costs an executor with one thread.
+const FIRST_SIGN_DIVISOR: u32 = 50;
+const LONGEST_FIRST_SIGN: Duration = Duration::from_secs(1);
+/// After that, it waits through pauses of up to half the `drop_timeout`, and at most this.
+const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+
 pub(crate) type OnLost<K, V, E> = Box<dyn Fn(K, Option<V>, WriteError<E>) + Send + Sync>;
 
 pub(crate) struct Queue<K, V, E> {
@@ -230,25 +237,29 @@ where
     /// Ends when the cache is dropped and no call of the store has begun or ended for the
     /// `drop_timeout`. The caller must then [abandon](Self::abandon) the queue.
     pub(super) async fn hung(&self) {
+        self.stalled(self.settings.drop_timeout, |state| state.phase = Phase::Abandoned).await;
+    }
+
+    /// Ends when the cache is dropped and no call of the store has begun or ended for `limit`. It runs
+    /// `then` before another can begin.
+    async fn stalled(&self, limit: Duration, then: fn(&mut State<K, V, E>)) {
         let last_call = |state: &mut State<K, V, E>| match state.phase {
             Phase::Dropped { last_call, .. } => Some(last_call),
             _ => None,
         };
         loop {
             let seen = self.state.until(last_call).await;
-            let deadline = seen.saturating_add(self.settings.drop_timeout);
-            self.system_timer.before(deadline, pending::<()>()).await;
-            let give_up = |state: &mut State<K, V, E>| {
-                (last_call(state) == Some(seen)).then(|| state.phase = Phase::Abandoned)
-            };
-            if self.state.change(give_up).is_some() {
+            self.system_timer.before(seen.saturating_add(limit), pending::<()>()).await;
+            let confirm =
+                |state: &mut State<K, V, E>| (last_call(state) == Some(seen)).then(|| then(state));
+            if self.state.change(confirm).is_some() {
                 return;
             }
         }
     }
 
-    /// Starts the last flush.
-    fn on_drop(&self) {
+    /// Starts the last flush, or gives it its whole `drop_timeout` again.
+    fn begin_last_flush(&self) {
         let now = self.system_timer.now();
         self.update(|state| {
             if state.phase != Phase::Abandoned {
@@ -257,16 +268,34 @@ where
         });
     }
 
-    /// Starts the last flush, and waits until it has ended or the store hangs.
-    fn flush_on_drop(&self) {
-        self.on_drop();
+    /// Starts the last flush, and blocks until that or `give_up` ends.
+    fn flush_until(&self, give_up: impl Future<Output = ()>) {
+        self.begin_last_flush();
         let settled = self.state.until(|state| state.flusher.is_none().then_some(()));
-        let hung = async {
+        // Refused at once inside the flusher, which then finishes by itself.
+        _ = block_on(self.wait(either(settled, give_up)));
+    }
+
+    /// Waits for the last flush on the flusher's thread, and abandons it if the store hangs.
+    fn drop_with_thread(&self) {
+        self.flush_until(async {
             self.hung().await;
             self.abandon();
-        };
-        // Refused at once on the flusher's own thread, which then finishes by itself.
-        _ = block_on(self.wait(either(settled, hung)));
+        });
+    }
+
+    /// Waits for the last flush in the flusher's task, for as long as that moves. The task or the
+    /// store may need this very thread, so after a pause it is left to go on, and nothing is given up.
+    fn drop_with_task(&self) {
+        let limit = self.settings.drop_timeout;
+        self.flush_until(async {
+            let first_sign = (limit / FIRST_SIGN_DIVISOR).min(LONGEST_FIRST_SIGN);
+            self.system_timer.within(Some(first_sign), pending::<()>()).await;
+            if self.state.with(|state| state.ran_since_drop) {
+                self.stalled((limit / 2).min(LONGEST_PAUSE), |_| ()).await;
+            }
+        });
+        self.begin_last_flush();
     }
 }
 
@@ -291,10 +320,9 @@ where
         time: TimeSource,
         spawner: Option<Arc<dyn Spawner>>,
     ) -> Self {
-        // An executor's thread must not wait for one of its own tasks.
         let on_drop: fn(&Queue<K, V, E>) = match spawner {
-            Some(_) => Queue::on_drop,
-            None => Queue::flush_on_drop,
+            Some(_) => Queue::drop_with_task,
+            None => Queue::drop_with_thread,
         };
         let spawner = spawner.unwrap_or_else(|| {
             let thread = Pool::new("cache-flush", PoolSize { threads: 1, queue: usize::MAX });

@@ -57,7 +57,14 @@ where
             }
         }));
         async move {
-            let work = either(async { _ = queue.work(name).await }, queue.hung());
+            let hung = async {
+                queue
+                    .state
+                    .until(|state| state.phase.is_ending().then(|| state.ran_since_drop = true))
+                    .await;
+                queue.hung().await;
+            };
+            let work = either(async { _ = queue.work(name).await }, hung);
             inside(&[queue.id], queue.target.local.monitor.contain_async("flush", work)).await;
             drop(abandon);
         }

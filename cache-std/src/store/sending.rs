@@ -91,9 +91,7 @@ where
         changes: Changes<'_, K, V>,
         rows: &[Row<K, V>],
     ) -> Result<Result<usize, WriteError<E>>, Abandoned> {
-        self.state
-            .with(|state| state.phase.begin_call(self.system_timer.now()))
-            .ok_or(Abandoned)?;
+        self.state.with(|state| state.begin_call(self.system_timer.now())).ok_or(Abandoned)?;
         let made = self.target.make(changes).await;
         let now = self.system_timer.now();
         self.state.with(|state| {

@@ -32,14 +32,6 @@ impl Phase {
     pub(super) fn is_ending(self) -> bool {
         matches!(self, Self::Dropped { .. } | Self::Abandoned)
     }
-
-    /// Notes that a call of the store begins. `None` if it must not.
-    pub(super) fn begin_call(&mut self, now: Duration) -> Option<()> {
-        if let Self::Dropped { last_call, .. } = self {
-            *last_call = now;
-        }
-        (*self != Self::Abandoned).then_some(())
-    }
 }
 
 /// A waiter's number, in order of arrival.
@@ -65,6 +57,8 @@ pub(super) struct State<K, V, E> {
     pub(super) phase: Phase,
     /// The write that started the flusher. There is one until all writes are settled.
     pub(super) flusher: Option<Serial>,
+    /// The flusher has been polled since the drop, so it does not need the dropping thread.
+    pub(super) ran_since_drop: bool,
     /// The writes up to this one are due, whatever their age.
     pub(super) due: Serial,
     /// The oldest write, while some that have left the queue have yet to leave the cache or reach
@@ -116,6 +110,7 @@ impl<K, V, E> State<K, V, E> {
             capacity,
             phase: Phase::Open,
             flusher: None,
+            ran_since_drop: false,
             due: Serial::default(),
             leaving: None,
             lost: Failures::NONE,
@@ -194,6 +189,14 @@ impl<K, V, E> State<K, V, E> {
     /// Counts a retry that got nowhere. Returns the error that this one takes the place of.
     pub(super) fn stall(&mut self, error: WriteError<E>) -> Option<WriteError<E>> {
         self.stalls.add(1, error)
+    }
+
+    /// Notes that a call of the store begins. `None` if it must not.
+    pub(super) fn begin_call(&mut self, now: Duration) -> Option<()> {
+        if let Phase::Dropped { last_call, .. } = &mut self.phase {
+            (*last_call, self.ran_since_drop) = (now, true);
+        }
+        (self.phase != Phase::Abandoned).then_some(())
     }
 
     /// Notes that the store has `rows`. If a flush waits for them, its count of stalls starts again.
