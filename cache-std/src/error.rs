@@ -1,8 +1,22 @@
-//! Why a load gave no value, a write failed, or a fleet was not reached.
+//! Why a setting was refused, a load gave no value, a write failed, or a fleet was not reached.
 
 use std::error::Error;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
+
+use cache_core::ConfigError;
+
+/// Refuses a `size` of zero for `setting`.
+pub(crate) fn at_least_one(setting: &'static str, size: usize) -> Result<(), ConfigError> {
+    if size == 0 { Err(ConfigError::new(setting, "must be at least one")) } else { Ok(()) }
+}
+
+/// Refuses a `time` of zero for `setting`.
+pub(crate) fn not_zero(setting: &'static str, time: Option<Duration>) -> Result<(), ConfigError> {
+    let is_zero = time == Some(Duration::ZERO);
+    if is_zero { Err(ConfigError::new(setting, "must be longer than zero")) } else { Ok(()) }
+}
 
 /// Why a load gave no value. Nothing is stored, so unless the cache has a `backoff`, the next call
 /// loads again.

@@ -7,13 +7,15 @@ use std::sync::Arc;
 use cache_core::ConfigError;
 
 use super::loading::{Extras, Loading, Parts};
-use super::{Builder, WithLoader, at_least_one};
+use super::{Builder, WithLoader};
+use crate::error::at_least_one;
+use crate::front::loading::asynchronous::AsyncLoadingCache;
+use crate::load::async_loader::AsyncLoader;
 use crate::load::erased::{AnyLoader, Awaited};
 use crate::load::loader::{Batching, FromFn};
 use crate::load::runner::{LoadsOn, Runner};
 use crate::runtime::refreshes::Refreshes;
-use crate::runtime::timer::Timer;
-use crate::{AsyncLoader, AsyncLoadingCache, Spawner};
+use crate::runtime::spawner::Spawner;
 
 /// Entries that fall due together must not all reach the origin at once.
 const DEFAULT_REFRESH_TASKS: usize = 64;
@@ -88,9 +90,8 @@ where
         let (cache, loading) = self.build_plain()?;
         at_least_one("refresh_tasks", loading.kind.refresh_tasks)?;
         let OnTasks { spawner, refresh_tasks, .. } = &loading.kind;
-        let platform = cache.core.platform();
-        let timer = Timer::new(platform.time.clone(), Arc::clone(&platform.monitor));
-        let overdue_after = loading.shield.overdue_after();
+        let (timer, overdue_after) =
+            (cache.core.platform().timer(), loading.shield.overdue_after());
         let refreshes =
             Refreshes::on_tasks(Arc::clone(spawner), *refresh_tasks, timer, overdue_after);
         let runner = Runner { loads: LoadsOn::Tasks(Arc::clone(spawner)), refreshes };

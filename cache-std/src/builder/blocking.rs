@@ -7,15 +7,15 @@ use std::sync::Arc;
 use cache_core::ConfigError;
 
 use super::loading::{Extras, Loading, Parts};
-use super::{Builder, WithLoader, at_least_one};
+use super::{Builder, WithLoader};
+use crate::error::at_least_one;
+use crate::front::loading::blocking::LoadingCache;
 use crate::load::erased::{AnyLoader, Offloaded, SharedLoader, not_stored};
-use crate::load::loader::{Batching, FromFn};
+use crate::load::loader::{Batching, FromFn, Loader};
 use crate::load::runner::{LoadsOn, Runner};
 use crate::runtime::executor::Executor;
 use crate::runtime::pool::PoolSize;
 use crate::runtime::refreshes::Refreshes;
-use crate::runtime::timer::Timer;
-use crate::{Loader, LoadingCache};
 
 /// With time-outs, the most threads that watch over loads and store their values. They are busy
 /// only briefly, so few ever start.
@@ -90,9 +90,8 @@ where
         let OnThreads { loader, pool, .. } = &loading.kind;
         at_least_one("refresh_threads", pool.threads)?;
         at_least_one("refresh_queue", pool.queue)?;
-        let platform = cache.core.platform();
-        let timer = Timer::new(platform.time.clone(), Arc::clone(&platform.monitor));
-        let overdue_after = loading.shield.overdue_after();
+        let (timer, overdue_after) =
+            (cache.core.platform().timer(), loading.shield.overdue_after());
         let refreshes = Refreshes::on_threads(*pool, timer, overdue_after);
         let loader = Arc::clone(loader);
         let (loader, loads) = match loading.clone_key {
@@ -100,15 +99,9 @@ where
                 let limit = loading.shield.limit_size().map_or(0, |it| it.places + it.spare);
                 let threads = Executor::new("cache-load", limit.saturating_add(NESTED_THREADS));
                 let not_stored = not_stored(&cache.core);
-                (
-                    AnyLoader::Boxed(Box::new(Offloaded {
-                        loader,
-                        threads,
-                        clone_key,
-                        not_stored,
-                    })),
-                    LoadsOn::Threads(Executor::new("cache-watch", WATCHING_THREADS)),
-                )
+                let loader = Box::new(Offloaded { loader, threads, clone_key, not_stored });
+                let watchers = Executor::new("cache-watch", WATCHING_THREADS);
+                (AnyLoader::Boxed(loader), LoadsOn::Threads(watchers))
             }
             None => (AnyLoader::Inline(loader), LoadsOn::Caller),
         };

@@ -25,7 +25,6 @@ use crate::load::runner::Runner;
 use crate::load::shield::Shield;
 use crate::load::tier::{NoFleet, Tier};
 use crate::runtime::spawner::Spawner;
-use crate::runtime::timer::Timer;
 use crate::store::settings::Settings;
 use crate::store::{NoStore, Writer};
 
@@ -295,7 +294,7 @@ impl<K, Kind, W, T> WithLoader<K, Kind, W, T> {
             loader,
             monitor: Arc::clone(&platform.monitor),
             limiter: self.shield.limiter(),
-            timer: Timer::new(platform.time.clone(), Arc::clone(&platform.monitor)),
+            timer: platform.timer(),
             load_timeout: self.shield.load_timeout,
             pending: pending.inspect(|pending| Closures(&cache.core).watch_writes(pending)),
             tier,

@@ -21,6 +21,7 @@ pub use self::asynchronous::OnTasks;
 pub use self::blocking::OnThreads;
 pub use self::bytes::BytesBuilder;
 pub use self::loading::WithLoader;
+use crate::error::not_zero;
 use crate::front::cache::Cache;
 use crate::monitor::Monitor;
 use crate::platform::clock::TimeSource;
@@ -64,10 +65,6 @@ struct Front<K, V> {
 /// The state of a [`Builder`] that will make a [`Cache`].
 #[derive(Debug)]
 pub struct NoLoader(());
-
-fn at_least_one(setting: &'static str, size: usize) -> Result<(), ConfigError> {
-    if size == 0 { Err(ConfigError::new(setting, "must be at least one")) } else { Ok(()) }
-}
 
 impl<K, V> Cache<K, V>
 where
@@ -288,9 +285,7 @@ where
     /// If a setting makes no sense. The error names it.
     pub fn build(self) -> Result<Cache<K, V, S>, ConfigError> {
         let Front { name, time, listener, stats, maintenance, ttl: _, rejoin } = self.front;
-        if maintenance.is_some_and(|interval| interval.is_zero()) {
-            return Err(ConfigError::new("maintenance_interval", "must be longer than zero"));
-        }
+        not_zero("maintenance_interval", maintenance)?;
         let monitor = Arc::new(Monitor::new(name, stats.then(|| time.clone())));
         let mut config = if stats { self.config.count_writes() } else { self.config };
         if let Some(listener) = listener {

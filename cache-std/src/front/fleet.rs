@@ -7,17 +7,18 @@ use std::hash::{BuildHasher, Hash};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::loading::Backend;
 use super::loading::asynchronous::AsyncLoadingCache;
 use super::loading::blocking::LoadingCache;
 use crate::error::FleetError;
 use crate::fleet::{Fleet, Member, Portable};
-use crate::load::driver::Driver;
 use crate::runtime::block_on;
 
-impl<K: Portable + Hash + Eq, V: Portable, E: 'static> Driver<K, V, E> {
+impl<K: Portable + Hash + Eq, V: Portable, E: 'static> Backend<K, V, E> {
     fn member(&self) -> &Member<K, V> {
-        let tier = self.origin.tier.as_deref().and_then(|tier| (tier as &dyn Any).downcast_ref());
-        tier.expect("the builder sets the marker and the tier together")
+        let tier = self.driver.origin.tier.as_deref();
+        let member = tier.and_then(|tier| (tier as &dyn Any).downcast_ref());
+        member.expect("the builder sets the marker and the tier together")
     }
 }
 
@@ -42,12 +43,8 @@ where
         K: Borrow<Q>,
         Q: ToOwned<Owned: Into<K>> + ?Sized,
     {
-        block_on(
-            self.backend
-                .driver
-                .member()
-                .key(key.to_owned().into(), |key| (**self).invalidate::<K>(key)),
-        )
+        let key = key.to_owned().into();
+        block_on(self.backend.member().key(key, |key| (**self).invalidate::<K>(key)))
     }
 
     /// [`invalidate`](Self::invalidate), which returns the value that this instance had.
@@ -60,12 +57,8 @@ where
         K: Borrow<Q>,
         Q: ToOwned<Owned: Into<K>> + ?Sized,
     {
-        block_on(
-            self.backend
-                .driver
-                .member()
-                .key(key.to_owned().into(), |key| (**self).remove::<K>(key)),
-        )
+        let key = key.to_owned().into();
+        block_on(self.backend.member().key(key, |key| (**self).remove::<K>(key)))
     }
 
     /// [`invalidate`](Self::invalidate) for the values with `tag`. Returns how many live ones this
@@ -75,7 +68,7 @@ where
     ///
     /// As for `invalidate`.
     pub fn invalidate_tag(&self, tag: &str) -> Result<usize, FleetError> {
-        block_on(self.backend.driver.member().tag(tag, || (**self).invalidate_tag(tag)))
+        block_on(self.backend.member().tag(tag, || (**self).invalidate_tag(tag)))
     }
 
     /// [`invalidate`](Self::invalidate) for every key of the namespace.
@@ -84,7 +77,7 @@ where
     ///
     /// As for `invalidate`.
     pub fn invalidate_all(&self) -> Result<(), FleetError> {
-        block_on(self.backend.driver.member().all(|| (**self).invalidate_all()))
+        block_on(self.backend.member().all(|| (**self).invalidate_all()))
     }
 
     /// Whether this instance is using Redis and hears invalidations. Loads hide an outage or a wrong
@@ -95,7 +88,7 @@ where
     ///
     /// Why the last attempt to connect, or the last call, failed.
     pub fn check_fleet(&self) -> Result<(), FleetError> {
-        block_on(self.backend.driver.member().check())
+        block_on(self.backend.member().check())
     }
 }
 
@@ -117,7 +110,7 @@ where
         Q: ToOwned<Owned: Into<K>> + ?Sized,
     {
         let key = key.to_owned().into();
-        self.backend.driver.member().key(key, |key| (**self).invalidate::<K>(key)).await
+        self.backend.member().key(key, |key| (**self).invalidate::<K>(key)).await
     }
 
     /// [`LoadingCache::remove`] for tasks.
@@ -131,7 +124,7 @@ where
         Q: ToOwned<Owned: Into<K>> + ?Sized,
     {
         let key = key.to_owned().into();
-        self.backend.driver.member().key(key, |key| (**self).remove::<K>(key)).await
+        self.backend.member().key(key, |key| (**self).remove::<K>(key)).await
     }
 
     /// [`LoadingCache::invalidate_tag`] for tasks.
@@ -140,7 +133,7 @@ where
     ///
     /// As for `invalidate`.
     pub async fn invalidate_tag(&self, tag: &str) -> Result<usize, FleetError> {
-        self.backend.driver.member().tag(tag, || (**self).invalidate_tag(tag)).await
+        self.backend.member().tag(tag, || (**self).invalidate_tag(tag)).await
     }
 
     /// [`LoadingCache::invalidate_all`] for tasks.
@@ -149,7 +142,7 @@ where
     ///
     /// As for `invalidate`.
     pub async fn invalidate_all(&self) -> Result<(), FleetError> {
-        self.backend.driver.member().all(|| (**self).invalidate_all()).await
+        self.backend.member().all(|| (**self).invalidate_all()).await
     }
 
     /// [`LoadingCache::check_fleet`] for tasks.
@@ -158,6 +151,6 @@ where
     ///
     /// Why the last attempt to connect, or the last call, failed.
     pub async fn check_fleet(&self) -> Result<(), FleetError> {
-        self.backend.driver.member().check().await
+        self.backend.member().check().await
     }
 }

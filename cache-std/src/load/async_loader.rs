@@ -3,7 +3,8 @@
 use std::any::TypeId;
 use std::sync::Arc;
 
-use super::loader::{FromFn, declines_batch};
+use super::batch_offer::decline;
+use super::loader::FromFn;
 
 /// [`Loader`](crate::Loader) for an [`AsyncLoadingCache`](crate::AsyncLoadingCache). Implement its
 /// methods as `async fn`, and give it to
@@ -52,7 +53,7 @@ pub trait AsyncLoader<K, V>: Send + Sync + 'static {
         K: Clone + Send + Sync,
         V: Send,
     {
-        declines_batch::<Self>();
+        let keys = decline::<Self, _>(keys);
         async move {
             let mut found = Vec::new();
             for key in keys {

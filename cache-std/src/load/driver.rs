@@ -20,7 +20,7 @@ use super::call::{self, Keep, Load};
 use super::erased::AnyLoader;
 use super::loader::Batching;
 use super::origin::{Origin, Request};
-use super::runner::{LoadsOn, Runner};
+use super::runner::{LoadsOn, Runner, contained};
 use super::shield::Shield;
 use super::{Answer, Borrowed, Core, Loaded, Ticket, follow, follow_blocking};
 use crate::error::LoadError;
@@ -85,6 +85,15 @@ where
     V: Clone + Send + Sync + 'static,
     E: Send + Sync + 'static,
 {
+    #[inline(always)]
+    pub(crate) fn access<'a, S, Q: ?Sized>(
+        &'a self,
+        core: &'a Core<K, V, S>,
+        key: &'a Q,
+    ) -> Access<'a, K, V, E, S, Q> {
+        Access { driver: self, core, key }
+    }
+
     /// Step 1.
     #[inline(always)]
     pub(crate) fn hit<Q: Borrowed<K> + ?Sized>(
@@ -97,7 +106,8 @@ where
     {
         let hit = core.lookup(key)?;
         core.platform().locals.count(Lookup::Hit);
-        Some((hit.value, if hit.due { self.reload_due(core, key) } else { Reloader::NotTheCaller }))
+        let reloader = hit.due.then(|| self.access(core, key).reload_due());
+        Some((hit.value, reloader.unwrap_or(Reloader::NotTheCaller)))
     }
 
     /// A hit that leaves the entry as it is.
@@ -112,61 +122,6 @@ where
         core.peek_with(key, V::clone).inspect(|_| core.platform().locals.count(Lookup::Hit))
     }
 
-    /// [`miss`](Self::miss) for a thread. If nothing stands between it and the loader, and nobody
-    /// else is loading the key, it makes no future.
-    #[inline]
-    pub(crate) fn miss_blocking<Q: Borrowed<K> + ?Sized>(
-        &self,
-        core: &Core<K, V, impl BuildHasher>,
-        key: &Q,
-        keep: Keep,
-    ) -> Served<V, E>
-    where
-        K: Borrow<Q>,
-    {
-        let Some(loader) = self.origin.direct_loader() else {
-            return block_on(self.miss(core, key, keep));
-        };
-        if let Some((value, _)) = self.revalidate(core, key, keep) {
-            return Ok(Some((value, Freshness::Stale)));
-        }
-        let loaded = self.begin_miss(core, key).and_then(Answer::own).unwrap_or_else(|| {
-            let _waiting = self.origin.monitor.begin_wait();
-            follow_blocking(core, key, core.claim(key), |_| true).unwrap_or_else(|ticket| {
-                let recalled = self.recall(core, key).and_then(Answer::own);
-                recalled.unwrap_or_else(|| self.origin.load_directly(loader, ticket, keep))
-            })
-        });
-        self.or_stale(core, key, loaded)
-    }
-
-    /// Steps 2 to 4.
-    pub(crate) async fn miss<Q: Borrowed<K> + ?Sized>(
-        &self,
-        core: &Core<K, V, impl BuildHasher>,
-        key: &Q,
-        keep: Keep,
-    ) -> Served<V, E>
-    where
-        K: Borrow<Q>,
-    {
-        if let Some((value, reloader)) = self.revalidate(core, key, keep) {
-            if reloader == Reloader::Caller {
-                Box::pin(self.reload_here(core, &[key])).await;
-            }
-            return Ok(Some((value, Freshness::Stale)));
-        }
-        let loaded = match self.begin_miss(core, key).and_then(Answer::own) {
-            Some(loaded) => loaded,
-            None => {
-                let _waiting = self.origin.monitor.begin_wait();
-                let loaded = self.in_time(pin!(self.fetch(core, key, keep))).await;
-                loaded.unwrap_or(Err(LoadError::TimedOut))
-            }
-        };
-        self.or_stale(core, key, loaded)
-    }
-
     /// Steps 1 to 4 for many keys. The first error in their order stands for all.
     pub(crate) async fn many<'q, Q: Borrowed<K> + ?Sized + 'q>(
         &self,
@@ -179,9 +134,9 @@ where
         let mut to_reload = Vec::new();
         let mut bulk = Bulk::new(core, Goal::AllKeys, keys, |key| {
             let Some((value, reloader)) =
-                self.hit(core, key).or_else(|| self.revalidate(core, key, Keep::Store))
+                self.hit(core, key).or_else(|| self.access(core, key).revalidate(Keep::Store))
             else {
-                return self.begin_miss(core, key);
+                return self.access(core, key).begin_miss();
             };
             to_reload.extend((reloader == Reloader::Caller).then_some(key));
             Some(Answer::Own(Ok(Some(value))))
@@ -197,7 +152,7 @@ where
         if self.in_time(self.load_all(core, &mut bulk, width)).await.is_some() {
             self.reload_here(core, &to_reload).await;
         }
-        bulk.into_answers(|key, loaded| unmarked(self.or_stale(core, key, loaded))).collect()
+        bulk.into_answers(|key, loaded| unmarked(self.access(core, key).or_stale(loaded))).collect()
     }
 
     /// One batch of a warm-up, which is one load at a time, and has no use for stale values.
@@ -211,7 +166,7 @@ where
     {
         let mut bulk = Bulk::new(core, Goal::EachKey, keys, |key| {
             let hit = self.peek(core, key).map(|value| Answer::Own(Ok(Some(value))));
-            hit.or_else(|| self.begin_miss(core, key))
+            hit.or_else(|| self.access(core, key).begin_miss())
         });
         let width = || if self.takes_batches() { Width::Together } else { Width::Apart(1) };
         self.load_all(core, &mut bulk, width).await;
@@ -222,53 +177,18 @@ where
         self.batching == Batching::Together && !self.origin.declines_batches.load(Ordering::Relaxed)
     }
 
-    /// Starts a reload in the background, and says whether one was queued.
-    #[cold]
-    pub(crate) fn reload<Q: Borrowed<K> + ?Sized>(
-        &self,
-        core: &Core<K, V, impl BuildHasher>,
-        key: &Q,
-        when: Reload,
-    ) -> bool {
-        let Some(room) = self.runner.room_for_refresh(key) else { return false };
-        let Some((ticket, age)) = self.claim_reload(core, key, when) else { return false };
-        let (dropped, task) = (self.dropped_reloads(), Unstarted(Some(Arc::clone(&self.origin))));
-        let queued = room.spawn(&self.origin.monitor, async move {
-            if let Some(origin) = task.start() {
-                origin.reload(ticket, age).await;
-            }
-        });
-        queued && self.dropped_reloads() <= dropped
-    }
-
-    /// Starts the reload of a value that is due, unless the executor is gone. One that is shut down
-    /// drops a task at once, so the caller that finds that out is the first to reload.
-    #[cold]
-    fn reload_due<Q: Borrowed<K> + ?Sized>(
-        &self,
-        core: &Core<K, V, impl BuildHasher>,
-        key: &Q,
-    ) -> Reloader {
-        let dropped = self.dropped_reloads();
-        // Under XFetch every value expires, and an early reload is not worth a wait on suspicion.
-        let gone = dropped >= DROPS_WHEN_GONE && !self.shield.xfetch;
-        if gone || !self.reload(core, key, Reload::IfDue) && self.dropped_reloads() > dropped {
-            Reloader::Caller
-        } else {
-            Reloader::NotTheCaller
-        }
-    }
-
     /// Reloads those of `keys` that are still due in the caller, for at most the wait time-out.
     pub(crate) async fn reload_here<Q: Borrowed<K> + ?Sized>(
         &self,
         core: &Core<K, V, impl BuildHasher>,
         keys: &[&Q],
-    ) {
+    ) where
+        K: Borrow<Q>,
+    {
         let reloads = async {
             for &key in keys {
-                let Some(_room) = self.runner.room_for_refresh(key) else { return };
-                let Some((ticket, age)) = self.claim_reload(core, key, Reload::IfDue) else {
+                let Some(_room) = self.runner.refreshes.reserve(key) else { return };
+                let Some((ticket, age)) = self.access(core, key).claim_reload(Reload::IfDue) else {
                     continue;
                 };
                 // If the executor is back, this runs, and it gets the next reload.
@@ -287,154 +207,7 @@ where
         if on_tasks { self.origin.dropped_reloads.load(Ordering::Relaxed) } else { 0 }
     }
 
-    /// A queued ticket, and the age that a tier's value must be under: it is of use only if it came
-    /// after the one here, or after a demand for a reload.
-    fn claim_reload<Q: Borrowed<K> + ?Sized>(
-        &self,
-        core: &Core<K, V, impl BuildHasher>,
-        key: &Q,
-        when: Reload,
-    ) -> Option<(Ticket<'static, K, V>, Option<Duration>)> {
-        let ticket = core.claim_refresh(key.to_owned().into(), when)?;
-        let age = self.origin.tier.as_ref().and_then(|_| match when {
-            Reload::IfDue => core.entry_info(ticket.key())?.age,
-            _ => Some(Duration::ZERO),
-        });
-        Some((ticket, age))
-    }
-
-    /// A value that may be served while it is reloaded. It counts as a hit.
-    #[inline]
-    fn revalidate<Q: Borrowed<K> + ?Sized>(
-        &self,
-        core: &Core<K, V, impl BuildHasher>,
-        key: &Q,
-        keep: Keep,
-    ) -> Option<(V, Reloader)>
-    where
-        K: Borrow<Q>,
-    {
-        let window = self.shield.stale_while_revalidate.filter(|_| keep == Keep::Store)?;
-        let stale = core.get_stale(key).filter(|stale| stale.since_expiry < window)?;
-        core.platform().locals.count(Lookup::Hit);
-        self.origin.monitor.count(Event::StaleServed);
-        let reloader = if stale.due { self.reload_due(core, key) } else { Reloader::NotTheCaller };
-        Some((stale.value, reloader))
-    }
-
-    /// Counts a miss, and gives what is known of it without asking the origin.
-    #[inline]
-    fn begin_miss<Q: Borrowed<K> + ?Sized>(
-        &self,
-        core: &Core<K, V, impl BuildHasher>,
-        key: &Q,
-    ) -> Option<Answer<V, E>>
-    where
-        K: Borrow<Q>,
-    {
-        core.platform().locals.count(Lookup::Miss);
-        // A rebuilt filter lacks the keys that have not reached the store. They join it before they
-        // leave the queue, so the queue is asked first.
-        if let Some(filter) = &self.shield.filter
-            && let pending = self.origin.pending.as_ref()
-            && pending.and_then(|pending| pending.change_of(&key.to_owned().into())).is_none()
-            && !filter.may_contain(key)
-        {
-            self.origin.monitor.count(Event::Filtered);
-            return Some(Answer::Own(Ok(None)));
-        }
-        self.recall(core, key)
-    }
-
-    /// A remembered absence or failure.
-    #[inline]
-    fn recall<Q: Borrowed<K> + ?Sized>(
-        &self,
-        core: &Core<K, V, impl BuildHasher>,
-        key: &Q,
-    ) -> Option<Answer<V, E>>
-    where
-        K: Borrow<Q>,
-    {
-        let answer = match core.recall(key)? {
-            Recalled::Absent => Answer::Own(Ok(None)),
-            Recalled::Failed(failure) => Answer::of_failure(failure)?,
-            _ => return None,
-        };
-        if let Answer::Own(loaded) = &answer {
-            let event = if loaded.is_ok() { Event::AbsenceServed } else { Event::BackedOff };
-            self.origin.monitor.count(event);
-        }
-        Some(answer)
-    }
-
-    /// Step 4.
-    #[inline]
-    fn or_stale<Q: Borrowed<K> + ?Sized>(
-        &self,
-        core: &Core<K, V, impl BuildHasher>,
-        key: &Q,
-        loaded: Loaded<V, E>,
-    ) -> Served<V, E>
-    where
-        K: Borrow<Q>,
-    {
-        let error = match loaded {
-            Ok(value) => return Ok(value.map(|value| (value, Freshness::Fresh))),
-            Err(error) => error,
-        };
-        // A value may have come since, which also hides the stale one.
-        let window = self.shield.stale_if_error;
-        if (window.is_some() || matches!(error, LoadError::TimedOut))
-            && let Some(value) = core.peek_with(key, V::clone)
-        {
-            return Ok(Some((value, Freshness::Fresh)));
-        }
-        // Looked up only now, so that one that was invalidated during the load is gone.
-        let stale =
-            window.and_then(|window| core.get_stale(key).filter(|it| it.since_expiry < window));
-        let stale = stale.ok_or(error)?;
-        self.origin.monitor.count(Event::StaleServed);
-        Ok(Some((stale.value, Freshness::Stale)))
-    }
-
-    /// Step 3, less the time-out.
-    async fn fetch<Q: Borrowed<K> + ?Sized>(
-        &self,
-        core: &Core<K, V, impl BuildHasher>,
-        key: &Q,
-        keep: Keep,
-    ) -> Loaded<V, E>
-    where
-        K: Borrow<Q>,
-    {
-        let mut detach = self.runner.detaches();
-        loop {
-            let ticket = match follow(core, key, core.claim(key), |_| true).await {
-                Ok(loaded) => return loaded,
-                Err(ticket) => ticket,
-            };
-            if let Some(Answer::Own(loaded)) = self.recall(core, key) {
-                return loaded;
-            }
-            let answer = if detach {
-                let ((ticket, flight), hand_off) = (core.hand_off(ticket), HandOff::new());
-                self.spawn(&hand_off, vec![Load::new(ticket)], Request::One(keep));
-                Answer::of_outcome(flight.await)
-            } else {
-                let (id, mut load) = ([ticket.id()], [Load::new(ticket)]);
-                inside(&id, self.origin.load(&mut load, Request::One(keep))).await;
-                load[0].answer.take()
-            };
-            if let Some(Answer::Own(loaded)) = answer {
-                return loaded;
-            }
-            // The executor dropped the task, as it does while shutting down, so load here.
-            detach = false;
-        }
-    }
-
-    /// [`fetch`](Self::fetch) for many keys.
+    /// [`Access::fetch`] for many keys.
     async fn load_all<Q: Borrowed<K> + ?Sized, S: BuildHasher>(
         &self,
         core: &Core<K, V, S>,
@@ -444,7 +217,9 @@ where
         K: Borrow<Q> + Clone,
     {
         let hand_off = HandOff::new();
-        while let Some(mut loads) = bulk.next(&width, |key| self.recall(core, key)?.own()).await {
+        while let Some(mut loads) =
+            bulk.next(&width, |key| self.access(core, key).recall()?.own()).await
+        {
             // Another caller may have changed the width since the claims.
             let (width, request) = if loads.len() > 1 || width() == Width::Together {
                 (Width::Together, Request::Many(AnyLoader::load_many))
@@ -478,5 +253,203 @@ where
         self.runner.spawn_load(&self.origin.monitor, async move {
             caller.inside(&call::ids(&loads), origin.load(&mut loads, request)).await;
         });
+    }
+}
+
+/// One call's access to one key, for the steps after a hit.
+pub(crate) struct Access<'a, K, V, E, S, Q: ?Sized> {
+    driver: &'a Driver<K, V, E>,
+    core: &'a Core<K, V, S>,
+    key: &'a Q,
+}
+
+impl<K, V, E, S, Q> Access<'_, K, V, E, S, Q>
+where
+    K: Borrow<Q> + Hash + Eq + Send + Sync + 'static,
+    V: Clone + Send + Sync + 'static,
+    E: Send + Sync + 'static,
+    S: BuildHasher,
+    Q: Borrowed<K> + ?Sized,
+{
+    /// [`miss`](Self::miss) for a thread. If nothing stands between it and the loader, and nobody
+    /// else is loading the key, it makes no future.
+    #[inline]
+    pub(crate) fn miss_blocking(self, keep: Keep) -> Served<V, E> {
+        let Self { driver, core, key } = self;
+        let Some(loader) = driver.origin.direct_loader() else {
+            return block_on(self.miss(keep));
+        };
+        if let Some((value, _)) = self.revalidate(keep) {
+            return Ok(Some((value, Freshness::Stale)));
+        }
+        let loaded = self.begin_miss().and_then(Answer::own).unwrap_or_else(|| {
+            let _waiting = driver.origin.monitor.begin_wait();
+            follow_blocking(core, key, core.claim(key), |_| true).unwrap_or_else(|ticket| {
+                let recalled = self.recall().and_then(Answer::own);
+                recalled.unwrap_or_else(|| driver.origin.load_directly(loader, ticket, keep))
+            })
+        });
+        self.or_stale(loaded)
+    }
+
+    /// Steps 2 to 4.
+    pub(crate) async fn miss(self, keep: Keep) -> Served<V, E> {
+        let Self { driver, core, key } = self;
+        if let Some((value, reloader)) = self.revalidate(keep) {
+            if reloader == Reloader::Caller {
+                Box::pin(driver.reload_here(core, &[key])).await;
+            }
+            return Ok(Some((value, Freshness::Stale)));
+        }
+        let loaded = match self.begin_miss().and_then(Answer::own) {
+            Some(loaded) => loaded,
+            None => {
+                let _waiting = driver.origin.monitor.begin_wait();
+                let loaded = driver.in_time(pin!(self.fetch(keep))).await;
+                loaded.unwrap_or(Err(LoadError::TimedOut))
+            }
+        };
+        self.or_stale(loaded)
+    }
+
+    /// Starts a reload in the background, and says whether one was queued.
+    #[cold]
+    pub(crate) fn reload(&self, when: Reload) -> bool {
+        let Self { driver, key, .. } = *self;
+        let Some(room) = driver.runner.refreshes.reserve(key) else { return false };
+        let Some((ticket, age)) = self.claim_reload(when) else { return false };
+        let (dropped, task) =
+            (driver.dropped_reloads(), Unstarted(Some(Arc::clone(&driver.origin))));
+        let queued = room.spawn(contained(Arc::clone(&driver.origin.monitor), async move {
+            if let Some(origin) = task.start() {
+                origin.reload(ticket, age).await;
+            }
+        }));
+        queued && driver.dropped_reloads() <= dropped
+    }
+
+    /// Starts the reload of a value that is due, unless the executor is gone. One that is shut down
+    /// drops a task at once, so the caller that finds that out is the first to reload.
+    #[cold]
+    fn reload_due(&self) -> Reloader {
+        let driver = self.driver;
+        let dropped = driver.dropped_reloads();
+        // Under XFetch every value expires, and an early reload is not worth a wait on suspicion.
+        let gone = dropped >= DROPS_WHEN_GONE && !driver.shield.xfetch;
+        if gone || !self.reload(Reload::IfDue) && driver.dropped_reloads() > dropped {
+            Reloader::Caller
+        } else {
+            Reloader::NotTheCaller
+        }
+    }
+
+    /// A queued ticket, and the age that a tier's value must be under: it is of use only if it came
+    /// after the one here, or after a demand for a reload.
+    fn claim_reload(&self, when: Reload) -> Option<(Ticket<'static, K, V>, Option<Duration>)> {
+        let Self { driver, core, key } = *self;
+        let ticket = core.claim_refresh(key.to_owned().into(), when)?;
+        let age = driver.origin.tier.as_ref().and_then(|_| match when {
+            Reload::IfDue => core.entry_info(key)?.age,
+            _ => Some(Duration::ZERO),
+        });
+        Some((ticket, age))
+    }
+
+    /// A value that may be served while it is reloaded. It counts as a hit.
+    #[inline]
+    fn revalidate(&self, keep: Keep) -> Option<(V, Reloader)> {
+        let Self { driver, core, key } = *self;
+        let window = driver.shield.stale_while_revalidate.filter(|_| keep == Keep::Store)?;
+        let stale = core.get_stale(key).filter(|stale| stale.since_expiry < window)?;
+        core.platform().locals.count(Lookup::Hit);
+        driver.origin.monitor.count(Event::StaleServed);
+        let reloader = if stale.due { self.reload_due() } else { Reloader::NotTheCaller };
+        Some((stale.value, reloader))
+    }
+
+    /// Counts a miss, and gives what is known of it without asking the origin.
+    #[inline]
+    fn begin_miss(&self) -> Option<Answer<V, E>> {
+        let Self { driver, core, key } = *self;
+        core.platform().locals.count(Lookup::Miss);
+        // A rebuilt filter lacks the keys that have not reached the store. They join it before they
+        // leave the queue, so the queue is asked first.
+        if let Some(filter) = &driver.shield.filter
+            && let pending = driver.origin.pending.as_ref()
+            && pending.and_then(|pending| pending.change_of(&key.to_owned().into())).is_none()
+            && !filter.may_contain(key)
+        {
+            driver.origin.monitor.count(Event::Filtered);
+            return Some(Answer::Own(Ok(None)));
+        }
+        self.recall()
+    }
+
+    /// A remembered absence or failure.
+    #[inline]
+    fn recall(&self) -> Option<Answer<V, E>> {
+        let Self { driver, core, key } = *self;
+        let answer = match core.recall(key)? {
+            Recalled::Absent => Answer::Own(Ok(None)),
+            Recalled::Failed(failure) => Answer::of_failure(failure)?,
+            _ => return None,
+        };
+        if let Answer::Own(loaded) = &answer {
+            let event = if loaded.is_ok() { Event::AbsenceServed } else { Event::BackedOff };
+            driver.origin.monitor.count(event);
+        }
+        Some(answer)
+    }
+
+    /// Step 4.
+    #[inline]
+    fn or_stale(&self, loaded: Loaded<V, E>) -> Served<V, E> {
+        let Self { driver, core, key } = *self;
+        let error = match loaded {
+            Ok(value) => return Ok(value.map(|value| (value, Freshness::Fresh))),
+            Err(error) => error,
+        };
+        // A value may have come since, which also hides the stale one.
+        let window = driver.shield.stale_if_error;
+        if (window.is_some() || matches!(error, LoadError::TimedOut))
+            && let Some(value) = core.peek_with(key, V::clone)
+        {
+            return Ok(Some((value, Freshness::Fresh)));
+        }
+        // Looked up only now, so that one that was invalidated during the load is gone.
+        let stale =
+            window.and_then(|window| core.get_stale(key).filter(|it| it.since_expiry < window));
+        let stale = stale.ok_or(error)?;
+        driver.origin.monitor.count(Event::StaleServed);
+        Ok(Some((stale.value, Freshness::Stale)))
+    }
+
+    /// Step 3, less the time-out.
+    async fn fetch(&self, keep: Keep) -> Loaded<V, E> {
+        let Self { driver, core, key } = *self;
+        let mut detach = driver.runner.detaches();
+        loop {
+            let ticket = match follow(core, key, core.claim(key), |_| true).await {
+                Ok(loaded) => return loaded,
+                Err(ticket) => ticket,
+            };
+            if let Some(Answer::Own(loaded)) = self.recall() {
+                return loaded;
+            }
+            let answer = if detach {
+                let ((ticket, flight), hand_off) = (core.hand_off(ticket), HandOff::new());
+                driver.spawn(&hand_off, vec![Load::new(ticket)], Request::One(keep));
+                Answer::of_outcome(flight.await)
+            } else {
+                let (id, mut load) = ([ticket.id()], [Load::new(ticket)]);
+                inside(&id, driver.origin.load(&mut load, Request::One(keep))).await;
+                load[0].answer.take()
+            };
+            if let Some(Answer::Own(loaded)) = answer {
+                return loaded;
+            }
+            // The executor dropped the task, as it does while shutting down, so load here.
+            detach = false;
+        }
     }
 }

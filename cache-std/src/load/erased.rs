@@ -6,8 +6,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
 use super::async_loader::AsyncLoader;
+use super::batch_offer::offer;
 use super::limit::Permit;
-use super::loader::{Loader, offer_batch};
+use super::loader::Loader;
 use super::tier::Boxed;
 use super::{Core, Loaded};
 use crate::error::LoadError;
@@ -71,7 +72,7 @@ impl<K: 'static, V: 'static, E: Send + Sync + 'static> dyn Loader<K, V, Error = 
     where
         K: Clone,
     {
-        offer_batch(self.__implementor(), || self.load_many(keys)).transpose()
+        offer(self.__implementor(), keys, || self.load_many(keys)).transpose()
     }
 }
 
@@ -120,7 +121,7 @@ where
     {
         Box::pin(async move {
             let _permit = permit;
-            let Some(pairs) = offer_batch(self.0.__implementor(), || self.0.load_many(&keys))
+            let Some(pairs) = offer(self.0.__implementor(), &keys, || self.0.load_many(&keys))
             else {
                 return Ok(None);
             };

@@ -1,10 +1,9 @@
 //! Where a loading cache gets its values.
 
 use std::any::TypeId;
-use std::cell::Cell;
 use std::sync::Arc;
 
-use crate::sync::thread_local;
+use super::batch_offer::decline;
 
 /// The origin of a [`LoadingCache`](crate::LoadingCache), for when a closure is not enough. Give it
 /// to [`Builder::load_with`](crate::Builder::load_with).
@@ -64,7 +63,7 @@ pub trait Loader<K, V>: Send + Sync + 'static {
     where
         K: Clone,
     {
-        let keys = if declines_batch::<Self>() { &[] } else { keys };
+        let keys = decline::<Self, _>(keys);
         let pair = |key: &K| Ok(self.load(key)?.map(|value| (key.clone(), value)));
         keys.iter().map(pair).filter_map(Result::transpose).collect()
     }
@@ -97,37 +96,6 @@ impl<K, V, L: Loader<K, V> + ?Sized> Loader<K, V> for Arc<L> {
     fn __implementor(&self) -> TypeId {
         L::__implementor(self)
     }
-}
-
-thread_local! {
-    /// The type of the loader that a cache is offering a batch to, until that declines.
-    static OFFERED_TO: Cell<Option<TypeId>> = const { Cell::new(None) };
-}
-
-/// Calls `load_many` of the type `loader`. `None` if that is the trait's default, which has then
-/// loaded nothing: it could only tie the keys' fates together, and Rust has no other way to tell.
-pub(super) fn offer_batch<R>(loader: TypeId, load_many: impl FnOnce() -> R) -> Option<R> {
-    /// Puts back the offer of an outer call.
-    struct Restore(Option<TypeId>);
-
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            OFFERED_TO.with(|offer| offer.set(self.0));
-        }
-    }
-
-    let _outer = Restore(OFFERED_TO.with(|offer| offer.replace(Some(loader))));
-    let result = load_many();
-    OFFERED_TO.with(Cell::get).map(|_| result)
-}
-
-/// Declines the batch, if a cache is offering one to `L` itself and not to a loader that uses it.
-pub(super) fn declines_batch<L: ?Sized + 'static>() -> bool {
-    let offered = OFFERED_TO.with(Cell::get) == Some(TypeId::of::<L>());
-    if offered {
-        OFFERED_TO.with(Cell::take);
-    }
-    offered
 }
 
 /// How a cache's loader takes many keys.

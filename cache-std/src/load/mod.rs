@@ -10,6 +10,7 @@
 //! ```
 
 pub(crate) mod async_loader;
+pub(crate) mod batch_offer;
 pub(crate) mod bulk;
 pub(crate) mod call;
 pub(crate) mod closure;

@@ -1,12 +1,11 @@
 //! Where a loading cache's background work runs.
 
-use std::hash::Hash;
 use std::sync::Arc;
 
 use crate::monitor::Monitor;
 use crate::runtime::block_on;
 use crate::runtime::executor::Executor;
-use crate::runtime::refreshes::{self, Refreshes};
+use crate::runtime::refreshes::Refreshes;
 use crate::runtime::spawner::Spawner;
 
 pub(crate) struct Runner {
@@ -21,11 +20,8 @@ pub(crate) enum LoadsOn {
     Tasks(Arc<dyn Spawner>),
 }
 
-/// Room for one refresh, found before its ticket is claimed.
-pub(crate) struct Room<'r>(refreshes::Room<'r>);
-
-/// A panic stays in its task, since a pool or an executor could lose a thread to it.
-async fn contained(monitor: Arc<Monitor>, task: impl Future<Output = ()>) {
+/// Keeps a panic inside `task`, since a pool or an executor could lose a thread to it.
+pub(super) async fn contained(monitor: Arc<Monitor>, task: impl Future<Output = ()>) {
     monitor.contain_async("task", task).await;
 }
 
@@ -46,20 +42,5 @@ impl Runner {
             LoadsOn::Threads(executor) => executor.spawn(task).detach(),
             LoadsOn::Tasks(spawner) => spawner.spawn(Box::pin(task)),
         }
-    }
-
-    pub(crate) fn room_for_refresh(&self, key: &(impl Hash + ?Sized)) -> Option<Room<'_>> {
-        self.refreshes.reserve(key).map(Room)
-    }
-}
-
-impl Room<'_> {
-    /// Says whether the room was still there.
-    pub(crate) fn spawn(
-        self,
-        monitor: &Arc<Monitor>,
-        task: impl Future<Output = ()> + Send + 'static,
-    ) -> bool {
-        self.0.spawn(contained(Arc::clone(monitor), task))
     }
 }

@@ -7,6 +7,7 @@ use cache_core::{ConfigError, OVERDUE_AFTER};
 
 use super::filter::ExistenceFilter;
 use super::limit::{LimitSize, Limiter};
+use crate::error::{at_least_one, not_zero};
 
 /// Callers that time out no longer bound the loads, so something else must.
 const DEFAULT_LIMIT_WITH_TIMEOUTS: usize = 256;
@@ -43,22 +44,16 @@ impl<K> Default for Shield<K> {
 
 impl<K> Shield<K> {
     pub(crate) fn check(&self) -> Result<(), ConfigError> {
-        for (setting, duration) in [
-            ("stale_while_revalidate", self.stale_while_revalidate),
-            ("stale_if_error", self.stale_if_error),
-            ("wait_timeout", self.wait_timeout),
-            ("load_timeout", self.load_timeout),
-        ] {
-            if duration == Some(Duration::ZERO) {
-                return Err(ConfigError::new(setting, "must be longer than zero"));
-            }
-        }
+        not_zero("stale_while_revalidate", self.stale_while_revalidate)?;
+        not_zero("stale_if_error", self.stale_if_error)?;
+        not_zero("wait_timeout", self.wait_timeout)?;
+        not_zero("load_timeout", self.load_timeout)?;
         match self.limit() {
-            Some(0) => Err(ConfigError::new("max_concurrent_loads", "must be at least one")),
+            Some(limit) => at_least_one("max_concurrent_loads", limit),
             None if self.load_queue.is_some() => {
                 Err(ConfigError::new("load_queue", "needs `max_concurrent_loads`"))
             }
-            _ => Ok(()),
+            None => Ok(()),
         }
     }
 

@@ -9,7 +9,7 @@ use cache_core::ConfigError;
 use super::Core;
 use super::driver::Driver;
 use super::shield::Shield;
-use crate::error::LoadError;
+use crate::error::{LoadError, at_least_one};
 use crate::sync::unpoisoned;
 
 const MAX_CONCURRENCY: usize = 1024;
@@ -98,9 +98,7 @@ where
     E: Send + Sync + 'static,
 {
     pub(crate) fn new(keys: I, plan: WarmUp<'a>, shield: &Shield<K>) -> Result<Self, ConfigError> {
-        if plan.batch_size == 0 {
-            return Err(ConfigError::new("batch_size", "must be at least one"));
-        }
+        at_least_one("batch_size", plan.batch_size)?;
         if !(1..=MAX_CONCURRENCY).contains(&plan.concurrency) {
             return Err(ConfigError::new("concurrency", "must be from 1 to 1,024"));
         }

@@ -124,40 +124,23 @@ impl Sub for &Stats {
     type Output = Stats;
 
     fn sub(self, earlier: Self) -> Stats {
-        let between = |count: fn(&Stats) -> u64| count(self).saturating_sub(count(earlier));
-        Stats {
-            hits: between(|stats| stats.hits),
-            misses: between(|stats| stats.misses),
-            loads: between(|stats| stats.loads),
-            load_failures: between(|stats| stats.load_failures),
-            coalesced_waits: between(|stats| stats.coalesced_waits),
-            refreshes: between(|stats| stats.refreshes),
-            refresh_failures: between(|stats| stats.refresh_failures),
-            refused: between(|stats| stats.refused),
-            stale_served: between(|stats| stats.stale_served),
-            absences_served: between(|stats| stats.absences_served),
-            filtered: between(|stats| stats.filtered),
-            backed_off: between(|stats| stats.backed_off),
-            overloads: between(|stats| stats.overloads),
-            timeouts: between(|stats| stats.timeouts),
-            overdue_loads: between(|stats| stats.overdue_loads),
-            store_writes: between(|stats| stats.store_writes),
-            store_failures: between(|stats| stats.store_failures),
-            lost_writes: between(|stats| stats.lost_writes),
-            shared_hits: between(|stats| stats.shared_hits),
-            shared_misses: between(|stats| stats.shared_misses),
-            shared_undecodable: between(|stats| stats.shared_undecodable),
-            shared_errors: between(|stats| stats.shared_errors),
-            lost_subscriptions: between(|stats| stats.lost_subscriptions),
-            added: between(|stats| stats.added),
-            returned: between(|stats| stats.returned),
-            evicted_unread: between(|stats| stats.evicted_unread),
+        let mut between = Stats {
             load_time: self.load_time.since(&earlier.load_time),
             wait_time: self.wait_time.since(&earlier.wait_time),
             removals: CAUSES
                 .map(|cause| self.removals(cause).saturating_sub(earlier.removals(cause))),
             ..*self
+        };
+        macro_rules! subtract {
+            ($($count:ident)*) => { $(between.$count = self.$count.saturating_sub(earlier.$count);)* };
         }
+        subtract! {
+            hits misses loads load_failures coalesced_waits refreshes refresh_failures refused
+            stale_served absences_served filtered backed_off overloads timeouts overdue_loads
+            store_writes store_failures lost_writes shared_hits shared_misses shared_undecodable
+            shared_errors lost_subscriptions added returned evicted_unread
+        }
+        between
     }
 }
 

@@ -12,6 +12,7 @@ use crossbeam_epoch::Guard;
 
 use super::janitor::Janitor;
 use super::rejoin::Rejoin;
+use super::timer::Timer;
 use super::{Running, block_on, release, wait_on};
 use crate::monitor::Monitor;
 use crate::platform::clock::TimeSource;
@@ -60,6 +61,11 @@ impl StdPlatform {
             rejoin,
             pending_writes: OnceLock::new(),
         }
+    }
+
+    /// A new timer on the cache's clock.
+    pub(crate) fn timer(&self) -> Timer {
+        Timer::new(self.time.clone(), Arc::clone(&self.monitor))
     }
 
     /// Reads the engine's clock with `read`.

@@ -347,26 +347,18 @@ impl Drop for HandOff {
 
 /// Awaits `end`, which comes from whatever runs under `id`. `None` if that is waiting for the caller.
 pub(crate) async fn wait_on<T>(id: LoadId, end: impl Future<Output = T>) -> Option<T> {
-    let (caller, mut wait) = (running(), Wait { id, call: None });
+    let caller = running();
+    let mut waiting = scopeguard::guard(None, |call| {
+        if let Some(call) = call {
+            wait_graph::change(|graph| graph.end_wait(call, id));
+        }
+    });
     // Nobody can be waiting for code that is outside all calls.
     if caller.0.is_some() {
         wait_graph::change(|graph| {
-            wait.call = caller.vertex(graph).filter(|&call| graph.begin_wait(call, id));
+            *waiting = caller.vertex(graph).filter(|&call| graph.begin_wait(call, id));
         });
-        wait.call?;
+        (*waiting)?;
     }
     Some(end.await)
-}
-
-struct Wait {
-    id: LoadId,
-    call: Option<Vertex>,
-}
-
-impl Drop for Wait {
-    fn drop(&mut self) {
-        if let Some(call) = self.call {
-            wait_graph::change(|graph| graph.end_wait(call, self.id));
-        }
-    }
 }

@@ -48,30 +48,21 @@ impl<T> Watched<T> {
 
     /// Waits until `ready` finds what it is looking for.
     pub(crate) async fn until<R>(&self, mut ready: impl FnMut(&mut T) -> Option<R>) -> R {
-        let mut waiter = Waiter { watched: self, place: None };
+        let mut own = scopeguard::guard(None, |place: Option<usize>| {
+            let _waker = place.map(|place| self.lock().waiters.remove(place));
+        });
         poll_fn(|context| {
             let waker = context.waker().clone();
             let mut inner = self.lock();
             if let Some(result) = ready(&mut inner.value) {
                 return Poll::Ready(result);
             }
-            let place = *waiter.place.get_or_insert_with(|| inner.waiters.insert(None));
+            let place = *own.get_or_insert_with(|| inner.waiters.insert(None));
             let _former = inner.waiters[place].replace(waker);
             drop(inner);
             Poll::Pending
         })
         .await
-    }
-}
-
-struct Waiter<'w, T> {
-    watched: &'w Watched<T>,
-    place: Option<usize>,
-}
-
-impl<T> Drop for Waiter<'_, T> {
-    fn drop(&mut self) {
-        let _waker = self.place.map(|place| self.watched.lock().waiters.remove(place));
     }
 }
 

@@ -12,6 +12,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use cache_core::LoadId;
+use scopeguard::ScopeGuard;
 
 use super::pending::{Change, Pending, Serial};
 use super::settings::Settings;
@@ -48,21 +49,6 @@ pub(crate) struct Queue<K, V, E> {
     pub(super) system_timer: Timer,
     on_lost: OnLost<K, V, E>,
     spawner: Arc<dyn Spawner>,
-}
-
-/// A place in one of the state's lines, which is left when this is dropped.
-struct Place<'q, K, V, E> {
-    queue: &'q Queue<K, V, E>,
-    waiter: Waiter,
-    leave: Leave<K, V, E>,
-}
-
-type Leave<K, V, E> = fn(&mut State<K, V, E>, Waiter) -> Option<Sender<()>>;
-
-impl<K, V, E> Drop for Place<'_, K, V, E> {
-    fn drop(&mut self) {
-        self.queue.update(|state| (self.leave)(state, self.waiter));
-    }
 }
 
 /// What a writer learns as its change joins the queue.
@@ -105,7 +91,7 @@ where
         let ((waiter, woken), until, reported) = self.update(|state| {
             (state.begin_flush(), state.due, (state.lost.reported, state.unannounced.reported))
         });
-        let _place = Place { queue: self, waiter, leave: State::end_flush };
+        scopeguard::defer!(drop(self.update(|state| state.end_flush(waiter))));
         self.wait(woken.receive()).await?;
         self.state.with(|state| state.flushed(until, reported))
     }
@@ -133,12 +119,13 @@ where
     pub(crate) async fn write(self: &Arc<Self>, key: K, value: Option<V>) -> Written<E> {
         let (hash, copy) = (self.target.hash(&key), value.clone());
         let change = Arc::new((key, value));
-        let (mut place, mut deadline) = (None::<Place<'_, K, V, E>>, None);
+        let (mut place, mut deadline) = (None::<ScopeGuard<Waiter, _>>, None);
+        let leave_line = |waiter| drop(self.update(|state| state.end_block(waiter)));
         let (turn, ticket, queued) = loop {
             let turn = self.target.turn(hash).await?;
             // If the change is given up before it is cached, that revokes this.
             let ticket = copy.as_ref().and_then(|_| self.target.local.begin_write(&change.0));
-            let (now, waiter) = (self.timer.now(), place.as_ref().map(|place| place.waiter));
+            let (now, waiter) = (self.timer.now(), place.as_deref().copied());
             let limit = self.settings.queue_timeout.unwrap_or(Duration::MAX);
             let deadline = *deadline.get_or_insert(now.saturating_add(limit));
             let admitted = self.state.with(|state| {
@@ -158,7 +145,7 @@ where
                 Ok(queued) => break (turn, ticket, queued),
                 Err(blocked) => blocked,
             };
-            place = Some(Place { queue: self, waiter, leave: State::end_block });
+            place = Some(scopeguard::guard(waiter, leave_line));
             // Not while it waits, or the key's other writers could not time out.
             drop((ticket, turn));
             self.timer.before(deadline, self.wait(room.receive())).await.transpose()?;

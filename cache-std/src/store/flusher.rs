@@ -27,17 +27,6 @@ const FLUSH_BACKOFF: Duration = Duration::from_millis(100);
 /// After the drop, back-offs are short enough for this many tries within the `drop_timeout`.
 const TRIES_AFTER_DROP: u32 = 8;
 
-/// Calls its function if it is dropped with it.
-struct Unless<F: FnOnce()>(Option<F>);
-
-impl<F: FnOnce()> Drop for Unless<F> {
-    fn drop(&mut self) {
-        if let Some(act) = self.0.take() {
-            act();
-        }
-    }
-}
-
 impl<K, V, E> Queue<K, V, E>
 where
     K: Hash + Eq + Clone + Send + Sync + 'static,
@@ -48,14 +37,14 @@ where
         self: &Arc<Self>,
         name: Serial,
     ) -> impl Future<Output = ()> + Send + use<K, V, E> {
-        let (queue, own) = (Arc::clone(self), Arc::clone(self));
+        let queue = Arc::clone(self);
         // Made out here, since an executor may drop a task that it has never polled.
-        let abandon = Unless(Some(move || {
+        let abandon = scopeguard::guard(Arc::clone(self), move |own| {
             if own.is_flusher(name) {
                 own.update(|state| state.phase = Phase::Abandoned);
                 own.abandon();
             }
-        }));
+        });
         async move {
             let hung = async {
                 queue

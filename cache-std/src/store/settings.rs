@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use cache_core::ConfigError;
 
+use crate::error::{at_least_one, not_zero};
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Settings {
     pub(crate) flush_size: usize,
@@ -34,19 +36,14 @@ impl Default for Settings {
 
 impl Settings {
     pub(crate) fn check(&self) -> Result<(), ConfigError> {
-        let faults = [
-            (self.flush_size == 0, "flush_size", "must be at least one"),
-            (self.queue == 0, "write_queue", "must be at least one"),
-            (self.flush_after.is_zero(), "flush_after", "must be longer than zero"),
-            (self.drop_timeout.is_zero(), "drop_timeout", "must be longer than zero"),
-            (self.first_backoff.is_zero(), "write_backoff", "must be longer than zero"),
-            (
-                self.first_backoff > self.max_backoff,
-                "write_backoff",
-                "must not start above its maximum",
-            ),
-        ];
-        let fault = faults.into_iter().find(|&(at_fault, ..)| at_fault);
-        fault.map_or(Ok(()), |(_, setting, problem)| Err(ConfigError::new(setting, problem)))
+        at_least_one("flush_size", self.flush_size)?;
+        at_least_one("write_queue", self.queue)?;
+        not_zero("flush_after", Some(self.flush_after))?;
+        not_zero("drop_timeout", Some(self.drop_timeout))?;
+        not_zero("write_backoff", Some(self.first_backoff))?;
+        if self.first_backoff > self.max_backoff {
+            return Err(ConfigError::new("write_backoff", "must not start above its maximum"));
+        }
+        Ok(())
     }
 }

@@ -3,7 +3,7 @@
 use std::any::TypeId;
 use std::sync::Arc;
 
-use super::sink::hand_back;
+use crate::load::batch_offer::decline;
 
 /// The database behind a [`LoadingCache`](crate::LoadingCache) that writes. Give it to
 /// [`Builder::write_through`](crate::Builder::write_through) or
@@ -72,7 +72,7 @@ pub trait Store<K, V>: Send + Sync + 'static {
     ///
     /// After an error its changes are tried again, together or apart.
     fn write_many(&self, changes: &[(K, Option<V>)]) -> Result<(), Self::Error> {
-        hand_back::<Self, _>(changes).iter().try_for_each(|(key, value)| match value {
+        decline::<Self, _>(changes).iter().try_for_each(|(key, value)| match value {
             Some(value) => self.write(key, value),
             None => self.delete(key),
         })
@@ -155,7 +155,7 @@ pub trait AsyncStore<K, V>: Send + Sync + 'static {
         K: Sync,
         V: Sync,
     {
-        let changes = hand_back::<Self, _>(changes);
+        let changes = decline::<Self, _>(changes);
         async move {
             for (key, value) in changes {
                 match value {

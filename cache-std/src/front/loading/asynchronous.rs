@@ -84,15 +84,16 @@ where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        match self.backend.driver.hit(&self.cache.core, key) {
+        let (driver, core) = (&self.backend.driver, &self.cache.core);
+        match driver.hit(core, key) {
             Some((value, reloader)) => {
                 if reloader == Reloader::Caller {
-                    Box::pin(self.backend.driver.reload_here(&self.cache.core, &[key])).await;
+                    Box::pin(driver.reload_here(core, &[key])).await;
                 }
                 Ok(Some((value, Freshness::Fresh)))
             }
             // Boxed, so that the future of a hit stays small.
-            None => Box::pin(self.backend.driver.miss(&self.cache.core, key, Keep::Store)).await,
+            None => Box::pin(driver.access(core, key).miss(Keep::Store)).await,
         }
     }
 
@@ -106,9 +107,10 @@ where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        match self.backend.driver.peek(&self.cache.core, key) {
+        let (driver, core) = (&self.backend.driver, &self.cache.core);
+        match driver.peek(core, key) {
             Some(value) => Ok(Some(value)),
-            None => unmarked(self.backend.driver.miss(&self.cache.core, key, Keep::Bypass).await),
+            None => unmarked(driver.access(core, key).miss(Keep::Bypass).await),
         }
     }
 
@@ -159,7 +161,7 @@ where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        self.backend.driver.reload(&self.cache.core, key, Reload::Now)
+        self.backend.driver.access(&self.cache.core, key).reload(Reload::Now)
     }
 }
 

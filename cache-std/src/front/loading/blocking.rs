@@ -133,7 +133,7 @@ where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        self.backend.driver.miss_blocking(&self.cache.core, key, keep)
+        self.backend.driver.access(&self.cache.core, key).miss_blocking(keep)
     }
 
     /// The values of `keys`, in their order, with one call of [`load_many`](crate::Loader::load_many) for all that
@@ -226,7 +226,7 @@ where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        self.backend.driver.reload(&self.cache.core, key, Reload::Now)
+        self.backend.driver.access(&self.cache.core, key).reload(Reload::Now)
     }
 }
 
