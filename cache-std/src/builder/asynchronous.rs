@@ -91,7 +91,7 @@ where
         at_least_one("refresh_tasks", loading.kind.refresh_tasks)?;
         let OnTasks { spawner, refresh_tasks, .. } = &loading.kind;
         let (timer, overdue_after) =
-            (cache.core.platform().timer(), loading.shield.overdue_after());
+            (cache.core.platform().timer(), loading.settings.overdue_after());
         let refreshes =
             Refreshes::on_tasks(Arc::clone(spawner), *refresh_tasks, timer, overdue_after);
         let runner = Runner { loads: LoadsOn::Tasks(Arc::clone(spawner)), refreshes };

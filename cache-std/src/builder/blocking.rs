@@ -91,12 +91,12 @@ where
         at_least_one("refresh_threads", pool.threads)?;
         at_least_one("refresh_queue", pool.queue)?;
         let (timer, overdue_after) =
-            (cache.core.platform().timer(), loading.shield.overdue_after());
+            (cache.core.platform().timer(), loading.settings.overdue_after());
         let refreshes = Refreshes::on_threads(*pool, timer, overdue_after);
         let loader = Arc::clone(loader);
         let (loader, loads) = match loading.clone_key {
             Some(clone_key) => {
-                let limit = loading.shield.limit_size().map_or(0, |it| it.places + it.spare);
+                let limit = loading.settings.limit_size().map_or(0, |it| it.places + it.spare);
                 let threads = Executor::new("cache-load", limit.saturating_add(NESTED_THREADS));
                 let not_stored = not_stored(&cache.core);
                 let loader = Box::new(Offloaded { loader, threads, clone_key, not_stored });

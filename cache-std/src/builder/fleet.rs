@@ -53,7 +53,7 @@ where
     /// ```
     pub fn fleet(mut self, redis: RedisTier) -> Loading<K, V, S, OnThreads<K, V, E>, W, Fleet> {
         self.loading.kind.extras.tier = Some(joining(redis));
-        self.front.rejoin = Some(Rejoin::default());
+        self.common.rejoin = Some(Rejoin::default());
         self.marked()
     }
 }
@@ -68,7 +68,7 @@ where
     /// connections have a thread of their own, so any executor will do, and none is blocked.
     pub fn fleet(mut self, redis: RedisTier) -> Loading<K, V, S, OnTasks<K, V, E>, W, Fleet> {
         self.loading.kind.extras.tier = Some(joining(redis));
-        self.front.rejoin = Some(Rejoin::default());
+        self.common.rejoin = Some(Rejoin::default());
         self.marked()
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use cache_core::ConfigError;
 
-use super::writing::{MakeWriter, Surroundings};
+use super::writing::{MakeWriter, WriterContext};
 use super::{Builder, NoLoader};
 use crate::front::cache::Cache;
 use crate::front::loading::Backend;
@@ -19,10 +19,10 @@ use crate::load::driver::Driver;
 use crate::load::erased::{AnyLoader, not_stored};
 use crate::load::filter::ExistenceFilter;
 use crate::load::loader::Batching;
-use crate::load::local::Local;
+use crate::load::local::LocalCache;
 use crate::load::origin::Origin;
 use crate::load::runner::Runner;
-use crate::load::shield::Shield;
+use crate::load::settings::LoadSettings;
 use crate::load::tier::{NoFleet, Tier};
 use crate::runtime::spawner::Spawner;
 use crate::store::settings::Settings;
@@ -32,13 +32,13 @@ use crate::store::{NoStore, Writer};
 pub struct WithLoader<K, Kind, W = NoStore, T = NoFleet> {
     pub(super) kind: Kind,
     pub(super) batching: Batching,
-    pub(super) shield: Shield<K>,
+    pub(super) settings: LoadSettings<K>,
     /// Set with a time-out, for a blocking loader to take its key to another thread.
     pub(super) clone_key: Option<fn(&K) -> K>,
     pub(super) behind: Settings,
     /// The cache's `expire_after_write`, once that is final.
     ttl: Option<Duration>,
-    marks: PhantomData<fn() -> (W, T)>,
+    markers: PhantomData<fn() -> (W, T)>,
 }
 
 pub(super) type Loading<K, V, S, Kind, W = NoStore, T = NoFleet> =
@@ -52,7 +52,10 @@ pub(super) struct Extras<K, V, E> {
 
 /// It is given the cache's entries, and its `expire_after_write`.
 pub(super) type MakeTier<K, V, E> = Box<
-    dyn FnOnce(Arc<Local<K, V>>, Option<Duration>) -> Result<Arc<dyn Tier<K, V, E>>, ConfigError>
+    dyn FnOnce(
+            Arc<LocalCache<K, V>>,
+            Option<Duration>,
+        ) -> Result<Arc<dyn Tier<K, V, E>>, ConfigError>
         + Send
         + Sync,
 >;
@@ -73,16 +76,16 @@ pub(super) struct Parts<K, V, E> {
 
 impl<K, V, S> Builder<K, V, S> {
     pub(super) fn with_loader<Kind>(self, kind: Kind) -> Loading<K, V, S, Kind> {
-        let (batching, shield) = (Batching::Together, Shield::default());
-        let (behind, marks) = (Settings::default(), PhantomData);
+        let (batching, settings) = (Batching::Together, LoadSettings::default());
+        let (behind, markers) = (Settings::default(), PhantomData);
         self.replace_loading(WithLoader {
             kind,
             batching,
-            shield,
+            settings,
             clone_key: None,
             behind,
             ttl: None,
-            marks,
+            markers,
         })
         .0
     }
@@ -91,11 +94,19 @@ impl<K, V, S> Builder<K, V, S> {
 impl<K, V, S, Kind, W, T> Builder<K, V, S, WithLoader<K, Kind, W, T>> {
     /// The same settings under other markers.
     pub(super) fn marked<X, U>(self) -> Loading<K, V, S, Kind, X, U> {
-        let (plain, WithLoader { kind, batching, shield, clone_key, behind, ttl, .. }) =
+        let (plain, WithLoader { kind, batching, settings, clone_key, behind, ttl, .. }) =
             self.replace_loading(());
-        let marks = PhantomData;
+        let markers = PhantomData;
         plain
-            .replace_loading(WithLoader { kind, batching, shield, clone_key, behind, ttl, marks })
+            .replace_loading(WithLoader {
+                kind,
+                batching,
+                settings,
+                clone_key,
+                behind,
+                ttl,
+                markers,
+            })
             .0
     }
 
@@ -121,21 +132,21 @@ impl<K, V, S, Kind, W, T> Builder<K, V, S, WithLoader<K, Kind, W, T>> {
 
     /// [`xfetch`](Self::xfetch) with another beta. Above 1 it reloads sooner.
     pub fn xfetch_beta(mut self, beta: f64) -> Self {
-        self.loading.shield.xfetch = true;
+        self.loading.settings.xfetch = true;
         Self { config: self.config.xfetch_beta(beta), ..self }
     }
 
     /// For this long after a value expires, `load` still returns it at once, and starts one reload
     /// behind it. An expired entry keeps its place in the cache until its window ends.
     pub fn stale_while_revalidate(mut self, window: Duration) -> Self {
-        self.loading.shield.stale_while_revalidate = Some(window);
+        self.loading.settings.stale_while_revalidate = Some(window);
         self
     }
 
     /// For this long after a value expires, `load` returns it in place of an error of any kind. A
     /// value that was invalidated, or that a load found absent, is never served.
     pub fn stale_if_error(mut self, window: Duration) -> Self {
-        self.loading.shield.stale_if_error = Some(window);
+        self.loading.settings.stale_if_error = Some(window);
         self
     }
 
@@ -182,7 +193,7 @@ impl<K, V, S, Kind, W, T> Builder<K, V, S, WithLoader<K, Kind, W, T>> {
     where
         K: Clone,
     {
-        self.loading.shield.wait_timeout = Some(limit);
+        self.loading.settings.wait_timeout = Some(limit);
         self.loading.clone_key = Some(K::clone);
         self
     }
@@ -197,7 +208,7 @@ impl<K, V, S, Kind, W, T> Builder<K, V, S, WithLoader<K, Kind, W, T>> {
     where
         K: Clone,
     {
-        self.loading.shield.load_timeout = Some(limit);
+        self.loading.settings.load_timeout = Some(limit);
         self.loading.clone_key = Some(K::clone);
         self
     }
@@ -211,21 +222,21 @@ impl<K, V, S, Kind, W, T> Builder<K, V, S, WithLoader<K, Kind, W, T>> {
     ///
     /// Closures given to `get_or_load` do not count.
     pub fn max_concurrent_loads(mut self, loads: usize) -> Self {
-        self.loading.shield.max_concurrent_loads = Some(loads);
+        self.loading.settings.max_concurrent_loads = Some(loads);
         self
     }
 
     /// The most callers' loads that wait behind the limit, 1,024 by default. The next fails at once
     /// with [`Overloaded`](crate::LoadError::Overloaded).
     pub fn load_queue(mut self, loads: usize) -> Self {
-        self.loading.shield.load_queue = Some(loads);
+        self.loading.settings.load_queue = Some(loads);
         self
     }
 
     /// Asks `filter` before the origin, and answers `None` for a key that it denies. Every key that
     /// the cache stores a value for is added to it.
     pub fn existence_filter(mut self, filter: Arc<ExistenceFilter<K>>) -> Self {
-        self.loading.shield.filter = Some(filter);
+        self.loading.settings.filter = Some(filter);
         self
     }
 
@@ -240,14 +251,14 @@ impl<K, V, S, Kind, W, T> Builder<K, V, S, WithLoader<K, Kind, W, T>> {
         S: BuildHasher + Send + Sync + 'static,
     {
         let (mut plain, mut loading) = self.replace_loading(NoLoader(()));
-        loading.shield.check()?;
+        loading.settings.check()?;
         loading.behind.check()?;
-        loading.ttl = plain.front.ttl;
-        plain.config = plain.config.overdue_after(loading.shield.overdue_after());
-        if let Some(window) = loading.shield.stale_window() {
+        loading.ttl = plain.common.ttl;
+        plain.config = plain.config.overdue_after(loading.settings.overdue_after());
+        if let Some(window) = loading.settings.stale_window() {
             plain.config = plain.config.keep_stale(window);
         }
-        if let Some(filter) = loading.shield.filter.clone() {
+        if let Some(filter) = loading.settings.filter.clone() {
             plain.config = plain.config.on_store(move |key| filter.ensure(key));
         }
         Ok((plain.build()?, loading))
@@ -268,7 +279,7 @@ impl<K, Kind, W, T> WithLoader<K, Kind, W, T> {
     {
         let Parts { loader, runner, spawner, extras } = parts(self.kind);
         let platform = cache.core.platform();
-        let local = Arc::new(Local::new(&cache.core, self.shield.filter.clone()));
+        let local = Arc::new(LocalCache::new(&cache.core, self.settings.filter.clone()));
         let tier = extras.tier.map(|make| make(Arc::clone(&local), self.ttl)).transpose()?;
         if let Some((tier, rejoin)) =
             tier.as_ref().map(Arc::downgrade).zip(platform.rejoin.as_ref())
@@ -276,7 +287,7 @@ impl<K, Kind, W, T> WithLoader<K, Kind, W, T> {
             rejoin.join.get_or_init(|| Box::new(move || _ = tier.upgrade().map(|it| it.join())));
         }
         let writer = extras.writer.map(|make| {
-            make(Surroundings {
+            make(WriterContext {
                 local,
                 tier: tier.clone(),
                 time: platform.time.clone(),
@@ -293,16 +304,16 @@ impl<K, Kind, W, T> WithLoader<K, Kind, W, T> {
         let origin = Arc::new(Origin {
             loader,
             monitor: Arc::clone(&platform.monitor),
-            limiter: self.shield.limiter(),
+            limiter: self.settings.limiter(),
             timer: platform.timer(),
-            load_timeout: self.shield.load_timeout,
+            load_timeout: self.settings.load_timeout,
             pending: pending.inspect(|pending| Closures(&cache.core).watch_writes(pending)),
             tier,
             not_stored: not_stored(&cache.core),
             declines_batches: AtomicBool::new(false),
             dropped_reloads: AtomicUsize::new(0),
         });
-        let driver = Driver { origin, runner, batching: self.batching, shield: self.shield };
+        let driver = Driver { origin, runner, batching: self.batching, settings: self.settings };
         Ok(Backend { driver, writer })
     }
 }

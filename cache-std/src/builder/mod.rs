@@ -13,9 +13,8 @@ use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 use std::time::Duration;
 
-use cache_core::{
-    Clock, Config, ConfigError, DefaultHashBuilder, Lifetime, OVERDUE_AFTER, RemovalCause,
-};
+use cache_core::internal::OVERDUE_AFTER;
+use cache_core::{Clock, Config, ConfigError, DefaultHashBuilder, Lifetime, RemovalCause};
 
 pub use self::asynchronous::OnTasks;
 pub use self::blocking::OnThreads;
@@ -26,7 +25,7 @@ use crate::front::cache::Cache;
 use crate::monitor::Monitor;
 use crate::platform::clock::TimeSource;
 use crate::platform::random;
-use crate::runtime::janitor::Janitor;
+use crate::runtime::maintenance::MaintenanceThread;
 use crate::runtime::platform::StdPlatform;
 use crate::runtime::rejoin::Rejoin;
 
@@ -45,13 +44,13 @@ type Listener<K, V> = Box<dyn Fn(&K, &V, RemovalCause) + Send + Sync>;
 #[must_use]
 pub struct Builder<K, V, S = DefaultHashBuilder, L = NoLoader> {
     config: Config<K, V>,
-    front: Front<K, V>,
+    common: CommonSettings<K, V>,
     hasher: S,
     loading: L,
 }
 
 /// The settings that this layer acts on itself.
-struct Front<K, V> {
+struct CommonSettings<K, V> {
     name: Arc<str>,
     time: TimeSource,
     listener: Option<Listener<K, V>>,
@@ -80,7 +79,7 @@ where
     pub fn builder() -> Builder<K, V> {
         Builder {
             config: Config::new().overdue_after(OVERDUE_AFTER),
-            front: Front {
+            common: CommonSettings {
                 name: "cache".into(),
                 time: TimeSource::default(),
                 listener: None,
@@ -113,7 +112,7 @@ impl<K, V, S, L> Builder<K, V, S, L> {
 
     /// Expires an entry this long after its value was written.
     pub fn expire_after_write(mut self, lifetime: Duration) -> Self {
-        self.front.ttl = Some(lifetime);
+        self.common.ttl = Some(lifetime);
         Self { config: self.config.expire_after_write(lifetime), ..self }
     }
 
@@ -202,26 +201,26 @@ impl<K, V, S, L> Builder<K, V, S, L> {
         mut self,
         listener: impl Fn(&K, &V, RemovalCause) + Send + Sync + 'static,
     ) -> Self {
-        self.front.listener = Some(Box::new(listener));
+        self.common.listener = Some(Box::new(listener));
         self
     }
 
     /// Replaces the system's clock, such as with a [`ManualClock`](crate::ManualClock).
     pub fn clock(mut self, clock: impl Clock) -> Self {
-        self.front.time = TimeSource::Custom(Arc::new(clock));
+        self.common.time = TimeSource::Custom(Arc::new(clock));
         self
     }
 
     /// Keeps the statistics that [`Cache::stats`] returns. Loads are then timed by the cache's clock.
     pub fn record_stats(mut self) -> Self {
-        self.front.stats = true;
+        self.common.stats = true;
         self
     }
 
     /// Names the cache in metrics and traces, where it is otherwise `cache`. Two caches that report
     /// metrics need different names.
     pub fn name(mut self, name: &str) -> Self {
-        self.front.name = name.into();
+        self.common.name = name.into();
         self
     }
 
@@ -246,7 +245,7 @@ impl<K, V, S, L> Builder<K, V, S, L> {
     /// # Ok::<(), cache_std::ConfigError>(())
     /// ```
     pub fn maintenance_interval(mut self, interval: Duration) -> Self {
-        self.front.maintenance = Some(interval);
+        self.common.maintenance = Some(interval);
         self
     }
 
@@ -261,12 +260,12 @@ impl<K, V, S, L> Builder<K, V, S, L> {
     /// # Ok::<(), cache_std::ConfigError>(())
     /// ```
     pub fn hasher<T: BuildHasher>(self, hasher: T) -> Builder<K, V, T, L> {
-        Builder { config: self.config, front: self.front, hasher, loading: self.loading }
+        Builder { config: self.config, common: self.common, hasher, loading: self.loading }
     }
 
     fn replace_loading<M>(self, loading: M) -> (Builder<K, V, S, M>, L) {
         (
-            Builder { config: self.config, front: self.front, hasher: self.hasher, loading },
+            Builder { config: self.config, common: self.common, hasher: self.hasher, loading },
             self.loading,
         )
     }
@@ -284,7 +283,8 @@ where
     ///
     /// If a setting makes no sense. The error names it.
     pub fn build(self) -> Result<Cache<K, V, S>, ConfigError> {
-        let Front { name, time, listener, stats, maintenance, ttl: _, rejoin } = self.front;
+        let CommonSettings { name, time, listener, stats, maintenance, ttl: _, rejoin } =
+            self.common;
         not_zero("maintenance_interval", maintenance)?;
         let monitor = Arc::new(Monitor::new(name, stats.then(|| time.clone())));
         let mut config = if stats { self.config.count_writes() } else { self.config };
@@ -292,16 +292,20 @@ where
             let monitor = Arc::clone(&monitor);
             // The caller wrote some other key, and should not fail for this one.
             config = config.on_removal(move |key, value, cause| {
-                monitor.contain("listener", || listener(key, value, cause));
+                monitor.catch_panic("listener", || listener(key, value, cause));
             });
         }
-        let platform =
-            StdPlatform::new(time, Arc::clone(&monitor), maintenance.map(Janitor::new), rejoin);
+        let platform = StdPlatform::new(
+            time,
+            Arc::clone(&monitor),
+            maintenance.map(MaintenanceThread::new),
+            rejoin,
+        );
         let cache = Cache::from_core(cache_core::Cache::new(config, platform, self.hasher)?);
-        if let Some(janitor) = &cache.core.platform().janitor {
+        if let Some(maintainer) = &cache.core.platform().maintainer {
             let cache = cache.downgrade();
-            janitor.assign(move || {
-                monitor.contain("maintenance", || {
+            maintainer.assign(move || {
+                monitor.catch_panic("maintenance", || {
                     if let Some(cache) = cache.upgrade() {
                         cache.run_maintenance();
                         #[cfg(feature = "metrics")]

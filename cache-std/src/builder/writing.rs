@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::loading::Loading;
 use super::{Builder, OnTasks, OnThreads, WithLoader};
 use crate::error::WriteError;
-use crate::load::local::Local;
+use crate::load::local::LocalCache;
 use crate::load::tier::Tier;
 use crate::platform::clock::TimeSource;
 use crate::runtime::spawner::Spawner;
@@ -19,8 +19,8 @@ use crate::store::traits::{AsyncStore, Store};
 use crate::store::{NoStore, Target, WriteBehind, WriteThrough, Writer};
 
 /// What a writer needs of the cache that it is built for.
-pub(super) struct Surroundings<K, V, E> {
-    pub(super) local: Arc<Local<K, V>>,
+pub(super) struct WriterContext<K, V, E> {
+    pub(super) local: Arc<LocalCache<K, V>>,
     pub(super) tier: Option<Arc<dyn Tier<K, V, E>>>,
     pub(super) time: TimeSource,
     pub(super) settings: Settings,
@@ -29,12 +29,12 @@ pub(super) struct Surroundings<K, V, E> {
 
 /// Keeps a store's bounds on keys and values out of `build`.
 pub(super) type MakeWriter<K, V, E> =
-    Box<dyn FnOnce(Surroundings<K, V, E>) -> Writer<K, V, E> + Send + Sync>;
+    Box<dyn FnOnce(WriterContext<K, V, E>) -> Writer<K, V, E> + Send + Sync>;
 
 fn through<K: 'static, V: 'static, E: 'static>(
     sink: Box<dyn Sink<K, V, E>>,
 ) -> MakeWriter<K, V, E> {
-    Box::new(|Surroundings { local, tier, spawner, .. }| {
+    Box::new(|WriterContext { local, tier, spawner, .. }| {
         Writer::Through(Through { target: Arc::new(Target::new(sink, local, tier)), spawner })
     })
 }
@@ -45,7 +45,7 @@ where
     V: Clone + Send + Sync + 'static,
     E: Send + Sync + 'static,
 {
-    Box::new(|Surroundings { local, tier, time, settings, spawner }| {
+    Box::new(|WriterContext { local, tier, time, settings, spawner }| {
         let target = Target::new(sink, local, tier);
         Writer::Behind(Behind::new(target, settings, on_lost, time, spawner))
     })

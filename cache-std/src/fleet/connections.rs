@@ -7,7 +7,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cache_core::Backoff;
+use cache_core::internal::Backoff;
 use futures_util::StreamExt;
 use redis::aio::{MultiplexedConnection, PubSub};
 use redis::{AsyncConnectionConfig, ErrorKind, RedisResult, Value, cmd};
@@ -70,7 +70,7 @@ impl Link {
     }
 
     /// Ends with the first `ping` that fails or is late.
-    async fn beat<F>(&self, mut ping: impl FnMut() -> F) -> FleetError
+    async fn watch_heartbeat<F>(&self, mut ping: impl FnMut() -> F) -> FleetError
     where
         F: Future<Output = RedisResult<Value>>,
     {
@@ -132,7 +132,7 @@ impl Link {
             let mut connection = session.connection.clone();
             async move { cmd("PING").query_async(&mut connection).await }
         };
-        Err(either(opened, self.beat(ping)).await)
+        Err(either(opened, self.watch_heartbeat(ping)).await)
     }
 
     pub(super) async fn keep_subscription(self: Arc<Self>) {
@@ -185,7 +185,7 @@ impl Link {
             let mut sink = sink.clone();
             async move { sink.ping().await }
         };
-        either(hear, self.beat(ping)).await
+        either(hear, self.watch_heartbeat(ping)).await
     }
 }
 

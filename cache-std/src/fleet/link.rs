@@ -20,7 +20,7 @@ use tokio::time::{sleep, timeout};
 use super::KeepAlive;
 use super::format::{Name, Notice, Token};
 use super::notices::{Backlog, Inbox};
-use super::protocol::{Claimed, Filling, KEYS_PER_CALL, Protocol, Session, Written};
+use super::protocol::{Claimed, Filling, KEYS_PER_CALL, Protocol, Recency, Session};
 use crate::error::FleetError;
 use crate::load::tier::Boxed;
 use crate::monitor::{Event, Monitor};
@@ -102,12 +102,12 @@ impl Drop for Lease {
 
 /// Invalidations that are still to be applied to this instance's entries. If it is dropped with
 /// them, they go to the inbox.
-struct Echo {
+struct LocalInvalidations {
     link: Arc<Link>,
     notices: Vec<Notice>,
 }
 
-impl Drop for Echo {
+impl Drop for LocalInvalidations {
     fn drop(&mut self) {
         if !self.notices.is_empty() {
             self.link.inbox.post(take(&mut self.notices));
@@ -217,7 +217,7 @@ impl Link {
     /// Answers for as many of `keys`, from the first, as Redis did. With `lease` it takes leases.
     pub(super) async fn claim(
         self: &Arc<Self>,
-        keys: Vec<(Name, Written)>,
+        keys: Vec<(Name, Recency)>,
         lease: bool,
     ) -> Vec<Claimed<Lease>> {
         let token = random::seed().to_be_bytes();
@@ -331,11 +331,11 @@ impl Link {
                 link.monitor.count(Event::SharedError);
                 link.owe(notices.iter().cloned(), error);
             }
-            (sent, Echo { link, notices })
+            (sent, LocalInvalidations { link, notices })
         });
         async {
-            let (sent, mut echo) = sent.await?;
-            echo.notices.clear();
+            let (sent, mut local) = sent.await?;
+            local.notices.clear();
             sent
         }
     }

@@ -12,7 +12,7 @@ use cache_core::Tick;
 
 use super::format::{self, Name, Record};
 use super::link::Lease;
-use super::protocol::{Claimed, Filling, Found, Written};
+use super::protocol::{Claimed, Filling, Found, Recency};
 use super::{Member, Portable};
 use crate::load::call::{Keep, Load, each};
 use crate::load::origin::{Origin, Request};
@@ -30,27 +30,27 @@ const PATIENCE_IN_LEASES: u32 = 2;
 const ROUNDING: Duration = Duration::from_millis(1);
 
 /// A key that has no answer yet.
-struct Want {
+struct PendingKey {
     /// Where its load is.
     place: usize,
     /// `None` if it cannot be shared.
     name: Option<Name>,
-    written: Written,
+    written: Recency,
     met_unreadable: bool,
 }
 
 /// What becomes of an answer in this instance.
 #[derive(Clone, Copy)]
-enum Copying {
+enum LocalCopy {
     /// It only goes to the callers.
     None,
     /// It is kept, at most until `expiry`. Times are by the cache's clock.
     Until { expiry: Duration, refresh: Option<Duration> },
 }
 
-const UNLIMITED: Copying = Copying::Until { expiry: NEVER, refresh: None };
+const UNLIMITED: LocalCopy = LocalCopy::Until { expiry: NEVER, refresh: None };
 
-impl Copying {
+impl LocalCopy {
     /// For a record that had these times left when Redis was asked, at `asked` or after.
     fn of_record(asked: Duration, ttl: Duration, refresh: Option<Duration>) -> Self {
         let expiry = asked.saturating_add(ttl).saturating_sub(ROUNDING);
@@ -88,45 +88,46 @@ where
         let (member, link) = (self.member, self.member.link());
         let written = match self.request {
             // A little less, or a clock that runs fast could pass the entry's own value for newer.
-            Request::Reload { age: Some(age), .. } => Written::Within(age - age / 100),
-            _ => Written::Whenever,
+            Request::Reload { age: Some(age), .. } => Recency::Within(age - age / 100),
+            _ => Recency::Whenever,
         };
-        let want = |(place, load): (_, &Load<'_, K, V, E>)| {
+        let key = |(place, load): (_, &Load<'_, K, V, E>)| {
             let name = member.name_of(load.ticket.as_ref()?.key());
             let name = name.inspect_err(|_| link.monitor.count(Event::SharedError)).ok();
-            Some(Want { place, name, written, met_unreadable: false })
+            Some(PendingKey { place, name, written, met_unreadable: false })
         };
-        let mut waiting: Vec<_> = loads.iter().enumerate().filter_map(want).collect();
+        let mut waiting: Vec<_> = loads.iter().enumerate().filter_map(key).collect();
         let give_up_at = Instant::now() + link.protocol.lease * PATIENCE_IN_LEASES;
         let mut pause = FIRST_PAUSE;
         loop {
-            let named = |want: &Want| Some((want.name.clone()?, want.written));
+            let named = |key: &PendingKey| Some((key.name.clone()?, key.written));
             let (keys, asked) = (waiting.iter().filter_map(named).collect(), self.now());
-            let mut claims = link.claim(keys, self.request.keep() == Keep::Store).await.into_iter();
+            let mut claims =
+                link.claim(keys, self.request.keep() == Keep::Insert).await.into_iter();
             let (mut own, mut others) = (Vec::new(), Vec::new());
-            for mut want in waiting {
-                let Some(claimed) = want.name.as_ref().and_then(|_| claims.next()) else {
-                    own.push((want.place, None));
+            for mut key in waiting {
+                let Some(claimed) = key.name.as_ref().and_then(|_| claims.next()) else {
+                    own.push((key.place, None));
                     continue;
                 };
-                match self.read(&mut want, claimed, asked) {
-                    Read::Answer(value, copying) => {
+                match self.read(&mut key, claimed, asked) {
+                    Read::Answer(value, copy) => {
                         link.monitor.count(Event::SharedHit);
-                        loads[want.place].answer = Some(Answer::Own(Ok(value)));
-                        self.conclude(&mut loads[want.place], copying);
+                        loads[key.place].answer = Some(Answer::Own(Ok(value)));
+                        self.conclude(&mut loads[key.place], copy);
                     }
-                    Read::Again if Instant::now() < give_up_at => others.push(want),
-                    Read::Again => own.push((want.place, None)),
+                    Read::Again if Instant::now() < give_up_at => others.push(key),
+                    Read::Again => own.push((key.place, None)),
                     Read::Origin(lease) => {
                         link.monitor.count(Event::SharedMiss);
-                        own.push((want.place, lease));
+                        own.push((key.place, lease));
                     }
                 }
             }
             if !own.is_empty() {
                 self.query(loads, own).await;
             }
-            if others.iter().flat_map(|want| &loads[want.place].ticket).all(Ticket::is_orphaned) {
+            if others.iter().flat_map(|key| &loads[key.place].ticket).all(Ticket::is_orphaned) {
                 return;
             }
             drop(self.request.take_permit());
@@ -140,9 +141,9 @@ where
         self.origin.timer.now() + skipped_time()
     }
 
-    fn read(&self, want: &mut Want, claimed: Claimed<Lease>, asked: Duration) -> Read<V> {
+    fn read(&self, key: &mut PendingKey, claimed: Claimed<Lease>, asked: Duration) -> Read<V> {
         let (Claimed { found, mut unreadable, now }, monitor) = (claimed, &self.origin.monitor);
-        want.written = want.written.fixed_at(now);
+        key.written = key.written.fixed_at(now);
         let read = match found {
             Found::Leased(lease) => Read::Origin(Some(lease)),
             Found::Missing => Read::Origin(None),
@@ -156,18 +157,18 @@ where
                     };
                     let age = Duration::from_micros(now.saturating_sub(record.written));
                     let refresh = record.refresh_after.map(|after| after.saturating_sub(age));
-                    Some(Read::Answer(value, Copying::of_record(asked, ttl, refresh)))
+                    Some(Read::Answer(value, LocalCopy::of_record(asked, ttl, refresh)))
                 };
-                monitor.contain("serde", decode).flatten().unwrap_or_else(|| {
+                monitor.catch_panic("serde", decode).flatten().unwrap_or_else(|| {
                     // The next claim passes it over, and takes the lease to replace it.
                     let written = Record::parse(&bytes).map_or(now, |record| record.written);
-                    (want.written, unreadable) = (Written::After(written), true);
+                    (key.written, unreadable) = (Recency::After(written), true);
                     Read::Again
                 })
             }
         };
-        if unreadable && !want.met_unreadable {
-            want.met_unreadable = true;
+        if unreadable && !key.met_unreadable {
+            key.met_unreadable = true;
             monitor.count(Event::SharedUndecodable);
         }
         read
@@ -186,21 +187,21 @@ where
             let (ticket, lease) = load.ticket.as_ref().zip(lease)?;
             // A rule that panics does so again as its own key is stored.
             let offer = || self.offer(ticket, value.as_ref(), asked);
-            let offer = self.origin.monitor.contain("rule", offer);
-            let (filling, copying) = offer.unwrap_or((Filling::Remove, UNLIMITED));
+            let offer = self.origin.monitor.catch_panic("rule", offer);
+            let (filling, copy) = offer.unwrap_or((Filling::Remove, UNLIMITED));
             let safe_until = lease.safe_until;
             fillings.push((lease, filling));
-            Some((safe_until, copying))
+            Some((safe_until, copy))
         };
         let offers = Vec::from_iter(query.0.iter().zip(leases).map(offer));
         let mut held = self.member.link().fill(fillings).await.into_iter();
         each(query.0.iter_mut().zip(offers).zip(places), |((load, offer), place)| {
-            let copying = offer.map_or(UNLIMITED, |(safe_until, copying)| match held.next() {
+            let copy = offer.map_or(UNLIMITED, |(safe_until, copy)| match held.next() {
                 // It was revoked, so the value may be old, and the notice may still be on its way.
-                Some(false) if Instant::now() < safe_until => Copying::None,
-                _ => copying,
+                Some(false) if Instant::now() < safe_until => LocalCopy::None,
+                _ => copy,
             });
-            self.conclude(load, copying);
+            self.conclude(load, copy);
             loads[place].answer = load.answer.take();
         });
     }
@@ -211,7 +212,7 @@ where
         ticket: &Ticket<'_, K, V>,
         value: Option<&V>,
         asked: Duration,
-    ) -> (Filling, Copying) {
+    ) -> (Filling, LocalCopy) {
         let mut tags = Vec::new();
         let (ttl, refresh) = match value {
             Some(value) => {
@@ -229,25 +230,25 @@ where
             let mut body = format::begin_body(refresh, &tags)?;
             value.map_or(Some(()), |value| format::encode(value, &mut body)).map(|()| body)
         };
-        let Some(body) = self.origin.monitor.contain("serde", encode).flatten() else {
+        let Some(body) = self.origin.monitor.catch_panic("serde", encode).flatten() else {
             self.origin.monitor.count(Event::SharedError);
             return (Filling::Remove, UNLIMITED);
         };
-        let copying = Copying::of_record(asked, Duration::from_millis(ttl_ms), refresh);
-        (Filling::Store { body, ttl_ms }, copying)
+        let copy = LocalCopy::of_record(asked, Duration::from_millis(ttl_ms), refresh);
+        (Filling::Set { body, ttl_ms }, copy)
     }
 
     /// Ends a load with what was found for it, if anything was.
-    fn conclude(&self, load: &mut Load<'_, K, V, E>, copying: Copying) {
+    fn conclude(&self, load: &mut Load<'_, K, V, E>, copy: LocalCopy) {
         let Some((ticket, value)) = load.take_found() else { return };
-        let (mut expiry, refresh) = match copying {
-            Copying::Until { expiry, refresh } => (expiry, refresh),
-            Copying::None => (Duration::ZERO, None),
+        let (mut expiry, refresh) = match copy {
+            LocalCopy::Until { expiry, refresh } => (expiry, refresh),
+            LocalCopy::None => (Duration::ZERO, None),
         };
         if !self.member.link().is_subscribed() {
             expiry = expiry.min(self.now().saturating_add(self.member.outage_ttl));
         }
-        let keep = matches!(copying, Copying::Until { .. }) && self.request.keep() == Keep::Store;
+        let keep = matches!(copy, LocalCopy::Until { .. }) && self.request.keep() == Keep::Insert;
         load.answer = Some(Answer::Own(Ok(match value {
             Some(value) if keep => {
                 Some(ticket.fill_until(value, expiry.into(), refresh.map(Tick::from)))
@@ -263,7 +264,7 @@ where
 
 /// What a claim means for its key.
 enum Read<V> {
-    Answer(Option<V>, Copying),
+    Answer(Option<V>, LocalCopy),
     Origin(Option<Lease>),
     Again,
 }

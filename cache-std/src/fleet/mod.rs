@@ -40,7 +40,7 @@ use self::protocol::Protocol;
 pub use self::settings::RedisTier;
 use crate::error::{FleetError, WriteError};
 use crate::load::call::Load;
-use crate::load::local::Local;
+use crate::load::local::LocalCache;
 use crate::load::origin::{Origin, Request};
 use crate::load::tier::{Boxed, Tier};
 use crate::platform::random;
@@ -68,7 +68,7 @@ type KeepAlive = oneshot::Sender<()>;
 /// One instance's part in a fleet. The child of a `fork` is an instance of its own.
 pub(crate) struct Member<K, V> {
     threads: PerProcess<Threads>,
-    local: Arc<Local<K, V>>,
+    local: Arc<LocalCache<K, V>>,
     client: Client,
     settings: RedisTier,
     /// For a value whose own lifetime has no end.
@@ -92,7 +92,7 @@ impl<K: Portable + Hash + Eq, V: Portable> Member<K, V> {
     /// Starts to connect, and does not wait for that.
     pub(crate) fn new(
         settings: &RedisTier,
-        local: Arc<Local<K, V>>,
+        local: Arc<LocalCache<K, V>>,
         ttl: Option<Duration>,
     ) -> Result<Self, ConfigError> {
         let client = settings.client()?;
@@ -150,7 +150,7 @@ impl<K: Portable + Hash + Eq, V: Portable> Member<K, V> {
                 for notice in notices {
                     // It locks shards, though the cache is idle to its user.
                     let _delay = fork::delay();
-                    entries.monitor.contain("drop", || apply(&entries, &notice));
+                    entries.monitor.catch_panic("drop", || apply(&entries, &notice));
                 }
             }
         };
@@ -164,7 +164,7 @@ impl<K: Portable + Hash + Eq, V: Portable> Member<K, V> {
     }
 
     fn name_of(&self, key: &K) -> Result<Name, FleetError> {
-        let name = self.local.monitor.contain("serde", || format::name_of(key)).flatten();
+        let name = self.local.monitor.catch_panic("serde", || format::name_of(key)).flatten();
         name.ok_or_else(|| FleetError::new("the key does not come back the same through serde"))
     }
 }
@@ -186,14 +186,14 @@ fn start_runtime() -> Option<(Handle, Arc<KeepAlive>)> {
 }
 
 /// A key is invalidated when its row is created, too.
-fn may_exist<K: DeserializeOwned + Hash, V>(local: &Local<K, V>, name: &[u8]) {
-    local.monitor.contain("serde", || format::decode(name).map(|key| local.may_exist(&key)));
+fn may_exist<K: DeserializeOwned + Hash, V>(local: &LocalCache<K, V>, name: &[u8]) {
+    local.monitor.catch_panic("serde", || format::decode(name).map(|key| local.may_exist(&key)));
 }
 
-fn apply<K: DeserializeOwned + Hash, V>(local: &Local<K, V>, notice: &Notice) {
+fn apply<K: DeserializeOwned + Hash, V>(local: &LocalCache<K, V>, notice: &Notice) {
     match notice {
         Notice::Key(name) => {
-            match local.monitor.contain("serde", || format::decode(name)).flatten() {
+            match local.monitor.catch_panic("serde", || format::decode(name)).flatten() {
                 Some(key) => local.invalidate(&key),
                 None => local.invalidate_all(),
             }

@@ -31,7 +31,7 @@ impl Backlog {
 /// Takes notices to the thread that applies them. That runs listeners, which may wait for Redis, so
 /// it cannot be the connections' own.
 pub(super) struct Inbox {
-    mail: Watched<Mail>,
+    state: Watched<InboxState>,
     /// Sees each key as it is posted, since the backlog may then merge it into "all".
     on_key: OnKey,
 }
@@ -39,14 +39,14 @@ pub(super) struct Inbox {
 type OnKey = Box<dyn Fn(&[u8]) + Send + Sync>;
 
 #[derive(Default)]
-struct Mail {
+struct InboxState {
     waiting: Backlog,
     closed: bool,
 }
 
 impl Inbox {
     pub(super) fn new(on_key: OnKey) -> Self {
-        Self { mail: Watched::default(), on_key }
+        Self { state: Watched::default(), on_key }
     }
 
     pub(super) fn post(&self, notices: impl IntoIterator<Item = Notice>) {
@@ -54,21 +54,21 @@ impl Inbox {
             if let Notice::Key(name) = &notice {
                 (self.on_key)(name);
             }
-            self.mail.change(|mail| mail.waiting.add([notice]));
+            self.state.change(|state| state.waiting.add([notice]));
         }
     }
 
     pub(super) fn close(&self) {
-        self.mail.change(|mail| mail.closed = true);
+        self.state.change(|state| state.closed = true);
     }
 
     /// `None` once it is closed.
     pub(super) async fn next(&self) -> Option<Vec<Notice>> {
-        let collect = |mail: &mut Mail| match mail.waiting.take() {
-            _ if mail.closed => Some(None),
+        let collect = |state: &mut InboxState| match state.waiting.take() {
+            _ if state.closed => Some(None),
             notices => (!notices.is_empty()).then_some(Some(notices)),
         };
-        self.mail.until(collect).await
+        self.state.until(collect).await
     }
 }
 

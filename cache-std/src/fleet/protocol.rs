@@ -31,14 +31,14 @@ static INVALIDATE: LazyLock<Script> = script!("lua/invalidate.lua");
 
 /// Which values will do, by when they were written.
 #[derive(Clone, Copy)]
-pub(super) enum Written {
+pub(super) enum Recency {
     Whenever,
     Within(Duration),
     /// In microseconds, by the server's clock.
     After(u64),
 }
 
-impl Written {
+impl Recency {
     /// The same, for asking again after the server's time was `now`.
     pub(super) fn fixed_at(self, now: u64) -> Self {
         match self {
@@ -79,7 +79,7 @@ pub(super) struct Claimed<L> {
 pub(super) enum Filling {
     Keep,
     Remove,
-    Store { body: Vec<u8>, ttl_ms: u64 },
+    Set { body: Vec<u8>, ttl_ms: u64 },
 }
 
 #[derive(Clone)]
@@ -119,7 +119,7 @@ impl Protocol {
     pub(super) async fn claim<L>(
         &self,
         mut session: Session,
-        keys: &[(Name, Written)],
+        keys: &[(Name, Recency)],
         token: Option<Token>,
         hold: impl Fn(&Name) -> L,
     ) -> RedisResult<Vec<Claimed<L>>> {
@@ -157,7 +157,7 @@ impl Protocol {
             match filling {
                 Filling::Keep => call.arg(-1).arg(""),
                 Filling::Remove => call.arg(0).arg(""),
-                Filling::Store { body, ttl_ms } => call.arg(ttl_ms).arg(body),
+                Filling::Set { body, ttl_ms } => call.arg(ttl_ms).arg(body),
             };
         }
         call.invoke_async(&mut session.connection).await

@@ -26,7 +26,7 @@ const SCATTER: usize = 2_654_435_761;
 
 /// How keys go to the loader.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Width {
+pub(super) enum Grouping {
     /// In one call.
     Together,
     /// In a call each, and this many at a time.
@@ -54,8 +54,8 @@ pub(crate) struct Bulk<'c, 'q, K, V, E, S, Q: ?Sized> {
     unclaimed: VecDeque<usize>,
     /// The places of the loads that the caller has.
     leading: Vec<usize>,
-    /// Each with the width that it was handed off at, unless it is another caller's.
-    flights: VecDeque<(usize, Flight<V>, Option<Width>)>,
+    /// Each with the grouping that it was handed off at, unless it is another caller's.
+    flights: VecDeque<(usize, Flight<V>, Option<Grouping>)>,
     suspects: Vec<(usize, LoadError<E>)>,
     /// How many suspects were last tried at once, and how many that left. `None` until the first.
     attempt: Option<(usize, usize)>,
@@ -126,11 +126,11 @@ where
     /// once all are answered.
     pub(super) async fn next(
         &mut self,
-        width: impl Fn() -> Width,
+        grouping: impl Fn() -> Grouping,
         recall: impl Fn(&Q) -> Option<Loaded<V, E>>,
     ) -> Option<Vec<Load<'c, K, V, E>>> {
         loop {
-            let loads = self.claim(width(), &recall);
+            let loads = self.claim(grouping(), &recall);
             if !loads.is_empty() {
                 return Some(loads);
             }
@@ -138,8 +138,8 @@ where
                 Some((place, flight, None)) => self.record(place, Answer::of_flight(flight).await),
                 Some((place, flight, Some(handed_off_at))) => {
                     let answer = Answer::of_outcome(flight.await);
-                    // A loader that declines a batch abandons it too, and that changes the width.
-                    self.lost_a_hand_off |= answer.is_none() && width() == handed_off_at;
+                    // A loader that declines a batch abandons it too, and that changes the grouping.
+                    self.lost_a_hand_off |= answer.is_none() && grouping() == handed_off_at;
                     self.record_own(place, answer);
                 }
                 None => self.next_suspects()?,
@@ -149,14 +149,14 @@ where
 
     fn claim(
         &mut self,
-        width: Width,
+        grouping: Grouping,
         recall: impl Fn(&Q) -> Option<Loaded<V, E>>,
     ) -> Vec<Load<'c, K, V, E>> {
-        let (most_loads, most_flights) = match width {
-            Width::Together if self.flights.is_empty() => (usize::MAX, usize::MAX),
-            Width::Together => (0, 0),
-            Width::Apart(at_a_time) => (1, at_a_time),
-            Width::InTurn => (1, 1),
+        let (most_loads, most_flights) = match grouping {
+            Grouping::Together if self.flights.is_empty() => (usize::MAX, usize::MAX),
+            Grouping::Together => (0, 0),
+            Grouping::Apart(at_a_time) => (1, at_a_time),
+            Grouping::InTurn => (1, 1),
         };
         let (monitor, mut loads) = (&self.core.platform().monitor, Vec::new());
         // A claim may call the listener, which must not wait for a ticket already held.
@@ -166,7 +166,9 @@ where
             && let Some(place) = self.unclaimed.pop_front()
         {
             let (key, answer) = (self.keys[place].0, self.last_error.as_ref());
-            if let Some(error) = answer.filter(|_| width == Width::InTurn && self.seems_down()) {
+            if let Some(error) =
+                answer.filter(|_| grouping == Grouping::InTurn && self.seems_down())
+            {
                 self.keys[place].1 = Some(Err(error.clone()));
                 continue;
             }
@@ -198,16 +200,16 @@ where
         }
     }
 
-    /// Frees `loads`, which were claimed at `width`, from the caller, who will wait for them.
+    /// Frees `loads`, which were claimed at `grouping`, from the caller, who will wait for them.
     pub(super) fn hand_off(
         &mut self,
         loads: Vec<Load<'c, K, V, E>>,
-        width: Width,
+        grouping: Grouping,
     ) -> Vec<Load<'static, K, V, E>> {
         let tickets = loads.into_iter().filter_map(|load| load.ticket);
         let hand_off = |(place, ticket)| {
             let (ticket, flight) = self.core.hand_off(ticket);
-            self.flights.push_back((place, flight, Some(width)));
+            self.flights.push_back((place, flight, Some(grouping)));
             Load::new(ticket)
         };
         self.leading.drain(..).zip(tickets).map(hand_off).collect()

@@ -11,19 +11,20 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::Poll;
 
-use cache_core::{Failure, LoadId};
+use cache_core::Failure;
+use cache_core::internal::LoadId;
 
 use super::{Answer, OtherFailure, PendingWrites, Ticket, failure_of};
 use crate::error::LoadError;
 use crate::monitor::{Ending, LoadWatch};
 
 /// A call of a loader that gave no answer.
-pub(crate) struct Fault<E> {
+pub(crate) struct LoaderFailure<E> {
     pub(super) error: LoadError<E>,
     panic: Option<Box<dyn Any + Send>>,
 }
 
-impl<E> Fault<E> {
+impl<E> LoaderFailure<E> {
     /// The error, for a caller whose own closure failed. Its panic goes on from here.
     pub(super) fn resume(self) -> LoadError<E> {
         self.panic.map_or(self.error, |panic| resume_unwind(panic))
@@ -35,7 +36,7 @@ impl<E> Fault<E> {
 pub(super) fn run<T, E>(
     watch: &mut LoadWatch<'_>,
     loader: impl FnOnce() -> Result<T, E>,
-) -> Result<T, Fault<E>> {
+) -> Result<T, LoaderFailure<E>> {
     let result = catch_unwind(AssertUnwindSafe(|| watch.in_scope(loader)));
     end(watch, result.map(|result| result.map_err(LoadError::failed)))
 }
@@ -44,7 +45,7 @@ pub(super) fn run<T, E>(
 pub(super) async fn run_async<T, E>(
     watch: &mut LoadWatch<'_>,
     mut loader: Pin<&mut impl Future<Output = Result<T, LoadError<E>>>>,
-) -> Result<T, Fault<E>> {
+) -> Result<T, LoaderFailure<E>> {
     let result = poll_fn(|context| {
         match catch_unwind(AssertUnwindSafe(|| watch.in_scope(|| loader.as_mut().poll(context)))) {
             Ok(poll) => poll.map(Ok),
@@ -59,13 +60,14 @@ pub(super) async fn run_async<T, E>(
 fn end<T, E>(
     watch: &mut LoadWatch<'_>,
     result: std::thread::Result<Result<T, LoadError<E>>>,
-) -> Result<T, Fault<E>> {
+) -> Result<T, LoaderFailure<E>> {
     let (ending, result) = match result {
         Ok(Ok(answer)) => (Ending::Answered, Ok(answer)),
-        Ok(Err(error)) => (Ending::Failed, Err(Fault { error, panic: None })),
-        Err(panic) => {
-            (Ending::Panicked, Err(Fault { error: LoadError::Panicked, panic: Some(panic) }))
-        }
+        Ok(Err(error)) => (Ending::Failed, Err(LoaderFailure { error, panic: None })),
+        Err(panic) => (
+            Ending::Panicked,
+            Err(LoaderFailure { error: LoadError::Panicked, panic: Some(panic) }),
+        ),
     };
     watch.set_ending(ending);
     result
@@ -74,7 +76,7 @@ fn end<T, E>(
 /// What becomes of a loaded value, beside going to its callers.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Keep {
-    Store,
+    Insert,
     Bypass,
 }
 
@@ -107,7 +109,7 @@ pub(super) fn end_with<K: Eq, V: Clone>(
     keep: Keep,
 ) -> Option<V> {
     match (value, keep) {
-        (Some(value), Keep::Store) => Some(ticket.fill(value)),
+        (Some(value), Keep::Insert) => Some(ticket.fill(value)),
         (Some(value), Keep::Bypass) => Some(ticket.share(value)),
         (None, _) => {
             ticket.absent();

@@ -9,8 +9,8 @@ use std::hash::{BuildHasher, Hash};
 use std::pin::pin;
 use std::sync::{Arc, Weak};
 
-use super::bulk::{Bulk, Goal, Width};
-use super::call::{self, Fault, Keep, Load, tickets};
+use super::bulk::{Bulk, Goal, Grouping};
+use super::call::{self, Keep, Load, LoaderFailure, tickets};
 use super::{
     Answer, Borrowed, Claim, Core, Loaded, PendingWrites, Ticket, failure_of, follow,
     follow_blocking,
@@ -146,17 +146,17 @@ where
         key: &Q,
         ticket: Ticket<'c, K, V>,
         change: Option<Option<V>>,
-        result: Result<V, Fault<E>>,
+        result: Result<V, LoaderFailure<E>>,
     ) -> Result<V, LoadError<E>> {
         match (change, result) {
             (None, Ok(value)) => Ok(ticket.fill(value)),
-            (None, Err(fault)) => {
-                ticket.reject(failure_of(&fault.error));
-                Err(fault.resume())
+            (None, Err(failed)) => {
+                ticket.reject(failure_of(&failed.error));
+                Err(failed.resume())
             }
             (Some(_delete), result) => {
                 ticket.absent();
-                result.map(|value| self.unstored(key, value)).map_err(Fault::resume)
+                result.map(|value| self.unstored(key, value)).map_err(LoaderFailure::resume)
             }
         }
     }
@@ -186,7 +186,7 @@ where
             self.0.platform().locals.count(value.as_ref().map_or(Lookup::Miss, |_| Lookup::Hit));
             value.map(|value| Answer::Own(Ok(Some(value))))
         });
-        while let Some(mut loads) = bulk.next(|| Width::Together, |_| None).await {
+        while let Some(mut loads) = bulk.next(|| Grouping::Together, |_| None).await {
             inside(&call::ids(&loads), self.batch(&mut loads, &mut loader)).await?;
             bulk.finish(loads);
         }
@@ -205,18 +205,18 @@ where
         F: Future<Output = Result<I, E>>,
     {
         if let Some(pending) = self.pending_writes() {
-            call::answer_pending(loads, &*pending, Keep::Store);
+            call::answer_pending(loads, &*pending, Keep::Insert);
         }
         let keys = Vec::from_iter(tickets(loads).map(|ticket| ticket.key().clone()));
         let count @ 1.. = keys.len() else { return Ok(()) };
         let pairs = async { loader(keys).await.map(Vec::from_iter).map_err(LoadError::failed) };
         let pairs = call::run_async(&mut self.begin_call(count), pin!(pairs)).await;
-        let pairs = pairs.map_err(|fault| {
-            call::fail(loads, &fault.error, Ticket::reject);
-            fault.resume()
+        let pairs = pairs.map_err(|failed| {
+            call::fail(loads, &failed.error, Ticket::reject);
+            failed.resume()
         })?;
         call::distribute(loads, pairs, |key, value| self.0.report_not_stored(key, value));
-        call::conclude(loads, Keep::Store);
+        call::conclude(loads, Keep::Insert);
         Ok(())
     }
 }

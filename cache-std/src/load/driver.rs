@@ -15,13 +15,13 @@ use std::time::Duration;
 
 use cache_core::{Recalled, Reload};
 
-use super::bulk::{Bulk, Goal, Width};
+use super::bulk::{Bulk, Goal, Grouping};
 use super::call::{self, Keep, Load};
 use super::erased::AnyLoader;
 use super::loader::Batching;
 use super::origin::{Origin, Request};
-use super::runner::{LoadsOn, Runner, contained};
-use super::shield::Shield;
+use super::runner::{LoadsOn, Runner, catching_panics};
+use super::settings::LoadSettings;
 use super::{Answer, Borrowed, Core, Loaded, Ticket, follow, follow_blocking};
 use crate::error::LoadError;
 use crate::monitor::{Event, Lookup};
@@ -42,7 +42,7 @@ pub enum Freshness {
 
 pub(crate) type Served<V, E> = Result<Option<(V, Freshness)>, LoadError<E>>;
 
-pub(crate) fn unmarked<V, E>(served: Served<V, E>) -> Loaded<V, E> {
+pub(crate) fn without_freshness<V, E>(served: Served<V, E>) -> Loaded<V, E> {
     served.map(|value| value.map(|(value, _)| value))
 }
 
@@ -56,15 +56,15 @@ pub(crate) enum Reloader {
 }
 
 /// Counts a reload as dropped, unless its task starts.
-struct Unstarted<K, V, E>(Option<Arc<Origin<K, V, E>>>);
+struct UnstartedReload<K, V, E>(Option<Arc<Origin<K, V, E>>>);
 
-impl<K, V, E> Unstarted<K, V, E> {
+impl<K, V, E> UnstartedReload<K, V, E> {
     fn start(mut self) -> Option<Arc<Origin<K, V, E>>> {
         self.0.take().inspect(|origin| origin.dropped_reloads.store(0, Ordering::Relaxed))
     }
 }
 
-impl<K, V, E> Drop for Unstarted<K, V, E> {
+impl<K, V, E> Drop for UnstartedReload<K, V, E> {
     fn drop(&mut self) {
         if let Some(origin) = &self.0 {
             origin.dropped_reloads.fetch_add(1, Ordering::Relaxed);
@@ -76,7 +76,7 @@ pub(crate) struct Driver<K, V, E> {
     pub(crate) origin: Arc<Origin<K, V, E>>,
     pub(crate) runner: Runner,
     pub(crate) batching: Batching,
-    pub(crate) shield: Shield<K>,
+    pub(crate) settings: LoadSettings<K>,
 }
 
 impl<K, V, E> Driver<K, V, E>
@@ -134,7 +134,7 @@ where
         let mut to_reload = Vec::new();
         let mut bulk = Bulk::new(core, Goal::AllKeys, keys, |key| {
             let Some((value, reloader)) =
-                self.hit(core, key).or_else(|| self.access(core, key).revalidate(Keep::Store))
+                self.hit(core, key).or_else(|| self.access(core, key).revalidate(Keep::Insert))
             else {
                 return self.access(core, key).begin_miss();
             };
@@ -142,17 +142,18 @@ where
             Some(Answer::Own(Ok(Some(value))))
         });
         // More at a time would only fill the queue, and have the rest turned away.
-        let apart = Width::Apart(self.shield.limit().unwrap_or(usize::MAX));
-        let width = || match self.batching {
+        let apart = Grouping::Apart(self.settings.limit().unwrap_or(usize::MAX));
+        let grouping = || match self.batching {
             Batching::KeyByKey => apart,
-            Batching::Together if self.takes_batches() => Width::Together,
-            Batching::Together => Width::InTurn,
+            Batching::Together if self.takes_batches() => Grouping::Together,
+            Batching::Together => Grouping::InTurn,
         };
         // Keys that are left without an answer have timed out.
-        if self.in_time(self.load_all(core, &mut bulk, width)).await.is_some() {
+        if self.in_time(self.load_all(core, &mut bulk, grouping)).await.is_some() {
             self.reload_here(core, &to_reload).await;
         }
-        bulk.into_answers(|key, loaded| unmarked(self.access(core, key).or_stale(loaded))).collect()
+        bulk.into_answers(|key, loaded| without_freshness(self.access(core, key).or_stale(loaded)))
+            .collect()
     }
 
     /// One batch of a warm-up, which is one load at a time, and has no use for stale values.
@@ -168,8 +169,9 @@ where
             let hit = self.peek(core, key).map(|value| Answer::Own(Ok(Some(value))));
             hit.or_else(|| self.access(core, key).begin_miss())
         });
-        let width = || if self.takes_batches() { Width::Together } else { Width::Apart(1) };
-        self.load_all(core, &mut bulk, width).await;
+        let grouping =
+            || if self.takes_batches() { Grouping::Together } else { Grouping::Apart(1) };
+        self.load_all(core, &mut bulk, grouping).await;
         bulk.into_answers(|_, loaded| loaded).collect()
     }
 
@@ -192,10 +194,10 @@ where
                     continue;
                 };
                 // If the executor is back, this runs, and it gets the next reload.
-                let probe = Unstarted(Some(Arc::clone(&self.origin)));
+                let probe = UnstartedReload(Some(Arc::clone(&self.origin)));
                 let monitor = &self.origin.monitor;
                 self.runner.spawn_load(monitor, async move { _ = probe.start() });
-                monitor.contain_async("task", self.origin.reload(ticket, age)).await;
+                monitor.catch_panic_async("task", self.origin.reload(ticket, age)).await;
             }
         };
         self.in_time(reloads).await;
@@ -212,22 +214,22 @@ where
         &self,
         core: &Core<K, V, S>,
         bulk: &mut Bulk<'_, '_, K, V, E, S, Q>,
-        width: impl Fn() -> Width,
+        grouping: impl Fn() -> Grouping,
     ) where
         K: Borrow<Q> + Clone,
     {
         let hand_off = HandOff::new();
         while let Some(mut loads) =
-            bulk.next(&width, |key| self.access(core, key).recall()?.own()).await
+            bulk.next(&grouping, |key| self.access(core, key).recall()?.own()).await
         {
-            // Another caller may have changed the width since the claims.
-            let (width, request) = if loads.len() > 1 || width() == Width::Together {
-                (Width::Together, Request::Many(AnyLoader::load_many))
+            // Another caller may have changed the grouping since the claims.
+            let (grouping, request) = if loads.len() > 1 || grouping() == Grouping::Together {
+                (Grouping::Together, Request::Many(AnyLoader::load_many))
             } else {
-                (width(), Request::One(Keep::Store))
+                (grouping(), Request::One(Keep::Insert))
             };
             if self.runner.detaches() && !bulk.lost_a_hand_off() {
-                self.spawn(&hand_off, bulk.hand_off(loads, width), request);
+                self.spawn(&hand_off, bulk.hand_off(loads, grouping), request);
             } else {
                 inside(&call::ids(&loads), self.origin.load(&mut loads, request)).await;
                 bulk.finish(loads);
@@ -236,7 +238,7 @@ where
     }
 
     async fn in_time<T>(&self, wait: impl Future<Output = T>) -> Option<T> {
-        let output = self.origin.timer.within(self.shield.wait_timeout, wait).await;
+        let output = self.origin.timer.within(self.settings.wait_timeout, wait).await;
         if output.is_none() {
             self.origin.monitor.count(Event::Timeout);
         }
@@ -319,8 +321,8 @@ where
         let Some(room) = driver.runner.refreshes.reserve(key) else { return false };
         let Some((ticket, age)) = self.claim_reload(when) else { return false };
         let (dropped, task) =
-            (driver.dropped_reloads(), Unstarted(Some(Arc::clone(&driver.origin))));
-        let queued = room.spawn(contained(Arc::clone(&driver.origin.monitor), async move {
+            (driver.dropped_reloads(), UnstartedReload(Some(Arc::clone(&driver.origin))));
+        let queued = room.spawn(catching_panics(Arc::clone(&driver.origin.monitor), async move {
             if let Some(origin) = task.start() {
                 origin.reload(ticket, age).await;
             }
@@ -335,7 +337,7 @@ where
         let driver = self.driver;
         let dropped = driver.dropped_reloads();
         // Under XFetch every value expires, and an early reload is not worth a wait on suspicion.
-        let gone = dropped >= DROPS_WHEN_GONE && !driver.shield.xfetch;
+        let gone = dropped >= DROPS_WHEN_GONE && !driver.settings.xfetch;
         if gone || !self.reload(Reload::IfDue) && driver.dropped_reloads() > dropped {
             Reloader::Caller
         } else {
@@ -359,7 +361,7 @@ where
     #[inline]
     fn revalidate(&self, keep: Keep) -> Option<(V, Reloader)> {
         let Self { driver, core, key } = *self;
-        let window = driver.shield.stale_while_revalidate.filter(|_| keep == Keep::Store)?;
+        let window = driver.settings.stale_while_revalidate.filter(|_| keep == Keep::Insert)?;
         let stale = core.get_stale(key).filter(|stale| stale.since_expiry < window)?;
         core.platform().locals.count(Lookup::Hit);
         driver.origin.monitor.count(Event::StaleServed);
@@ -374,7 +376,7 @@ where
         core.platform().locals.count(Lookup::Miss);
         // A rebuilt filter lacks the keys that have not reached the store. They join it before they
         // leave the queue, so the queue is asked first.
-        if let Some(filter) = &driver.shield.filter
+        if let Some(filter) = &driver.settings.filter
             && let pending = driver.origin.pending.as_ref()
             && pending.and_then(|pending| pending.change_of(&key.to_owned().into())).is_none()
             && !filter.may_contain(key)
@@ -410,7 +412,7 @@ where
             Err(error) => error,
         };
         // A value may have come since, which also hides the stale one.
-        let window = driver.shield.stale_if_error;
+        let window = driver.settings.stale_if_error;
         if (window.is_some() || matches!(error, LoadError::TimedOut))
             && let Some(value) = core.peek_with(key, V::clone)
         {

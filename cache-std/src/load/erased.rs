@@ -21,10 +21,10 @@ pub(crate) type Pairs<K, V, E> = Result<Option<Vec<(K, V)>>, LoadError<E>>;
 pub(crate) type SharedLoader<K, V, E> = Arc<dyn Loader<K, V, Error = E>>;
 
 /// Tells a cache's listener of a loaded value that no ticket will be filled with.
-pub(crate) type NotStored<K, V> = Arc<dyn Fn(&K, &V) + Send + Sync>;
+pub(crate) type ReportNotStored<K, V> = Arc<dyn Fn(&K, &V) + Send + Sync>;
 
 /// It does not keep the cache alive.
-pub(crate) fn not_stored<K, V, S>(core: &Core<K, V, S>) -> NotStored<K, V>
+pub(crate) fn not_stored<K, V, S>(core: &Core<K, V, S>) -> ReportNotStored<K, V>
 where
     K: Hash + Eq + Send + Sync + 'static,
     V: Send + Sync + 'static,
@@ -135,11 +135,11 @@ pub(crate) struct Offloaded<K, V, E> {
     pub(crate) loader: SharedLoader<K, V, E>,
     pub(crate) threads: Executor,
     pub(crate) clone_key: fn(&K) -> K,
-    pub(crate) not_stored: NotStored<K, V>,
+    pub(crate) not_stored: ReportNotStored<K, V>,
 }
 
 /// Values on their way from a loader's thread, which are reported if they come too late.
-struct InTransit<K, V>(Vec<(K, V)>, NotStored<K, V>);
+struct InTransit<K, V>(Vec<(K, V)>, ReportNotStored<K, V>);
 
 impl<K, V> Drop for InTransit<K, V> {
     fn drop(&mut self) {

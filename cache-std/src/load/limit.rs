@@ -21,14 +21,14 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use crate::monitor::Purpose;
-use crate::runtime::running::{hold, nearest_permit, running};
+use crate::runtime::running::{nearest_permit, record_permit, running};
 use crate::runtime::timer::Timer;
 use crate::runtime::wait_graph::{self, Graph, Limit, LimitId, PermitId, Vertex};
 use crate::sync::{Mutex, MutexGuard, unpoisoned};
 
 /// Why a load got no permit.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Refusal {
+pub(crate) enum Denial {
     /// The callers' part of the line is full, or hung calls hold every place.
     Overloaded,
     /// Every place is held by a call that waits, through another limit, for this line.
@@ -57,7 +57,7 @@ type Serial = u64;
 #[derive(Default)]
 struct State {
     places_used: usize,
-    permits: BTreeMap<Serial, Link>,
+    permits: BTreeMap<Serial, Grant>,
     next_serial: Serial,
     /// The permits before this one are overdue, and `overdue` counts them.
     first_in_time: Serial,
@@ -65,10 +65,10 @@ struct State {
     callers: BTreeMap<Vertex, Waker>,
     refreshes: BTreeMap<Vertex, Waker>,
     /// For turns that have left the line, until their loads come for them.
-    answers: BTreeMap<Vertex, Result<Serial, Refusal>>,
+    answers: BTreeMap<Vertex, Result<Serial, Denial>>,
 }
 
-struct Link {
+struct Grant {
     /// Unknown at first for a permit from the line, since no clock is read under a lock.
     since: Option<Duration>,
     lender: Option<Serial>,
@@ -85,19 +85,19 @@ impl State {
     }
 
     fn can_lend(&self, permit: Serial) -> bool {
-        self.permits.get(&permit).is_some_and(|link| link.borrower.is_none())
+        self.permits.get(&permit).is_some_and(|entry| entry.borrower.is_none())
     }
 
-    fn link(&mut self, permit: Serial) -> &mut Link {
+    fn entry(&mut self, permit: Serial) -> &mut Grant {
         self.permits.get_mut(&permit).expect("a chain holds only live permits")
     }
 
     fn grant(&mut self, lender: Option<Serial>, since: Option<Duration>) -> Serial {
         let serial = self.next_serial;
         self.next_serial += 1;
-        self.permits.insert(serial, Link { since, lender, borrower: None });
+        self.permits.insert(serial, Grant { since, lender, borrower: None });
         match lender {
-            Some(lender) => self.link(lender).borrower = Some(serial),
+            Some(lender) => self.entry(lender).borrower = Some(serial),
             None => self.places_used += 1,
         }
         serial
@@ -105,13 +105,13 @@ impl State {
 
     /// Takes a permit out of its chain, and returns its lender.
     fn take_back(&mut self, permit: Serial) -> Option<Serial> {
-        let Link { lender, borrower, .. } = self.permits.remove(&permit)?;
+        let Grant { lender, borrower, .. } = self.permits.remove(&permit)?;
         self.overdue -= usize::from(permit < self.first_in_time);
         if let Some(borrower) = borrower {
-            self.link(borrower).lender = lender;
+            self.entry(borrower).lender = lender;
         }
         match lender {
-            Some(lender) => self.link(lender).borrower = borrower,
+            Some(lender) => self.entry(lender).borrower = borrower,
             None => self.places_used -= usize::from(borrower.is_none()),
         }
         lender
@@ -119,8 +119,8 @@ impl State {
 
     /// Counts the permits that have become overdue, and says when the next will. `None` if all are.
     fn count_overdue(&mut self, size: &LimitSize, now: Duration) -> Option<Duration> {
-        for (&serial, link) in self.permits.range_mut(self.first_in_time..) {
-            let due = link.since.get_or_insert(now).saturating_add(size.overdue_after);
+        for (&serial, entry) in self.permits.range_mut(self.first_in_time..) {
+            let due = entry.since.get_or_insert(now).saturating_add(size.overdue_after);
             if due > now {
                 return Some(due);
             }
@@ -147,13 +147,13 @@ impl Limiter {
         self: &Arc<Self>,
         timer: &Timer,
         purpose: Purpose,
-    ) -> Result<Permit, Refusal> {
+    ) -> Result<Permit, Denial> {
         let now = timer.now();
         let permit = match self.try_acquire(now) {
             Some(permit) => permit,
             None => Box::pin(self.wait(timer, purpose, now)).await?,
         };
-        hold(PermitId { limit: self.id, serial: permit.serial });
+        record_permit(PermitId { limit: self.id, serial: permit.serial });
         Ok(permit)
     }
 
@@ -170,7 +170,7 @@ impl Limiter {
         timer: &Timer,
         purpose: Purpose,
         now: Duration,
-    ) -> Result<Permit, Refusal> {
+    ) -> Result<Permit, Denial> {
         let (caller, mut in_line) = (running(), InLine { limiter: self, turn: None });
         let mut check_at = wait_graph::change(|graph| {
             let (call, mut state) = (caller.vertex(graph), self.lock());
@@ -178,7 +178,7 @@ impl Limiter {
             let full = state.callers.len() >= self.size.queue && !state.has_place(&self.size);
             let nested = || call.is_some_and(|call| graph.is_awaited_by_holder(call, self.id));
             if purpose == Purpose::Miss && full && !nested() {
-                return Err(Refusal::Overloaded);
+                return Err(Denial::Overloaded);
             }
             let turn = graph.join_line(call, self.id, Arc::clone(self) as _);
             in_line.turn = Some(turn);
@@ -196,7 +196,7 @@ impl Limiter {
             let now = timer.now();
             match answer {
                 Some(answer) => {
-                    return answer.inspect(|it| self.lock().link(it.serial).since = Some(now));
+                    return answer.inspect(|it| self.lock().entry(it.serial).since = Some(now));
                 }
                 None => check_at = wait_graph::change(|graph| self.refuse_if_hung(graph, now)),
             }
@@ -226,7 +226,7 @@ impl Limiter {
         let mut state = self.lock();
         self.serve(&mut state, graph, Some(now)).unwrap_or_else(|| {
             while let Some(turn) = state.head() {
-                self.answer(&mut state, graph, turn, Err(Refusal::Overloaded));
+                self.answer(&mut state, graph, turn, Err(Denial::Overloaded));
             }
             now
         })
@@ -237,7 +237,7 @@ impl Limiter {
         state: &mut State,
         graph: &mut Graph,
         turn: Vertex,
-        answer: Result<Serial, Refusal>,
+        answer: Result<Serial, Denial>,
     ) {
         let waker = state.callers.remove(&turn).or_else(|| state.refreshes.remove(&turn));
         let Some(waker) = waker else { return };
@@ -273,12 +273,12 @@ impl Limit for Limiter {
     }
 
     fn refuse(&self, graph: &mut Graph, turn: Vertex) {
-        self.answer(&mut self.lock(), graph, turn, Err(Refusal::Cycle));
+        self.answer(&mut self.lock(), graph, turn, Err(Denial::Cycle));
     }
 
     fn blockers(&self, graph: &Graph) -> Option<Vec<Vec<LimitId>>> {
         let state = self.lock();
-        let at_work = state.permits.iter().rev().filter(|(_, link)| link.borrower.is_none());
+        let at_work = state.permits.iter().rev().filter(|(_, entry)| entry.borrower.is_none());
         let blockers = at_work.map(|(&serial, _)| {
             let limits = graph.blockers_of(PermitId { limit: self.id, serial });
             // A holder that waits for this very line is about to lend its place.
@@ -295,7 +295,7 @@ struct InLine<'l> {
 }
 
 impl InLine<'_> {
-    fn poll(&mut self, mut waker: Waker) -> Poll<Result<Permit, Refusal>> {
+    fn poll(&mut self, mut waker: Waker) -> Poll<Result<Permit, Denial>> {
         let turn = self.turn.expect("a turn is answered once");
         let state = &mut *self.limiter.lock();
         if let Some(known) = state.callers.get_mut(&turn).or(state.refreshes.get_mut(&turn)) {

@@ -44,13 +44,13 @@ where
 }
 
 /// It does not keep the cache alive, and no panic of the user's code comes out of it.
-pub(crate) struct Local<K, V> {
+pub(crate) struct LocalCache<K, V> {
     entries: Box<dyn Entries<K, V>>,
     filter: Option<Arc<ExistenceFilter<K>>>,
     pub(crate) monitor: Arc<Monitor>,
 }
 
-impl<K, V> Local<K, V> {
+impl<K, V> LocalCache<K, V> {
     pub(crate) fn new<S>(
         cache: &Cache<K, V, StdPlatform, S>,
         filter: Option<Arc<ExistenceFilter<K>>>,
@@ -69,7 +69,7 @@ impl<K, V> Local<K, V> {
     where
         K: Clone,
     {
-        self.monitor.contain("insert", || self.entries.begin_write(key.clone())).flatten()
+        self.monitor.catch_panic("insert", || self.entries.begin_write(key.clone())).flatten()
     }
 
     /// Caches a value, unless `key` was written or invalidated since its ticket was taken. Otherwise
@@ -79,22 +79,22 @@ impl<K, V> Local<K, V> {
         K: Eq,
     {
         let insert =
-            |(ticket, value)| self.monitor.contain("insert", || Ticket::write(ticket, value));
+            |(ticket, value)| self.monitor.catch_panic("insert", || Ticket::write(ticket, value));
         if write.and_then(insert).is_none() {
             self.invalidate(key);
         }
     }
 
     pub(crate) fn invalidate(&self, key: &K) {
-        self.monitor.contain("invalidate", || self.entries.invalidate(key));
+        self.monitor.catch_panic("invalidate", || self.entries.invalidate(key));
     }
 
     pub(crate) fn invalidate_tag(&self, tag: &str) {
-        self.monitor.contain("invalidate", || self.entries.invalidate_tag(tag));
+        self.monitor.catch_panic("invalidate", || self.entries.invalidate_tag(tag));
     }
 
     pub(crate) fn invalidate_all(&self) {
-        self.monitor.contain("invalidate", || self.entries.invalidate_all());
+        self.monitor.catch_panic("invalidate", || self.entries.invalidate_all());
     }
 
     /// Tells the existence filter that the origin may have `key` now.
@@ -103,7 +103,7 @@ impl<K, V> Local<K, V> {
         K: Hash,
     {
         if let Some(filter) = &self.filter {
-            self.monitor.contain("hash", || filter.ensure(key));
+            self.monitor.catch_panic("hash", || filter.ensure(key));
         }
     }
 }

@@ -22,7 +22,7 @@ pub(crate) mod loader;
 pub(crate) mod local;
 pub(crate) mod origin;
 pub(crate) mod runner;
-pub(crate) mod shield;
+pub(crate) mod settings;
 pub(crate) mod tier;
 pub(crate) mod warm_up;
 

@@ -12,9 +12,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
-use super::call::{self, Fault, Keep, Load, tickets};
-use super::erased::{AnyLoader, NotStored, Pairs, SharedLoader};
-use super::limit::{Limiter, Permit, Refusal};
+use super::call::{self, Keep, Load, LoaderFailure, tickets};
+use super::erased::{AnyLoader, Pairs, ReportNotStored, SharedLoader};
+use super::limit::{Denial, Limiter, Permit};
 use super::tier::{Boxed, Tier};
 use super::{Answer, Loaded, PendingWrites, Ticket, failure_of};
 use crate::error::LoadError;
@@ -32,7 +32,7 @@ pub(crate) struct Origin<K, V, E> {
     pub(crate) load_timeout: Option<Duration>,
     pub(crate) pending: Option<Arc<dyn PendingWrites<K, V>>>,
     pub(crate) tier: Option<Arc<dyn Tier<K, V, E>>>,
-    pub(crate) not_stored: NotStored<K, V>,
+    pub(crate) not_stored: ReportNotStored<K, V>,
     /// Set once the loader turns out to have no `load_many` of its own.
     pub(crate) declines_batches: AtomicBool,
     /// How many reloads the executor has dropped unstarted since it last started one.
@@ -57,7 +57,7 @@ type LoadMany<K, V, E> =
 
 impl<K, V, E> Request<K, V, E> {
     pub(crate) fn keep(&self) -> Keep {
-        if let Self::One(keep) = self { *keep } else { Keep::Store }
+        if let Self::One(keep) = self { *keep } else { Keep::Insert }
     }
 
     fn purpose(&self) -> Purpose {
@@ -117,9 +117,9 @@ where
         };
         match found {
             Ok(value) => Ok(call::end_with(ticket, value, keep)),
-            Err(fault) => {
-                ticket.fail(failure_of(&fault.error));
-                Err(fault.error)
+            Err(failed) => {
+                ticket.fail(failure_of(&failed.error));
+                Err(failed.error)
             }
         }
     }
@@ -175,8 +175,8 @@ where
             };
             found.map(|value| *answer = Some(Answer::Own(Ok(value))))
         };
-        if let Err(fault) = result {
-            call::fail(loads, &fault.error, Ticket::fail);
+        if let Err(failed) = result {
+            call::fail(loads, &failed.error, Ticket::fail);
         }
     }
 
@@ -185,7 +185,7 @@ where
         loads: &mut [Load<'_, K, V, E>],
         load_many: LoadMany<K, V, E>,
         permit: Option<Permit>,
-    ) -> Result<(), Fault<E>> {
+    ) -> Result<(), LoaderFailure<E>> {
         let keys = Vec::from_iter(tickets(loads).map(Ticket::key));
         let mut watch = self.monitor.begin_load(Purpose::Miss, keys.len());
         let pairs = self.in_time(&mut watch, || load_many(&self.loader, keys, permit)).await?;
@@ -205,11 +205,11 @@ where
     async fn admit(&self, purpose: Purpose) -> Result<Option<Permit>, LoadError<E>> {
         let Some(limiter) = &self.limiter else { return Ok(None) };
         let permit = limiter.acquire(&self.timer, purpose).await;
-        permit.map(Some).map_err(|refusal| {
+        permit.map(Some).map_err(|denial| {
             self.monitor.count(Event::Overload);
-            match refusal {
-                Refusal::Overloaded => LoadError::Overloaded,
-                Refusal::Cycle => LoadError::Cycle,
+            match denial {
+                Denial::Overloaded => LoadError::Overloaded,
+                Denial::Cycle => LoadError::Cycle,
             }
         })
     }
@@ -219,7 +219,7 @@ where
         &self,
         watch: &mut LoadWatch<'_>,
         start: impl FnOnce() -> Boxed<'a, Result<T, LoadError<E>>>,
-    ) -> Result<T, Fault<E>> {
+    ) -> Result<T, LoaderFailure<E>> {
         let load = async {
             self.timer.within(self.load_timeout, start()).await.unwrap_or_else(|| {
                 self.monitor.count(Event::Timeout);

@@ -21,8 +21,8 @@ pub(crate) enum LoadsOn {
 }
 
 /// Keeps a panic inside `task`, since a pool or an executor could lose a thread to it.
-pub(super) async fn contained(monitor: Arc<Monitor>, task: impl Future<Output = ()>) {
-    monitor.contain_async("task", task).await;
+pub(super) async fn catching_panics(monitor: Arc<Monitor>, task: impl Future<Output = ()>) {
+    monitor.catch_panic_async("task", task).await;
 }
 
 impl Runner {
@@ -36,7 +36,7 @@ impl Runner {
         monitor: &Arc<Monitor>,
         task: impl Future<Output = ()> + Send + 'static,
     ) {
-        let task = contained(Arc::clone(monitor), task);
+        let task = catching_panics(Arc::clone(monitor), task);
         match &self.loads {
             LoadsOn::Caller => block_on(task),
             LoadsOn::Threads(executor) => executor.spawn(task).detach(),

@@ -8,7 +8,7 @@ use cache_core::ConfigError;
 
 use super::Core;
 use super::driver::Driver;
-use super::shield::Shield;
+use super::settings::LoadSettings;
 use crate::error::{LoadError, at_least_one};
 use crate::sync::unpoisoned;
 
@@ -84,27 +84,31 @@ pub struct WarmUpReport<K, E> {
 }
 
 /// One warm-up, which its workers share.
-pub(crate) struct Run<'a, I, K, E> {
+pub(crate) struct WarmUpRun<'a, I, K, E> {
     pub(crate) workers: usize,
     batch_size: usize,
     keys: Mutex<I>,
     state: Mutex<(WarmUpReport<K, E>, WarmUp<'a>)>,
 }
 
-impl<'a, I, K, E> Run<'a, I, K, E>
+impl<'a, I, K, E> WarmUpRun<'a, I, K, E>
 where
     I: Iterator<Item = K>,
     K: Hash + Eq + Clone + Send + Sync + 'static,
     E: Send + Sync + 'static,
 {
-    pub(crate) fn new(keys: I, plan: WarmUp<'a>, shield: &Shield<K>) -> Result<Self, ConfigError> {
+    pub(crate) fn new(
+        keys: I,
+        plan: WarmUp<'a>,
+        settings: &LoadSettings<K>,
+    ) -> Result<Self, ConfigError> {
         at_least_one("batch_size", plan.batch_size)?;
         if !(1..=MAX_CONCURRENCY).contains(&plan.concurrency) {
             return Err(ConfigError::new("concurrency", "must be from 1 to 1,024"));
         }
         let report = WarmUpReport { loaded: 0, absent: 0, failed: Vec::new() };
         // More would only fill the queue, and have the rest turned away.
-        let workers = plan.concurrency.min(shield.limit().unwrap_or(usize::MAX));
+        let workers = plan.concurrency.min(settings.limit().unwrap_or(usize::MAX));
         let batch_size = plan.batch_size;
         Ok(Self { workers, batch_size, keys: Mutex::new(keys), state: Mutex::new((report, plan)) })
     }

@@ -129,19 +129,23 @@ impl Monitor {
     }
 
     /// Runs user code whose panic has no caller to go to. The panic hook reports it.
-    pub(crate) fn contain<R>(&self, callback: &'static str, act: impl FnOnce() -> R) -> Option<R> {
+    pub(crate) fn catch_panic<R>(
+        &self,
+        callback: &'static str,
+        act: impl FnOnce() -> R,
+    ) -> Option<R> {
         catch_unwind(AssertUnwindSafe(act)).map_err(|_| trace::panicked(&self.name, callback)).ok()
     }
 
-    /// [`contain`](Self::contain) for each poll of `future`.
-    pub(crate) async fn contain_async<F: Future>(
+    /// [`catch_panic`](Self::catch_panic) for each poll of `future`.
+    pub(crate) async fn catch_panic_async<F: Future>(
         &self,
         callback: &'static str,
         future: F,
     ) -> Option<F::Output> {
         let mut future = pin!(future);
         poll_fn(|context| {
-            let poll = self.contain(callback, || future.as_mut().poll(context));
+            let poll = self.catch_panic(callback, || future.as_mut().poll(context));
             poll.map_or(Poll::Ready(None), |poll| poll.map(Some))
         })
         .await

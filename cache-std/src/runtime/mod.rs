@@ -2,7 +2,7 @@
 
 mod block_on;
 pub(crate) mod executor;
-pub(crate) mod janitor;
+pub(crate) mod maintenance;
 pub(crate) mod platform;
 pub(crate) mod pool;
 pub(crate) mod refreshes;
@@ -14,5 +14,5 @@ pub(crate) mod wait_graph;
 mod watched;
 
 pub(crate) use self::block_on::block_on;
-pub(crate) use self::running::{HandOff, Running, inside, release, running, wait_on};
+pub(crate) use self::running::{HandOff, Running, end_load, inside, running, wait_on};
 pub(crate) use self::watched::{Receiver, Sender, Watched, either, oneshot};

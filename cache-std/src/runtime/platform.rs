@@ -6,14 +6,14 @@ use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::Duration;
 
-use cache_core::internal::Waited;
-use cache_core::{LoadId, Platform, Tick};
+use cache_core::internal::{LoadId, Waited};
+use cache_core::{Platform, Tick};
 use crossbeam_epoch::Guard;
 
-use super::janitor::Janitor;
+use super::maintenance::MaintenanceThread;
 use super::rejoin::Rejoin;
 use super::timer::Timer;
-use super::{Running, block_on, release, wait_on};
+use super::{Running, block_on, end_load, wait_on};
 use crate::monitor::Monitor;
 use crate::platform::clock::TimeSource;
 use crate::platform::locals::Locals;
@@ -35,7 +35,7 @@ pub(crate) struct StdPlatform {
     pub(crate) locals: Locals,
     pub(crate) time: TimeSource,
     pub(crate) monitor: Arc<Monitor>,
-    pub(crate) janitor: Option<Janitor>,
+    pub(crate) maintainer: Option<MaintenanceThread>,
     /// Only in a fleet.
     pub(crate) rejoin: Option<Rejoin>,
     /// The time is the system's, and there is no fleet. One test tells a hit both.
@@ -48,7 +48,7 @@ impl StdPlatform {
     pub(crate) fn new(
         time: TimeSource,
         monitor: Arc<Monitor>,
-        janitor: Option<Janitor>,
+        maintainer: Option<MaintenanceThread>,
         rejoin: Option<Rejoin>,
     ) -> Self {
         let tallies = monitor.keeps_stats().then(Tallies::default);
@@ -57,7 +57,7 @@ impl StdPlatform {
             has_plain_clock: matches!(time, TimeSource::System) && rejoin.is_none(),
             time,
             monitor,
-            janitor,
+            maintainer,
             rejoin,
             pending_writes: OnceLock::new(),
         }
@@ -147,8 +147,8 @@ unsafe impl Platform for StdPlatform {
 
     #[inline]
     fn before_store(&self) {
-        if let Some(janitor) = &self.janitor {
-            janitor.start();
+        if let Some(maintainer) = &self.maintainer {
+            maintainer.start();
         }
     }
 
@@ -158,7 +158,7 @@ unsafe impl Platform for StdPlatform {
 
     #[inline]
     fn after_load(&self, load: LoadId) {
-        release(load);
+        end_load(load);
     }
 
     fn pause(&self, count: u32) -> bool {

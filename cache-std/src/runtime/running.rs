@@ -22,7 +22,7 @@ use std::mem::{ManuallyDrop, forget, take};
 use std::pin::pin;
 use std::sync::Arc;
 
-use cache_core::LoadId;
+use cache_core::internal::LoadId;
 use smallvec::SmallVec;
 
 use super::wait_graph::{self, Graph, LimitId, PermitId, Unseeded, Vertex};
@@ -100,7 +100,7 @@ impl Node {
     }
 
     /// Says whether `load` was this call's.
-    fn release(&self, load: LoadId) -> bool {
+    fn end_load(&self, load: LoadId) -> bool {
         let mut call = self.lock();
         if !call.loads.remove(&load) {
             return false;
@@ -217,18 +217,18 @@ pub(crate) async fn inside<F: Future>(loads: &[LoadId], future: F) -> F::Output 
 
 /// Takes a load off this thread's calls as it ends, or waits in the listener could be taken for its own.
 #[inline]
-pub(crate) fn release(ended: LoadId) {
+pub(crate) fn end_load(ended: LoadId) {
     stack(|stack| {
         // No user code runs here: the graph wakes nobody for an edge that goes.
         stack.iter_mut().rev().all(|frame| match frame {
             Frame::Inline { load, .. } => load.take_if(|load| *load == ended).is_some(),
-            Frame::Shared(node) => node.release(ended),
+            Frame::Shared(node) => node.end_load(ended),
         })
     });
 }
 
 /// Records that the innermost call holds `held`.
-pub(crate) fn hold(held: PermitId) {
+pub(crate) fn record_permit(held: PermitId) {
     let node = stack(|stack| match stack.last_mut()? {
         Frame::Inline { permit, .. } => permit.replace(held).and(None),
         Frame::Shared(node) => Some(Arc::clone(node)),

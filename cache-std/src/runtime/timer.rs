@@ -26,12 +26,12 @@ const CUSTOM_CLOCK_POLL: Duration = Duration::from_millis(1);
 pub(crate) const NEVER: Duration = Duration::from_nanos(u64::MAX);
 
 pub(crate) struct Timer {
-    clock: Clock,
+    clock: TimerClock,
     shared: PerProcess<Arc<Shared>>,
 }
 
 #[derive(Clone)]
-struct Clock {
+struct TimerClock {
     time: TimeSource,
     monitor: Arc<Monitor>,
 }
@@ -55,7 +55,7 @@ struct State {
 
 impl Timer {
     pub(crate) fn new(time: TimeSource, monitor: Arc<Monitor>) -> Self {
-        Self { clock: Clock { time, monitor }, shared: PerProcess::new(Arc::default()) }
+        Self { clock: TimerClock { time, monitor }, shared: PerProcess::new(Arc::default()) }
     }
 
     fn shared(&self) -> &Arc<Shared> {
@@ -142,13 +142,13 @@ impl Drop for Alarm {
     }
 }
 
-impl Clock {
+impl TimerClock {
     fn now(&self) -> Duration {
         self.time.now().since(Tick::default())
     }
 
     fn now_in_background(&self) -> Duration {
-        self.monitor.contain("clock", || self.now()).unwrap_or_default()
+        self.monitor.catch_panic("clock", || self.now()).unwrap_or_default()
     }
 }
 
@@ -157,7 +157,7 @@ impl Shared {
         unpoisoned(self.state.lock())
     }
 
-    fn work(&self, clock: &Clock) {
+    fn work(&self, clock: &TimerClock) {
         let longest_rest = match clock.time {
             TimeSource::System => KEEP_ALIVE,
             TimeSource::Custom(_) => CUSTOM_CLOCK_POLL,
@@ -186,7 +186,7 @@ impl Shared {
                     let due = replace(&mut state.sleepers, ahead);
                     drop(state);
                     due.into_values()
-                        .for_each(|it| _ = clock.monitor.contain("waker", || it.wake()));
+                        .for_each(|it| _ = clock.monitor.catch_panic("waker", || it.wake()));
                 }
             }
         }

@@ -19,7 +19,7 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::vec;
 
-use cache_core::LoadId;
+use cache_core::internal::LoadId;
 use smallvec::SmallVec;
 
 use crate::sync::global;
@@ -61,7 +61,7 @@ pub(crate) struct Graph {
     serial: Vertex,
     forward: Edges,
     backward: Edges,
-    loads: HashMap<LoadId, Load, Unseeded>,
+    loads: HashMap<LoadId, LoadVertex, Unseeded>,
     /// A vertex, a limit that blocks it, and a next step towards the line. A turn is its own.
     blocked: BTreeSet<(Vertex, LimitId, Vertex)>,
     permits: BTreeMap<Vertex, PermitId>,
@@ -75,7 +75,7 @@ pub(crate) struct Graph {
 }
 
 /// Has edges to its calls only while it is waited for, so that a batch's other keys cost nothing.
-struct Load {
+struct LoadVertex {
     vertex: Vertex,
     waits: usize,
     calls: SmallVec<[Vertex; 2]>,
@@ -165,7 +165,7 @@ impl Graph {
     pub(super) fn begin_load(&mut self, call: Vertex, id: LoadId) {
         let load = self.load(id);
         load.calls.push(call);
-        if let Load { vertex, waits: 1.., .. } = *load {
+        if let LoadVertex { vertex, waits: 1.., .. } = *load {
             self.link(vertex, call);
         }
     }
@@ -204,10 +204,10 @@ impl Graph {
         self.forget_if_unused(id);
     }
 
-    fn load(&mut self, id: LoadId) -> &mut Load {
+    fn load(&mut self, id: LoadId) -> &mut LoadVertex {
         self.loads.entry(id).or_insert_with(|| {
             self.serial += 1;
-            Load { vertex: self.serial, waits: 0, calls: SmallVec::new() }
+            LoadVertex { vertex: self.serial, waits: 0, calls: SmallVec::new() }
         })
     }
 

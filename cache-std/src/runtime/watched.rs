@@ -77,7 +77,7 @@ pub(crate) async fn either<T>(one: impl Future<Output = T>, other: impl Future<O
 }
 
 #[derive(Default)]
-enum Slot<T> {
+enum Message<T> {
     #[default]
     Empty,
     Sent(T),
@@ -86,21 +86,21 @@ enum Slot<T> {
 }
 
 /// Takes the result of a task to its caller.
-pub(crate) struct Sender<T>(Arc<Watched<Slot<T>>>);
-pub(crate) struct Receiver<T>(Arc<Watched<Slot<T>>>);
+pub(crate) struct Sender<T>(Arc<Watched<Message<T>>>);
+pub(crate) struct Receiver<T>(Arc<Watched<Message<T>>>);
 
 pub(crate) fn oneshot<T>() -> (Sender<T>, Receiver<T>) {
-    let slot = Arc::<Watched<_>>::default();
-    (Sender(Arc::clone(&slot)), Receiver(slot))
+    let message = Arc::<Watched<_>>::default();
+    (Sender(Arc::clone(&message)), Receiver(message))
 }
 
 impl<T> Sender<T> {
     /// Gives `value` back if the receiver has gone.
     pub(crate) fn send(self, value: T) -> Result<(), T> {
         // The drop that follows wakes the receiver.
-        self.0.with(|slot| match slot {
-            Slot::Empty => {
-                *slot = Slot::Sent(value);
+        self.0.with(|message| match message {
+            Message::Empty => {
+                *message = Message::Sent(value);
                 Ok(())
             }
             _ => Err(value),
@@ -110,9 +110,9 @@ impl<T> Sender<T> {
 
 impl<T> Drop for Sender<T> {
     fn drop(&mut self) {
-        self.0.change(|slot| {
-            if let Slot::Empty = slot {
-                *slot = Slot::Closed;
+        self.0.change(|message| {
+            if let Message::Empty = message {
+                *message = Message::Closed;
             }
         });
     }
@@ -121,10 +121,10 @@ impl<T> Drop for Sender<T> {
 impl<T> Receiver<T> {
     /// `None` if the sender was dropped unused.
     pub(crate) async fn receive(self) -> Option<T> {
-        let take = |slot: &mut Slot<T>| match replace(slot, Slot::Empty) {
-            Slot::Empty => None,
-            Slot::Sent(value) => Some(Some(value)),
-            Slot::Closed => Some(None),
+        let take = |message: &mut Message<T>| match replace(message, Message::Empty) {
+            Message::Empty => None,
+            Message::Sent(value) => Some(Some(value)),
+            Message::Closed => Some(None),
         };
         self.0.until(take).await
     }
@@ -132,6 +132,6 @@ impl<T> Receiver<T> {
 
 impl<T> Drop for Receiver<T> {
     fn drop(&mut self) {
-        let _unread = self.0.with(|slot| replace(slot, Slot::Closed));
+        let _unread = self.0.with(|message| replace(message, Message::Closed));
     }
 }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use cache_core::LoadId;
+use cache_core::internal::LoadId;
 use scopeguard::ScopeGuard;
 
 use super::pending::{Change, Pending, Serial};
@@ -63,7 +63,7 @@ struct Queued<K, V> {
 impl<K, V, E> Queue<K, V, E> {
     /// Changes the state, and wakes the flusher and whoever can go on.
     pub(super) fn update<R>(&self, act: impl FnOnce(&mut State<K, V, E>) -> R) -> R {
-        self.state.change(|state| (act(state), state.release())).0
+        self.state.change(|state| (act(state), state.take_ready())).0
     }
 }
 
@@ -155,7 +155,7 @@ where
         let _running = Running::with(&[turn.id()]);
         if let Some(name) = queued.starts {
             let start = || self.spawner.spawn(Box::pin(self.flusher(name)));
-            self.target.local.monitor.contain("spawner", start);
+            self.target.local.monitor.catch_panic("spawner", start);
         } else if queued.wakes_flusher {
             self.state.change(|_| ());
         }
@@ -180,19 +180,19 @@ where
 
     /// Takes changes out of the queue, and then out of the cache. With an `error` they are given up,
     /// and handed to the user. A flush waits for all of that.
-    pub(super) fn depart(
+    pub(super) fn dequeue(
         &self,
         error: Option<&WriteError<E>>,
         take: impl FnOnce(&mut Pending<K, V>) -> Vec<Change<K, V>>,
     ) {
-        let departed = self.update(|state| {
+        let dequeued = self.update(|state| {
             // There is none if the dropping thread has handed them all over.
             state.leaving = Some(state.pending.oldest()?);
             let changes = take(&mut state.pending);
             let former = error.and_then(|error| state.lost.add(changes.len(), error.clone()));
             Some((changes, former))
         });
-        let Some((changes, former)) = departed else { return };
+        let Some((changes, former)) = dequeued else { return };
         let (local, _running) = (&self.target.local, Running::with(&[self.id]));
         changes.iter().for_each(|change| local.invalidate(&change.0));
         if let Some(error) = error {
@@ -200,17 +200,17 @@ where
             for change in &changes {
                 let hand_over =
                     || (self.on_lost)(change.0.clone(), change.1.clone(), error.clone());
-                local.monitor.contain("on_lost", hand_over);
+                local.monitor.catch_panic("on_lost", hand_over);
             }
         }
         self.update(|state| state.leaving = None);
-        local.monitor.contain("drop", || drop((changes, former)));
+        local.monitor.catch_panic("drop", || drop((changes, former)));
     }
 
     /// Empties the queue, and gives up all that the store has not confirmed. It may have some of that.
     pub(super) fn abandon(&self) {
         let mut changes = Vec::new();
-        self.depart(Some(&WriteError::Abandoned), |pending| {
+        self.dequeue(Some(&WriteError::Abandoned), |pending| {
             let [stored, lost] = pending.take_all();
             changes = [&stored[..], &lost].concat();
             lost

@@ -11,12 +11,12 @@ use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cache_core::Backoff;
+use cache_core::internal::Backoff;
 
 use super::behind::Queue;
 use super::isolation::{Isolation, Next, Verdict};
 use super::pending::Serial;
-use super::sending::{Abandoned, Method, Refusal};
+use super::sending::{Abandoned, FailedCall, Method};
 use super::sink::Changes;
 use super::state::{Phase, State};
 use crate::platform::random;
@@ -54,7 +54,7 @@ where
                 queue.hung().await;
             };
             let work = either(async { _ = queue.work(name).await }, hung);
-            inside(&[queue.id], queue.target.local.monitor.contain_async("flush", work)).await;
+            inside(&[queue.id], queue.target.local.monitor.catch_panic_async("flush", work)).await;
             drop(abandon);
         }
     }
@@ -98,20 +98,20 @@ where
         self.until_due().await;
         let mut left = self.oldest(self.settings.flush_size);
         for failures in 0..=retries {
-            let Some(refusal) = self.send(&left, Method::WriteMany).await? else { return Ok(()) };
-            left.drain(..refusal.stored);
+            let Some(failed) = self.send(&left, Method::WriteMany).await? else { return Ok(()) };
+            left.drain(..failed.stored);
             if failures < retries {
                 let delay = self.delay(failures);
                 self.back_off(delay, self.timer.now().saturating_add(delay)).await;
             } else if left.len() == 1 {
-                self.settle(refusal.rows, Err(refusal.error)).await;
+                self.settle(failed.rows, Err(failed.error)).await;
                 return Ok(());
             }
         }
         // One bad row must not take the others with it.
         for serial in left {
-            if let Some(refusal) = self.send(&[serial], Method::WriteOrDelete).await? {
-                self.settle(refusal.rows, Err(refusal.error)).await;
+            if let Some(failed) = self.send(&[serial], Method::WriteOrDelete).await? {
+                self.settle(failed.rows, Err(failed.error)).await;
             }
         }
         Ok(())
@@ -163,7 +163,7 @@ where
             Next::Blocked(nth) => return self.send_witness(nth, isolation).await,
         };
         let version = self.state.with(|state| state.pending.version(*serials.first()?));
-        let Some(Refusal { rows, stored, error }) = self.send(&serials, method).await? else {
+        let Some(FailedCall { rows, stored, error }) = self.send(&serials, method).await? else {
             isolation.stored(next, serials.len(), version);
             return Ok(());
         };
@@ -191,7 +191,7 @@ where
                 isolation.is_down() || unsent.is_none_or(|((row, _), until)| row > until);
             (is_stalled && verdict == Verdict::Stalled).then(|| state.stall(error.clone()))
         });
-        self.target.local.monitor.contain("drop", || drop((rows, error, former)));
+        self.target.local.monitor.catch_panic("drop", || drop((rows, error, former)));
         Ok(())
     }
 
@@ -199,8 +199,8 @@ where
     /// and its change is stored again in its turn.
     async fn send_witness(&self, nth: u32, isolation: &mut Isolation) -> Result<(), Abandoned> {
         let Some(change) = self.state.with(|state| state.call_witness(nth)) else { return Ok(()) };
-        let made = self.call(Changes::one(&change.0, change.1.as_ref()), &[]).await?;
-        if made.is_ok() {
+        let applied = self.call(Changes::one(&change.0, change.1.as_ref()), &[]).await?;
+        if applied.is_ok() {
             isolation.stored(Next::Blocked(nth), 1, None);
         } else {
             isolation.failed(Next::Blocked(nth), 1);
@@ -208,7 +208,7 @@ where
         }
         self.announce([&change]).await;
         self.target.local.invalidate(&change.0);
-        self.target.local.monitor.contain("drop", || drop((change, made)));
+        self.target.local.monitor.catch_panic("drop", || drop((change, applied)));
         Ok(())
     }
 

@@ -6,14 +6,14 @@
 //! *strike* if they fail. One with enough strikes is tried a few last times, and given up.
 //!
 //! In an outage nothing is taken, so nothing is given up. A run of failures slows the flusher to one
-//! row for each back-off. A suspect that goes through after all is an *acquittal*. It shows that the
+//! row for each back-off. A suspect that goes through after all is a *recovery*. It shows that the
 //! store fails by itself, and voids every strike.
 
 use std::collections::VecDeque;
 
 use super::pending::Serial;
 
-/// Witnessed refusals that condemn a row, the first refusal included.
+/// Witnessed refusals after which a row is given up, the first refusal included.
 const STRIKES: u32 = 3;
 /// The same, once a row with a witnessed refusal has gone through.
 const STRIKES_IF_FLAKY: u32 = 8;
@@ -62,7 +62,7 @@ struct Suspect {
 struct Successes {
     all: u64,
     witnesses: u64,
-    acquittals: u64,
+    recoveries: u64,
 }
 
 #[derive(Default)]
@@ -76,8 +76,8 @@ pub(super) struct Isolation {
     cursor: u32,
     successes: Successes,
     flaky: bool,
-    /// The rows given up since the last acquittal.
-    convictions: u32,
+    /// The rows given up since the last recovery.
+    given_up: u32,
     /// These three count from the last success. A suspect's failure is no news, and is left out.
     failures: u32,
     probes: u32,
@@ -100,13 +100,13 @@ impl Isolation {
 
     /// Each row that was refused hints at a flaky store, and each that failed all its tries against.
     fn last_tries(&self) -> u32 {
-        let refused = self.suspects.len() as u64 + self.successes.acquittals;
+        let refused = self.suspects.len() as u64 + self.successes.recoveries;
         let wary = (refused * 2 * u64::from(LAST_TRIES)).min(MOST_LAST_TRIES);
-        (wary as u32).unbounded_shr(if self.flaky { 0 } else { self.convictions }).max(LAST_TRIES)
+        (wary as u32).unbounded_shr(if self.flaky { 0 } else { self.given_up }).max(LAST_TRIES)
     }
 
     fn strikes(&self, suspect: &Suspect) -> u32 {
-        if suspect.seen.acquittals == self.successes.acquittals { suspect.strikes } else { 0 }
+        if suspect.seen.recoveries == self.successes.recoveries { suspect.strikes } else { 0 }
     }
 
     fn suspect(&self, index: usize) -> Next {
@@ -173,8 +173,8 @@ impl Isolation {
                 self.suspects.pop_front().filter(|was| Some(was.version) == version)
             {
                 self.flaky |= self.strikes(&suspect) > 1;
-                self.convictions = 0;
-                self.successes.acquittals += 1;
+                self.given_up = 0;
+                self.successes.recoveries += 1;
             }
         } else if self.failures as usize <= RETRIED {
             self.successes.witnesses += 1;
@@ -223,7 +223,7 @@ impl Isolation {
             return self.undecided();
         }
         self.suspects.remove(index);
-        self.convictions = self.convictions.saturating_add(1);
+        self.given_up = self.given_up.saturating_add(1);
         Verdict::Bad
     }
 

@@ -31,7 +31,7 @@ use self::through::Through;
 use self::turns::{Turn, Turns};
 use crate::error::WriteError;
 use crate::load::PendingWrites;
-use crate::load::local::Local;
+use crate::load::local::LocalCache;
 use crate::load::tier::Tier;
 use crate::monitor::Event;
 use crate::platform::random;
@@ -75,7 +75,7 @@ where
 /// All that a write touches.
 pub(crate) struct Target<K, V, E> {
     sink: Box<dyn Sink<K, V, E>>,
-    local: Arc<Local<K, V>>,
+    local: Arc<LocalCache<K, V>>,
     tier: Option<Arc<dyn Tier<K, V, E>>>,
     hasher: DefaultHashBuilder,
     turns: Arc<Turns>,
@@ -84,7 +84,7 @@ pub(crate) struct Target<K, V, E> {
 impl<K, V, E> Target<K, V, E> {
     pub(crate) fn new(
         sink: Box<dyn Sink<K, V, E>>,
-        local: Arc<Local<K, V>>,
+        local: Arc<LocalCache<K, V>>,
         tier: Option<Arc<dyn Tier<K, V, E>>>,
     ) -> Self {
         let hasher = DefaultHashBuilder::with_seed(random::seed());
@@ -99,17 +99,17 @@ impl<K, V, E> Target<K, V, E> {
         self.turns.take(hash).await
     }
 
-    /// Calls the store once, and says how many changes it [made](Sink::make).
-    async fn make(&self, changes: Changes<'_, K, V>) -> Result<usize, WriteError<E>> {
+    /// Calls the store once, and says how many changes it [applied](Sink::apply).
+    async fn apply(&self, changes: Changes<'_, K, V>) -> Result<usize, WriteError<E>> {
         let monitor = &self.local.monitor;
-        let made = match monitor.contain_async("store", self.sink.make(changes)).await {
-            Some(made) => made.map_err(|error| WriteError::Failed(Arc::new(error))),
+        let applied = match monitor.catch_panic_async("store", self.sink.apply(changes)).await {
+            Some(applied) => applied.map_err(|error| WriteError::Failed(Arc::new(error))),
             None => Err(WriteError::Panicked),
         };
-        match made {
+        match applied {
             Ok(count) => monitor.count_many(Event::StoreWrite, count),
             Err(_) => monitor.count(Event::StoreFailure),
         }
-        made
+        applied
     }
 }

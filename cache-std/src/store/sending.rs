@@ -22,7 +22,7 @@ pub(super) enum Method {
 }
 
 /// The store's refusal of `rows`, which it was given in one call.
-pub(super) struct Refusal<K, V, E> {
+pub(super) struct FailedCall<K, V, E> {
     pub(super) rows: Vec<Row<K, V>>,
     /// How many rows it had taken before that call.
     pub(super) stored: usize,
@@ -40,7 +40,7 @@ where
         &self,
         serials: &[Serial],
         method: Method,
-    ) -> Result<Option<Refusal<K, V, E>>, Abandoned> {
+    ) -> Result<Option<FailedCall<K, V, E>>, Abandoned> {
         let mut rows = self.state.with(|state| match state.phase {
             Phase::Abandoned => Err(Abandoned),
             _ => Ok(state.pending.send(serials)),
@@ -50,24 +50,24 @@ where
             match self.call_with_batch(&rows).await? {
                 Ok(0) => self.takes_batches.store(false, Relaxed),
                 Ok(count) => stored = count,
-                Err(error) => return Ok(Some(Refusal { rows, stored, error })),
+                Err(error) => return Ok(Some(FailedCall { rows, stored, error })),
             }
         }
-        let mut refusal = None;
+        let mut failed = None;
         while let Some(Row { change, .. }) = rows.get(stored) {
             let one = Changes::one(&change.0, change.1.as_ref());
             match self.call(one, &rows[stored..=stored]).await? {
                 Ok(_) => stored += 1,
                 Err(error) => {
                     let rows = rows.drain(stored..).take(1).collect();
-                    refusal = Some(Refusal { rows, stored, error });
+                    failed = Some(FailedCall { rows, stored, error });
                 }
             }
         }
         if stored > 0 {
             self.settle(rows, Ok(())).await;
         }
-        Ok(refusal)
+        Ok(failed)
     }
 
     async fn call_with_batch(
@@ -76,12 +76,12 @@ where
     ) -> Result<Result<usize, WriteError<E>>, Abandoned> {
         let monitor = &self.target.local.monitor;
         let copy = || rows.iter().map(|row| (*row.change).clone()).collect::<Vec<_>>();
-        let Some(changes) = monitor.contain("clone", copy) else {
+        let Some(changes) = monitor.catch_panic("clone", copy) else {
             return Ok(Err(WriteError::Panicked));
         };
-        let made = self.call(Changes::Batch(&changes), rows).await;
-        monitor.contain("drop", || drop(changes));
-        made
+        let applied = self.call(Changes::Batch(&changes), rows).await;
+        monitor.catch_panic("drop", || drop(changes));
+        applied
     }
 
     /// Calls the store with the `changes` of `rows`, and keeps the time of the last flush. A call
@@ -92,23 +92,23 @@ where
         rows: &[Row<K, V>],
     ) -> Result<Result<usize, WriteError<E>>, Abandoned> {
         self.state.with(|state| state.begin_call(self.system_timer.now())).ok_or(Abandoned)?;
-        let made = self.target.make(changes).await;
+        let applied = self.target.apply(changes).await;
         let now = self.system_timer.now();
         self.state.with(|state| {
-            let confirmed = &rows[..rows.len().min(*made.as_ref().unwrap_or(&0))];
+            let confirmed = &rows[..rows.len().min(*applied.as_ref().unwrap_or(&0))];
             state.confirm(confirmed);
             if let Phase::Dropped { last_success, last_call } = &mut state.phase {
                 *last_call = now;
                 if !confirmed.is_empty() {
                     *last_success = now;
-                } else if made.is_err()
+                } else if applied.is_err()
                     && now.saturating_sub(*last_success) >= self.settings.drop_timeout
                 {
                     state.phase = Phase::Abandoned;
                 }
             }
         });
-        Ok(made)
+        Ok(applied)
     }
 
     /// Tells the filter and the fleet of changes that the store may have now.
@@ -127,18 +127,18 @@ where
     }
 
     /// Ends with `rows`, which the store has confirmed or finally refused.
-    pub(super) async fn settle(&self, rows: Vec<Row<K, V>>, made: Written<E>) {
+    pub(super) async fn settle(&self, rows: Vec<Row<K, V>>, applied: Written<E>) {
         let changes: Vec<_> = rows.iter().map(|row| Arc::clone(&row.change)).collect();
         // While the changes still answer loads, which could otherwise find older values in the tier.
         self.announce(&changes).await;
-        if made.is_ok() && self.target.tier.is_none() {
+        if applied.is_ok() && self.target.tier.is_none() {
             self.update(|state| state.pending.settle(&rows));
         } else {
-            self.depart(made.as_ref().err(), |pending| {
+            self.dequeue(applied.as_ref().err(), |pending| {
                 pending.settle(&rows);
                 changes.clone()
             });
         }
-        self.target.local.monitor.contain("drop", || drop((rows, changes, made)));
+        self.target.local.monitor.catch_panic("drop", || drop((rows, changes, applied)));
     }
 }

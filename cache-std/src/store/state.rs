@@ -1,7 +1,7 @@
 //! All that write-behind keeps under its lock: the queue, and who waits for it.
 //!
 //! Blocked writers and flushes each stand in a line, and wait on a channel of their own. After a
-//! change, [`State::release`] takes from the front of each line those that can go on, so a waiter is
+//! change, [`State::take_ready`] takes from the front of each line those that can go on, so a waiter is
 //! woken once, and in its turn.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -130,7 +130,7 @@ impl<K, V, E> State<K, V, E> {
     }
 
     /// Takes out the waiters that can go on. Dropping the result, unlocked, wakes them.
-    pub(super) fn release(&mut self) -> Vec<Sender<()>> {
+    pub(super) fn take_ready(&mut self) -> Vec<Sender<()>> {
         // In the same hold as wakes the last flush, so that a fork right after it finds no flusher.
         if self.is_settled(self.pending.newest()) {
             self.flusher = None;

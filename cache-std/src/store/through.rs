@@ -28,12 +28,12 @@ where
         let hand_off = HandOff::new();
         let (caller, within) = (hand_off.caller(), [turn.id()]);
         let attempt = Attempt { target: Arc::clone(&self.target), key, in_doubt: false, turn };
-        let write = async move { caller.inside(&within, attempt.make(value)).await };
+        let write = async move { caller.inside(&within, attempt.apply(value)).await };
         let Some(spawner) = &self.spawner else { return write.await };
         let (sender, receiver) = oneshot();
         let monitor = Arc::clone(&self.target.local.monitor);
         spawner.spawn(Box::pin(async move {
-            let written = monitor.contain_async("task", write).await;
+            let written = monitor.catch_panic_async("task", write).await;
             _ = sender.send(written.unwrap_or(Err(WriteError::Panicked)));
         }));
         receiver.receive().await.unwrap_or(Err(WriteError::Abandoned))
@@ -50,12 +50,12 @@ struct Attempt<K: Hash + 'static, V: 'static, E: 'static> {
 }
 
 impl<K: Hash + Eq + Clone, V, E> Attempt<K, V, E> {
-    async fn make(mut self, value: Option<V>) -> Written<E> {
+    async fn apply(mut self, value: Option<V>) -> Written<E> {
         let (target, key) = (&self.target, &self.key);
         let is_cached = value.is_some() && target.tier.is_none();
         let ticket = is_cached.then(|| target.local.begin_write(key)).flatten();
         self.in_doubt = true;
-        let made = target.make(Changes::one(key, value.as_ref())).await;
+        let applied = target.apply(Changes::one(key, value.as_ref())).await;
         if value.is_some() {
             target.local.may_exist(key);
         }
@@ -63,9 +63,9 @@ impl<K: Hash + Eq + Clone, V, E> Attempt<K, V, E> {
             Some(tier) => tier.announce(&[key]).await,
             None => Ok(()),
         };
-        target.local.set(key, ticket.zip(value).filter(|_| made.is_ok()));
+        target.local.set(key, ticket.zip(value).filter(|_| applied.is_ok()));
         self.in_doubt = false;
-        made.and(announced)
+        applied.and(announced)
     }
 }
 

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use cache_core::LoadId;
+use cache_core::internal::LoadId;
 
 use crate::error::WriteError;
 use crate::runtime::{Sender, Watched, oneshot, wait_on};

@@ -13,7 +13,7 @@ use crate::front::loading::blocking::{LoadingCache, WeakLoadingCache};
 use crate::load::driver::Freshness;
 
 /// A value, and whether it has expired.
-type Marked = Option<(Vec<u8>, Freshness)>;
+type WithFreshness = Option<(Vec<u8>, Freshness)>;
 
 macro_rules! handle {
     ($(#[$doc:meta])* $Handle:ident($Typed:ident), $Weak:ident($WeakTyped:ident), $($async:ident.$await:ident)?) => {
@@ -39,7 +39,7 @@ macro_rules! handle {
             /// # Errors
             ///
             /// As for `load`.
-            pub $($async)? fn load_with_freshness(&self, key: &[u8]) -> Result<Marked, LoadError<E>> {
+            pub $($async)? fn load_with_freshness(&self, key: &[u8]) -> Result<WithFreshness, LoadError<E>> {
                 let loaded = self.typed.load_with_freshness(key)$(.$await)?;
                 Ok(loaded?.map(|(value, freshness)| (value.into(), freshness)))
             }

@@ -57,7 +57,7 @@ impl BytesCache {
     /// If the entry is [too large](Refusal::TooLarge), or its memory has waited a fifth of a second for
     /// [a reader](Refusal::StalledReader). The key's older value is removed all the same.
     pub fn insert(&self, key: &[u8], value: &[u8]) -> Result<Stored, Refusal> {
-        self.store(key, value, Lifetime::new())
+        self.insert_for(key, value, Lifetime::new())
     }
 
     /// [`insert`](Self::insert) with times of the value's own.
@@ -71,11 +71,7 @@ impl BytesCache {
         value: &[u8],
         lifetime: impl Into<Lifetime>,
     ) -> Result<Stored, Refusal> {
-        self.store(key, value, lifetime.into())
-    }
-
-    fn store(&self, key: &[u8], value: &[u8], lifetime: Lifetime) -> Result<Stored, Refusal> {
-        self.0.core.insert_bytes(key, value, lifetime)
+        self.0.core.insert_bytes(key, value, lifetime.into())
     }
 
     /// `key`'s value, or else that of one call of `loader` for all who want it. A value that cannot be

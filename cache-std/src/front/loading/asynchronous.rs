@@ -16,9 +16,9 @@ use super::Backend;
 use crate::error::LoadError;
 use crate::front::cache::{Cache, WeakCache};
 use crate::load::call::Keep;
-use crate::load::driver::{Freshness, Reloader, unmarked};
+use crate::load::driver::{Freshness, Reloader, without_freshness};
 use crate::load::tier::NoFleet;
-use crate::load::warm_up::{Run, WarmUp, WarmUpReport};
+use crate::load::warm_up::{WarmUp, WarmUpReport, WarmUpRun};
 use crate::store::NoStore;
 
 /// A [`LoadingCache`](crate::LoadingCache) for tasks, whose loads and refreshes run on a
@@ -48,7 +48,7 @@ use crate::store::NoStore;
 pub struct AsyncLoadingCache<K, V, E, W = NoStore, T = NoFleet, S = DefaultHashBuilder> {
     cache: Cache<K, V, S>,
     pub(crate) backend: Arc<Backend<K, V, E>>,
-    marks: PhantomData<fn() -> (W, T)>,
+    markers: PhantomData<fn() -> (W, T)>,
 }
 
 impl<K, V, E, W, T, S> AsyncLoadingCache<K, V, E, W, T, S>
@@ -68,7 +68,7 @@ where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        unmarked(self.load_with_freshness(key).await)
+        without_freshness(self.load_with_freshness(key).await)
     }
 
     /// [`LoadingCache::load_with_freshness`](crate::LoadingCache::load_with_freshness) for tasks.
@@ -93,7 +93,7 @@ where
                 Ok(Some((value, Freshness::Fresh)))
             }
             // Boxed, so that the future of a hit stays small.
-            None => Box::pin(driver.access(core, key).miss(Keep::Store)).await,
+            None => Box::pin(driver.access(core, key).miss(Keep::Insert)).await,
         }
     }
 
@@ -110,7 +110,7 @@ where
         let (driver, core) = (&self.backend.driver, &self.cache.core);
         match driver.peek(core, key) {
             Some(value) => Ok(Some(value)),
-            None => unmarked(driver.access(core, key).miss(Keep::Bypass).await),
+            None => without_freshness(driver.access(core, key).miss(Keep::Bypass).await),
         }
     }
 
@@ -142,7 +142,7 @@ where
         keys: impl IntoIterator<Item = K>,
         plan: WarmUp<'_>,
     ) -> Result<WarmUpReport<K, E>, ConfigError> {
-        let run = Run::new(keys.into_iter().fuse(), plan, &self.backend.driver.shield)?;
+        let run = WarmUpRun::new(keys.into_iter().fuse(), plan, &self.backend.driver.settings)?;
         let mut workers = Vec::new();
         workers.resize_with(run.workers, || {
             Box::pin(run.work(&self.backend.driver, &self.cache.core))

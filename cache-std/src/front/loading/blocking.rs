@@ -17,10 +17,10 @@ use super::Backend;
 use crate::error::LoadError;
 use crate::front::cache::{Cache, WeakCache};
 use crate::load::call::Keep;
-use crate::load::driver::{Freshness, Served, unmarked};
+use crate::load::driver::{Freshness, Served, without_freshness};
 use crate::load::loader::Batching;
 use crate::load::tier::NoFleet;
-use crate::load::warm_up::{Run, WarmUp, WarmUpReport};
+use crate::load::warm_up::{WarmUp, WarmUpReport, WarmUpRun};
 use crate::runtime::block_on;
 use crate::store::NoStore;
 
@@ -34,7 +34,7 @@ use crate::store::NoStore;
 pub struct LoadingCache<K, V, E, W = NoStore, T = NoFleet, S = DefaultHashBuilder> {
     cache: Cache<K, V, S>,
     pub(crate) backend: Arc<Backend<K, V, E>>,
-    marks: PhantomData<fn() -> (W, T)>,
+    markers: PhantomData<fn() -> (W, T)>,
 }
 
 impl<K, V, E, W, T, S> LoadingCache<K, V, E, W, T, S>
@@ -61,7 +61,7 @@ where
     {
         match self.backend.driver.hit(&self.cache.core, key) {
             Some((value, _)) => Ok(Some(value)),
-            None => unmarked(self.miss(key, Keep::Store)),
+            None => without_freshness(self.miss(key, Keep::Insert)),
         }
     }
 
@@ -96,7 +96,7 @@ where
     {
         match self.backend.driver.hit(&self.cache.core, key) {
             Some((value, _)) => Ok(Some((value, Freshness::Fresh))),
-            None => self.miss(key, Keep::Store),
+            None => self.miss(key, Keep::Insert),
         }
     }
 
@@ -123,7 +123,7 @@ where
     {
         match self.backend.driver.peek(&self.cache.core, key) {
             Some(value) => Ok(Some(value)),
-            None => unmarked(self.miss(key, Keep::Bypass)),
+            None => without_freshness(self.miss(key, Keep::Bypass)),
         }
     }
 
@@ -190,7 +190,7 @@ where
         K: Clone,
         S: Send + Sync,
     {
-        let run = Run::new(keys.into_iter().fuse(), plan, &self.backend.driver.shield)?;
+        let run = WarmUpRun::new(keys.into_iter().fuse(), plan, &self.backend.driver.settings)?;
         let work = || block_on(run.work(&self.backend.driver, &self.cache.core));
         thread::scope(|scope| {
             for _ in 1..run.workers {

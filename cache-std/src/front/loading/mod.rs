@@ -14,13 +14,13 @@ macro_rules! loading_handle {
     ($Handle:ident, $Weak:ident) => {
         impl<K, V, E, W, T, S> $Handle<K, V, E, W, T, S> {
             pub(crate) fn new(cache: Cache<K, V, S>, backend: Backend<K, V, E>) -> Self {
-                Self { cache, backend: Arc::new(backend), marks: PhantomData }
+                Self { cache, backend: Arc::new(backend), markers: PhantomData }
             }
 
             /// A handle that does not keep the cache alive, for its own listener and loader to hold.
             pub fn downgrade(&self) -> $Weak<K, V, E, W, T, S> {
                 let backend = Arc::downgrade(&self.backend);
-                $Weak { cache: self.cache.downgrade(), backend, marks: PhantomData }
+                $Weak { cache: self.cache.downgrade(), backend, markers: PhantomData }
             }
         }
 
@@ -36,7 +36,7 @@ macro_rules! loading_handle {
         impl<K, V, E, W, T, S> Clone for $Handle<K, V, E, W, T, S> {
             fn clone(&self) -> Self {
                 let backend = Arc::clone(&self.backend);
-                Self { cache: self.cache.clone(), backend, marks: PhantomData }
+                Self { cache: self.cache.clone(), backend, markers: PhantomData }
             }
         }
 
@@ -54,14 +54,14 @@ macro_rules! loading_handle {
         pub struct $Weak<K, V, E, W = NoStore, T = NoFleet, S = DefaultHashBuilder> {
             cache: WeakCache<K, V, S>,
             backend: Weak<Backend<K, V, E>>,
-            marks: PhantomData<fn() -> (W, T)>,
+            markers: PhantomData<fn() -> (W, T)>,
         }
 
         impl<K, V, E, W, T, S> $Weak<K, V, E, W, T, S> {
             /// The cache, unless its last handle has been dropped.
             pub fn upgrade(&self) -> Option<$Handle<K, V, E, W, T, S>> {
                 let (cache, backend) = (self.cache.upgrade()?, self.backend.upgrade()?);
-                Some($Handle { cache, backend, marks: PhantomData })
+                Some($Handle { cache, backend, markers: PhantomData })
             }
         }
 
@@ -70,7 +70,7 @@ macro_rules! loading_handle {
                 Self {
                     cache: self.cache.clone(),
                     backend: self.backend.clone(),
-                    marks: PhantomData,
+                    markers: PhantomData,
                 }
             }
         }

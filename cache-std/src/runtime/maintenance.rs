@@ -8,7 +8,7 @@ use crate::sync::{Condvar, Mutex, thread, unpoisoned};
 
 type Round = Arc<dyn Fn() + Send + Sync>;
 
-pub(crate) struct Janitor {
+pub(crate) struct MaintenanceThread {
     interval: Duration,
     /// Holds the cache weakly, so it can only be set once the cache exists.
     round: OnceLock<Round>,
@@ -24,7 +24,7 @@ struct Shared {
     changed: Condvar,
 }
 
-impl Janitor {
+impl MaintenanceThread {
     pub(crate) fn new(interval: Duration) -> Self {
         Self { interval, round: OnceLock::new(), thread: PerProcess::default() }
     }

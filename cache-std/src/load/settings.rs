@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cache_core::{ConfigError, OVERDUE_AFTER};
+use cache_core::ConfigError;
+use cache_core::internal::OVERDUE_AFTER;
 
 use super::filter::ExistenceFilter;
 use super::limit::{LimitSize, Limiter};
@@ -16,7 +17,7 @@ const SPARE_WITH_TIMEOUTS: usize = 768;
 const DEFAULT_QUEUE: usize = 1024;
 
 /// The settings that a loading cache acts on itself.
-pub(crate) struct Shield<K> {
+pub(crate) struct LoadSettings<K> {
     pub(crate) stale_while_revalidate: Option<Duration>,
     pub(crate) stale_if_error: Option<Duration>,
     pub(crate) wait_timeout: Option<Duration>,
@@ -27,7 +28,7 @@ pub(crate) struct Shield<K> {
     pub(crate) filter: Option<Arc<ExistenceFilter<K>>>,
 }
 
-impl<K> Default for Shield<K> {
+impl<K> Default for LoadSettings<K> {
     fn default() -> Self {
         Self {
             stale_while_revalidate: None,
@@ -42,7 +43,7 @@ impl<K> Default for Shield<K> {
     }
 }
 
-impl<K> Shield<K> {
+impl<K> LoadSettings<K> {
     pub(crate) fn check(&self) -> Result<(), ConfigError> {
         not_zero("stale_while_revalidate", self.stale_while_revalidate)?;
         not_zero("stale_if_error", self.stale_if_error)?;
