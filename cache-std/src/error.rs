@@ -30,11 +30,12 @@ pub enum LoadError<E> {
     /// The loader panicked.
     Panicked,
     /// The load would have waited for itself: a loader asked for its own key, or for one whose
-    /// loader is waiting for it. A wait in a thread or task that a loader spawned is not seen.
+    /// loader is waiting for it, or two load limits are full of loads that wait for each other. A wait
+    /// in a thread or task that a loader spawned is not seen.
     Cycle,
     /// The caller's `wait_timeout` ran out, or the load's `load_timeout`.
     TimedOut,
-    /// The queue behind `max_concurrent_loads` was full.
+    /// The queue behind `max_concurrent_loads` was full, or hung loads hold every place.
     Overloaded,
 }
 

@@ -202,8 +202,9 @@ impl<K, V, S, Kind, W, T> Builder<K, V, S, WithLoader<K, Kind, W, T>> {
     /// [`TimedOut`](crate::LoadError::TimedOut), and frees its key.
     ///
     /// An async loader is cancelled. A blocking one cannot be: it keeps its thread and its place
-    /// under the load limit until it returns, and its result is dropped. If such loaders take every
-    /// place, callers queue, so set a [`wait_timeout`](Self::wait_timeout) as well.
+    /// under the load limit until it returns, and its value is not stored. If such loaders take every
+    /// place, callers queue, and get [`Overloaded`](crate::LoadError::Overloaded) once all have run for
+    /// 30 s, or this limit if it is longer.
     pub fn load_timeout(mut self, limit: Duration) -> Self
     where
         K: Clone,
@@ -217,8 +218,8 @@ impl<K, V, S, Kind, W, T> Builder<K, V, S, WithLoader<K, Kind, W, T>> {
     ///
     /// Others queue, callers ahead of refreshes. A batch is one call, and a load that a loader
     /// starts or waits for borrows that loader's place, one at a time, even through the loaders of
-    /// other caches. If two caches' loaders call each other, limit only one of them: like two
-    /// connection pools, each could fill up with loads that wait for the other.
+    /// other caches. If two caches' limits fill up with loads that wait for each other, one of those
+    /// gets [`Cycle`](crate::LoadError::Cycle).
     ///
     /// Closures given to `get_or_load` do not count.
     pub fn max_concurrent_loads(mut self, loads: usize) -> Self {

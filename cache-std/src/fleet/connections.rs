@@ -40,7 +40,8 @@ impl<'m> Retry<'m> {
         Self { monitor, connection, failures: 0, reported: None }
     }
 
-    /// A connection that failed soon after it was `begun` does not count as a recovery.
+    /// Reports `error` if it is new, and backs off. A connection that failed soon after it was
+    /// `begun` does not count as a recovery.
     async fn wait(&mut self, begun: Instant, error: FleetError) {
         if begun.elapsed() > LONGEST_RETRY {
             (self.failures, self.reported) = (0, None);
@@ -54,8 +55,8 @@ impl<'m> Retry<'m> {
 }
 
 impl Link {
-    /// In a task of its own, since rustls panics if the program has left its choice of cryptography
-    /// open, and that must not end the attempts.
+    /// Runs `connect` under its time-out, in a task of its own. rustls panics if the program has left
+    /// its choice of cryptography open, and that must not end the attempts.
     async fn connect<T, F>(
         self: &Arc<Self>,
         connect: impl FnOnce(Arc<Self>) -> F,
@@ -160,7 +161,8 @@ impl Link {
         }
     }
 
-    /// The entries go after the change, so a load that saw the old state is revoked.
+    /// Records the subscription's health, and drops the entries if it was lost or is back. They go
+    /// after the change, so a load that saw the old state is revoked.
     fn set_subscription(&self, health: Health<()>) {
         self.state.change(|state| {
             if let (Health::Up(()), Health::Down(_))
@@ -189,7 +191,7 @@ impl Link {
     }
 }
 
-/// Empty if the server does not allow the question. A node of a cluster is an error.
+/// The server's `run_id`, or nothing if it will not say. A node of a cluster is an error.
 async fn run_id(connection: &mut MultiplexedConnection) -> RedisResult<String> {
     let info: String = match cmd("INFO").arg("server").query_async(connection).await {
         Err(refusal) if refusal.code().is_some() => return Ok(String::new()),

@@ -7,7 +7,7 @@ use super::{Member, Portable};
 use crate::error::FleetError;
 
 impl<K: Portable + Hash + Eq, V: Portable> Member<K, V> {
-    /// `here` runs whatever becomes of the notice.
+    /// Sends `notice` to the fleet, and then runs `here` whether that worked or not.
     async fn everywhere<R>(
         &self,
         notice: Result<Notice, FleetError>,

@@ -177,7 +177,7 @@ impl Link {
         }
     }
 
-    /// One call through the breaker.
+    /// Makes one call, unless the breaker is open. A failure opens it.
     async fn call<T, F>(&self, call: impl FnOnce(Session) -> F) -> Result<T, FleetError>
     where
         F: Future<Output = RedisResult<T>>,
@@ -266,7 +266,8 @@ impl Link {
         self.start(|link| async move { link.send_releases(&leases).await })
     }
 
-    /// One task releases them all. A call for each lease of a failed batch could outlast the time-out.
+    /// Queues an unused lease for the one task that releases them. A call for each lease of a failed
+    /// batch could outlast the time-out.
     fn give_back(self: &Arc<Self>, lease: Release) {
         let is_first = self.state.with(|state| {
             let is_first = state.unused.is_none();
@@ -307,7 +308,7 @@ impl Link {
         });
     }
 
-    /// Spares the fleet the wait for leases that a failure left behind.
+    /// Releases the leases that a failure left behind, to spare the fleet the wait for them.
     pub(super) fn release_stranded(self: &Arc<Self>) {
         drop(self.release(self.state.with(|state| take(&mut state.stranded))));
     }

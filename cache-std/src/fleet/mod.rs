@@ -122,7 +122,7 @@ impl<K: Portable + Hash + Eq, V: Portable> Member<K, V> {
         &threads.link
     }
 
-    /// If the system has no threads to give, the link is down for good.
+    /// Starts a link and its threads. If the system has none to give, the link is down for good.
     fn start(&self) -> Threads {
         let (runtime, keep_alive) = start_runtime().unzip();
         let (settings, filtered) = (&self.settings, Arc::clone(&self.local));
@@ -169,7 +169,7 @@ impl<K: Portable + Hash + Eq, V: Portable> Member<K, V> {
     }
 }
 
-/// A runtime on a thread of its own.
+/// Starts a runtime on a thread of its own.
 fn start_runtime() -> Option<(Handle, Arc<KeepAlive>)> {
     let ((running, dropped), (started, handle)) = (oneshot::channel(), mpsc::channel());
     let run = move || {
@@ -185,7 +185,7 @@ fn start_runtime() -> Option<(Handle, Arc<KeepAlive>)> {
     Some((handle.recv().ok()?, Arc::new(running)))
 }
 
-/// A key is invalidated when its row is created, too.
+/// Tells the existence filter of an invalidated key, since its row may have just been created.
 fn may_exist<K: DeserializeOwned + Hash, V>(local: &LocalCache<K, V>, name: &[u8]) {
     local.monitor.catch_panic("serde", || format::decode(name).map(|key| local.may_exist(&key)));
 }

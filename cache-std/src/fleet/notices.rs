@@ -62,7 +62,7 @@ impl Inbox {
         self.state.change(|state| state.closed = true);
     }
 
-    /// `None` once it is closed.
+    /// Waits for notices. `None` once the inbox is closed.
     pub(super) async fn next(&self) -> Option<Vec<Notice>> {
         let collect = |state: &mut InboxState| match state.waiting.take() {
             _ if state.closed => Some(None),

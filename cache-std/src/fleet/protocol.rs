@@ -115,7 +115,7 @@ impl Protocol {
         call.key(value).key(lease);
     }
 
-    /// Without a `token` it takes no leases. `hold` makes something of each that it takes.
+    /// Reads `keys`, and with a `token` leases the missing ones. `hold` wraps each lease.
     pub(super) async fn claim<L>(
         &self,
         mut session: Session,
@@ -144,7 +144,7 @@ impl Protocol {
         Ok(keys.iter().zip(replies).map(claimed).collect())
     }
 
-    /// Says for each lease whether it still held.
+    /// Releases `leases` with their fillings, and says for each whether it still held.
     pub(super) async fn fill(
         &self,
         mut session: Session,

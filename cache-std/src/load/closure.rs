@@ -19,12 +19,12 @@ use crate::error::LoadError;
 use crate::monitor::{LoadWatch, Lookup, Purpose};
 use crate::runtime::{Running, inside};
 
-/// A caller that needs a value has no use for another loader's finding that there is none.
+/// Whether another's result will do for a caller that needs a value, and so has no use for an absence.
 pub(crate) fn is_value_or_error<V, E>(loaded: &Loaded<V, E>) -> bool {
     !matches!(loaded, Ok(None))
 }
 
-/// A caller that cannot fail has no use for another's failure either.
+/// The same for a caller that cannot fail, and so has no use for another's failure either.
 pub(crate) fn is_value_or_cycle<V>(loaded: &Loaded<V, Infallible>) -> bool {
     matches!(loaded, Ok(Some(_)) | Err(LoadError::Cycle))
 }

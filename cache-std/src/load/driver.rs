@@ -94,7 +94,7 @@ where
         Access { driver: self, core, key }
     }
 
-    /// Step 1.
+    /// Looks for a live value, and starts its reload if that is due (step 1).
     #[inline(always)]
     pub(crate) fn hit<Q: Borrowed<K> + ?Sized>(
         &self,
@@ -122,7 +122,7 @@ where
         core.peek_with(key, V::clone).inspect(|_| core.platform().locals.count(Lookup::Hit))
     }
 
-    /// Steps 1 to 4 for many keys. The first error in their order stands for all.
+    /// Takes all the steps for many keys. The first error in their order stands for all.
     pub(crate) async fn many<'q, Q: Borrowed<K> + ?Sized + 'q>(
         &self,
         core: &Core<K, V, impl BuildHasher>,
@@ -203,7 +203,8 @@ where
         self.in_time(reloads).await;
     }
 
-    /// Only an executor's count: a pool drops a job only if it has no room or thread for now.
+    /// How many reloads in a row the executor has dropped. A pool's do not count: it drops a job
+    /// only if it has no room or thread for now.
     fn dropped_reloads(&self) -> usize {
         let on_tasks = matches!(self.runner.loads, LoadsOn::Tasks(_));
         if on_tasks { self.origin.dropped_reloads.load(Ordering::Relaxed) } else { 0 }
@@ -294,7 +295,7 @@ where
         self.or_stale(loaded)
     }
 
-    /// Steps 2 to 4.
+    /// Answers for a key that has no live value (steps 2 to 4).
     pub(crate) async fn miss(self, keep: Keep) -> Served<V, E> {
         let Self { driver, core, key } = self;
         if let Some((value, reloader)) = self.revalidate(keep) {
@@ -403,7 +404,7 @@ where
         Some(answer)
     }
 
-    /// Step 4.
+    /// Puts a stale value in the place of an error, if one may be served (step 4).
     #[inline]
     fn or_stale(&self, loaded: Loaded<V, E>) -> Served<V, E> {
         let Self { driver, core, key } = *self;
@@ -426,7 +427,7 @@ where
         Ok(Some((stale.value, Freshness::Stale)))
     }
 
-    /// Step 3, less the time-out.
+    /// Leads the key's load or waits for another caller's (step 3, less the time-out).
     async fn fetch(&self, keep: Keep) -> Loaded<V, E> {
         let Self { driver, core, key } = *self;
         let mut detach = driver.runner.detaches();

@@ -23,7 +23,7 @@ pub(crate) type SharedLoader<K, V, E> = Arc<dyn Loader<K, V, Error = E>>;
 /// Tells a cache's listener of a loaded value that no ticket will be filled with.
 pub(crate) type ReportNotStored<K, V> = Arc<dyn Fn(&K, &V) + Send + Sync>;
 
-/// It does not keep the cache alive.
+/// Makes the reporter for `core`, which does not keep it alive.
 pub(crate) fn not_stored<K, V, S>(core: &Core<K, V, S>) -> ReportNotStored<K, V>
 where
     K: Hash + Eq + Send + Sync + 'static,
@@ -78,7 +78,7 @@ impl<K: 'static, V: 'static, E: Send + Sync + 'static> dyn Loader<K, V, Error = 
 
 /// A loader whose calls are futures. Each holds its `permit` for as long as it is at the origin.
 pub(crate) trait BoxedLoader<K, V, E>: Send + Sync {
-    /// A reload, if there is an `old` value.
+    /// Loads `key`, or reloads it if there is an `old` value.
     fn load<'a>(
         &'a self,
         key: &'a K,

@@ -43,7 +43,7 @@ where
     }
 }
 
-/// It does not keep the cache alive, and no panic of the user's code comes out of it.
+/// A weak handle on a cache and its filter. No panic of the user's code comes out of it.
 pub(crate) struct LocalCache<K, V> {
     entries: Box<dyn Entries<K, V>>,
     filter: Option<Arc<ExistenceFilter<K>>>,

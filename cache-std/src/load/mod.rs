@@ -88,7 +88,7 @@ impl<V, E: Send + Sync + 'static> Answer<V, E> {
         }
     }
 
-    /// `None` if it is the error of a loader of another type.
+    /// Reads a shared failure. `None` if it is the error of a loader of another type.
     fn of_failure(failure: Failure) -> Option<Self> {
         Some(Self::Own(Err(match failure.downcast_ref() {
             Some(OtherFailure::Panicked) => LoadError::Panicked,

@@ -137,7 +137,8 @@ where
         .await;
     }
 
-    /// Steps 3 and 4. A failure ends the tickets, and what is found is left beside them.
+    /// Takes a permit and calls the loader (steps 3 and 4). A failure ends the tickets, and what is
+    /// found is left beside them.
     pub(crate) async fn call(
         &self,
         loads: &mut [Load<'_, K, V, E>],

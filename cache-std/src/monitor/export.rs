@@ -14,7 +14,7 @@ pub(super) const LOAD_TIME: &str = "cache_load_duration_seconds";
 pub(super) const WAIT_TIME: &str = "cache_wait_duration_seconds";
 const REMOVALS: &str = "cache_removals_total";
 
-/// The facade takes a histogram's samples one by one, so these go out as they happen.
+/// Exports one sample as it happens, since the facade takes a histogram's one by one.
 pub(super) fn sample(metric: &'static str, cache: &Arc<str>, duration: Duration) {
     histogram!(metric, "cache" => Arc::clone(cache)).record(duration);
 }

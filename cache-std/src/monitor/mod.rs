@@ -82,7 +82,7 @@ struct LoadCounts {
 }
 
 impl Monitor {
-    /// With a clock to time loads by, it keeps statistics.
+    /// Makes a monitor, which keeps statistics if it has a clock to time loads by.
     pub(crate) fn new(name: Arc<str>, time: Option<TimeSource>) -> Self {
         Self { name, counts: time.map(|time| LoadCounts { time, ..LoadCounts::default() }) }
     }
@@ -198,7 +198,8 @@ pub(crate) fn snapshot<K, V, P: Platform, S>(
     })
 }
 
-/// `None` during a panic, since the clock is user code and a second panic would abort.
+/// The time since `started`. `None` during a panic, since the clock is user code and a second panic
+/// would abort.
 #[inline]
 fn elapsed(started: Option<(&LoadCounts, Tick)>) -> Option<(&LoadCounts, Duration)> {
     let (counts, started) = started.filter(|_| !std::thread::panicking())?;

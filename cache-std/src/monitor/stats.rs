@@ -38,7 +38,7 @@ pub struct Stats {
     pub filtered: u64,
     /// Misses that a remembered failure answered.
     pub backed_off: u64,
-    /// Loads that were turned away because the queue was full.
+    /// Loads that were turned away by the load limit.
     pub overloads: u64,
     /// Waits and loads that ran out of time.
     pub timeouts: u64,

@@ -10,12 +10,12 @@ use super::pool::{Pool, PoolSize};
 pub(crate) struct Executor(Arc<Pool>);
 
 impl Executor {
-    /// The queue needs no bound of its own, since the load limit has one.
+    /// Makes a pool whose queue has no bound, since the load limit has one.
     pub(crate) fn new(name: &'static str, threads: usize) -> Self {
         Self(Arc::new(Pool::new(name, PoolSize { threads, queue: usize::MAX })))
     }
 
-    /// `future` must not panic.
+    /// Starts `future`, which must not panic.
     pub(crate) fn spawn<F>(&self, future: F) -> Task<F::Output>
     where
         F: Future<Output: Send> + Send + 'static,

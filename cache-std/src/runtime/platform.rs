@@ -174,7 +174,7 @@ unsafe impl Platform for StdPlatform {
         true
     }
 
-    /// At least two: on one core, a thread can be preempted while it holds a shard.
+    /// The cores, but at least two: on one core, a thread can be preempted while it holds a shard.
     fn parallelism(&self) -> usize {
         // A loom model must take the same steps on every machine, and each shard adds some.
         if cfg!(loom) { 1 } else { PARALLELISM.max(2) }

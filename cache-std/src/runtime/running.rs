@@ -99,7 +99,7 @@ impl Node {
         }
     }
 
-    /// Says whether `load` was this call's.
+    /// Takes `load` off this call, and says whether it was there.
     fn end_load(&self, load: LoadId) -> bool {
         let mut call = self.lock();
         if !call.loads.remove(&load) {
@@ -121,7 +121,8 @@ impl Node {
 }
 
 impl Drop for Node {
-    /// Goes outwards in a loop, since tasks nest deeper than a stack does.
+    /// Takes the call out of the graph, and any around it that it alone kept. It loops, since
+    /// tasks nest deeper than a stack does.
     fn drop(&mut self) {
         let mut next = Some(take(&mut *self.lock()));
         while let Some(Call { loads, parent, vertex, .. }) = next {

@@ -90,12 +90,12 @@ impl Edges {
         self.0.range((vertex, 0)..=(vertex, Vertex::MAX)).map(|(&(_, to), _)| to)
     }
 
-    /// Says whether the edge is new.
+    /// Adds an edge, and says whether it is new.
     fn add(&mut self, from: Vertex, to: Vertex) -> bool {
         *self.0.entry((from, to)).and_modify(|count| *count += 1).or_insert(1) == 1
     }
 
-    /// Says whether the edge is gone.
+    /// Removes an edge once, and says whether it is gone.
     fn remove(&mut self, from: Vertex, to: Vertex) -> bool {
         let left = self.0.remove(&(from, to)).map_or(0, |count| count - 1);
         self.0.extend((left > 0).then_some(((from, to), left)));
@@ -220,7 +220,8 @@ impl Graph {
         }
     }
 
-    /// Searches from both ends in step, so it costs as much as the smaller side.
+    /// Whether there is a path. It searches from both ends in step, so it costs as much as the
+    /// smaller side.
     fn reaches(&self, from: Vertex, to: Vertex) -> bool {
         let mut steps = self.forward.walk(from).zip(self.backward.walk(to));
         steps.any(|(ahead, behind)| ahead == to || behind == from)

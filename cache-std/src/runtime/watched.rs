@@ -30,7 +30,7 @@ impl<T> Watched<T> {
         unpoisoned(self.0.lock())
     }
 
-    /// For a look, or a change that nobody waits for.
+    /// Lends the value, for a look or a change that nobody waits for.
     pub(crate) fn with<R>(&self, act: impl FnOnce(&mut T) -> R) -> R {
         act(&mut self.lock().value)
     }
@@ -95,7 +95,7 @@ pub(crate) fn oneshot<T>() -> (Sender<T>, Receiver<T>) {
 }
 
 impl<T> Sender<T> {
-    /// Gives `value` back if the receiver has gone.
+    /// Sends `value`, or gives it back if the receiver has gone.
     pub(crate) fn send(self, value: T) -> Result<(), T> {
         // The drop that follows wakes the receiver.
         self.0.with(|message| match message {
@@ -119,7 +119,7 @@ impl<T> Drop for Sender<T> {
 }
 
 impl<T> Receiver<T> {
-    /// `None` if the sender was dropped unused.
+    /// Waits for the value. `None` if the sender was dropped unused.
     pub(crate) async fn receive(self) -> Option<T> {
         let take = |message: &mut Message<T>| match replace(message, Message::Empty) {
             Message::Empty => None,

@@ -299,7 +299,7 @@ where
     V: Clone + Send + Sync + 'static,
     E: Send + Sync + 'static,
 {
-    /// Without a `spawner`, the flusher gets a thread.
+    /// Makes an empty queue. Without a `spawner`, its flusher gets a thread.
     pub(crate) fn new(
         target: Target<K, V, E>,
         settings: Settings,

@@ -98,7 +98,8 @@ impl Isolation {
         if self.flaky { STRIKES_IF_FLAKY } else { STRIKES }
     }
 
-    /// Each row that was refused hints at a flaky store, and each that failed all its tries against.
+    /// How many last tries a row gets. Each refused row hints at a flaky store and adds some, and
+    /// each that was given up takes some off.
     fn last_tries(&self) -> u32 {
         let refused = self.suspects.len() as u64 + self.successes.recoveries;
         let wary = (refused * 2 * u64::from(LAST_TRIES)).min(MOST_LAST_TRIES);

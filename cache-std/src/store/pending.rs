@@ -111,7 +111,7 @@ impl<K, V> Pending<K, V> {
         self.find(hash, key).map(|serial| &self.entries[&serial].latest)
     }
 
-    /// Returns the change that this one takes the place of.
+    /// Queues `change`, and returns the one that it takes the place of.
     pub(super) fn put(
         &mut self,
         hash: u64,

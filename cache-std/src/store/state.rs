@@ -90,13 +90,14 @@ pub(super) struct Failures<E> {
 impl<E> Failures<E> {
     const NONE: Self = Self { count: 0, reported: 0, last: None };
 
-    /// Returns the error that this one takes the place of.
+    /// Counts failures, and returns the error that this one takes the place of.
     pub(super) fn add(&mut self, count: usize, error: WriteError<E>) -> Option<WriteError<E>> {
         self.count += count as u64;
         self.last.replace(error)
     }
 
-    /// Those that had not been `reported` when a flush began, so that flushes that overlap all tell.
+    /// Takes the failures that had not been `reported` when a flush began. Flushes that overlap
+    /// therefore all tell of them.
     fn report(&mut self, reported: u64) -> Option<(u64, WriteError<E>)> {
         self.reported = self.count;
         Some((self.count - reported, self.last.clone().filter(|_| self.count > reported)?))

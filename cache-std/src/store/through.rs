@@ -40,7 +40,7 @@ where
     }
 }
 
-/// However it ends, the cache is left with nothing that the store may not hold.
+/// One write. However it ends, the cache is left with nothing that the store may not hold.
 struct Attempt<K: Hash + 'static, V: 'static, E: 'static> {
     target: Arc<Target<K, V, E>>,
     key: K,

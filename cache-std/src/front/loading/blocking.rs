@@ -46,8 +46,8 @@ where
 {
     /// The value of `key`, or `None` if the loader finds that it does not exist.
     ///
-    /// A miss runs the loader (on this thread, unless there is a time-out), or waits for the caller that does. A hit that is due
-    /// for a refresh returns at once, and starts one reload in the background.
+    /// A miss runs the loader (on this thread, unless there is a time-out), or waits for the caller
+    /// that does. A hit that is due for a refresh returns at once, and starts one reload in the background.
     ///
     /// # Errors
     ///
@@ -136,9 +136,9 @@ where
         self.backend.driver.access(&self.cache.core, key).miss_blocking(keep)
     }
 
-    /// The values of `keys`, in their order, with one call of [`load_many`](crate::Loader::load_many) for all that
-    /// are missing and that nobody else is loading. A loader without that method gets them one by
-    /// one, and a closure stops at the first error.
+    /// The values of `keys`, in their order, with one call of [`load_many`](crate::Loader::load_many)
+    /// for all that are missing and that nobody else is loading. A loader without that method gets them
+    /// one by one, and a closure stops at the first error.
     ///
     /// # Errors
     ///
@@ -208,7 +208,8 @@ where
     /// old value meanwhile.
     ///
     /// Says whether a reload was queued. None is if the key is being loaded already, or if too many
-    /// reloads are waiting, and the result is not reported. So after a change to the origin, [`invalidate`](Cache::invalidate).
+    /// reloads are waiting, and the result is not reported. So after a change to the origin,
+    /// [`invalidate`](Cache::invalidate).
     ///
     /// ```
     /// let (called, calls) = std::sync::mpsc::channel();
