@@ -2,16 +2,13 @@
 //!
 //! The load ends the process at the first wrong value, leak, double drop, broken bound or hang.
 
-#[path = "../../cache-std/tests/stress/workload/mod.rs"]
-mod workload;
-
 use std::fmt;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
+use test_support::workload::{RANDOM, SCENARIOS, Scenario};
 
-use self::workload::{RANDOM, SCENARIOS, Scenario};
 use crate::compare::memory::resident_bytes;
 use crate::output;
 

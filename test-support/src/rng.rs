@@ -3,17 +3,31 @@
 use std::time::Duration;
 
 use rand_xoshiro::Xoshiro256PlusPlus;
-use rand_xoshiro::rand_core::{Rng, SeedableRng};
+use rand_xoshiro::rand_core::{Rng as _, SeedableRng};
 
-pub struct Dice(Xoshiro256PlusPlus);
+pub struct Rng(Xoshiro256PlusPlus);
 
-impl Dice {
+impl Rng {
     pub fn new(seed: u64) -> Self {
         Self(Xoshiro256PlusPlus::seed_from_u64(seed))
     }
 
     pub fn below(&mut self, limit: u64) -> u64 {
         self.0.next_u64() % limit
+    }
+
+    pub fn index(&mut self, len: usize) -> usize {
+        self.below(len as u64) as usize
+    }
+
+    pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.index(choices.len())]
+    }
+
+    /// Up to `most`, with each power of two about as likely as another.
+    pub fn size(&mut self, most: usize) -> usize {
+        let bound = 2 << self.below(u64::from(most.ilog2()) + 1);
+        self.index(bound).min(most)
     }
 
     pub fn one_in(&mut self, times: u64) -> bool {

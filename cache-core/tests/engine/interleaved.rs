@@ -1,7 +1,6 @@
 //! Runs a second call at each point where a first is about to take a lock and holds none, as another
 //! thread could. It reaches races over more shards and steps than a loom model can explore.
 
-#![cfg(not(loom))]
 #![allow(unsafe_code)]
 
 use std::cell::{Cell, RefCell};

@@ -3,6 +3,7 @@
 #![cfg(not(loom))]
 
 mod claims;
+mod interleaved;
 mod model;
 mod storage;
 mod support;

@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use cache_core::{Config, RemovalCause};
-
-use crate::explore::{Value, model, race, reach, reach_if};
-use crate::fixtures::{Cache, Notices, build, get, keys_by_shard, pages, put};
+use test_support::models::explore::{Value, model, race, reach, reach_if};
+use test_support::models::fixtures::{Cache, Notices, build, get, keys_by_shard, pages, put};
 
 fn two_shards(max_entries: u64) -> Config<u32, Value> {
     Config::new().max_entries(max_entries).shards(2)

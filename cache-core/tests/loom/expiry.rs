@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use cache_core::{Change, RemovalCause};
-
-use crate::explore::{Value, model, race, reach};
-use crate::fixtures::{Cache, Notices, build, get, put, roomy};
+use test_support::models::explore::{Value, model, race, reach};
+use test_support::models::fixtures::{Cache, Notices, build, get, put, roomy};
 
 const IDLE: u64 = 10;
 

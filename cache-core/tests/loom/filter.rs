@@ -2,8 +2,7 @@
 
 use cache_core::{DefaultHashBuilder, ExistenceFilter, Platform, SpinPlatform, Tick};
 use loom::sync::Mutex;
-
-use crate::explore::{model, race, reach, reach_if};
+use test_support::models::explore::{model, race, reach, reach_if};
 
 type Filter = ExistenceFilter<<SpinPlatform<fn() -> Tick> as Platform>::Lock>;
 

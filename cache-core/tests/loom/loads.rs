@@ -4,9 +4,8 @@ use std::sync::Arc;
 use std::task::{Context, Waker};
 
 use cache_core::{Claim, Outcome, Ticket};
-
-use crate::explore::{Value, model, race, reach, reach_if};
-use crate::fixtures::{Cache, ReadyHandles, block_on, build, get, put, roomy};
+use test_support::models::explore::{Value, model, race, reach, reach_if};
+use test_support::models::fixtures::{Cache, ReadyHandles, block_on, build, get, put, roomy};
 
 const KEY: u32 = 1;
 

@@ -5,9 +5,7 @@
 
 mod budget;
 mod expiry;
-mod explore;
 mod filter;
-mod fixtures;
 mod loads;
 mod moves;
 mod reads;

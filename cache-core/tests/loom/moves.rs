@@ -11,9 +11,8 @@ use std::time::Duration;
 
 use cache_core::crossbeam_epoch::Guard;
 use cache_core::{Blob, BytesCache, Config, Lifetime, Platform, Region, RemovalCause, Tick};
-
-use crate::explore::{model, race, reach, reach_if};
-use crate::fixtures::{ReadyHandles, hasher};
+use test_support::models::explore::{model, race, reach, reach_if};
+use test_support::models::fixtures::{ReadyHandles, hasher};
 
 const PAGE: usize = 1024;
 const REGION: usize = 128 * PAGE;

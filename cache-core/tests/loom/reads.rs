@@ -7,9 +7,8 @@ use std::hash::{BuildHasherDefault, Hasher};
 use std::mem::MaybeUninit;
 
 use cache_core::Config;
-
-use crate::explore::{Value, model, on_large_stack, race, reach, reach_if};
-use crate::fixtures::{Cache, build, build_with, get, pages, put, roomy};
+use test_support::models::explore::{Value, model, on_large_stack, race, reach, reach_if};
+use test_support::models::fixtures::{Cache, build, build_with, get, pages, put, roomy};
 
 /// Notes whether a read of a key that was being set to `number` came before or after.
 fn before_or_after(seen: Option<u32>, before: Option<u32>, number: u32) {

@@ -4,9 +4,8 @@ use std::rc::Rc;
 
 use cache_core::{Cache as CoreCache, Platform, RemovalCause, SpinPlatform, Tick};
 use loom::thread;
-
-use crate::explore::{Value, model, race, reach, reach_if};
-use crate::fixtures::{
+use test_support::models::explore::{Value, model, race, reach, reach_if};
+use test_support::models::fixtures::{
     Cache, Notices, build, build_with, eager, get, hasher, keys_by_shard, pages, put, roomy,
 };
 

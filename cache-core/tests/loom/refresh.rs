@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use cache_core::{Claim, Reload, Ticket};
-
-use crate::explore::{Value, model, race, reach, reach_if};
-use crate::fixtures::{Cache, ReadyHandles, build, get, put, roomy};
+use test_support::models::explore::{Value, model, race, reach, reach_if};
+use test_support::models::fixtures::{Cache, ReadyHandles, build, get, put, roomy};
 
 const KEY: u32 = 1;
 

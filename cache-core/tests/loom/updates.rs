@@ -1,9 +1,8 @@
 //! Writes that depend on what is there, against other writes to their key.
 
 use cache_core::Change;
-
-use crate::explore::{Value, model, race, reach, reach_if};
-use crate::fixtures::{Cache, build, get, put, roomy};
+use test_support::models::explore::{Value, model, race, reach, reach_if};
+use test_support::models::fixtures::{Cache, build, get, put, roomy};
 
 /// Adds one to key 1, which starts from zero. Returns how often the closure ran.
 fn increment(cache: &Cache) -> u32 {

@@ -2,18 +2,17 @@
 //! half is an exchange on one word here: of a light and a heavy one, the later sees all that came
 //! before the earlier, and neither stands in for a fence.
 
-#![cfg(loom)]
+use loom::sync::atomic::{AtomicBool, Ordering};
+use test_support::models::explore::{model, race, reach};
 
-#[allow(dead_code, reason = "the engine's models use the rest")]
-#[path = "../../cache-core/tests/loom/explore.rs"]
-mod explore;
-#[path = "../src/platform/lanes.rs"]
-mod lanes;
+use super::lanes::{Lane, Lanes};
 
-mod barrier {
+pub(super) mod barrier {
     use std::cell::{Cell, RefCell};
 
     use loom::sync::atomic::{AtomicU8, Ordering::AcqRel};
+
+    pub const MAY_EXIST: bool = false;
 
     thread_local! {
         static WORD: RefCell<Option<std::rc::Rc<AtomicU8>>> = const { RefCell::new(None) };
@@ -42,19 +41,6 @@ mod barrier {
         is_available().then(light).is_some()
     }
 }
-
-mod sync {
-    pub use loom::sync::{Mutex, atomic};
-
-    pub fn unpoisoned<T>(result: std::sync::LockResult<T>) -> T {
-        result.unwrap()
-    }
-}
-
-use loom::sync::atomic::{AtomicBool, Ordering};
-
-use self::explore::{model, race, reach};
-use self::lanes::{Lane, Lanes};
 
 /// One entry, and whether the table still leads to it.
 struct Entry {

@@ -1,13 +1,19 @@
 //! The parts of the engine's platform on `std`: the shards' lock, each thread's records, and the clock.
 
+#[cfg(not(all(test, loom)))]
 mod barrier;
 pub(crate) mod clock;
 mod counter;
+#[cfg(all(test, loom))]
+mod lane_models;
 mod lanes;
 pub(crate) mod locals;
 pub(crate) mod lock;
 pub(crate) mod random;
 pub(crate) mod tally;
+
+#[cfg(all(test, loom))]
+use self::lane_models::barrier;
 
 use std::sync::LazyLock;
 use std::thread;

@@ -2,18 +2,13 @@
 
 #![cfg(not(loom))]
 
-mod api;
-mod capacity;
-mod config;
-mod extremes;
-mod hit_ratio;
-mod lanes;
-mod life_cycle;
-mod listener;
-mod loads;
-mod model;
-mod reclamation;
+mod bytes;
+mod entries;
+mod expiry;
+mod linearizability;
+mod loading;
+mod memory;
+mod protection;
 mod refresh;
-mod support;
-mod time;
-mod user_code;
+mod statistics;
+mod writes;

@@ -6,10 +6,9 @@ use std::time::Duration;
 
 use cache_std::RemovalCause::{Evicted, Expired, Explicit, Replaced};
 use cache_std::{Builder, Cache, Change, Inserted, ManualClock, Refusal, Stats};
-
-use crate::origin::{ABSENT, FAILING, Origin, PANICKING};
-use crate::support::{NANO, Notices, Rng, SECOND, in_parallel};
-use crate::tasks::{Tasks, at_once, start};
+use test_support::origin::{ABSENT, FAILING, Origin, PANICKING};
+use test_support::tasks::{Tasks, at_once, start};
+use test_support::{NANO, Notices, Rng, SECOND, in_parallel};
 
 const MILLI: Duration = Duration::from_millis(1);
 

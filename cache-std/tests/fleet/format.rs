@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use cache_std::{Cache, Fleet, LoadingCache, NoStore, RedisTier};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use test_support::Flavour::Blocking;
+use test_support::origin::{Call, Origin};
+use test_support::{SECOND, eventually, explode, receive, spawn};
 
-use crate::db::{Call, Db};
-use crate::on_threads::rig::{builder, catch_up, instances, join, queries};
+use crate::rig::{InFleet, builder, catch_up, instances, join, queries};
 use crate::server::{AGES, Server, key_of, patient};
-use crate::support::{SECOND, eventually, explode, receive, spawn};
 
 type Prices = LoadingCache<String, (u32, String), (), NoStore, Fleet>;
 
@@ -68,8 +69,8 @@ fn a_record_that_is_written_by_hand_is_read() {
 
 #[test]
 fn a_lease_is_a_random_token_and_a_stamp_that_expire() {
-    let (server, db) = (Server::start(), Db::default());
-    let [cache] = instances(&server, &db);
+    let (server, db) = (Server::start(), Origin::empty());
+    let [cache] = instances(Blocking, &server, &db);
     let [first, second] = [(); 2].map(|()| {
         let (gate, cache) = (db.gate(Call::is_load), cache.clone());
         let load = spawn(move || cache.load(&1));
@@ -110,8 +111,8 @@ fn notices_are_as_documented() {
 
 #[test]
 fn what_cannot_be_decoded_is_a_counted_miss_and_is_replaced() {
-    let (server, db) = (Server::start(), Db::with_rows([(1, 10)]));
-    let [cache, other] = instances(&server, &db);
+    let (server, db) = (Server::start(), Origin::with_rows([(1, 10)]));
+    let [cache, other] = instances(Blocking, &server, &db);
     other.load(&1).unwrap();
     let key = key_of("value", 1);
     let good: Vec<u8> = server.ask(&[b"GET", &key]);
@@ -159,12 +160,12 @@ fn keys_and_tags_may_be_any_text() {
 
 #[test]
 fn namespaces_and_databases_keep_apart() {
-    let (server, db) = (Server::start(), Db::with_rows([(1, 10)]));
+    let (server, db) = (Server::start(), Origin::with_rows([(1, 10)]));
     let tiers =
         [RedisTier::new(server.url(), "t:value").timeout(AGES), patient(server.url() + "/1")];
-    let [cache] = instances(&server, &db);
+    let [cache] = instances(Blocking, &server, &db);
     for tier in tiers {
-        let [near, far] = [tier.clone(), tier].map(|tier| join(builder(&db), tier));
+        let [near, far] = [tier.clone(), tier].map(|tier| join(builder(Blocking, &db), tier));
         assert_eq!((cache.load(&1), queries(&db)), (Ok(Some(10)), 1));
         assert_eq!((near.load(&1), queries(&db)), (Ok(Some(10)), 1));
         cache.invalidate_all().unwrap();
@@ -175,10 +176,11 @@ fn namespaces_and_databases_keep_apart() {
 
 #[test]
 fn the_ledger_sheds_old_marks_and_what_they_invalidated_stays_so() {
-    let (server, db) = (Server::start(), Db::with_rows([(1, 10)]));
-    let [cache] = instances(&server, &db);
+    let (server, db) = (Server::start(), Origin::with_rows([(1, 10)]));
+    let [cache] = instances(Blocking, &server, &db);
     let tick = Duration::from_millis(1);
-    let forgetful = join(builder(&db).expire_after_write(tick), server.tier().lease(tick));
+    let forgetful =
+        join(builder(Blocking, &db).expire_after_write(tick), server.tier().lease(tick));
     cache.load(&1).unwrap();
     db.set(&[(1, Some(11))]);
     cache.invalidate_tag("tens:1").unwrap();
@@ -193,8 +195,8 @@ fn the_ledger_sheds_old_marks_and_what_they_invalidated_stays_so() {
 
 #[test]
 fn the_ledger_has_a_bound_however_new_its_marks_are() {
-    let (server, db) = (Server::start(), Db::default());
-    let [cache] = instances(&server, &db);
+    let (server, db) = (Server::start(), Origin::empty());
+    let [cache] = instances(Blocking, &server, &db);
     cache.invalidate_all().unwrap();
     let (mut fill, now) = (redis::cmd("ZADD"), time(&server));
     fill.arg("{t}:ledger");

@@ -1,16 +1,18 @@
 //! A Redis that is dead, frozen, forgetful or out of one instance's reach.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use cache_std::{Cache, ManualClock, RedisTier};
+use test_support::Flavour::Blocking;
+use test_support::origin::{Call, Down, Origin};
+use test_support::tasks::{Tasks, start};
+use test_support::{SECOND, eventually, in_parallel, spawn, watchdog};
 
-use crate::db::{Call, Db, Down};
-use crate::on_threads::rig::{Instance, builder, catch_up, instances, join, queries};
 use crate::proxy::Proxy;
+use crate::rig::{InFleet, Instance, JoinFleet, builder, catch_up, instances, join, queries};
 use crate::server::{AGES, Server, patient};
-use crate::support::{SECOND, eventually, in_parallel, spawn, watchdog};
-use crate::tasks::{Tasks, start};
 
 const BRIEF: Duration = Duration::from_millis(100);
 
@@ -19,7 +21,7 @@ fn recover(cache: &Instance) {
 }
 
 /// Tries until a value that `one` loads comes to `other` through Redis.
-fn assert_sharing(db: &Db, one: &Instance, other: &Instance) {
+fn assert_sharing(db: &Arc<Origin>, one: &Instance, other: &Instance) {
     let mut keys = 1000..;
     eventually(|| {
         let key = keys.next().unwrap();
@@ -32,9 +34,10 @@ fn assert_sharing(db: &Db, one: &Instance, other: &Instance) {
 
 #[test]
 fn without_redis_loads_go_to_the_origin_under_the_limit_and_recover() {
-    let (mut server, db) = (Server::stopped(), Db::with_rows((0..8).map(|key| (key, key))));
-    let [a, b] = [(); 2]
-        .map(|()| builder(&db).max_concurrent_loads(2).fleet(server.tier()).build().unwrap());
+    let (mut server, db) = (Server::stopped(), Origin::with_rows((0..8).map(|key| (key, key))));
+    let [a, b] = [(); 2].map(|()| {
+        builder(Blocking, &db).max_concurrent_loads(2).fleet(server.tier()).build().unwrap()
+    });
     let busy = AtomicUsize::new(0);
     db.hook(move |_| {
         assert!(busy.fetch_add(1, SeqCst) < 2);
@@ -58,9 +61,9 @@ fn without_redis_loads_go_to_the_origin_under_the_limit_and_recover() {
 
 #[test]
 fn a_frozen_redis_is_given_up_on_and_the_breaker_spares_it_further_calls() {
-    let (server, db) = (Server::start(), Db::with_rows((0..20).map(|key| (key, key))));
-    let [other] = instances(&server, &db);
-    let cache = join(builder(&db), server.tier().timeout(BRIEF));
+    let (server, db) = (Server::start(), Origin::with_rows((0..20).map(|key| (key, key))));
+    let [other] = instances(Blocking, &server, &db);
+    let cache = join(builder(Blocking, &db), server.tier().timeout(BRIEF));
     other.load(&0).unwrap();
     cache.insert(30, 30);
     let scripts = server.scripts();
@@ -85,9 +88,9 @@ fn an_invalidation_that_did_not_arrive_is_reported_and_sent_before_the_next_read
         |cache| cache.invalidate_all().is_err(),
     ];
     for fails in kinds {
-        let (server, db) = (Server::start(), Db::with_rows([(1, 10)]));
-        let (proxy, [other]) = (Proxy::to(&server), instances(&server, &db));
-        let cache = join(builder(&db), patient(proxy.url()).timeout(BRIEF));
+        let (server, db) = (Server::start(), Origin::with_rows([(1, 10)]));
+        let (proxy, [other]) = (Proxy::to(&server), instances(Blocking, &server, &db));
+        let cache = join(builder(Blocking, &db), patient(proxy.url()).timeout(BRIEF));
         _ = [&other, &cache].map(|cache| cache.load(&1).unwrap());
 
         proxy.set_silent(true);
@@ -107,10 +110,10 @@ fn an_invalidation_that_did_not_arrive_is_reported_and_sent_before_the_next_read
 
 #[test]
 fn an_instance_whose_subscription_goes_silent_distrusts_its_entries() {
-    let (server, db, clock) = (Server::start(), Db::with_rows([(1, 10)]), ManualClock::new());
-    let (proxy, [other]) = (Proxy::to(&server), instances(&server, &db));
+    let (server, db, clock) = (Server::start(), Origin::with_rows([(1, 10)]), ManualClock::new());
+    let (proxy, [other]) = (Proxy::to(&server), instances(Blocking, &server, &db));
     let tier = patient(proxy.url()).timeout(BRIEF).heartbeat(BRIEF).outage_ttl(2 * SECOND);
-    let cache = join(builder(&db).clock(clock.clone()).stale_if_error(AGES), tier);
+    let cache = join(builder(Blocking, &db).clock(clock.clone()).stale_if_error(AGES), tier);
     eventually(|| {
         cache.load(&1).is_ok()
             && cache.entry_info(&1).is_some_and(|info| info.expires_in > Some(AGES / 2))
@@ -134,8 +137,8 @@ fn an_instance_whose_subscription_goes_silent_distrusts_its_entries() {
 
 #[test]
 fn a_subscription_that_is_closed_comes_back() {
-    let (server, db) = (Server::start(), Db::with_rows([(1, 10)]));
-    let [a, b] = instances(&server, &db);
+    let (server, db) = (Server::start(), Origin::with_rows([(1, 10)]));
+    let [a, b] = instances(Blocking, &server, &db);
     a.load(&1).unwrap();
     assert_eq!(server.run::<u32>("CLIENT KILL TYPE pubsub"), 2);
     eventually(|| [&a, &b].iter().all(|cache| cache.stats().unwrap().lost_subscriptions == 1));
@@ -147,22 +150,22 @@ fn a_subscription_that_is_closed_comes_back() {
 
 #[test]
 fn a_restart_from_an_old_snapshot_brings_no_value_back() {
-    let (mut server, db) = (Server::start(), Db::with_rows([(1, 10)]));
-    let [cache] = instances(&server, &db);
+    let (mut server, db) = (Server::start(), Origin::with_rows([(1, 10)]));
+    let [cache] = instances(Blocking, &server, &db);
     cache.load(&1).unwrap();
     server.run::<()>("SAVE");
     db.set(&[(1, Some(11))]);
     cache.invalidate(&1).unwrap();
 
     server.restart(&[]);
-    let [fresh] = instances(&server, &db);
+    let [fresh] = instances(Blocking, &server, &db);
     assert_eq!((server.count("value"), fresh.load(&1)), (1, Ok(Some(11))));
 }
 
 #[test]
 fn a_ledger_that_is_evicted_takes_values_and_leases_with_it() {
-    let (server, db) = (Server::start(), Db::with_rows([(1, 10), (2, 12)]));
-    let [a, b] = instances(&server, &db);
+    let (server, db) = (Server::start(), Origin::with_rows([(1, 10), (2, 12)]));
+    let [a, b] = instances(Blocking, &server, &db);
     a.load(&1).unwrap();
     let gate = db.gate(Call::is_load);
     let load = spawn(move || b.load(&2));
@@ -178,8 +181,8 @@ fn a_ledger_that_is_evicted_takes_values_and_leases_with_it() {
 
 #[test]
 fn a_full_redis_fails_no_read() {
-    let (server, db) = (Server::start(), Db::with_rows([(1, 10)]));
-    let [a, b] = instances(&server, &db);
+    let (server, db) = (Server::start(), Origin::with_rows([(1, 10)]));
+    let [a, b] = instances(Blocking, &server, &db);
     server.run::<()>("CONFIG SET maxmemory 1");
     assert_eq!(a.load(&1), Ok(Some(10)));
     assert_eq!(b.invalidate(&1), Ok(false));
@@ -190,12 +193,12 @@ fn a_full_redis_fails_no_read() {
 
 #[test]
 fn a_task_never_waits_for_redis_in_a_poll_and_a_cancelled_invalidation_goes_on() {
-    let (server, db, tasks) = (Server::start(), Db::with_rows([(1, 10)]), Tasks::default());
+    let (server, db, tasks) = (Server::start(), Origin::with_rows([(1, 10)]), Tasks::default());
     let build = |tier: RedisTier| {
         let plain = Cache::builder().max_entries(10).expire_after_write(AGES);
         plain.async_load_with(tasks.clone(), db.clone()).fleet(tier).build().unwrap()
     };
-    let (cache, [other]) = (build(server.tier()), instances(&server, &db));
+    let (cache, [other]) = (build(server.tier()), instances(Blocking, &server, &db));
     futures_executor::block_on(cache.check_fleet()).unwrap();
     other.load(&1).unwrap();
     cache.insert(1, 10);
@@ -219,8 +222,8 @@ fn a_task_never_waits_for_redis_in_a_poll_and_a_cancelled_invalidation_goes_on()
 
 #[test]
 fn an_invalidation_that_has_begun_outlives_its_cache() {
-    let (server, db) = (Server::start(), Db::with_rows([(1, 10)]));
-    let [other] = instances(&server, &db);
+    let (server, db) = (Server::start(), Origin::with_rows([(1, 10)]));
+    let [other] = instances(Blocking, &server, &db);
     other.load(&1).unwrap();
 
     server.signal("STOP");
@@ -239,9 +242,9 @@ fn an_invalidation_that_has_begun_outlives_its_cache() {
 
 #[test]
 fn a_check_waits_for_a_first_connection_that_a_load_gave_up_on() {
-    let (server, db) = (Server::start(), Db::with_rows([(1, 10)]));
+    let (server, db) = (Server::start(), Origin::with_rows([(1, 10)]));
     server.signal("STOP");
-    let cache = builder(&db).clock(ManualClock::new());
+    let cache = builder(Blocking, &db).clock(ManualClock::new());
     let cache = cache.fleet(server.tier().timeout(2 * SECOND)).build().unwrap();
     assert_eq!((cache.load(&1), cache.len()), (Ok(Some(10)), 1));
     let checker = cache.clone();
@@ -254,8 +257,8 @@ fn a_check_waits_for_a_first_connection_that_a_load_gave_up_on() {
 
 #[test]
 fn the_leases_of_a_failed_batch_are_released_together() {
-    let (server, db) = (Server::start(), Db::default());
-    let [cache] = instances(&server, &db);
+    let (server, db) = (Server::start(), Origin::empty());
+    let [cache] = instances(Blocking, &server, &db);
     let (gate, reader) = (db.gate(Call::is_load), cache.clone());
     let load = spawn(move || reader.load_many(&Vec::from_iter(0..500)));
     let (gate, scripts) = (gate.reached(), server.scripts());
@@ -271,8 +274,8 @@ fn the_leases_of_a_failed_batch_are_released_together() {
 
 #[test]
 fn a_cache_has_two_connections_whatever_its_load_and_drops_them() {
-    let (server, db) = (Server::start(), Db::default());
-    let [cache] = instances(&server, &db);
+    let (server, db) = (Server::start(), Origin::empty());
+    let [cache] = instances(Blocking, &server, &db);
     let figure = |section: &str, name: &str| {
         let info: String = server.run(&format!("INFO {section}"));
         info.lines().find_map(|line| line.strip_prefix(name)?.parse::<u32>().ok()).unwrap()

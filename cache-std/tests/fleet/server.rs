@@ -9,8 +9,7 @@ use std::{env, fs, process};
 
 use cache_std::RedisTier;
 use redis::{Client, Connection, FromRedisValue, RedisResult};
-
-use crate::support::eventually;
+use test_support::eventually;
 
 /// Longer than any test takes, so that none depends on the machine's speed.
 pub const AGES: Duration = Duration::from_secs(600);

@@ -3,14 +3,15 @@
 use std::time::Duration;
 
 use cache_std::{Cache, RedisTier};
+use test_support::Flavour::Blocking;
+use test_support::origin::Origin;
 
-use crate::db::Db;
-use crate::on_threads::rig::{builder, catch_up, join, queries};
+use crate::rig::{InFleet, JoinFleet, builder, catch_up, join, queries};
 use crate::server::{AGES, Server, patient};
 
 fn assert_works(tier: &RedisTier) {
-    let db = Db::with_rows([(1, 10)]);
-    let [a, b] = [(); 2].map(|()| join(builder(&db), tier.clone()));
+    let db = Origin::with_rows([(1, 10)]);
+    let [a, b] = [(); 2].map(|()| join(builder(Blocking, &db), tier.clone()));
     a.invalidate_all().unwrap();
     catch_up(&a, &b);
     assert_eq!((a.load(&1), b.load(&1), queries(&db)), (Ok(Some(10)), Ok(Some(10)), 1));
@@ -21,7 +22,7 @@ fn assert_works(tier: &RedisTier) {
 
 #[test]
 fn settings_that_make_no_sense_are_named() {
-    let (server, db) = (Server::stopped(), Db::default());
+    let (server, db) = (Server::stopped(), Origin::empty());
     let tier = || server.tier();
     for (setting, tier) in [
         ("url", RedisTier::new("", "t")),
@@ -34,7 +35,7 @@ fn settings_that_make_no_sense_are_named() {
         ("heartbeat", tier().heartbeat(Duration::ZERO)),
         ("outage_ttl", tier().outage_ttl(Duration::ZERO)),
     ] {
-        assert_eq!(builder(&db).fleet(tier).build().unwrap_err().setting(), setting);
+        assert_eq!(builder(Blocking, &db).fleet(tier).build().unwrap_err().setting(), setting);
     }
     let plain = || Cache::builder().max_entries(1);
     for endless in
@@ -47,8 +48,9 @@ fn settings_that_make_no_sense_are_named() {
 
 #[test]
 fn a_lifetime_of_centuries_is_stored() {
-    let (server, db) = (Server::start(), Db::with_rows([(1, 10)]));
-    let cache = join(builder(&db).expire_after_write(500 * crate::support::YEAR), server.tier());
+    let (server, db) = (Server::start(), Origin::with_rows([(1, 10)]));
+    let cache =
+        join(builder(Blocking, &db).expire_after_write(500 * test_support::YEAR), server.tier());
     assert_eq!(
         (cache.load(&1), server.count("value"), cache.invalidate_tag("x")),
         (Ok(Some(10)), 1, Ok(0))
@@ -69,10 +71,10 @@ fn a_user_with_only_the_documented_rights_will_do() {
 
 #[test]
 fn a_wrong_password_is_reported_and_never_shown() {
-    let (server, db) = (Server::start(), Db::with_rows([(1, 10)]));
+    let (server, db) = (Server::start(), Origin::with_rows([(1, 10)]));
     server.run::<()>("ACL SETUSER cache on >right +@all");
     let tier = patient(server.url().replace("//", "//cache:s3cret@"));
-    let settings = builder(&db).fleet(tier.clone());
+    let settings = builder(Blocking, &db).fleet(tier.clone());
     let mut shown = format!("{tier:?} {settings:?}");
     let cache = settings.build().unwrap();
     assert_eq!(cache.load(&1), Ok(Some(10)));
@@ -81,7 +83,7 @@ fn a_wrong_password_is_reported_and_never_shown() {
 
     let unparsed = RedisTier::new(server.url().replace("//", "//:s3cret@") + "/first", "t");
     shown += &format!("{cache:?} {error:?} {unparsed:?}");
-    shown += &format!("{:?}", builder(&db).fleet(unparsed).build().unwrap_err());
+    shown += &format!("{:?}", builder(Blocking, &db).fleet(unparsed).build().unwrap_err());
     assert!(shown.contains("127.0.0.1") && !shown.contains("s3cret"), "{shown}");
 }
 
@@ -94,10 +96,10 @@ fn a_unix_socket_and_resp3_work() {
 
 #[test]
 fn a_cluster_is_refused_with_a_reason() {
-    let (mut server, db) = (Server::stopped(), Db::with_rows([(1, 10)]));
+    let (mut server, db) = (Server::stopped(), Origin::with_rows([(1, 10)]));
     let bus = crate::server::free_port().to_string();
     server.restart(&["--cluster-enabled", "yes", "--cluster-port", &bus]);
-    let cache = builder(&db).fleet(server.tier()).build().unwrap();
+    let cache = builder(Blocking, &db).fleet(server.tier()).build().unwrap();
     assert!(cache.check_fleet().unwrap_err().to_string().contains("Cluster"));
     assert_eq!(cache.load(&1), Ok(Some(10)));
 }
@@ -106,14 +108,14 @@ fn a_cluster_is_refused_with_a_reason() {
 #[test]
 fn tls_names_its_feature() {
     let tier = patient(Server::stopped().url().replace("redis", "rediss"));
-    let error = builder(&Db::default()).fleet(tier).build().unwrap_err();
+    let error = builder(Blocking, &Origin::empty()).fleet(tier).build().unwrap_err();
     assert!(error.to_string().contains("redis-tls"), "{error}");
 }
 
 #[cfg(feature = "redis-tls")]
 #[test]
 fn tls_works_with_a_trusted_certificate_and_no_other() {
-    let (mut server, db) = (Server::stopped(), Db::default());
+    let (mut server, db) = (Server::stopped(), Origin::empty());
     let [trusted, other] = ["trusted", "other"].map(|name| {
         let request = format!(
             "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN={name} -days 2 \
@@ -133,9 +135,13 @@ fn tls_works_with_a_trusted_certificate_and_no_other() {
     let tier = patient(format!("rediss://127.0.0.1:{port}"));
 
     assert_works(&tier.clone().root_certificates(trusted.clone()));
-    let doubter = builder(&db).fleet(tier.clone().root_certificates(other)).build().unwrap();
+    let doubter =
+        builder(Blocking, &db).fleet(tier.clone().root_certificates(other)).build().unwrap();
     assert!(doubter.check_fleet().unwrap_err().to_string().contains("certificate"));
     for bad in [tier.root_certificates("no PEM"), server.tier().root_certificates(trusted)] {
-        assert_eq!(builder(&db).fleet(bad).build().unwrap_err().setting(), "root_certificates");
+        assert_eq!(
+            builder(Blocking, &db).fleet(bad).build().unwrap_err().setting(),
+            "root_certificates"
+        );
     }
 }

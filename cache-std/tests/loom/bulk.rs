@@ -1,8 +1,7 @@
 //! Batches against each other and against writes. One that waits while it holds a ticket deadlocks.
 
 use cache_std::Cache;
-
-use crate::explore::{long_model, model, race, reach, reach_if};
+use test_support::models::explore::{long_model, model, race, reach, reach_if};
 
 /// Loads `keys`, giving `number` to those that are missing.
 fn load(cache: &Cache<u32, u32>, keys: [u32; 2], number: u32) -> Vec<u32> {

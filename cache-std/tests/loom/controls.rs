@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use cache_core::Config;
-
-use crate::explore::{Value, model, race, reach, reach_if};
-use crate::fixtures::{Cache, build, get, keys_by_shard, put, roomy};
+use test_support::models::explore::{Value, model, race, reach, reach_if};
+use test_support::models::fixtures::{Cache, build, get, keys_by_shard, put, roomy};
 
 /// A full cache of two, with one entry in each shard.
 fn full([a, b]: [u32; 2]) -> Cache<()> {

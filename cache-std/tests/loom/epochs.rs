@@ -1,8 +1,7 @@
 //! Threads that register with a cache's collector, and leave it, while others reclaim.
 
 use cache_std::Cache;
-
-use crate::explore::{Value, model, on_large_stack, race, reach, reach_if};
+use test_support::models::explore::{Value, model, on_large_stack, race, reach, reach_if};
 
 /// A weight budget so small that each write tries to drop what it removed.
 fn eager() -> Cache<u32, Value> {

@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use cache_std::{Cache, LoadingCache};
 use loom::sync::atomic::{AtomicU32, Ordering::Relaxed};
-
-use crate::explore::{model, race, reach, reach_if};
+use test_support::models::explore::{model, race, reach, reach_if};
 
 /// Every key has the origin's number, and zero is an absence.
 fn cache_of(number: u32) -> (LoadingCache<u32, u32, ()>, Arc<AtomicU32>) {

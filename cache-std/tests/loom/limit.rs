@@ -4,8 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use cache_std::{Cache, LoadError, LoadingCache, WeakLoadingCache};
 use loom::sync::Mutex;
-
-use crate::explore::{long_model, model, on_large_stack, race, reach};
+use test_support::models::explore::{long_model, model, on_large_stack, race, reach};
 
 /// The key whose loader loads [`INNER`].
 const OUTER: u32 = 10;

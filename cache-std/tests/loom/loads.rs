@@ -5,8 +5,7 @@ use std::panic::resume_unwind;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use cache_std::{Cache, LoadError};
-
-use crate::explore::{Value, model, race, reach, reach_if};
+use test_support::models::explore::{Value, model, race, reach, reach_if};
 
 #[test]
 fn two_callers_share_one_load() {

@@ -1,11 +1,19 @@
-//! loom models of what this crate adds to the engine: thread-local epoch handles, parked waiters,
-//! the cycle check and the refresh pool. Run them with `scripts/loom`.
+//! loom models of what this crate adds to the engine. Run them with `scripts/loom`.
+//!
+//! Those that need two shards or a ticket run on the engine, with the fixtures of its own models.
+//! Time-outs do not fire under loom, and are left to the fuzzer and the ordinary tests.
 
 #![cfg(loom)]
 
+mod bulk;
+mod controls;
 mod epochs;
-#[allow(dead_code, reason = "the engine's models use the rest")]
-#[path = "../../../cache-core/tests/loom/explore.rs"]
-mod explore;
+mod invalidation;
+mod limit;
 mod loads;
 mod refresh;
+mod stale;
+mod tasks;
+mod updates;
+mod user;
+mod writes;

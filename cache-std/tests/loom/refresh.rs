@@ -6,8 +6,7 @@ use std::time::Duration;
 use cache_std::{Cache, Loader, LoadingCache, ManualClock};
 use loom::sync::mpsc::{Receiver, Sender, channel};
 use loom::sync::{Arc, Mutex};
-
-use crate::explore::{Value, model, reach, reach_if};
+use test_support::models::explore::{Value, model, reach, reach_if};
 
 const AGE: Duration = Duration::from_secs(1);
 

@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use cache_core::RemovalCause;
 use cache_std::{Freshness, ManualClock};
-
-use crate::explore::{Value, long_model, model, race, reach};
-use crate::fixtures::{Cache, Notices, build, get, put, roomy};
+use test_support::models::explore::{Value, long_model, model, race, reach};
+use test_support::models::fixtures::{Cache, Notices, build, get, put, roomy};
 
 const IDLE: u64 = 10;
 const WINDOW: u64 = 4;

@@ -7,9 +7,8 @@ use std::task::{Context, Waker};
 
 use cache_std::{AsyncLoadingCache, Cache, Task};
 use loom::sync::atomic::{AtomicU32, Ordering::Relaxed};
-
-use crate::explore::{model, race, reach, reach_if};
-use crate::fixtures::block_on;
+use test_support::models::explore::{model, race, reach, reach_if};
+use test_support::models::fixtures::block_on;
 
 struct Fixture {
     cache: AsyncLoadingCache<u32, u32, ()>,

@@ -11,8 +11,6 @@
 //! - The system clock stands still, so use a [`ManualClock`] to make time pass.
 //! - A model with many cache calls may need `LOOM_MAX_BRANCHES` above its default of 1,000.
 
-#![cfg(loom)]
-
 use std::convert::Infallible;
 use std::time::Duration;
 

@@ -1,20 +1,13 @@
-//! loom models of the order of writes. Run them with `scripts/loom`.
+//! loom models of the order of writes.
 //!
 //! Time-outs do not fire under loom, so batches leave by size or by a flush.
-
-#![cfg(loom)]
-
-#[allow(dead_code, reason = "the engine's models use the rest")]
-#[path = "../../../cache-core/tests/loom/explore.rs"]
-mod explore;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use cache_std::{Cache, LoadingCache, Store, WriteBehind, WriteError, WriteThrough};
 use loom::sync::atomic::{AtomicU32, Ordering::Relaxed};
-
-use crate::explore::{model, race, reach, reach_if};
+use test_support::models::explore::{model, race, reach, reach_if};
 
 /// The store refuses to write this.
 const BAD: u32 = 13;

@@ -11,9 +11,9 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use cache_std::{Cache, LoadError, ManualClock};
+use test_support::{alone, eventually};
 
-use crate::alone;
-use crate::threads::{Nowhere, eventually};
+use crate::threads::Nowhere;
 
 const HOUR: Duration = Duration::from_secs(3_600);
 

@@ -5,9 +5,9 @@ use std::thread;
 use std::time::Duration;
 
 use cache_std::{Cache, ManualClock};
+use test_support::alone;
 
 use crate::allocator::{allocations, growth};
-use crate::alone;
 
 const HOUR: Duration = Duration::from_secs(3_600);
 /// Room for the collector's bags, which come and go.

@@ -1,14 +1,18 @@
-//! What a cache costs its process: allocations, heap bytes and threads.
+//! What a cache costs its process: allocations, memory and threads. These tests have a binary of their
+//! own because it counts every allocation.
 
 #![cfg(not(loom))]
 
 mod allocator;
-mod alone;
 #[cfg(target_os = "linux")]
 mod fork;
 mod growth;
 mod heap;
 #[cfg(target_os = "linux")]
+mod maintenance;
+#[cfg(target_os = "linux")]
+mod resident;
+#[cfg(target_os = "linux")]
 mod threads;
-
-use self::alone::alone;
+#[cfg(target_os = "linux")]
+mod timeouts;

@@ -1,12 +1,9 @@
 //! What the operating system says that the cache holds.
 
-#[path = "../process/alone.rs"]
-mod alone;
-
 use std::fs;
 
-use self::alone::alone;
-use crate::support::*;
+use test_support::alone;
+use test_support::bytes::*;
 
 const BUDGET: usize = 32 * MIB;
 /// For the heap and the stack, and pages of the test's own.

@@ -1,27 +1,12 @@
 //! Threads start when a feature first needs them, and end when idle or with the cache.
 
 use std::sync::{Arc, RwLock};
-use std::time::{Duration, Instant};
-use std::{fs, thread};
+use std::time::Duration;
 
 use cache_std::{Cache, LoadingCache, ManualClock, Store};
-
-use crate::alone;
+use test_support::{alone, eventually, threads};
 
 const HOUR: Duration = Duration::from_secs(3_600);
-
-fn threads() -> usize {
-    fs::read_dir("/proc/self/task").unwrap().count()
-}
-
-#[track_caller]
-pub fn eventually(reached: impl Fn() -> bool) {
-    let start = Instant::now();
-    while !reached() {
-        assert!(start.elapsed() < Duration::from_secs(30), "stuck at {} threads", threads());
-        thread::sleep(Duration::from_micros(200));
-    }
-}
 
 /// A cache in which keys 0 to 49 are due, and whose reloads wait while `gate` is locked.
 fn due(gate: &Arc<RwLock<()>>) -> LoadingCache<u8, bool, ()> {

@@ -1,28 +1,21 @@
 //! The threads that time-outs need start on first use, and end with the cache.
 
-use std::fs;
 use std::sync::Arc;
 
 use cache_std::LoadError::TimedOut;
 use cache_std::{Cache, WarmUp};
-
-use crate::alone::alone;
-use crate::rig::{Blocking, Flavour, OnTasks, TTL};
-use crate::support::{NANO, SECOND, eventually};
-
-fn threads() -> usize {
-    fs::read_dir("/proc/self/task").unwrap().count()
-}
+use test_support::rig::TTL;
+use test_support::{Flavour, NANO, SECOND, alone, eventually, threads};
 
 #[test]
 fn no_defence_but_a_time_out_needs_a_thread_for_a_miss() {
     alone(|| {
         let before = threads();
-        let rig = Blocking::rig(|cache| {
+        let rig = Flavour::Blocking.rig(|cache| {
             let cache = cache.expire_after_write(TTL).ttl_jitter(0.5).xfetch().negative_ttl(TTL);
             cache.stale_if_error(TTL).backoff(SECOND, TTL).max_concurrent_loads(1)
         });
-        let unused = Blocking::rig(|cache| cache.wait_timeout(SECOND).load_timeout(TTL));
+        let unused = Flavour::Blocking.rig(|cache| cache.wait_timeout(SECOND).load_timeout(TTL));
         unused.insert(1, 1);
         assert_eq!((rig.load(1), unused.load(1), threads()), (Ok(Some(1)), Ok(Some(1)), before));
         assert_eq!(rig.warm_up(0..100, WarmUp::new().concurrency(4)).unwrap().loaded, 100);
@@ -30,11 +23,11 @@ fn no_defence_but_a_time_out_needs_a_thread_for_a_miss() {
     });
 }
 
-fn drop_caches_with_hung_loads<F: Flavour>() {
+fn drop_caches_with_hung_loads(flavour: Flavour) {
     let before = threads();
     for _ in 0..30 {
-        let rig =
-            F::rig(|cache| cache.wait_timeout(SECOND).load_timeout(TTL).max_concurrent_loads(1));
+        let rig = flavour
+            .rig(|cache| cache.wait_timeout(SECOND).load_timeout(TTL).max_concurrent_loads(1));
         rig.db.hold([1]);
         let caller = rig.lead(|rig| rig.load(1));
         assert!(rig.refresh(2));
@@ -52,12 +45,12 @@ fn drop_caches_with_hung_loads<F: Flavour>() {
 
 #[test]
 fn a_blocking_cache_is_dropped_without_waiting_and_its_threads_end() {
-    alone(drop_caches_with_hung_loads::<Blocking>);
+    alone(|| drop_caches_with_hung_loads(Flavour::Blocking));
 }
 
 #[test]
 fn an_async_cache_is_dropped_without_waiting_and_its_threads_end() {
-    alone(drop_caches_with_hung_loads::<OnTasks>);
+    alone(|| drop_caches_with_hung_loads(Flavour::Pooled));
 }
 
 /// Alone also because its failure is a stack overflow.

@@ -6,8 +6,8 @@ use std::sync::{Arc, Barrier};
 use std::thread;
 
 use cache_std::{BytesCache, ManualClock, Refusal, RemovalCause};
-
-use crate::support::*;
+use test_support::bytes::*;
+use test_support::{Rng, SECOND};
 
 const THREADS: u64 = 4;
 const KEYS: usize = 3000;
@@ -26,9 +26,9 @@ fn work(cache: &BytesCache, clock: &ManualClock, start: &Barrier, thread: u64) -
     start.wait();
     for most in PHASES {
         for _ in 0..CALLS_PER_PHASE {
-            let number = rng.below(KEYS) as u64;
-            match rng.below(1000) {
-                0 => cache.set_capacity(budget >> rng.below(2)).unwrap(),
+            let number = rng.index(KEYS) as u64;
+            match rng.index(1000) {
+                0 => cache.set_capacity(budget >> rng.index(2)).unwrap(),
                 1..4 => cache.run_maintenance(),
                 4 => cache.iter().take(50).for_each(|(key, bytes)| check(&key, &bytes)),
                 5..10 => clock.advance(SECOND),
@@ -44,7 +44,7 @@ fn work(cache: &BytesCache, clock: &ManualClock, start: &Barrier, thread: u64) -
                     hits += u64::from(cache.read(&key(number), check_twice).is_some());
                 }
                 _ => {
-                    match cache.insert(&key(number), value(number, most / 2 + rng.below(most / 2)))
+                    match cache.insert(&key(number), value(number, most / 2 + rng.index(most / 2)))
                     {
                         Ok(_) => stored += 1,
                         Err(refusal) => assert_eq!(refusal, Refusal::StalledReader),

@@ -2,11 +2,11 @@
 
 #![cfg(not(loom))]
 
-mod workload;
+mod bytes;
 
 use std::env;
 
-use workload::{RANDOM, SCENARIOS, Scenario};
+use test_support::workload::{RANDOM, SCENARIOS, Scenario};
 
 const ROUNDS: u64 = 2;
 const RANDOM_SCENARIOS: u64 = 64;

@@ -5,8 +5,5 @@
 
 #[cfg(feature = "metrics")]
 mod metrics;
-#[allow(dead_code, unused_imports, reason = "the behaviour tests use the rest")]
-#[path = "../behaviour/support/mod.rs"]
-mod support;
 #[cfg(feature = "tracing")]
 mod tracing;

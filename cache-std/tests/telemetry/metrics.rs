@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use cache_std::{Builder, Cache, ManualClock};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
-
-use crate::support::{SECOND, eventually};
+use test_support::{SECOND, eventually};
 
 static PROMETHEUS: LazyLock<PrometheusHandle> =
     LazyLock::new(|| PrometheusBuilder::new().install_recorder().unwrap());

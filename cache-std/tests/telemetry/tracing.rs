@@ -5,8 +5,7 @@ use std::sync::{Mutex, Once};
 
 use cache_std::{Builder, Cache};
 use futures_executor::block_on;
-
-use crate::support::{eventually, explode};
+use test_support::{eventually, explode};
 
 static LOG: Mutex<Vec<u8>> = Mutex::new(Vec::new());
 

@@ -33,7 +33,6 @@ pub fn model(cases: &[&str], body: impl Fn() + Copy + Send + Sync + 'static) {
 }
 
 /// [`model`] with one preemption fewer, for a body of so many steps that it would take minutes.
-#[allow(dead_code, reason = "the engine's own models are short")]
 pub fn long_model(cases: &[&str], body: impl Fn() + Copy + Send + Sync + 'static) {
     explore(1, cases, body);
 }

@@ -12,7 +12,7 @@ use cache_core::{Config, DefaultHashBuilder, Platform, RemovalCause, SpinPlatfor
 use loom::sync::atomic::{AtomicU64, Ordering};
 use loom::thread::{self, Thread, ThreadId};
 
-use crate::explore::{Value, model};
+use super::explore::{Value, model};
 
 pub type Cache<V = Value, S = DefaultHashBuilder> = cache_core::Cache<u32, V, ReadyHandles, S>;
 

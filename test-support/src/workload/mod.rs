@@ -1,4 +1,4 @@
-//! The load of the stress test and of `cache-bench soak`, which includes this module by its path.
+//! The load of the stress test and of `cache-bench soak`.
 //!
 //! A [`Scenario`] runs in rounds. In each, new threads make a fixed number of random calls and check
 //! every answer ([`worker`]). Between rounds the cache is at rest, and is audited ([`rig`]).
@@ -18,7 +18,6 @@ macro_rules! check {
 
 mod clock;
 mod context;
-mod dice;
 mod origin;
 mod payload;
 mod rig;

@@ -3,9 +3,9 @@
 use std::io::{Write, stderr};
 use std::time::Duration;
 
-use super::dice::Dice;
 use super::payload::{Boxed, Plain};
 use super::{Tally, run};
+use crate::Rng;
 
 /// A cache's settings, and the keys that it meets.
 #[derive(Clone, Copy, Debug)]
@@ -95,15 +95,15 @@ impl Defences {
         existence_filter: false,
     };
 
-    fn random(dice: &mut Dice) -> Self {
+    fn random(dice: &mut Rng) -> Self {
         Self {
             xfetch: dice.one_in(3),
-            stale_while_revalidate: dice.maybe(3, Dice::microseconds),
-            stale_if_error: dice.maybe(3, Dice::microseconds),
-            negative_ttl: dice.maybe(2, Dice::microseconds),
-            backoff: dice.maybe(2, Dice::microseconds),
-            wait_timeout: dice.maybe(6, Dice::microseconds),
-            load_timeout: dice.maybe(6, Dice::microseconds),
+            stale_while_revalidate: dice.maybe(3, Rng::microseconds),
+            stale_if_error: dice.maybe(3, Rng::microseconds),
+            negative_ttl: dice.maybe(2, Rng::microseconds),
+            backoff: dice.maybe(2, Rng::microseconds),
+            wait_timeout: dice.maybe(6, Rng::microseconds),
+            load_timeout: dice.maybe(6, Rng::microseconds),
             max_concurrent_loads: dice.maybe(2, |dice| 1 + dice.below(4) as usize),
             existence_filter: dice.one_in(4),
         }
@@ -125,22 +125,22 @@ impl Defences {
 impl Scenario {
     /// Any valid combination of settings, with short rounds so that audits come often.
     fn random(seed: u64) -> Self {
-        let dice = &mut Dice::new(seed);
+        let dice = &mut Rng::new(seed);
         let keys = [8, 24, 200, 2_000][dice.below(4) as usize];
         let entries = [1, keys / 4, keys / 2, 2 * keys][dice.below(4) as usize];
         let weighted = dice.one_in(3);
         let mut new = Self {
             name: RANDOM,
             listener: dice.one_in(2),
-            refresh: dice.maybe(3, Dice::microseconds),
+            refresh: dice.maybe(3, Rng::microseconds),
             operations_per_round: 2_000,
             pace: Pace::Microseconds,
             keys,
             capacity: if weighted { (16 * entries).max(64) } else { entries },
             weighted,
-            lifetime: dice.maybe(2, Dice::microseconds),
-            idle: dice.maybe(4, Dice::microseconds),
-            lifetime_rule: dice.maybe(3, Dice::microseconds),
+            lifetime: dice.maybe(2, Rng::microseconds),
+            idle: dice.maybe(4, Rng::microseconds),
+            lifetime_rule: dice.maybe(3, Rng::microseconds),
             jitter: dice.one_in(3),
             tags: [Tagging::None, Tagging::Given, Tagging::Derived][dice.below(3) as usize],
             stats: dice.one_in(2),

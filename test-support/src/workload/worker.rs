@@ -11,13 +11,13 @@ use std::time::Duration;
 
 use cache_std::{Change, Inserted, Lifetime, Refusal};
 
-use super::dice::Dice;
 use super::origin::{Crash, Origin, Outage};
 use super::payload::{Payload, Record};
 use super::rig::Rig;
 use super::scenario::{Tagging, Writing};
 use super::subject::{tag, weight};
 use super::{Scenario, fail, fail_by_panic};
+use crate::Rng;
 
 /// Keys come in blocks: one that each worker alone writes, and then this many that all write.
 pub const SHARED_KEYS: u64 = 2;
@@ -26,13 +26,13 @@ pub struct Worker<'a, V: Payload> {
     rig: &'a Rig<V>,
     origin: &'a Origin,
     index: u64,
-    dice: Dice,
+    dice: Rng,
     hits: u64,
 }
 
 impl<'a, V: Payload> Worker<'a, V> {
     pub fn new(rig: &'a Rig<V>, index: u64, seed: u64) -> Self {
-        let dice = Dice::new(seed ^ index << 48);
+        let dice = Rng::new(seed ^ index << 48);
         Self { rig, origin: &rig.context.origin, index, dice, hits: 0 }
     }
 

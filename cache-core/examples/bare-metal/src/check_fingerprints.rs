@@ -4,9 +4,9 @@
 #![no_std]
 #![no_main]
 
-#[path = "../board.rs"]
 mod board;
-#[path = "../../../../src/raw/fingerprints.rs"]
+// The file is private to the engine, and these processors have no test harness.
+#[path = "../../../src/raw/fingerprints.rs"]
 mod fingerprints;
 
 use rand_xoshiro::Xoshiro256PlusPlus;

@@ -3,8 +3,7 @@
 use std::error::Error;
 
 use cache_std::{BytesCache, ConfigError, Refusal, RemovalCause, Stored};
-
-use crate::support::*;
+use test_support::bytes::*;
 
 #[test]
 fn the_first_example_works_as_written() -> Result<(), Box<dyn Error>> {

@@ -5,16 +5,16 @@ use std::thread;
 use std::time::Duration;
 
 use cache_std::{BytesCache, Refusal};
-
-use crate::support::*;
+use test_support::Rng;
+use test_support::bytes::*;
 
 /// Fills `cache` past its budget with values of many sizes, and leaves holes.
 fn fragment(cache: &BytesCache, rng: &mut Rng) {
     let (mut written, budget) = (0, cache.capacity() as usize);
     while written < 2 * budget {
         let len = rng.size(budget / 64);
-        put(cache, 1000 + rng.below(20_000) as u64, len);
-        cache.invalidate(&key(1000 + rng.below(20_000) as u64));
+        put(cache, 1000 + rng.below(20_000), len);
+        cache.invalidate(&key(1000 + rng.below(20_000)));
         written += len;
     }
 }
@@ -100,7 +100,7 @@ fn keys_and_values_fill_four_fifths_of_the_budget() {
     fragment(&cache, &mut rng);
     cache.invalidate_if(|_, value| value.len() < 450);
     for number in 100_000..130_000 {
-        put(&cache, number, 450 + rng.below(300));
+        put(&cache, number, 450 + rng.index(300));
     }
     let stored: usize = cache.iter().map(|(key, value)| key.len() + value.len()).sum();
     assert!(stored * 5 >= 8 * MIB * 4, "{stored} bytes: {:?}", cache.memory());

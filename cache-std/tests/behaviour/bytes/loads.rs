@@ -10,8 +10,8 @@ use std::thread;
 
 use cache_std::{Freshness, ManualClock, Task};
 use futures_executor::block_on;
-
-use crate::support::*;
+use test_support::SECOND;
+use test_support::bytes::*;
 
 #[test]
 fn threads_share_one_load() {

@@ -1,14 +1,8 @@
-//! The cache of bytes, through its public API.
-
-#![cfg(not(loom))]
+//! The cache of bytes.
 
 mod api;
 mod budget;
 mod loads;
 mod model;
 mod readers;
-#[cfg(target_os = "linux")]
-mod resident;
-mod stress;
-mod support;
 mod time;

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use cache_std::{ManualClock, RemovalCause};
-
-use crate::support::*;
+use test_support::bytes::*;
+use test_support::{Rng, SECOND};
 
 const BUDGET: usize = 2 * MIB;
 const STEPS: u64 = 5000;
@@ -25,15 +25,15 @@ fn play(seed: u64) {
         builder(BUDGET).clock(clock.clone()).on_removal(notices.listener()).build().unwrap();
     let (mut model, mut now, mut evictions) = (HashMap::<u64, Stored>::new(), 0, 0);
     for step in 0..STEPS {
-        let number = rng.below(1500) as u64;
+        let number = rng.below(1500);
         let is_live = |stored: &Stored, now| stored.expiry.is_none_or(|expiry| now < expiry);
         let (mut new, mut explicit) = (None, None);
-        match rng.below(1000) {
+        match rng.index(1000) {
             0 => {
                 cache.invalidate_all();
                 explicit = Some(0..=u64::MAX);
             }
-            1..4 => cache.set_capacity((MIB + rng.below(BUDGET - MIB)) as u64).unwrap(),
+            1..4 => cache.set_capacity((MIB + rng.index(BUDGET - MIB)) as u64).unwrap(),
             4..10 => cache.run_maintenance(),
             10..30 => {
                 clock.advance(SECOND);
@@ -50,7 +50,7 @@ fn play(seed: u64) {
             kind => {
                 let largest = cache.capacity() as usize / 8 - KEY_BYTES;
                 let bytes = value(step, rng.size(largest >> (step / 500 % 3 * 3)));
-                let seconds = (kind % 3 == 0).then(|| 1 + rng.below(20) as u32);
+                let seconds = (kind % 3 == 0).then(|| 1 + rng.index(20) as u32);
                 match seconds {
                     Some(seconds) => cache.insert_for(&key(number), bytes, seconds * SECOND),
                     None => cache.insert(&key(number), bytes),

@@ -6,8 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::thread;
 
 use cache_std::{BytesCache, Refusal, WeakBytesCache};
-
-use crate::support::*;
+use test_support::bytes::*;
 
 /// Writes until the cache refuses, and checks that it stays within its budget, and nearly full.
 fn run_into_a_reader(cache: &BytesCache) {

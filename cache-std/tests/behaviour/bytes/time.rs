@@ -1,8 +1,8 @@
 //! Expiry, and that a move changes nothing about it.
 
 use cache_std::{ManualClock, RemovalCause};
-
-use crate::support::*;
+use test_support::SECOND;
+use test_support::bytes::*;
 
 #[test]
 fn a_moved_entry_expires_when_it_would_have() {

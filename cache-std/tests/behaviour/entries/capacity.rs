@@ -1,8 +1,7 @@
 //! The bound belongs to the whole cache, whatever its shards hold.
 
 use cache_std::{Cache, Inserted, Refusal};
-
-use crate::support::{Colliding, Rng, in_parallel, watchdog, weighted};
+use test_support::{Colliding, Rng, in_parallel, watchdog, weighted};
 
 #[test]
 fn n_keys_fit_a_cache_of_n() {

@@ -5,10 +5,11 @@ use std::panic::catch_unwind;
 use cache_std::Change::{Keep, Put, PutFor, Remove, Update};
 use cache_std::RemovalCause::{Expired, Explicit, Replaced};
 use cache_std::{Cache, Change, Inserted, ManualClock, Refusal};
-
-use crate::origin::{Origin, WRITES};
-use crate::support::{Census, Counted, Notices, SECOND, explode, in_parallel, watchdog, weighted};
-use crate::tasks::start;
+use test_support::origin::Origin;
+use test_support::tasks::start;
+use test_support::{
+    Census, Counted, Notices, SECOND, WRITES, explode, in_parallel, watchdog, weighted,
+};
 
 #[test]
 fn each_change_returns_what_is_left_and_reports_what_went() {

@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use cache_std::{Builder, Cache, ConfigError, DefaultHashBuilder, OnThreads, WithLoader};
-
-use crate::support::{NANO, SECOND};
+use test_support::{NANO, SECOND};
 
 fn plain() -> Builder<u8, u8> {
     Cache::builder().max_entries(10)

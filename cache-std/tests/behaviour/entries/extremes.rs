@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use cache_std::{Cache, Inserted, ManualClock, Refusal};
-
-use crate::support::{NANO, Rng, SECOND, YEAR, eventually, in_parallel, weighted};
+use test_support::{NANO, Rng, SECOND, YEAR, eventually, in_parallel, weighted};
 
 const HUGE: [u64; 6] = [u32::MAX as u64, 1 << 32, (1 << 32) + 1, 1 << 63, u64::MAX - 1, u64::MAX];
 

@@ -4,8 +4,7 @@
 use std::iter;
 
 use cache_std::{Cache, DefaultHashBuilder};
-
-use crate::support::{Rng, weighted};
+use test_support::{Rng, weighted};
 
 /// One shard, and several.
 const CAPACITIES: [u64; 2] = [200, 2_048];

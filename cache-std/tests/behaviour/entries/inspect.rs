@@ -8,8 +8,7 @@ use std::time::Duration;
 
 use cache_std::RemovalCause::Explicit;
 use cache_std::{Builder, Cache, DefaultHashBuilder, ManualClock};
-
-use crate::support::{Census, Colliding, Notices, Rng, SECOND, explode, in_parallel};
+use test_support::{Census, Colliding, Notices, Rng, SECOND, explode, in_parallel};
 
 fn sorted<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
     let mut items: Vec<_> = items.into_iter().collect();

@@ -6,8 +6,7 @@ use std::sync::{Arc, Barrier};
 use std::thread;
 
 use cache_std::Cache;
-
-use crate::support::{Census, Counted, Key, Site, YEAR, hooked, receive, spawn, watchdog};
+use test_support::{Census, Counted, Key, Site, YEAR, hooked, receive, spawn, watchdog};
 
 #[test]
 fn a_loaded_key_and_value_are_dropped_with_the_cache() {

@@ -8,8 +8,7 @@ use std::thread;
 
 use cache_std::RemovalCause::{Evicted, Expired, Explicit, Replaced};
 use cache_std::{Cache, Clock, Inserted, ManualClock, RemovalCause, Tick, WeakCache};
-
-use crate::support::{Notices, Rng, SECOND, explode, in_parallel, watchdog};
+use test_support::{Notices, Rng, SECOND, explode, in_parallel, watchdog};
 
 #[test]
 fn each_call_reports_its_own_removals_before_it_returns() {

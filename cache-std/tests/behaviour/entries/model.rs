@@ -7,8 +7,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use cache_std::{Cache, Inserted, ManualClock, Refusal, RemovalCause};
-
-use crate::support::{Census, Colliding, Counted, Notices, Rng};
+use test_support::{Census, Colliding, Counted, Notices, Rng};
 
 const SEEDS: u64 = 150;
 const STEPS: u64 = 600;

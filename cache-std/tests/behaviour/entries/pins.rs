@@ -1,10 +1,9 @@
 //! Entries that are exempt from eviction.
 
 use cache_std::{Cache, Change, Inserted, ManualClock, Refusal};
-
-use crate::origin::Origin;
-use crate::support::{Rng, SECOND, in_parallel, watchdog, weighted};
-use crate::tasks::at_once;
+use test_support::origin::Origin;
+use test_support::tasks::at_once;
+use test_support::{Rng, SECOND, in_parallel, watchdog, weighted};
 
 const NO_ROOM: Inserted = Inserted::Refused(Refusal::Pinned);
 

@@ -4,8 +4,7 @@ use std::panic::catch_unwind;
 
 use cache_std::RemovalCause::{Evicted, Expired};
 use cache_std::{Cache, DefaultHashBuilder, Inserted, ManualClock, Refusal};
-
-use crate::support::{Census, Notices, Rng, SECOND, Site, explode, hooked, in_parallel, weighted};
+use test_support::{Census, Notices, Rng, SECOND, Site, explode, hooked, in_parallel, weighted};
 
 #[test]
 fn exactly_n_keys_fit_after_any_change_to_n() {

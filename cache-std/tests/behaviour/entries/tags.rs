@@ -3,10 +3,9 @@
 use std::sync::{Arc, OnceLock};
 
 use cache_std::{Cache, Change, RemovalCause, WarmUp, WeakCache};
-
-use crate::database::CHANGE;
-use crate::rig::{Flavour, Rig, TTL};
-use crate::support::Notices;
+use test_support::origin::CHANGE;
+use test_support::rig::{Rig, TTL};
+use test_support::{Flavour, Notices, for_each_flavour};
 
 /// More invalidations than the cache keeps a log of.
 const FLOOD: u32 = 5_000;
@@ -15,8 +14,8 @@ fn parity(_: &u64, value: &u64) -> [&'static str; 1] {
     [if value % 2 == 1 { "odd" } else { "even" }]
 }
 
-fn held<F: Flavour>() -> Rig {
-    let rig = F::rig(|cache| cache.tags(parity));
+fn held(flavour: Flavour) -> Rig {
+    let rig = flavour.rig(|cache| cache.tags(parity));
     rig.db.hold([1, 2]);
     rig
 }
@@ -110,8 +109,8 @@ fn an_update_during_the_sweep_does_not_escape_it() {
     assert_eq!(cache.get(&299), None);
 }
 
-fn an_older_load_is_not_stored_if_its_value_has_the_tag<F: Flavour>() {
-    let rig = held::<F>();
+fn an_older_load_is_not_stored_if_its_value_has_the_tag(flavour: Flavour) {
+    let rig = held(flavour);
     let callers = [1, 2].map(|key| rig.lead(move |rig| rig.load(key)));
     assert_eq!(rig.invalidate_tag("odd"), 0);
     rig.db.release();
@@ -120,14 +119,14 @@ fn an_older_load_is_not_stored_if_its_value_has_the_tag<F: Flavour>() {
     assert_eq!((rig.load(1), rig.get(&1)), (Ok(Some(1)), Some(1)));
 }
 
-fn nor_is_that_part_of_a_batch_a_warm_up_or_a_refresh<F: Flavour>() {
+fn nor_is_that_part_of_a_batch_a_warm_up_or_a_refresh(flavour: Flavour) {
     let loads: [fn(&Rig); 3] = [
         |rig| assert_eq!(rig.load_many(&[1, 2]), Ok(vec![Some(1), Some(2)])),
         |rig| assert!(rig.warm_up([1, 2], WarmUp::new().concurrency(1)).unwrap().failed.is_empty()),
         |rig| assert!(rig.refresh(1) && rig.load(2).is_ok()),
     ];
     for (load, queries) in loads.into_iter().zip([1, 1, 2]) {
-        let rig = held::<F>();
+        let rig = held(flavour);
         let caller = rig.spawn(load);
         rig.db.await_queries(queries);
         rig.invalidate_tag("odd");
@@ -138,9 +137,9 @@ fn nor_is_that_part_of_a_batch_a_warm_up_or_a_refresh<F: Flavour>() {
     }
 }
 
-fn a_caller_that_comes_after_the_invalidation_loads_again<F: Flavour>() {
+fn a_caller_that_comes_after_the_invalidation_loads_again(flavour: Flavour) {
     for leader in [Rig::load, Rig::load_bypassing] {
-        let rig = held::<F>();
+        let rig = held(flavour);
         let early = [rig.lead(move |rig| leader(rig, 1)), rig.follow(|rig| rig.load(1))];
         rig.db.change();
         rig.invalidate_tag("odd");
@@ -155,8 +154,8 @@ fn a_caller_that_comes_after_the_invalidation_loads_again<F: Flavour>() {
     }
 }
 
-fn another_tag_disturbs_no_caller<F: Flavour>() {
-    let rig = held::<F>();
+fn another_tag_disturbs_no_caller(flavour: Flavour) {
+    let rig = held(flavour);
     let leader = rig.lead(|rig| rig.load(1));
     rig.invalidate_tag("even");
     let late = rig.follow(|rig| rig.load(1));
@@ -164,8 +163,8 @@ fn another_tag_disturbs_no_caller<F: Flavour>() {
     assert_eq!((leader.join(), late.join(), rig.db.queries()), (Ok(Some(1)), Ok(Some(1)), 1));
 }
 
-fn an_invalidation_that_has_left_the_log_still_wins<F: Flavour>() {
-    let rig = held::<F>();
+fn an_invalidation_that_has_left_the_log_still_wins(flavour: Flavour) {
+    let rig = held(flavour);
     let leader = rig.lead(|rig| rig.load(1));
     rig.db.change();
     rig.invalidate_tag("odd");
@@ -176,8 +175,8 @@ fn an_invalidation_that_has_left_the_log_still_wins<F: Flavour>() {
     assert_eq!(rig.get(&1), Some(1 + CHANGE));
 }
 
-fn a_value_without_tags_is_stored_through_any_flood<F: Flavour>() {
-    let rig = F::rig(|cache| cache);
+fn a_value_without_tags_is_stored_through_any_flood(flavour: Flavour) {
+    let rig = flavour.rig(|cache| cache);
     rig.db.hold([1]);
     let leader = rig.lead(|rig| rig.load(1));
     (0..FLOOD).for_each(|_| _ = rig.invalidate_tag("other"));
@@ -185,8 +184,8 @@ fn a_value_without_tags_is_stored_through_any_flood<F: Flavour>() {
     assert_eq!((leader.join(), rig.get(&1)), (Ok(Some(1)), Some(1)));
 }
 
-fn a_reload_keeps_the_given_tags_and_derives_the_rest_again<F: Flavour>() {
-    let rig = F::rig(|cache| cache.tags(parity));
+fn a_reload_keeps_the_given_tags_and_derives_the_rest_again(flavour: Flavour) {
+    let rig = flavour.rig(|cache| cache.tags(parity));
     rig.insert_tagged(1, 50, ["given"]);
     assert!(rig.refresh(1));
     rig.settle();
@@ -194,8 +193,8 @@ fn a_reload_keeps_the_given_tags_and_derives_the_rest_again<F: Flavour>() {
     assert_eq!((rig.invalidate_tag("given"), rig.get(&1)), (1, None));
 }
 
-fn a_reload_whose_tagged_entry_has_left_is_still_beaten<F: Flavour>() {
-    let rig = F::rig(|cache| cache.expire_after_write(TTL));
+fn a_reload_whose_tagged_entry_has_left_is_still_beaten(flavour: Flavour) {
+    let rig = flavour.rig(|cache| cache.expire_after_write(TTL));
     rig.insert_tagged(1, 55, ["given"]);
     rig.db.hold([1]);
     assert!(rig.lead(|rig| rig.refresh(1)).join());

@@ -11,8 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use cache_std::{Cache, Change, Clock, LoadingCache, ManualClock, RemovalCause};
-
-use crate::support::{
+use test_support::{
     Census, Colliding, Counted, Explosion, Key, Notices, Rng, SECOND, Site, explode, fire, hooked,
     watchdog,
 };

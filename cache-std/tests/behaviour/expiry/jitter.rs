@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use cache_std::{Cache, ManualClock};
-
-use crate::database::MISSING;
-use crate::rig::{Flavour, TTL};
-use crate::support::NANO;
+use test_support::origin::ABSENT;
+use test_support::rig::TTL;
+use test_support::{Flavour, NANO, for_each_flavour};
 
 const KEYS: u64 = 1_000;
 
@@ -53,8 +52,8 @@ fn jitter_leaves_an_endless_lifetime_endless() {
     assert_eq!(cache.entry_info(&1).unwrap().expires_in, None);
 }
 
-fn a_batch_that_is_loaded_together_expires_apart<F: Flavour>() {
-    let rig = F::rig(|cache| cache.expire_after_write(TTL).ttl_jitter(0.5));
+fn a_batch_that_is_loaded_together_expires_apart(flavour: Flavour) {
+    let rig = flavour.rig(|cache| cache.expire_after_write(TTL).ttl_jitter(0.5));
     rig.load_many(&Vec::from_iter(0..KEYS)).unwrap();
     rig.clock.advance(TTL / 2 - NANO);
     assert_eq!(rig.iter().count(), KEYS as usize);
@@ -64,8 +63,8 @@ fn a_batch_that_is_loaded_together_expires_apart<F: Flavour>() {
     assert_eq!(rig.iter().count(), 0);
 }
 
-fn refresh_times_spread_over_the_fraction<F: Flavour>() {
-    let rig = F::rig(|cache| cache.refresh_after_write(TTL).ttl_jitter(0.5));
+fn refresh_times_spread_over_the_fraction(flavour: Flavour) {
+    let rig = flavour.rig(|cache| cache.refresh_after_write(TTL).ttl_jitter(0.5));
     (0..KEYS).for_each(|key| _ = rig.insert(key, key));
     let reloads_after = |step| {
         rig.clock.advance(step);
@@ -83,9 +82,9 @@ fn refresh_times_spread_over_the_fraction<F: Flavour>() {
     assert_eq!(reloads_after(TTL / 4 + NANO), KEYS as usize);
 }
 
-fn absences_spread_over_the_fraction<F: Flavour>() {
-    let rig = F::rig(|cache| cache.negative_ttl(TTL).ttl_jitter(0.5));
-    let keys = Vec::from_iter(MISSING..MISSING + KEYS);
+fn absences_spread_over_the_fraction(flavour: Flavour) {
+    let rig = flavour.rig(|cache| cache.negative_ttl(TTL).ttl_jitter(0.5));
+    let keys = Vec::from_iter(ABSENT..ABSENT + KEYS);
     let asked_after = |step| {
         rig.clock.advance(step);
         assert_eq!(rig.load_many(&keys), Ok(vec![None; keys.len()]));

@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use cache_std::RemovalCause::Expired;
 use cache_std::{Builder, Cache, Change, Inserted, Lifetime, ManualClock, Refusal};
-
-use crate::origin::{Call, Origin};
-use crate::support::{NANO, Notices, Rng, SECOND, YEAR, eventually};
-use crate::tasks::at_once;
+use test_support::origin::{Call, Origin};
+use test_support::tasks::at_once;
+use test_support::{NANO, Notices, Rng, SECOND, YEAR, eventually};
 
 fn timed() -> (Builder<u64, u64>, ManualClock) {
     let clock = ManualClock::new();
@@ -183,7 +182,7 @@ fn a_rule_gives_refresh_times_to_a_cache_that_has_none() {
 #[test]
 fn a_refresh_time_that_is_set_during_a_reload_starts_no_second_one_and_is_not_lost() {
     let ((builder, clock), origin) = (timed(), Origin::held());
-    let tasks = crate::tasks::Tasks::default();
+    let tasks = test_support::tasks::Tasks::default();
     let builder = builder.async_load_with(tasks.clone(), origin).refresh_after_write(YEAR);
     let cache = builder.build().unwrap();
     cache.insert(1, 0);

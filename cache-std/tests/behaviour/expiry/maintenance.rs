@@ -1,4 +1,4 @@
-//! The work of the opt-in maintenance thread. `features_threads.rs` has its start and end.
+//! The work of the opt-in maintenance thread. The tests of the process have its start and end.
 
 use std::sync::mpsc::channel;
 use std::sync::{Arc, Mutex};
@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use cache_std::RemovalCause::Expired;
 use cache_std::{Builder, Cache, ManualClock};
-
-use crate::support::{Census, SECOND, eventually, explode, receive, watchdog};
+use test_support::{Census, SECOND, eventually, explode, receive, watchdog};
 
 fn maintained<V: Send + Sync + 'static>(clock: &ManualClock) -> Builder<u64, V> {
     let builder = Cache::builder().max_entries(1_000).expire_after_write(SECOND);
@@ -28,7 +27,7 @@ fn an_idle_cache_reports_and_drops_what_expires() {
 
 #[test]
 fn the_thread_survives_listeners_and_destructors_that_panic() {
-    struct Bomb(Option<crate::support::Counted>);
+    struct Bomb(Option<test_support::Counted>);
 
     impl Drop for Bomb {
         fn drop(&mut self) {

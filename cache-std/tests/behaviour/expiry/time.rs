@@ -6,8 +6,7 @@ use std::time::{Duration, Instant};
 
 use cache_std::RemovalCause::{Expired, Replaced};
 use cache_std::{Builder, Cache, Clock, Inserted, ManualClock, Tick};
-
-use crate::support::{
+use test_support::{
     Dial, NANO, Notices, Rng, SECOND, Site, YEAR, eventually, fire, hooked, watchdog,
 };
 

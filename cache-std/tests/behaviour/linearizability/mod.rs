@@ -1,8 +1,6 @@
 //! Per key, calls are linearizable, except that an entry may vanish. `LINEARIZABILITY_ROUNDS` sets
 //! how many runs each test records.
 
-#![cfg(not(loom))]
-
 mod checker;
 mod record;
 mod verdicts;

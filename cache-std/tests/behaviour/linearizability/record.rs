@@ -11,7 +11,7 @@ use cache_std::{Builder, Cache, Change, Inserted, LoadError, ManualClock};
 use rand_xoshiro::Xoshiro256PlusPlus;
 use rand_xoshiro::rand_core::{Rng, SeedableRng};
 
-use crate::checker::{Entries, Id, Op, Step};
+use super::checker::{Entries, Id, Op, Step};
 
 const KEYS: usize = 3;
 const THREADS: u32 = 4;

@@ -1,8 +1,8 @@
 //! The checker's own tests. Most pair a bad history with the nearest good one.
 
-use crate::checker::Entries::{MayVanish, Stay};
-use crate::checker::Op::{self, Claim, Clear, Fail, Fill, Get, Share, ShareFailure};
-use crate::checker::{Id, Step, is_linearizable};
+use super::checker::Entries::{MayVanish, Stay};
+use super::checker::Op::{self, Claim, Clear, Fail, Fill, Get, Share, ShareFailure};
+use super::checker::{Id, Step, is_linearizable};
 
 const REMOVE: Op = Op::Invalidate { found: true };
 const REMOVE_NOTHING: Op = Op::Invalidate { found: false };

@@ -5,10 +5,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use cache_std::{Cache, LoadError};
 use futures_executor::block_on;
-
-use crate::origin::{Call, Down, FAILING, Origin, PANICKING, WRITES, down};
-use crate::support::{Explosion, Key, spawn_waiter};
-use crate::tasks::{at_once, start, yield_now};
+use test_support::origin::{Call, Down, FAILING, Origin, PANICKING, down};
+use test_support::tasks::{at_once, start, yield_now};
+use test_support::{Explosion, Key, WRITES, spawn_waiter};
 
 type Numbers = Cache<u64, u64>;
 
@@ -126,7 +125,7 @@ fn a_task_waits_for_a_thread() {
     let (cache, origin) = (Cache::new(10), Origin::held());
     std::thread::scope(|scope| {
         let leader = scope.spawn(|| cache.get_or_load(&1, || block_on(origin.fetch(1))));
-        crate::support::eventually(|| !origin.calls().is_empty());
+        test_support::eventually(|| !origin.calls().is_empty());
         let waiter = start(load(&cache, &origin, 1));
         origin.release();
         assert_eq!([leader.join().unwrap(), waiter.finish()], [Ok(1), Ok(1)]);

@@ -7,10 +7,9 @@ use cache_std::{
     AsyncLoadingCache, Builder, Cache, DefaultHashBuilder, LoadError, ManualClock, OnTasks,
     Spawner, WeakAsyncLoadingCache, WithLoader,
 };
-
-use crate::origin::{ABSENT, Call, Down, FAILING, Origin, PANICKING, WRITES, down};
-use crate::support::{Census, SECOND, explode};
-use crate::tasks::{Tasks, at_once, start};
+use test_support::origin::{ABSENT, Call, Down, FAILING, Origin, PANICKING, down};
+use test_support::tasks::{Tasks, at_once, start};
+use test_support::{Census, SECOND, WRITES, explode};
 
 type Numbers = AsyncLoadingCache<u64, u64, Down>;
 
@@ -112,7 +111,7 @@ fn callers_load_for_themselves_if_the_spawner_drops_every_task() {
     origin.release();
     assert_eq!([leader.finish(), waiter.finish()], [Ok(Some(1)), Ok(Some(1))]);
     assert_eq!(at_once(cache.load_many(&[3, 1, 2])), Ok(vec![Some(3), Some(1), Some(2)]));
-    assert_eq!(origin.calls(), [Call::Load(1), Call::Many(vec![3, 2])]);
+    assert_eq!(origin.calls(), [Call::Load(1), Call::LoadMany(vec![3, 2])]);
     assert_eq!(cache.__validate(), 0);
 }
 

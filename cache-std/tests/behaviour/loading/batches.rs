@@ -3,16 +3,12 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::time::Duration;
 
-use cache_std::{AsyncLoader, Cache, LoadError, Loader, ManualClock, WarmUp};
-use futures_executor::block_on;
-
-use crate::database::{Database, FAILING, Health};
-use crate::origin::{Down, down};
-use crate::rig::{Blocking, Flavour, Front, Offloaded, OnTasks, Settings, TTL};
-use crate::support::{SECOND, explode};
-use crate::tasks::{Tasks, at_once, start};
+use cache_std::{Cache, LoadError, Loader, WarmUp};
+use test_support::origin::{Down, FAILING, Health, Origin, Unbatched, down};
+use test_support::rig::{Rig, TTL};
+use test_support::tasks::{Tasks, at_once, start};
+use test_support::{Flavour, SECOND, Settings, explode, for_each_flavour};
 
 /// `healthy` keys from zero up, with a bad row among them.
 fn with_a_bad_row(healthy: u64) -> Vec<u64> {
@@ -21,8 +17,8 @@ fn with_a_bad_row(healthy: u64) -> Vec<u64> {
     keys
 }
 
-fn only_the_bad_row_of_a_failed_batch_backs_off<F: Flavour>() {
-    let rig = F::rig(|cache| cache.backoff(TTL, TTL));
+fn only_the_bad_row_of_a_failed_batch_backs_off(flavour: Flavour) {
+    let rig = flavour.rig(|cache| cache.backoff(TTL, TTL));
     assert_eq!((rig.load_many(&with_a_bad_row(49)), rig.db.queries()), (down(), 1));
     (0..20).for_each(|key| assert_eq!(rig.load(key), Ok(Some(key))));
     let rest = Vec::from_iter(20..49);
@@ -32,36 +28,36 @@ fn only_the_bad_row_of_a_failed_batch_backs_off<F: Flavour>() {
     assert_eq!((rig.db.queries() - before, rig.counts().backed_off), (1, 1));
 }
 
-fn a_repeated_batch_finds_its_bad_row_in_a_few_queries<F: Flavour>() {
+fn a_repeated_batch_finds_its_bad_row_in_a_few_queries(flavour: Flavour) {
     for healthy in [100, 1_000] {
-        let (rig, keys) = (F::rig(|cache| cache.backoff(TTL, TTL)), with_a_bad_row(healthy));
+        let (rig, keys) = (flavour.rig(|cache| cache.backoff(TTL, TTL)), with_a_bad_row(healthy));
         (0..5).for_each(|_| assert_eq!(rig.load_many(&keys), down()));
         assert_eq!(rig.len(), healthy as usize);
         assert!(rig.db.queries() < 5 * healthy.ilog2() as usize, "{}", rig.db.queries());
     }
 }
 
-fn repeated_batches_leave_an_origin_that_is_down_alone<F: Flavour>() {
-    let (rig, keys) = (F::rig(|cache| cache.backoff(TTL, TTL)), Vec::from_iter(0..1_000));
-    rig.db.set(Health::Down);
+fn repeated_batches_leave_an_origin_that_is_down_alone(flavour: Flavour) {
+    let (rig, keys) = (flavour.rig(|cache| cache.backoff(TTL, TTL)), Vec::from_iter(0..1_000));
+    rig.db.set_health(Health::Down);
     (0..20).for_each(|_| assert_eq!(rig.load_many(&keys), down()));
     assert_eq!(Vec::from_iter(rig.db.log().iter().map(Vec::len)), [1_000, 1, 1, 1, 1]);
-    rig.db.set(Health::Up);
+    rig.db.set_health(Health::Up);
     rig.clock.advance(TTL);
     assert_eq!((rig.load_many(&keys).is_ok(), rig.db.queries()), (true, 6));
 }
 
-fn those_who_wait_for_a_failed_batch_get_their_own_keys_outcome<F: Flavour>() {
+fn those_who_wait_for_a_failed_batch_get_their_own_keys_outcome(flavour: Flavour) {
     for (health, error) in [(Health::Up, down()), (Health::Panicking, Err(LoadError::Panicked))] {
-        let rig = F::rig(|cache| cache.backoff(TTL, TTL));
-        rig.db.set(health);
+        let rig = flavour.rig(|cache| cache.backoff(TTL, TTL));
+        rig.db.set_health(health);
         rig.db.hold([0]);
         let batch = rig.lead(|rig| rig.load_many(&[0, 1, 2, 3, 4, FAILING]));
         let single = rig.follow(|rig| rig.load(1));
         let closure = rig.follow(|rig| rig.get_or_load(&2, || Ok::<_, Down>(2)));
         let bad = rig.follow(|rig| rig.load(FAILING));
         let many = rig.follow(|rig| rig.load_many(&[3, 4]));
-        rig.db.set(Health::Up);
+        rig.db.set_health(Health::Up);
         rig.db.release();
         assert_eq!((batch.join(), bad.join()), (error, down()));
         assert_eq!((single.join(), closure.join()), (Ok(Some(1)), Ok(2)));
@@ -69,8 +65,8 @@ fn those_who_wait_for_a_failed_batch_get_their_own_keys_outcome<F: Flavour>() {
     }
 }
 
-fn one_hung_row_times_no_other_key_out<F: Flavour>() {
-    let rig = F::rig(|cache| cache.load_timeout(SECOND).backoff(TTL, TTL));
+fn one_hung_row_times_no_other_key_out(flavour: Flavour) {
+    let rig = flavour.rig(|cache| cache.load_timeout(SECOND).backoff(TTL, TTL));
     rig.db.hold([0]);
     let batch = rig.lead(|rig| rig.load_many(&[0, 1, 2]));
     let waiter = rig.follow(|rig| rig.load(1));
@@ -80,20 +76,20 @@ fn one_hung_row_times_no_other_key_out<F: Flavour>() {
     rig.db.release();
 }
 
-fn a_warm_up_reports_only_the_bad_row_and_spares_an_origin_that_is_down<F: Flavour>() {
-    let rig = F::rig(|cache| cache);
+fn a_warm_up_reports_only_the_bad_row_and_spares_an_origin_that_is_down(flavour: Flavour) {
+    let rig = flavour.rig(|cache| cache);
     let report = rig.warm_up(with_a_bad_row(1_000), WarmUp::new()).unwrap();
     assert_eq!((report.loaded, report.failed), (1_000, vec![(FAILING, down::<()>().unwrap_err())]));
     assert!(rig.db.queries() < 11 + 30, "{}", rig.db.queries());
 
     let before = rig.db.queries();
-    rig.db.set(Health::Down);
+    rig.db.set_health(Health::Down);
     assert_eq!(rig.warm_up(1_000..2_000, WarmUp::new()).unwrap().failed.len(), 1_000);
     assert_eq!(rig.db.queries() - before, 10 * 5);
 }
 
-fn a_warm_up_does_not_overload_its_own_cache<F: Flavour>() {
-    let rig = F::rig(|cache| cache.max_concurrent_loads(1).load_queue(0));
+fn a_warm_up_does_not_overload_its_own_cache(flavour: Flavour) {
+    let rig = flavour.rig(|cache| cache.max_concurrent_loads(1).load_queue(0));
     let report = rig.warm_up(0..500, WarmUp::new().batch_size(1).concurrency(8)).unwrap();
     assert_eq!((report.loaded, rig.counts().overloads), (500, 0));
 }
@@ -108,83 +104,32 @@ for_each_flavour!(
     a_warm_up_reports_only_the_bad_row_and_spares_an_origin_that_is_down,
 );
 
-/// A loader with no `load_many` of its own.
-struct OnlyLoad(Arc<Database>);
-
-impl Loader<u64, u64> for OnlyLoad {
-    type Error = Down;
-
-    fn load(&self, &key: &u64) -> Result<Option<u64>, Down> {
-        block_on(self.0.find(key))
-    }
+fn unbatched(flavour: Flavour, configure: impl FnOnce(Settings) -> Settings) -> Rig {
+    Rig::new(|builder, db| configure(flavour.attach(builder, Arc::new(Unbatched(db))))).unwrap()
 }
 
-impl AsyncLoader<u64, u64> for OnlyLoad {
-    type Error = Down;
-
-    async fn load(&self, &key: &u64) -> Result<Option<u64>, Down> {
-        self.0.find(key).await
-    }
-}
-
-/// A flavour whose loader is an [`OnlyLoad`], behind an `Arc`.
-struct Unbatched<F>(F);
-
-macro_rules! unbatched {
-    ($Flavour:ident, |$builder:ident, $loader:ident| $attach:expr) => {
-        impl Flavour for Unbatched<$Flavour> {
-            type Kind = <$Flavour as Flavour>::Kind;
-
-            fn attach(
-                $builder: cache_std::Builder<u64, u64>,
-                db: Arc<Database>,
-            ) -> Settings<Self::Kind> {
-                let $loader = Arc::new(OnlyLoad(db));
-                $attach
-            }
-
-            fn build(settings: Settings<Self::Kind>) -> Result<Front, cache_std::ConfigError> {
-                $Flavour::build(settings)
-            }
-        }
-    };
-}
-
-unbatched!(Blocking, |builder, loader| builder.load_with(loader));
-unbatched!(Offloaded, |builder, loader| builder.load_with(loader).load_timeout(Duration::MAX));
-unbatched!(OnTasks, |builder, loader| {
-    let pool = futures_executor::ThreadPool::builder().pool_size(2).create().unwrap();
-    builder.async_load_with(move |task| pool.spawn_ok(task), loader)
-});
-
-fn a_loader_without_load_many_loads_each_key_on_its_own<F: Flavour>()
-where
-    Unbatched<F>: Flavour,
-{
-    let rig = Unbatched::<F>::rig(|cache| cache.backoff(TTL, TTL).max_concurrent_loads(4));
+fn a_loader_without_load_many_loads_each_key_on_its_own(flavour: Flavour) {
+    let rig = unbatched(flavour, |cache| cache.backoff(TTL, TTL).max_concurrent_loads(4));
     assert_eq!(rig.load_many(&with_a_bad_row(99)), down());
     assert_eq!((rig.len(), rig.db.queries(), rig.db.peak()), (99, 100, 1));
     assert_eq!((rig.counts().loads, rig.counts().load_failures), (100, 1));
     assert_eq!((rig.load(FAILING), rig.db.queries()), (down(), 100));
 
-    rig.db.set(Health::Down);
+    rig.db.set_health(Health::Down);
     assert_eq!((rig.load_many(&Vec::from_iter(100..1_000)), rig.db.queries()), (down(), 104));
-    rig.db.set(Health::Up);
+    rig.db.set_health(Health::Up);
     assert_eq!(rig.load(999), Ok(Some(999)));
 
-    let rig = Unbatched::<F>::rig(|cache| cache);
+    let rig = unbatched(flavour, |cache| cache);
     let report = rig.warm_up(with_a_bad_row(99), WarmUp::new()).unwrap();
     assert_eq!((report.loaded, report.failed.len(), rig.db.queries()), (99, 1, 100));
 }
 
-mod a_loader_without_load_many_loads_each_key_on_its_own {
-    for_each_flavour!(@ a_loader_without_load_many_loads_each_key_on_its_own:
-        blocking Blocking, offloaded Offloaded, tasks OnTasks);
-}
+for_each_flavour!(a_loader_without_load_many_loads_each_key_on_its_own);
 
 #[test]
 fn a_loader_may_build_its_load_many_on_anothers_default() {
-    struct Doubled(OnlyLoad);
+    struct Doubled(Unbatched);
 
     impl Loader<u64, u64> for Doubled {
         type Error = Down;
@@ -199,7 +144,7 @@ fn a_loader_may_build_its_load_many_on_anothers_default() {
         }
     }
 
-    let loader = Doubled(OnlyLoad(Arc::new(Database::new(ManualClock::new()))));
+    let loader = Doubled(Unbatched(Origin::new()));
     let cache = Cache::builder().max_entries(10).load_with(loader).build().unwrap();
     assert_eq!(cache.load_many(&[1, 2]), Ok(vec![Some(2), Some(4)]));
 }
@@ -207,7 +152,7 @@ fn a_loader_may_build_its_load_many_on_anothers_default() {
 #[test]
 fn a_weigher_that_panics_for_one_key_of_a_batch_loses_no_other() {
     let builder = Cache::builder().max_weight(100, |&key, _| if key == 1 { explode() } else { 1 });
-    let cache = builder.load_with(Database::new(ManualClock::new())).build().unwrap();
+    let cache = builder.load_with(Origin::new()).build().unwrap();
     assert!(std::panic::catch_unwind(|| cache.load_many(&[0, 1, 2])).is_err());
     assert_eq!((cache.get(&0), cache.get(&2), cache.__validate()), (Some(0), Some(2), 0));
 }
@@ -215,7 +160,7 @@ fn a_weigher_that_panics_for_one_key_of_a_batch_loses_no_other() {
 #[test]
 fn a_bulk_load_keeps_to_the_limit_and_leaves_the_queue_to_others() {
     for (limit, queue, count) in [(1, 0, 100), (8, 0, 1_000), (8, 1, 10_000)] {
-        let (tasks, db) = (Tasks::default(), Arc::new(Database::new(ManualClock::new())));
+        let (tasks, db) = (Tasks::default(), Origin::new());
         let origin = Arc::clone(&db);
         let loader = move |key| {
             let db = Arc::clone(&origin);

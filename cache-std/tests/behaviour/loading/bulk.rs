@@ -5,10 +5,9 @@ use std::sync::{Arc, OnceLock};
 
 use cache_std::{Cache, LoadError, LoadingCache, ManualClock, WeakCache};
 use futures_executor::block_on;
-
-use crate::origin::{ABSENT, Call, Down, FAILING, Origin, PANICKING, WRITES, down};
-use crate::support::{Rng, SECOND, eventually, in_parallel, spawn, watchdog};
-use crate::tasks::{Tasks, at_once, start};
+use test_support::origin::{ABSENT, Call, Down, FAILING, Origin, PANICKING, down};
+use test_support::tasks::{Tasks, at_once, start};
+use test_support::{Rng, SECOND, WRITES, eventually, in_parallel, spawn, watchdog};
 
 type Found = Result<Vec<Option<u64>>, LoadError<Down>>;
 
@@ -48,7 +47,7 @@ fn one_call_loads_each_missing_key_once_and_results_keep_their_order() {
         cache.insert(2, 77);
         let found = load_many(&[3, 2, ABSENT, 1, 3, ABSENT]);
         assert_eq!(found, Ok(vec![Some(3), Some(77), None, Some(1), Some(3), None]));
-        assert_eq!(origin.calls(), [Call::Many(vec![3, ABSENT, 1])]);
+        assert_eq!(origin.calls(), [Call::LoadMany(vec![3, ABSENT, 1])]);
         assert_eq!((load_many(&[1, 3]), load_many(&[])), (all(&[1, 3]), all(&[])));
         assert_eq!((origin.calls(), cache.len(), cache.__validate()), (vec![], 3, 0));
     });
@@ -92,7 +91,7 @@ fn batches_and_single_loads_wait_for_each_other() {
     let batch = batch.waits();
     assert_eq!(after.finish(), Ok(2), "a batch publishes before it waits");
     assert_eq!((before.finish(), batch.finish()), (Ok(1), all(&[1, 2])));
-    assert_eq!(origin.calls(), [Call::Load(1), Call::Many(vec![2])]);
+    assert_eq!(origin.calls(), [Call::Load(1), Call::LoadMany(vec![2])]);
 }
 
 #[test]
@@ -129,7 +128,7 @@ fn a_cancelled_batch_hands_its_keys_to_those_who_wait() {
     drop(leader);
     origin.release();
     assert_eq!(waiter.finish(), all(&[3, 4, 1]));
-    assert_eq!(origin.calls()[1..], [Call::Many(vec![4]), Call::Many(vec![3, 1])]);
+    assert_eq!(origin.calls()[1..], [Call::LoadMany(vec![4]), Call::LoadMany(vec![3, 1])]);
     assert_eq!((cache.get(&2), cache.__validate()), (None, 0));
 }
 
@@ -167,7 +166,7 @@ fn overlapping_batches_in_any_order_end_and_load_each_key_once() {
     });
     let mut loaded = std::collections::HashSet::new();
     for call in origin.calls() {
-        let Call::Many(keys) = call else { panic!("{call:?}") };
+        let Call::LoadMany(keys) = call else { panic!("{call:?}") };
         assert!(keys.into_iter().all(|key| loaded.insert(key)));
     }
 }

@@ -5,8 +5,7 @@ use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, Barrier, OnceLock};
 
 use cache_std::{Cache, LoadError, ManualClock, WeakLoadingCache};
-
-use crate::support::{
+use test_support::{
     Colliding, Explosion, Key, NANO, SECOND, Task, explode, in_parallel, receive, spawn,
     spawn_waiter, watchdog,
 };

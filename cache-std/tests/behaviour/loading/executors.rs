@@ -5,13 +5,12 @@ use std::time::Duration;
 
 use cache_std::{AsyncLoadingCache, Cache, Change, Spawner, Task};
 use futures_executor::{ThreadPool, block_on};
+use test_support::origin::{Call, Down, Origin};
+use test_support::tasks::yield_now;
+use test_support::{Rng, spawn, watchdog};
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
-
-use crate::origin::{Call, Down, Origin};
-use crate::support::{Rng, spawn, watchdog};
-use crate::tasks::yield_now;
 
 #[derive(Clone)]
 enum Executor {
@@ -198,11 +197,11 @@ async fn callers_that_time_out_cost_one_query_whose_result_is_stored() {
 fn the_cache_outlives_its_runtime() {
     let (runtime, origin) = (Builder::new_current_thread().build().unwrap(), Origin::held());
     let cache = Executor::Tokio(runtime.handle().clone()).cache(&origin);
-    let stranded = crate::tasks::start(cache.load(&1));
+    let stranded = test_support::tasks::start(cache.load(&1));
     drop(runtime);
     origin.release();
     assert_eq!(stranded.finish(), Ok(Some(1)));
-    assert_eq!(crate::tasks::at_once(cache.load(&2)), Ok(Some(2)));
+    assert_eq!(test_support::tasks::at_once(cache.load(&2)), Ok(Some(2)));
 }
 
 #[cfg(feature = "tokio")]

@@ -5,11 +5,9 @@ use std::mem::take;
 use std::sync::{Arc, Mutex};
 
 use cache_std::{Builder, Cache, LoadError, Loader, ManualClock, RemovalCause, Store};
-
-use crate::database::Database;
-use crate::origin::{Down, down};
-use crate::support::{SECOND, YEAR, eventually, spawn};
-use crate::tasks::{at_once, start};
+use test_support::origin::{Down, Origin, down};
+use test_support::tasks::{at_once, start};
+use test_support::{SECOND, YEAR, eventually, spawn};
 
 /// Gives the pairs that were reported as not stored since it was last called.
 fn listening() -> (Builder<u64, u64>, impl Fn() -> Vec<(u64, u64)>) {
@@ -62,7 +60,7 @@ fn pairs_that_a_bulk_loader_repeats_or_was_not_asked_for_are_reported() {
 #[test]
 fn values_that_come_after_their_time_out_are_reported() {
     let ((builder, reported), clock) = (listening(), ManualClock::new());
-    let db = Arc::new(Database::new(clock.clone()));
+    let db = Origin::new();
     let builder = builder.clock(clock.clone()).load_with(Arc::clone(&db));
     let cache = builder.load_timeout(SECOND).build().unwrap();
     db.hold([1, 2]);

@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use cache_std::{Builder, Cache, Change, Clock, Tick};
-
-use crate::origin::Origin;
-use crate::support::YEAR;
-use crate::tasks::at_once;
+use test_support::YEAR;
+use test_support::origin::Origin;
+use test_support::tasks::at_once;
 
 /// A `u64` key and value, a hash, two queue links and four bytes of flags.
 const PLAIN_SLOT: usize = 32;

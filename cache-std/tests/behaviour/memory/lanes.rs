@@ -6,12 +6,7 @@ use std::sync::mpsc::{Sender, channel};
 use std::thread;
 
 use cache_std::{BytesCache, Cache, Refusal};
-
-use crate::support::{Census, Counted, Task, explode, receive, spawn, watchdog};
-
-#[cfg(target_os = "linux")]
-#[path = "../process/alone.rs"]
-mod alone;
+use test_support::{Census, Counted, Task, explode, receive, spawn, watchdog};
 
 /// More than it takes to open a lane.
 const MANY_READS: u32 = if cfg!(debug_assertions) { 200 } else { 1 << 21 };
@@ -197,7 +192,8 @@ fn naps() -> u64 {
 
 #[cfg(target_os = "linux")]
 mod sandboxed {
-    use super::alone::alone;
+    use test_support::alone;
+
     use super::*;
 
     /// Has the system refuse `membarrier` to this thread, and to those that it starts.

@@ -4,8 +4,7 @@ use std::sync::mpsc::channel;
 use std::sync::{Arc, Barrier};
 
 use cache_std::{Builder, Cache, ManualClock};
-
-use crate::support::{
+use test_support::{
     Census, Counted, Rng, SECOND, Site, fire, hooked, in_parallel, receive, spawn, watchdog,
 };
 

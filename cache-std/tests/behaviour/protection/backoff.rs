@@ -2,17 +2,16 @@
 
 use std::time::Duration;
 
-use crate::database::Health;
-use crate::origin::{Down, WRITES, down};
-use crate::rig::{Flavour, Rig, TTL, fresh, stale};
-use crate::support::{NANO, SECOND};
+use test_support::origin::{Down, Health, down};
+use test_support::rig::{Rig, TTL, fresh, stale};
+use test_support::{Flavour, NANO, SECOND, WRITES, for_each_flavour};
 
 const FIRST: Duration = SECOND;
 const MAX: Duration = Duration::from_secs(8);
 
-fn failing<F: Flavour>() -> Rig {
-    let rig = F::rig(|cache| cache.backoff(FIRST, MAX));
-    rig.db.set(Health::Down);
+fn failing(flavour: Flavour) -> Rig {
+    let rig = flavour.rig(|cache| cache.backoff(FIRST, MAX));
+    rig.db.set_health(Health::Down);
     rig
 }
 
@@ -29,30 +28,30 @@ fn assert_retries_after(rig: &Rig, delay: Duration) {
 }
 
 /// Key 1 has failed often enough for the longest delay.
-fn at_the_maximum<F: Flavour>() -> Rig {
-    let rig = failing::<F>();
+fn at_the_maximum(flavour: Flavour) -> Rig {
+    let rig = failing(flavour);
     assert_eq!(rig.load(1), down());
     [1, 2, 4].into_iter().for_each(|times| assert_retries_after(&rig, FIRST * times));
     rig
 }
 
-fn the_delay_doubles_up_to_the_maximum_and_stays_there<F: Flavour>() {
-    let rig = at_the_maximum::<F>();
+fn the_delay_doubles_up_to_the_maximum_and_stays_there(flavour: Flavour) {
+    let rig = at_the_maximum(flavour);
     // More failures than a byte can count.
     (0..260).for_each(|_| assert_retries_after(&rig, MAX));
 }
 
-fn the_error_is_repeated_for_its_own_key_only<F: Flavour>() {
-    let rig = failing::<F>();
+fn the_error_is_repeated_for_its_own_key_only(flavour: Flavour) {
+    let rig = failing(flavour);
     assert_eq!(rig.load(1), down());
-    rig.db.set(Health::Up);
+    rig.db.set_health(Health::Up);
     assert_eq!((rig.load(1), rig.load_bypassing(1)), (down(), down()));
     assert_eq!(rig.load_many(&[1, 2]), down());
     assert_eq!((rig.db.log(), rig.counts().backed_off), (vec![vec![1], vec![2]], 3));
 }
 
-fn keys_that_failed_together_retry_apart<F: Flavour>() {
-    let (rig, keys) = (failing::<F>(), Vec::from_iter(0..1_000));
+fn keys_that_failed_together_retry_apart(flavour: Flavour) {
+    let (rig, keys) = (failing(flavour), Vec::from_iter(0..1_000));
     assert_eq!(rig.load_many(&keys), down());
     rig.clock.advance(FIRST * 3 / 4);
     assert_eq!(rig.load_many(&keys), down());
@@ -60,34 +59,34 @@ fn keys_that_failed_together_retry_apart<F: Flavour>() {
     assert!((400..=600).contains(&retried), "{retried}");
 }
 
-fn assert_reset_by<F: Flavour>(health: Health, succeed: fn(&Rig)) {
-    let rig = at_the_maximum::<F>();
+fn assert_reset_by(flavour: Flavour, health: Health, succeed: fn(&Rig)) {
+    let rig = at_the_maximum(flavour);
     rig.clock.advance(MAX);
-    rig.db.set(health);
+    rig.db.set_health(health);
     succeed(&rig);
-    rig.db.set(Health::Down);
+    rig.db.set_health(Health::Down);
     assert_eq!(rig.load(1), down());
     assert_retries_after(&rig, FIRST);
 }
 
-fn a_loaded_value_resets_it<F: Flavour>() {
-    assert_reset_by::<F>(Health::Up, |rig| {
+fn a_loaded_value_resets_it(flavour: Flavour) {
+    assert_reset_by(flavour, Health::Up, |rig| {
         assert_eq!((rig.load(1), rig.set_capacity(0)), (Ok(Some(1)), Ok(())));
     });
 }
 
-fn an_answer_that_stores_nothing_resets_it_too<F: Flavour>() {
-    assert_reset_by::<F>(Health::Empty, |rig| assert_eq!(rig.load(1), Ok(None)));
-    assert_reset_by::<F>(Health::Up, |rig| assert_eq!(rig.load_bypassing(1), Ok(Some(1))));
+fn an_answer_that_stores_nothing_resets_it_too(flavour: Flavour) {
+    assert_reset_by(flavour, Health::Empty, |rig| assert_eq!(rig.load(1), Ok(None)));
+    assert_reset_by(flavour, Health::Up, |rig| assert_eq!(rig.load_bypassing(1), Ok(Some(1))));
 }
 
-fn a_long_quiet_resets_it<F: Flavour>() {
-    assert_reset_by::<F>(Health::Down, |rig| rig.clock.advance(MAX));
+fn a_long_quiet_resets_it(flavour: Flavour) {
+    assert_reset_by(flavour, Health::Down, |rig| rig.clock.advance(MAX));
 }
 
-fn a_write_to_the_key_resets_it<F: Flavour>() {
+fn a_write_to_the_key_resets_it(flavour: Flavour) {
     for (name, write, _) in WRITES {
-        let rig = at_the_maximum::<F>();
+        let rig = at_the_maximum(flavour);
         write(&rig);
         // Evicts, which unlike a removal is no write.
         rig.set_capacity(0).unwrap();
@@ -96,26 +95,26 @@ fn a_write_to_the_key_resets_it<F: Flavour>() {
     }
 }
 
-fn a_failure_from_before_a_write_is_not_remembered<F: Flavour>() {
-    let rig = failing::<F>();
+fn a_failure_from_before_a_write_is_not_remembered(flavour: Flavour) {
+    let rig = failing(flavour);
     rig.db.hold([1]);
     let caller = rig.lead(|rig| rig.load(1));
-    rig.db.set(Health::Up);
+    rig.db.set_health(Health::Up);
     rig.invalidate(&1);
     rig.db.release();
     assert_eq!((caller.join(), rig.load(1)), (down(), Ok(Some(1))));
 }
 
-fn a_closures_failure_is_not_held_against_the_loader<F: Flavour>() {
-    let rig = F::rig(|cache| cache.backoff(FIRST, MAX));
+fn a_closures_failure_is_not_held_against_the_loader(flavour: Flavour) {
+    let rig = flavour.rig(|cache| cache.backoff(FIRST, MAX));
     assert_eq!((rig.get_or_load(&1, || Err(Down)), rig.load(1)), (down(), Ok(Some(1))));
 }
 
-fn reloads_back_off_alike_and_the_old_value_dies_on_time<F: Flavour>() {
-    let rig = F::rig(|cache| {
+fn reloads_back_off_alike_and_the_old_value_dies_on_time(flavour: Flavour) {
+    let rig = flavour.rig(|cache| {
         cache.expire_after_write(TTL).refresh_after_write(TTL / 2).backoff(FIRST, MAX)
     });
-    rig.db.set(Health::Down);
+    rig.db.set_health(Health::Down);
     rig.insert(1, 55);
     rig.clock.advance(TTL / 2);
     assert_eq!(rig.load(1), Ok(Some(55)));
@@ -127,13 +126,14 @@ fn reloads_back_off_alike_and_the_old_value_dies_on_time<F: Flavour>() {
     assert_eq!(rig.load(1), down());
 }
 
-fn a_remembered_failure_is_covered_by_a_stale_value<F: Flavour>() {
-    let rig = F::rig(|cache| cache.expire_after_write(TTL).stale_if_error(TTL).backoff(FIRST, MAX));
-    rig.db.set(Health::Down);
+fn a_remembered_failure_is_covered_by_a_stale_value(flavour: Flavour) {
+    let rig =
+        flavour.rig(|cache| cache.expire_after_write(TTL).stale_if_error(TTL).backoff(FIRST, MAX));
+    rig.db.set_health(Health::Down);
     rig.insert(1, 55);
     rig.clock.advance(TTL);
     (0..10).for_each(|_| assert_eq!(rig.load_with_freshness(1), stale(55)));
-    rig.db.set(Health::Up);
+    rig.db.set_health(Health::Up);
     rig.clock.advance(FIRST);
     assert_eq!((rig.load_with_freshness(1), rig.db.queries()), (fresh(1), 2));
 }

@@ -5,10 +5,9 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use cache_std::{ExistenceFilter, WarmUp};
-
-use crate::database::{CHANGE, Health, MISSING};
-use crate::rig::{Flavour, Rig, TTL, fresh, stale};
-use crate::support::{Rng, SECOND, eventually, in_parallel};
+use test_support::origin::{ABSENT, CHANGE, Health};
+use test_support::rig::{Rig, TTL, fresh, stale};
+use test_support::{Flavour, Rng, SECOND, eventually, for_each_flavour, in_parallel};
 
 const KEYS: u64 = 8;
 const CONNECTIONS: usize = 2;
@@ -19,10 +18,10 @@ fn tag(key: u64) -> String {
     format!("group {}", key % 2)
 }
 
-fn shielded<F: Flavour>(capacity: u64) -> Rig {
+fn shielded(flavour: Flavour, capacity: u64) -> Rig {
     let filter = Arc::new(ExistenceFilter::new(100_000).unwrap());
-    (0..KEYS).chain([MISSING]).for_each(|key| filter.add(&key));
-    F::rig(|cache| {
+    (0..KEYS).chain([ABSENT]).for_each(|key| filter.add(&key));
+    flavour.rig(|cache| {
         let cache = cache.max_entries(capacity).expire_after_write(TTL).ttl_jitter(0.2);
         let cache = cache.refresh_after_write(TTL / 2).xfetch().tags(|&key, _| [tag(key)]);
         let cache = cache.stale_while_revalidate(TTL / 10).stale_if_error(TTL * 10);
@@ -31,11 +30,11 @@ fn shielded<F: Flavour>(capacity: u64) -> Rig {
     })
 }
 
-fn known_keys_see_no_error_as_the_origin_fails_hangs_and_returns<F: Flavour>() {
-    let rig = shielded::<F>(100);
+fn known_keys_see_no_error_as_the_origin_fails_hangs_and_returns(flavour: Flavour) {
+    let rig = shielded(flavour, 100);
     assert_eq!(rig.warm_up(0..KEYS, WarmUp::new()).unwrap().loaded, KEYS as usize);
 
-    rig.db.set(Health::Down);
+    rig.db.set_health(Health::Down);
     rig.clock.advance(TTL);
     for _ in 0..100 {
         (0..KEYS).for_each(|key| assert_eq!(rig.load_with_freshness(key), stale(key)));
@@ -53,7 +52,7 @@ fn known_keys_see_no_error_as_the_origin_fails_hangs_and_returns<F: Flavour>() {
     rig.clock.advance(DEADLINE);
     rig.settle();
 
-    rig.db.set(Health::Up);
+    rig.db.set_health(Health::Up);
     rig.db.change();
     rig.db.release();
     eventually(|| rig.db.connections() == 0);
@@ -63,16 +62,21 @@ fn known_keys_see_no_error_as_the_origin_fails_hangs_and_returns<F: Flavour>() {
 }
 
 /// Thread 0 changes the origin and then invalidates, while the others load and move the clock.
-fn no_caller_gets_a_value_from_before_an_invalidation<F: Flavour>() {
+fn no_caller_gets_a_value_from_before_an_invalidation(flavour: Flavour) {
     for capacity in [KEYS / 2, 1_000] {
-        let rig = shielded::<F>(capacity);
+        let rig = shielded(flavour, capacity);
         let (shared, floors) = (rig.clone(), [const { AtomicU64::new(0) }; KEYS as usize]);
         let values = in_parallel(4, move |thread| {
             let (rig, mut rng, mut values) = (&shared, Rng::new(capacity + thread), 0);
             for round in 1..=1_500 {
                 let key = rng.below(KEYS);
                 if thread == 0 {
-                    rig.db.set(rng.pick(&[Health::Up, Health::Up, Health::Down, Health::Empty]));
+                    rig.db.set_health(rng.pick(&[
+                        Health::Up,
+                        Health::Up,
+                        Health::Down,
+                        Health::Empty,
+                    ]));
                     rig.db.change();
                     match rng.below(8) {
                         0 => rig.invalidate_all(),
@@ -85,7 +89,7 @@ fn no_caller_gets_a_value_from_before_an_invalidation<F: Flavour>() {
                 let floor = floors[key as usize].load(SeqCst);
                 let answer = match rng.below(12) {
                     0 => rig.load_bypassing(key),
-                    1 => rig.load_many(&[key, (key + 1) % KEYS, MISSING]).map(|values| values[0]),
+                    1 => rig.load_many(&[key, (key + 1) % KEYS, ABSENT]).map(|values| values[0]),
                     2 => {
                         rig.warm_up([key], WarmUp::new().concurrency(1)).unwrap();
                         Ok(rig.get(&key))

@@ -3,14 +3,13 @@
 use std::time::Duration;
 
 use cache_std::{Cache, ExistenceFilter, LoadError};
+use test_support::origin::{ABSENT, FAILING, Health};
+use test_support::rig::TTL;
+use test_support::{Flavour, NANO, SECOND, Settings, YEAR, for_each_flavour};
 
-use crate::database::{FAILING, Health, MISSING};
-use crate::rig::{Blocking, Flavour, Settings, TTL};
-use crate::support::{NANO, SECOND, YEAR};
+type Setting = fn(Settings, Duration) -> Settings;
 
-type Setting<Kind, T> = fn(Settings<Kind>, T) -> Settings<Kind>;
-
-fn durations<Kind>() -> [(&'static str, Setting<Kind, Duration>); 6] {
+fn durations() -> [(&'static str, Setting); 6] {
     [
         ("negative_ttl", |cache, time| cache.negative_ttl(time)),
         ("stale_while_revalidate", |cache, time| cache.stale_while_revalidate(time)),
@@ -21,36 +20,37 @@ fn durations<Kind>() -> [(&'static str, Setting<Kind, Duration>); 6] {
     ]
 }
 
-fn fault<F: Flavour>(
-    configure: impl FnOnce(Settings<F::Kind>) -> Settings<F::Kind>,
-) -> Option<&'static str> {
-    F::try_rig(configure).err().map(|error| error.setting())
+fn fault(flavour: Flavour, configure: impl FnOnce(Settings) -> Settings) -> Option<&'static str> {
+    flavour.try_rig(configure).err().map(|error| error.setting())
 }
 
-fn each_error_names_its_setting<F: Flavour>() {
+fn each_error_names_its_setting(flavour: Flavour) {
     for (name, set) in durations() {
-        assert_eq!(fault::<F>(|cache| set(cache, Duration::ZERO)), Some(name));
+        assert_eq!(fault(flavour, |cache| set(cache, Duration::ZERO)), Some(name));
     }
     for fraction in [-0.1, 1.1, f64::NAN, f64::INFINITY] {
-        assert_eq!(fault::<F>(|cache| cache.ttl_jitter(fraction)), Some("ttl_jitter"));
+        assert_eq!(fault(flavour, |cache| cache.ttl_jitter(fraction)), Some("ttl_jitter"));
     }
     for beta in [0.0, -1.0, f64::NAN, f64::INFINITY] {
-        let fault = fault::<F>(|cache| cache.expire_after_write(TTL).xfetch_beta(beta));
+        let fault = fault(flavour, |cache| cache.expire_after_write(TTL).xfetch_beta(beta));
         assert_eq!(fault, Some("xfetch_beta"));
     }
-    assert_eq!(fault::<F>(|cache| cache.xfetch()), Some("xfetch"));
-    assert_eq!(fault::<F>(|cache| cache.backoff(TTL, SECOND)), Some("backoff"));
-    assert_eq!(fault::<F>(|cache| cache.max_absences(1)), Some("max_absences"));
-    assert_eq!(fault::<F>(|cache| cache.negative_ttl(TTL).max_absences(0)), Some("max_absences"));
-    assert_eq!(fault::<F>(|cache| cache.max_concurrent_loads(0)), Some("max_concurrent_loads"));
+    assert_eq!(fault(flavour, |cache| cache.xfetch()), Some("xfetch"));
+    assert_eq!(fault(flavour, |cache| cache.backoff(TTL, SECOND)), Some("backoff"));
+    assert_eq!(fault(flavour, |cache| cache.max_absences(1)), Some("max_absences"));
+    assert_eq!(
+        fault(flavour, |cache| cache.negative_ttl(TTL).max_absences(0)),
+        Some("max_absences")
+    );
+    assert_eq!(fault(flavour, |cache| cache.max_concurrent_loads(0)), Some("max_concurrent_loads"));
 }
 
-fn extreme_durations_saturate<F: Flavour>() {
+fn extreme_durations_saturate(flavour: Flavour) {
     for ((name, set), time) in durations().into_iter().flat_map(|s| [(s, NANO), (s, Duration::MAX)])
     {
-        let rig = F::rig(|cache| set(cache.expire_after_write(SECOND).ttl_jitter(1.0), time));
+        let rig = flavour.rig(|cache| set(cache.expire_after_write(SECOND).ttl_jitter(1.0), time));
         for step in [NANO, SECOND, YEAR * 500, Duration::MAX] {
-            assert_eq!((rig.load(1), rig.load(MISSING)), (Ok(Some(1)), Ok(None)), "{name}");
+            assert_eq!((rig.load(1), rig.load(ABSENT)), (Ok(Some(1)), Ok(None)), "{name}");
             assert!(matches!(rig.load(FAILING), Err(LoadError::Failed(_))), "{name}");
             rig.settle();
             rig.clock.advance(step);
@@ -60,26 +60,26 @@ fn extreme_durations_saturate<F: Flavour>() {
     }
 }
 
-fn endless_settings_outlast_a_century<F: Flavour>() {
-    let rig = F::rig(|cache| {
+fn endless_settings_outlast_a_century(flavour: Flavour) {
+    let rig = flavour.rig(|cache| {
         let cache = cache.expire_after_write(SECOND).ttl_jitter(1.0);
         durations().into_iter().fold(cache, |cache, (_, set)| set(cache, Duration::MAX))
     });
-    let answers = || [1, MISSING, FAILING].map(|key| rig.load(key));
+    let answers = || [1, ABSENT, FAILING].map(|key| rig.load(key));
     let first = answers();
-    rig.db.set(Health::Panicking);
+    rig.db.set_health(Health::Panicking);
     rig.clock.advance(YEAR * 100);
     rig.run_maintenance();
     assert_eq!(answers(), first);
 }
 
-fn the_largest_bounds_cost_nothing<F: Flavour>() {
-    let rig = F::rig(|cache| {
+fn the_largest_bounds_cost_nothing(flavour: Flavour) {
+    let rig = flavour.rig(|cache| {
         let cache = cache.max_entries(u64::MAX).negative_ttl(TTL).max_absences(u64::MAX);
         cache.max_concurrent_loads(usize::MAX).load_queue(usize::MAX)
     });
-    assert_eq!(rig.load_many(&[1, MISSING]), Ok(vec![Some(1), None]));
-    assert_eq!((rig.load(MISSING), rig.db.queries()), (Ok(None), 1));
+    assert_eq!(rig.load_many(&[1, ABSENT]), Ok(vec![Some(1), None]));
+    assert_eq!((rig.load(ABSENT), rig.db.queries()), (Ok(None), 1));
 }
 
 for_each_flavour!(
@@ -91,8 +91,8 @@ for_each_flavour!(
 
 #[test]
 fn a_queue_needs_a_limit_which_a_time_out_brings() {
-    assert_eq!(fault::<Blocking>(|cache| cache.load_queue(1)), Some("load_queue"));
-    assert_eq!(fault::<Blocking>(|cache| cache.load_queue(1).wait_timeout(TTL)), None);
+    assert_eq!(fault(Flavour::Blocking, |cache| cache.load_queue(1)), Some("load_queue"));
+    assert_eq!(fault(Flavour::Blocking, |cache| cache.load_queue(1).wait_timeout(TTL)), None);
 }
 
 #[test]

@@ -2,11 +2,11 @@
 
 use cache_std::LoadError::{Overloaded, TimedOut};
 use cache_std::WarmUp;
-
-use crate::database::Health;
-use crate::origin::Down;
-use crate::rig::{Answer, Flavour, Rig, TTL, stale};
-use crate::support::{SECOND, Task, eventually, in_parallel, spawn};
+use test_support::origin::{Down, Health};
+use test_support::rig::{Rig, TTL, stale};
+use test_support::{
+    Answer, Flavour, SECOND, Task, eventually, for_each_flavour, in_parallel, spawn,
+};
 
 /// Starts a load of each key, and returns once `refused` of them have been, so the queue is full.
 fn crowd(rig: &Rig, keys: std::ops::Range<u64>, refused: u64) -> Vec<Task<Answer>> {
@@ -20,8 +20,8 @@ fn count_refused(callers: Vec<Task<Answer>>) -> usize {
     errors.inspect(|error| assert_eq!(*error, Overloaded)).count()
 }
 
-fn the_limit_is_used_in_full_and_the_queue_holds_what_it_says<F: Flavour>() {
-    let rig = F::rig(|cache| cache.max_concurrent_loads(3).load_queue(4));
+fn the_limit_is_used_in_full_and_the_queue_holds_what_it_says(flavour: Flavour) {
+    let rig = flavour.rig(|cache| cache.max_concurrent_loads(3).load_queue(4));
     rig.db.hold(0..12);
     let callers = crowd(&rig, 0..12, 5);
     rig.db.await_queries(3);
@@ -29,8 +29,8 @@ fn the_limit_is_used_in_full_and_the_queue_holds_what_it_says<F: Flavour>() {
     assert_eq!((count_refused(callers), rig.db.peak(), rig.len()), (5, 3, 7));
 }
 
-fn no_mix_of_loads_passes_the_limit<F: Flavour>() {
-    let rig = F::rig(|cache| cache.max_concurrent_loads(2));
+fn no_mix_of_loads_passes_the_limit(flavour: Flavour) {
+    let rig = flavour.rig(|cache| cache.max_concurrent_loads(2));
     rig.db.hold(0..800);
     let shared = rig.clone();
     let callers = spawn(move || {
@@ -59,8 +59,8 @@ fn no_mix_of_loads_passes_the_limit<F: Flavour>() {
     assert_eq!(rig.db.peak(), 2);
 }
 
-fn a_full_queue_refuses_only_new_queries_and_brings_no_back_off<F: Flavour>() {
-    let rig = F::rig(|cache| {
+fn a_full_queue_refuses_only_new_queries_and_brings_no_back_off(flavour: Flavour) {
+    let rig = flavour.rig(|cache| {
         let cache = cache.expire_after_write(TTL).stale_if_error(TTL).backoff(TTL, TTL);
         cache.max_concurrent_loads(1).load_queue(0)
     });
@@ -76,8 +76,8 @@ fn a_full_queue_refuses_only_new_queries_and_brings_no_back_off<F: Flavour>() {
     assert_eq!((rig.load(2), rig.counts().overloads), (Ok(Some(2)), 3));
 }
 
-fn callers_go_ahead_of_refreshes<F: Flavour>() {
-    let rig = F::rig(|cache| cache.max_concurrent_loads(1).load_queue(2));
+fn callers_go_ahead_of_refreshes(flavour: Flavour) {
+    let rig = flavour.rig(|cache| cache.max_concurrent_loads(1).load_queue(2));
     rig.db.hold([0]);
     let first = rig.lead(|rig| rig.load(0));
     assert!(rig.refresh(100) && rig.refresh(101));
@@ -89,8 +89,8 @@ fn callers_go_ahead_of_refreshes<F: Flavour>() {
     assert_eq!(refreshes, [false, false, false, true, true]);
 }
 
-fn a_caller_takes_over_a_queued_refresh_of_its_key<F: Flavour>() {
-    let rig = F::rig(|cache| cache.max_concurrent_loads(1).load_queue(1));
+fn a_caller_takes_over_a_queued_refresh_of_its_key(flavour: Flavour) {
+    let rig = flavour.rig(|cache| cache.max_concurrent_loads(1).load_queue(1));
     rig.db.hold([0]);
     let first = rig.lead(|rig| rig.load(0));
     assert!(rig.refresh(1) && rig.refresh(2));
@@ -101,8 +101,8 @@ fn a_caller_takes_over_a_queued_refresh_of_its_key<F: Flavour>() {
     assert_eq!((rig.db.queries(), rig.counts().refreshes), (2, 0));
 }
 
-fn a_revoked_load_keeps_its_place_until_it_ends<F: Flavour>() {
-    let rig = F::rig(|cache| cache.max_concurrent_loads(1).load_queue(0));
+fn a_revoked_load_keeps_its_place_until_it_ends(flavour: Flavour) {
+    let rig = flavour.rig(|cache| cache.max_concurrent_loads(1).load_queue(0));
     rig.db.hold([1]);
     let revoked = rig.lead(|rig| rig.load(1));
     rig.invalidate(&1);
@@ -111,18 +111,18 @@ fn a_revoked_load_keeps_its_place_until_it_ends<F: Flavour>() {
     assert_eq!((revoked.join(), rig.load(2)), (Ok(Some(1)), Ok(Some(2))));
 }
 
-fn a_failure_or_a_panic_gives_its_place_back<F: Flavour>() {
-    let rig = F::rig(|cache| cache.max_concurrent_loads(1).load_queue(0));
+fn a_failure_or_a_panic_gives_its_place_back(flavour: Flavour) {
+    let rig = flavour.rig(|cache| cache.max_concurrent_loads(1).load_queue(0));
     for health in [Health::Down, Health::Panicking] {
-        rig.db.set(health);
+        rig.db.set_health(health);
         assert!(rig.load(1).is_err() && rig.load_many(&[1, 2]).is_err());
     }
-    rig.db.set(Health::Up);
+    rig.db.set_health(Health::Up);
     assert_eq!((rig.load(1), rig.db.queries()), (Ok(Some(1)), 5));
 }
 
-fn a_queued_load_outlives_its_caller<F: Flavour>() {
-    let rig = F::rig(|cache| cache.max_concurrent_loads(1).load_queue(1).wait_timeout(SECOND));
+fn a_queued_load_outlives_its_caller(flavour: Flavour) {
+    let rig = flavour.rig(|cache| cache.max_concurrent_loads(1).load_queue(1).wait_timeout(SECOND));
     rig.db.hold([0]);
     let first = rig.lead(|rig| rig.load(0));
     let callers = crowd(&rig, 1..3, 1);

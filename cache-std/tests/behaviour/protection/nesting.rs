@@ -3,14 +3,10 @@
 use std::sync::{Arc, Barrier, OnceLock};
 
 use cache_std::LoadError::Cycle;
-use cache_std::{
-    AsyncLoadingCache, Cache, LoadingCache, ManualClock, WeakAsyncLoadingCache, WeakLoadingCache,
-};
-
-use crate::database::Database;
-use crate::origin::Down;
-use crate::support::{YEAR, eventually, in_parallel, spawn, watchdog};
-use crate::tasks::{Tasks, start};
+use cache_std::{AsyncLoadingCache, Cache, LoadingCache, WeakAsyncLoadingCache, WeakLoadingCache};
+use test_support::origin::{Down, Origin};
+use test_support::tasks::{Tasks, start};
+use test_support::{YEAR, eventually, in_parallel, spawn, watchdog};
 
 type Nested = LoadingCache<u64, u64, Down>;
 type AsyncNested = AsyncLoadingCache<u64, u64, Down>;
@@ -69,14 +65,14 @@ fn a_loader_that_waits_for_a_queued_load_lends_it_its_place() {
 struct Family {
     cache: AsyncNested,
     tasks: Tasks,
-    db: Arc<Database>,
+    db: Arc<Origin>,
 }
 
 fn family<F: Future<Output = ()> + Send + 'static>(
     queue: usize,
     parent: fn(AsyncNested) -> F,
 ) -> Family {
-    let (tasks, db) = (Tasks::default(), Arc::new(Database::new(ManualClock::new())));
+    let (tasks, db) = (Tasks::default(), Origin::new());
     let own = Arc::new(OnceLock::<WeakAsyncLoadingCache<_, _, _>>::new());
     let (weak, origin) = (Arc::clone(&own), Arc::clone(&db));
     let loader = move |key| {
@@ -280,7 +276,7 @@ fn limits_that_wait_for_each_other_refuse_nothing_while_one_place_is_at_work() {
 #[test]
 fn async_limits_that_fill_up_waiting_for_each_other_refuse_one_load() {
     let all = Arc::new(OnceLock::<[WeakAsyncLoadingCache<u64, u64, Down>; 2]>::new());
-    let (tasks, db) = (Tasks::default(), Arc::new(Database::new(ManualClock::new())));
+    let (tasks, db) = (Tasks::default(), Origin::new());
     let caches = [1, 0].map(|other| {
         let (all, db) = (Arc::clone(&all), Arc::clone(&db));
         let loader = move |key| {
@@ -305,7 +301,7 @@ fn async_limits_that_fill_up_waiting_for_each_other_refuse_one_load() {
 #[test]
 fn a_load_that_its_parent_has_given_up_on_may_wait_for_the_parent() {
     let own = Arc::new(OnceLock::<WeakAsyncLoadingCache<u64, u64, Down>>::new());
-    let (tasks, db) = (Tasks::default(), Arc::new(Database::new(ManualClock::new())));
+    let (tasks, db) = (Tasks::default(), Origin::new());
     let (weak, origin) = (Arc::clone(&own), Arc::clone(&db));
     let loader = move |key| {
         let (cache, db) = (weak.get().unwrap().upgrade().unwrap(), Arc::clone(&origin));

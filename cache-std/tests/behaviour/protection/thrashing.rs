@@ -1,23 +1,22 @@
 //! Loads that bypass admission, and the ratios that tell bad keys from a small cache.
 
 use cache_std::{Cache, DefaultHashBuilder, RemovalCause, Stats};
+use test_support::origin::ABSENT;
+use test_support::rig::TTL;
+use test_support::{Flavour, Rng, for_each_flavour};
 
-use crate::database::MISSING;
-use crate::rig::{Flavour, TTL};
-use crate::support::Rng;
-
-fn a_scan_uses_what_is_cached_and_stores_nothing<F: Flavour>() {
-    let rig = F::rig(|cache| cache.max_entries(100));
+fn a_scan_uses_what_is_cached_and_stores_nothing(flavour: Flavour) {
+    let rig = flavour.rig(|cache| cache.max_entries(100));
     (0..100).for_each(|key| _ = rig.insert(key, key));
     (0..1_000).for_each(|key| assert_eq!(rig.load_bypassing(key), Ok(Some(key))));
-    assert_eq!(rig.load_bypassing(MISSING), Ok(None));
+    assert_eq!(rig.load_bypassing(ABSENT), Ok(None));
     let counts = rig.counts();
     assert_eq!((counts.hits, counts.loads, counts.added), (100, 901, 100));
     assert!((0..100).all(|key| rig.contains_key(&key)));
 }
 
-fn a_scan_is_no_read_to_the_policy_or_to_an_idle_deadline<F: Flavour>() {
-    let rig = F::rig(|cache| cache.max_entries(100).expire_after_access(TTL));
+fn a_scan_is_no_read_to_the_policy_or_to_an_idle_deadline(flavour: Flavour) {
+    let rig = flavour.rig(|cache| cache.max_entries(100).expire_after_access(TTL));
     (0..100).for_each(|key| _ = rig.insert(key, key));
     rig.clock.advance(TTL / 2);
     (0..100).for_each(|key| assert_eq!(rig.load_bypassing(key), Ok(Some(key))));
@@ -26,8 +25,8 @@ fn a_scan_is_no_read_to_the_policy_or_to_an_idle_deadline<F: Flavour>() {
     assert_eq!(rig.counts().unread_eviction_ratio(), Some(1.0));
 }
 
-fn a_scan_shares_a_running_load<F: Flavour>() {
-    let rig = F::rig(|cache| cache);
+fn a_scan_shares_a_running_load(flavour: Flavour) {
+    let rig = flavour.rig(|cache| cache);
     rig.db.hold([1]);
     let (caller, scan) = (rig.lead(|rig| rig.load(1)), rig.follow(|rig| rig.load_bypassing(1)));
     rig.db.release();

@@ -3,15 +3,14 @@
 use std::time::Duration;
 
 use cache_std::LoadError::TimedOut;
-
-use crate::database::CHANGE;
-use crate::rig::{Blocking, Flavour, OnTasks, TTL, fresh, stale};
-use crate::support::{NANO, eventually};
+use test_support::origin::CHANGE;
+use test_support::rig::{TTL, fresh, stale};
+use test_support::{Flavour, NANO, eventually, for_each_flavour};
 
 const LIMIT: Duration = Duration::from_millis(50);
 
-fn callers_time_out_while_their_one_query_goes_on_and_is_stored<F: Flavour>() {
-    let rig = F::rig(|cache| cache.wait_timeout(LIMIT));
+fn callers_time_out_while_their_one_query_goes_on_and_is_stored(flavour: Flavour) {
+    let rig = flavour.rig(|cache| cache.wait_timeout(LIMIT));
     rig.db.hold([1]);
     let mut caller = rig.lead(|rig| rig.load(1));
     for _ in 0..7 {
@@ -26,8 +25,8 @@ fn callers_time_out_while_their_one_query_goes_on_and_is_stored<F: Flavour>() {
     assert_eq!((rig.get(&1), rig.db.queries(), rig.counts().timeouts), (Some(1), 1, 8));
 }
 
-fn each_caller_has_its_own_time<F: Flavour>() {
-    let rig = F::rig(|cache| cache.wait_timeout(LIMIT));
+fn each_caller_has_its_own_time(flavour: Flavour) {
+    let rig = flavour.rig(|cache| cache.wait_timeout(LIMIT));
     rig.db.hold([1]);
     let first = rig.lead(|rig| rig.load(1));
     rig.clock.advance(NANO);
@@ -38,8 +37,9 @@ fn each_caller_has_its_own_time<F: Flavour>() {
     assert_eq!(second.join(), Ok(Some(1)));
 }
 
-fn a_caller_that_times_out_gets_the_stale_value<F: Flavour>() {
-    let rig = F::rig(|cache| cache.expire_after_write(TTL).stale_if_error(TTL).wait_timeout(LIMIT));
+fn a_caller_that_times_out_gets_the_stale_value(flavour: Flavour) {
+    let rig =
+        flavour.rig(|cache| cache.expire_after_write(TTL).stale_if_error(TTL).wait_timeout(LIMIT));
     rig.insert(1, 55);
     rig.clock.advance(TTL);
     rig.db.hold([1]);
@@ -51,8 +51,8 @@ fn a_caller_that_times_out_gets_the_stale_value<F: Flavour>() {
     assert_eq!(rig.load_with_freshness(1), fresh(1));
 }
 
-fn a_batch_goes_on_after_its_caller_but_loses_to_an_invalidation<F: Flavour>() {
-    let rig = F::rig(|cache| cache.wait_timeout(LIMIT));
+fn a_batch_goes_on_after_its_caller_but_loses_to_an_invalidation(flavour: Flavour) {
+    let rig = flavour.rig(|cache| cache.wait_timeout(LIMIT));
     rig.db.hold([1]);
     let caller = rig.lead(|rig| rig.load_many(&[1, 2]));
     rig.clock.advance(LIMIT);
@@ -63,8 +63,8 @@ fn a_batch_goes_on_after_its_caller_but_loses_to_an_invalidation<F: Flavour>() {
     assert_eq!((rig.get(&1), rig.get(&2)), (None, Some(2)));
 }
 
-fn a_batch_that_must_load_again_still_outlives_its_caller<F: Flavour>() {
-    let rig = F::rig(|cache| cache.wait_timeout(LIMIT).tags(|_, _| ["all"]));
+fn a_batch_that_must_load_again_still_outlives_its_caller(flavour: Flavour) {
+    let rig = flavour.rig(|cache| cache.wait_timeout(LIMIT).tags(|_, _| ["all"]));
     rig.db.hold([1, 2]);
     let old = rig.lead(|rig| rig.load(1));
     rig.invalidate_tag("all");
@@ -81,8 +81,8 @@ fn a_batch_that_must_load_again_still_outlives_its_caller<F: Flavour>() {
     assert_eq!(rig.get(&1), Some(1));
 }
 
-fn the_deadline_fails_all_waiters_and_frees_the_key<F: Flavour>() {
-    let rig = F::rig(|cache| cache.load_timeout(LIMIT));
+fn the_deadline_fails_all_waiters_and_frees_the_key(flavour: Flavour) {
+    let rig = flavour.rig(|cache| cache.load_timeout(LIMIT));
     rig.db.hold([1]);
     let callers = [rig.lead(|rig| rig.load(1)), rig.follow(|rig| rig.load(1))];
     rig.clock.advance(LIMIT);
@@ -96,8 +96,8 @@ fn the_deadline_fails_all_waiters_and_frees_the_key<F: Flavour>() {
     assert_eq!((rig.get(&1), rig.counts().timeouts), (Some(1 + CHANGE), 1));
 }
 
-fn the_deadline_ends_a_hung_batch_and_a_hung_refresh<F: Flavour>() {
-    let rig = F::rig(|cache| cache.load_timeout(LIMIT));
+fn the_deadline_ends_a_hung_batch_and_a_hung_refresh(flavour: Flavour) {
+    let rig = flavour.rig(|cache| cache.load_timeout(LIMIT));
     rig.insert(3, 55);
     rig.db.hold([1, 3]);
     let batch = rig.lead(|rig| rig.load_many(&[1, 2]));
@@ -109,8 +109,8 @@ fn the_deadline_ends_a_hung_batch_and_a_hung_refresh<F: Flavour>() {
     rig.db.release();
 }
 
-fn a_missed_deadline_is_backed_off_from<F: Flavour>() {
-    let rig = F::rig(|cache| cache.load_timeout(LIMIT).backoff(TTL, TTL));
+fn a_missed_deadline_is_backed_off_from(flavour: Flavour) {
+    let rig = flavour.rig(|cache| cache.load_timeout(LIMIT).backoff(TTL, TTL));
     rig.db.hold([1]);
     let caller = rig.lead(|rig| rig.load(1));
     rig.clock.advance(LIMIT);
@@ -132,7 +132,8 @@ for_each_flavour!(
 
 #[test]
 fn the_deadline_cancels_an_async_loader_and_frees_its_place() {
-    let rig = OnTasks::rig(|cache| cache.load_timeout(LIMIT).max_concurrent_loads(1).load_queue(0));
+    let rig = Flavour::Pooled
+        .rig(|cache| cache.load_timeout(LIMIT).max_concurrent_loads(1).load_queue(0));
     rig.db.hold([1]);
     let caller = rig.lead(|rig| rig.load(1));
     rig.clock.advance(LIMIT);
@@ -142,8 +143,8 @@ fn the_deadline_cancels_an_async_loader_and_frees_its_place() {
 
 #[test]
 fn a_blocking_loader_keeps_its_place_past_the_deadline() {
-    let rig =
-        Blocking::rig(|cache| cache.load_timeout(LIMIT).max_concurrent_loads(1).load_queue(0));
+    let rig = Flavour::Blocking
+        .rig(|cache| cache.load_timeout(LIMIT).max_concurrent_loads(1).load_queue(0));
     rig.db.hold([1]);
     let caller = rig.lead(|rig| rig.load(1));
     rig.clock.advance(LIMIT);
@@ -163,5 +164,5 @@ fn time_outs_work_on_the_system_clock() {
     let builder = cache_std::Cache::<u8, ()>::builder().max_entries(1);
     let builder = builder.loader(move |_| hang.lock().unwrap().recv().map(Some));
     let cache = builder.wait_timeout(Duration::from_millis(1)).build().unwrap();
-    assert_eq!(crate::support::watchdog(move || cache.load(&1)), Err(TimedOut));
+    assert_eq!(test_support::watchdog(move || cache.load(&1)), Err(TimedOut));
 }

@@ -3,18 +3,17 @@
 use std::time::Duration;
 
 use cache_std::LoadError::{Overloaded, TimedOut};
-
-use crate::rig::{Blocking, Flavour, OnTasks, Rig};
-use crate::support::{SECOND, YEAR, eventually};
+use test_support::rig::Rig;
+use test_support::{Flavour, SECOND, YEAR, eventually};
 
 const OVERDUE: Duration = Duration::from_secs(30);
 
 /// One place for reloads, on a thread and on a task.
 fn rigs() -> [Rig; 3] {
     [
-        Blocking::rig(|cache| cache.refresh_threads(1)),
-        Blocking::rig(|cache| cache.refresh_threads(1).wait_timeout(YEAR)),
-        OnTasks::rig(|cache| cache.refresh_tasks(1)),
+        Flavour::Blocking.rig(|cache| cache.max_reloads(1)),
+        Flavour::Blocking.rig(|cache| cache.max_reloads(1).wait_timeout(YEAR)),
+        Flavour::Pooled.rig(|cache| cache.max_reloads(1)),
     ]
 }
 
@@ -31,7 +30,7 @@ fn strand(rig: &Rig, key: u64) {
 
 #[test]
 fn a_full_queue_moves_on_by_itself_once_the_reloads_ahead_are_overdue() {
-    let rig = Blocking::rig(|cache| cache.refresh_queue(100));
+    let rig = Flavour::Blocking.rig(|cache| cache.refresh_queue(100));
     rig.db.hold(0..4);
     assert!((0..4).all(|key| rig.refresh(key)));
     rig.db.await_queries(4);
@@ -46,7 +45,7 @@ fn a_full_queue_moves_on_by_itself_once_the_reloads_ahead_are_overdue() {
 
 #[test]
 fn a_task_gives_up_its_place_when_it_is_overdue_and_only_once() {
-    let rig = OnTasks::rig(|cache| cache.refresh_tasks(1));
+    let rig = Flavour::Pooled.rig(|cache| cache.max_reloads(1));
     rig.db.hold(0..3);
     assert!(rig.refresh(0));
     rig.db.await_queries(1);
@@ -85,8 +84,8 @@ fn a_key_that_hangs_each_time_leaves_places_for_the_others() {
     }
 }
 
-fn a_line_behind_hung_loads_is_turned_away<F: Flavour>() {
-    let rig = F::rig(|cache| cache.max_concurrent_loads(2).load_queue(1));
+fn a_line_behind_hung_loads_is_turned_away(flavour: Flavour) {
+    let rig = flavour.rig(|cache| cache.max_concurrent_loads(2).load_queue(1));
     rig.db.hold(0..2);
     let first = rig.lead(|rig| rig.load(0));
     rig.clock.advance(SECOND);
@@ -102,13 +101,13 @@ fn a_line_behind_hung_loads_is_turned_away<F: Flavour>() {
 
 #[test]
 fn a_limit_is_never_passed_and_its_line_does_not_wait_for_ever() {
-    a_line_behind_hung_loads_is_turned_away::<Blocking>();
-    a_line_behind_hung_loads_is_turned_away::<OnTasks>();
+    a_line_behind_hung_loads_is_turned_away(Flavour::Blocking);
+    a_line_behind_hung_loads_is_turned_away(Flavour::Pooled);
 }
 
 #[test]
 fn the_limit_that_a_time_out_implies_makes_up_for_hung_loads_up_to_a_bound() {
-    let rig = OnTasks::rig(|cache| cache.wait_timeout(SECOND));
+    let rig = Flavour::Pooled.rig(|cache| cache.wait_timeout(SECOND));
     rig.db.hold(0..1_024);
     for round in 0..4 {
         let keys = round * 256..(round + 1) * 256;

@@ -10,8 +10,7 @@ use cache_std::RemovalCause::{Expired, Explicit, Replaced};
 use cache_std::{
     Builder, Cache, DefaultHashBuilder, Loader, LoadingCache, ManualClock, OnThreads, WithLoader,
 };
-
-use crate::support::{
+use test_support::{
     Census, Counted, Key, NANO, Notices, SECOND, Site, eventually, explode, fire, hooked, receive,
     spawn_waiter, watchdog,
 };

@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use cache_std::{Cache, ManualClock};
-
-use crate::database::{CHANGE, Health};
-use crate::rig::{Flavour, Rig, TTL, fresh};
-use crate::support::{NANO, SECOND};
-use crate::tasks::{Tasks, at_once, start};
+use test_support::origin::{CHANGE, Health};
+use test_support::rig::{Rig, TTL, fresh};
+use test_support::tasks::{Tasks, at_once, start};
+use test_support::{Flavour, NANO, SECOND, for_each_flavour};
 
 /// The share of hits that start a reload, `ahead` of the expiry of a value that took `delta` to load.
 fn share_reloaded(beta: Option<f64>, delta: Duration, ahead: Duration) -> f64 {
@@ -67,17 +66,17 @@ fn extreme_betas_saturate() {
 }
 
 /// Key 1 took a second to load, and expires in a nanosecond.
-fn about_to_expire<F: Flavour>() -> Rig {
-    let rig = F::rig(|cache| cache.expire_after_write(TTL).xfetch());
-    rig.db.take(SECOND);
+fn about_to_expire(flavour: Flavour) -> Rig {
+    let rig = flavour.rig(|cache| cache.expire_after_write(TTL).xfetch());
+    rig.set_latency(SECOND);
     assert_eq!(rig.load(1), Ok(Some(1)));
-    rig.db.take(Duration::ZERO);
+    rig.set_latency(Duration::ZERO);
     rig.clock.advance(TTL - NANO);
     rig
 }
 
-fn one_reload_runs_behind_the_hits_and_renews_the_lifetime<F: Flavour>() {
-    let rig = about_to_expire::<F>();
+fn one_reload_runs_behind_the_hits_and_renews_the_lifetime(flavour: Flavour) {
+    let rig = about_to_expire(flavour);
     rig.db.change();
     rig.db.hold([1]);
     (0..100).for_each(|_| assert_eq!(rig.load_with_freshness(1), fresh(1)));
@@ -87,9 +86,9 @@ fn one_reload_runs_behind_the_hits_and_renews_the_lifetime<F: Flavour>() {
     assert_eq!(rig.entry_info(&1).unwrap().expires_in, Some(TTL));
 }
 
-fn a_failed_early_reload_is_not_repeated_by_every_hit<F: Flavour>() {
-    let rig = about_to_expire::<F>();
-    rig.db.set(Health::Down);
+fn a_failed_early_reload_is_not_repeated_by_every_hit(flavour: Flavour) {
+    let rig = about_to_expire(flavour);
+    rig.db.set_health(Health::Down);
     for _ in 0..20 {
         assert_eq!(rig.load(1), Ok(Some(1)));
         rig.settle();
@@ -97,8 +96,8 @@ fn a_failed_early_reload_is_not_repeated_by_every_hit<F: Flavour>() {
     assert_eq!(rig.db.queries(), 2);
 }
 
-fn neither_a_get_nor_an_inserted_value_is_reloaded_early<F: Flavour>() {
-    let rig = about_to_expire::<F>();
+fn neither_a_get_nor_an_inserted_value_is_reloaded_early(flavour: Flavour) {
+    let rig = about_to_expire(flavour);
     rig.insert_for(2, 2, NANO);
     assert_eq!(
         (rig.get(&1), rig.load_bypassing(1), rig.load(2)),

@@ -6,14 +6,13 @@ use std::time::{Duration, Instant};
 use cache_std::{
     AsyncLoadingCache, AsyncStore, Cache, Store, WriteBehind, WriteError, WriteThrough,
 };
+use test_support::eventually;
+use test_support::origin::{Down, Origin, Unbatched};
+use test_support::tasks::{Tasks, at_once, start};
 use tokio::sync::Semaphore;
 
-use crate::db::{Db, Down, Rows};
-use crate::support::eventually;
-use crate::tasks::{Tasks, at_once, start};
-
 /// Makes a change at once, and confirms it when it is given a permit.
-struct Slow(Db, Arc<Semaphore>);
+struct Slow(Arc<Origin>, Arc<Semaphore>);
 
 impl AsyncStore<u64, u64> for Slow {
     type Error = Down;
@@ -30,14 +29,18 @@ impl AsyncStore<u64, u64> for Slow {
 }
 
 struct Rig {
-    db: Db,
+    db: Arc<Origin>,
     tasks: Tasks,
     confirmations: Arc<Semaphore>,
 }
 
 impl Rig {
     fn new() -> Self {
-        Self { db: Db::default(), tasks: Tasks::default(), confirmations: Semaphore::new(0).into() }
+        Self {
+            db: Origin::empty(),
+            tasks: Tasks::default(),
+            confirmations: Semaphore::new(0).into(),
+        }
     }
 
     fn store(&self) -> Slow {
@@ -139,7 +142,7 @@ fn the_last_flush_outlasts_its_timeout_while_the_store_makes_progress() {
     let (rig, limit) = (Rig::new(), Duration::from_millis(2));
     let builder =
         Cache::builder().max_entries(10).async_load_with(rig.tasks.clone(), rig.db.clone());
-    let builder = builder.write_behind(Rows(rig.db.clone()), rig.db.on_lost());
+    let builder = builder.write_behind(Unbatched(rig.db.clone()), rig.db.on_lost());
     let cache = builder.drop_timeout(limit).build().unwrap();
     rig.db.hook(move |_| {
         let start = Instant::now();

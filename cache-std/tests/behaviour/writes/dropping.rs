@@ -4,11 +4,10 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use cache_std::{Cache, LoadingCache, Store, WriteBehind, WriteError};
+use test_support::origin::{Call, Down, Origin, Unbatched};
+use test_support::{YEAR, eventually, watchdog};
 
-use crate::db::{Call, Db, Down, Rows};
-use crate::support::{YEAR, eventually, watchdog};
-
-fn cache(db: &Db, drop_timeout: Duration) -> LoadingCache<u64, u64, Down, WriteBehind> {
+fn cache(db: &Arc<Origin>, drop_timeout: Duration) -> LoadingCache<u64, u64, Down, WriteBehind> {
     let builder = Cache::builder().max_entries(10).load_with(db.clone());
     let builder = builder.write_behind(db.clone(), db.on_lost()).flush_size(2).flush_after(YEAR);
     builder.drop_timeout(drop_timeout).build().unwrap()
@@ -16,7 +15,7 @@ fn cache(db: &Db, drop_timeout: Duration) -> LoadingCache<u64, u64, Down, WriteB
 
 #[test]
 fn the_last_handle_waits_for_the_flush() {
-    let db = Db::default();
+    let db = Origin::empty();
     let cache = cache(&db, YEAR);
     cache.write(1, 10).unwrap();
     drop(cache.clone());
@@ -27,7 +26,7 @@ fn the_last_handle_waits_for_the_flush() {
 
 #[test]
 fn a_store_that_hangs_does_not_hold_the_drop_and_each_write_is_handed_over_once() {
-    let db = Db::default();
+    let db = Origin::empty();
     let alive = Arc::new(());
     let (token, on_lost) = (Arc::clone(&alive), db.on_lost());
     let on_lost = move |key, value, error| _ = (&token, on_lost(key, value, error));
@@ -48,7 +47,7 @@ fn a_store_that_hangs_does_not_hold_the_drop_and_each_write_is_handed_over_once(
 
 #[test]
 fn the_store_may_drop_the_last_handle() {
-    let db = Db::default();
+    let db = Origin::empty();
     let cache = cache(&db, YEAR);
     let last = Arc::new(Mutex::new(None));
     let (own, mut held) = (Arc::clone(&last), last.lock().unwrap());
@@ -65,14 +64,14 @@ fn the_store_may_drop_the_last_handle() {
 
 #[test]
 fn a_hang_within_a_default_batch_loses_only_the_unconfirmed_rows_and_none_follows() {
-    let (db, alive) = (Db::default(), Arc::new(()));
+    let (db, alive) = (Origin::empty(), Arc::new(()));
     let (token, on_lost) = (Arc::clone(&alive), db.on_lost());
     let on_lost = move |key, value, error| _ = (&token, on_lost(key, value, error));
-    let store: Arc<dyn Store<u64, u64, Error = Down>> = Arc::new(Rows(db.clone()));
+    let store: Arc<dyn Store<u64, u64, Error = Down>> = Arc::new(Unbatched(db.clone()));
     let builder = Cache::builder().max_entries(10).load_with(db.clone());
     let builder = builder.write_behind(store, on_lost).flush_size(5).flush_after(YEAR);
     let cache = builder.drop_timeout(Duration::from_millis(10)).build().unwrap();
-    let gate = db.gate(|call| *call == Call::One((3, Some(0))));
+    let gate = db.gate(|call| *call == Call::Write((3, Some(0))));
     (1..=5).for_each(|key| cache.write(key, 0).unwrap());
     let gate = gate.reached();
 
@@ -86,7 +85,7 @@ fn a_hang_within_a_default_batch_loses_only_the_unconfirmed_rows_and_none_follow
 #[test]
 fn a_store_that_wraps_a_default_batch_confirms_it_as_a_whole() {
     /// It rolls every batch back.
-    struct Transaction(Rows);
+    struct Transaction(Unbatched);
 
     impl Store<u64, u64> for Transaction {
         type Error = Down;
@@ -104,9 +103,9 @@ fn a_store_that_wraps_a_default_batch_confirms_it_as_a_whole() {
         }
     }
 
-    let db = Db::default();
+    let db = Origin::empty();
     let builder = Cache::builder().max_entries(10).load_with(db.clone());
-    let builder = builder.write_behind(Transaction(Rows(db.clone())), db.on_lost());
+    let builder = builder.write_behind(Transaction(Unbatched(db.clone())), db.on_lost());
     let cache = builder.flush_after(YEAR).write_retries(0).build().unwrap();
     (1..=3).for_each(|key| cache.write(key, 0).unwrap());
     assert!(matches!(cache.close(), Err(WriteError::Lost { writes: 3, .. })));
@@ -115,7 +114,7 @@ fn a_store_that_wraps_a_default_batch_confirms_it_as_a_whole() {
 
 #[test]
 fn a_bad_row_costs_no_good_one() {
-    let db = Db::default();
+    let db = Origin::empty();
     db.refuse(|key| key == 0);
     let cache = cache(&db, YEAR);
     (0..100).for_each(|key| cache.write(key, 0).unwrap());

@@ -5,20 +5,18 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use cache_std::Cache;
-
-use super::{Wait, loading};
-use crate::db::{Db, Down};
-use crate::support::{NANO, Rng, in_parallel};
+use test_support::origin::{Down, Origin};
+use test_support::{Flavour, NANO, Rng, for_each_flavour, in_parallel};
 
 const KEYS: u64 = 12;
 const THREADS: u64 = 2;
 
-#[test]
-fn reads_and_the_store_agree_with_a_map() {
+fn reads_and_the_store_agree_with_a_map(flavour: Flavour) {
     for seed in 0..12 {
-        let (db, mut rng) = (Db::default(), Rng::new(seed));
+        let (db, mut rng) = (Origin::empty(), Rng::new(seed));
         let small = Cache::builder().max_entries(rng.below(6));
-        let cache = loading(small.expire_after_write(Duration::from_micros(500)), &db)
+        let cache = flavour
+            .attach(small.expire_after_write(Duration::from_micros(500)), db.clone())
             .negative_ttl(Duration::from_secs(60))
             .write_behind(db.clone(), db.on_lost())
             .flush_size(1 + rng.below(8) as usize)
@@ -48,28 +46,26 @@ fn reads_and_the_store_agree_with_a_map() {
                 let key = rng.pick(&keys);
                 let expected: Vec<_> = keys.iter().map(|key| map.get(key).copied()).collect();
                 match rng.below(16) {
-                    0..5 => _ = (cache.write(key, step).wait().unwrap(), map.insert(key, step)),
-                    5..7 => _ = (cache.delete(&key).wait().unwrap(), map.remove(&key)),
+                    0..5 => _ = (cache.write(key, step).unwrap(), map.insert(key, step)),
+                    5..7 => _ = (cache.delete(&key).unwrap(), map.remove(&key)),
                     7 => cache.invalidate_all(),
                     8 => _ = cache.refresh(&key),
                     // The other thread's key, to race its writes with a load.
-                    9 | 10 => _ = cache.load(&(key ^ 1)).wait().unwrap(),
-                    11 => assert_eq!(cache.load_many(&keys).wait(), Ok(expected), "seed {seed}"),
+                    9 | 10 => _ = cache.load(&(key ^ 1)).unwrap(),
+                    11 => assert_eq!(cache.load_many(&keys), Ok(expected), "seed {seed}"),
                     12 => {
-                        cache.flush().wait().unwrap();
+                        cache.flush().unwrap();
                         let stored: Vec<_> = keys.iter().map(|&key| rows.row(key)).collect();
                         assert_eq!(stored, expected, "seed {seed}");
                     }
-                    _ => assert_eq!(
-                        cache.load(&key).wait(),
-                        Ok(map.get(&key).copied()),
-                        "seed {seed}"
-                    ),
+                    _ => assert_eq!(cache.load(&key), Ok(map.get(&key).copied()), "seed {seed}"),
                 }
             }
             map
         });
-        assert_eq!((cache.close().wait(), db.losses()), (Ok(()), vec![]));
+        assert_eq!((cache.close(), db.losses()), (Ok(()), vec![]));
         assert_eq!(db.rows(), maps.into_iter().flatten().collect(), "seed {seed}");
     }
 }
+
+for_each_flavour!([blocking, tasks], reads_and_the_store_agree_with_a_map);

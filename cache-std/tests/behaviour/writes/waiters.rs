@@ -6,10 +6,9 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Wake, Waker};
 
 use cache_std::{Cache, ManualClock, WriteError};
-
-use crate::db::{Db, Down};
-use crate::flavour::on_tasks::Loading;
-use crate::tasks::{Tasks, at_once};
+use test_support::AsyncSettings;
+use test_support::origin::{Down, Origin};
+use test_support::tasks::{Tasks, at_once};
 
 type Call<'a> = Pin<Box<dyn Future<Output = Result<(), WriteError<Down>>> + 'a>>;
 
@@ -43,7 +42,7 @@ fn serve(tasks: &Tasks, mut calls: Vec<Call<'_>>, polls: usize) {
     }
 }
 
-fn builder(db: &Db, tasks: &Tasks) -> Loading {
+fn builder(db: &Arc<Origin>, tasks: &Tasks) -> AsyncSettings {
     Cache::builder()
         .max_entries(10)
         .clock(ManualClock::new())
@@ -53,7 +52,7 @@ fn builder(db: &Db, tasks: &Tasks) -> Loading {
 #[test]
 fn writers_at_a_full_queue() {
     for writers in [100, 1000] {
-        let (db, tasks) = (Db::default(), Tasks::default());
+        let (db, tasks) = (Origin::empty(), Tasks::default());
         let cache = builder(&db, &tasks)
             .write_behind(db.clone(), db.on_lost())
             .write_queue(2)
@@ -71,7 +70,7 @@ fn writers_at_a_full_queue() {
 
 #[test]
 fn blocked_writers_of_one_key_merge() {
-    let (db, tasks) = (Db::default(), Tasks::default());
+    let (db, tasks) = (Origin::empty(), Tasks::default());
     let cache =
         builder(&db, &tasks).write_behind(db.clone(), db.on_lost()).write_queue(1).build().unwrap();
     at_once(cache.write(0, 0)).unwrap();
@@ -82,13 +81,13 @@ fn blocked_writers_of_one_key_merge() {
 
 #[test]
 fn a_newcomer_does_not_take_a_blocked_writers_room_and_a_cancelled_one_passes_it_on() {
-    let (db, tasks) = (Db::default(), Tasks::default());
+    let (db, tasks) = (Origin::empty(), Tasks::default());
     let cache =
         builder(&db, &tasks).write_behind(db.clone(), db.on_lost()).write_queue(1).build().unwrap();
     at_once(cache.write(0, 0)).unwrap();
-    let [first, second] = [1, 2].map(|key| crate::tasks::start(cache.write(key, 0)));
+    let [first, second] = [1, 2].map(|key| test_support::tasks::start(cache.write(key, 0)));
     tasks.run();
-    let newcomer = crate::tasks::start(cache.write(3, 0));
+    let newcomer = test_support::tasks::start(cache.write(3, 0));
     drop(first);
     let newcomer = newcomer.waits();
     assert_eq!(second.finish(), Ok(()));
@@ -99,7 +98,7 @@ fn a_newcomer_does_not_take_a_blocked_writers_room_and_a_cancelled_one_passes_it
 #[test]
 fn writers_in_one_keys_line() {
     for writers in [100, 1000] {
-        let (db, tasks) = (Db::default(), Tasks::default());
+        let (db, tasks) = (Origin::empty(), Tasks::default());
         let cache = builder(&db, &tasks).write_through(db.clone()).build().unwrap();
         serve(
             &tasks,
@@ -113,7 +112,7 @@ fn writers_in_one_keys_line() {
 #[test]
 fn flushes() {
     for flushes in [100, 1000] {
-        let (db, tasks) = (Db::default(), Tasks::default());
+        let (db, tasks) = (Origin::empty(), Tasks::default());
         let cache = &builder(&db, &tasks)
             .write_behind(db.clone(), db.on_lost())
             .flush_size(1)

@@ -1,0 +1,17 @@
+//! Reads, writes and removals, the bound, and the user code that they call.
+
+mod api;
+mod capacity;
+mod compute;
+mod config;
+mod extremes;
+mod hit_ratio;
+mod inspect;
+mod life_cycle;
+mod listener;
+mod model;
+mod pins;
+mod resize;
+mod sweeps;
+mod tags;
+mod user_code;

@@ -1,0 +1,11 @@
+//! Misses that go to the origin, one key or many, on threads and tasks.
+
+mod async_closures;
+mod async_loader;
+mod batches;
+mod bulk;
+mod closures;
+mod executors;
+mod send;
+mod unstored;
+mod warm_up;

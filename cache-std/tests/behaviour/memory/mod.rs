@@ -1,0 +1,5 @@
+//! What entries cost, and when removed values are dropped.
+
+mod footprint;
+mod lanes;
+mod reclamation;

@@ -1,0 +1,15 @@
+//! What the tests of both crates share, and the workload that `cache-bench soak` shares with them.
+
+#![allow(missing_docs, reason = "it is not published, and most names say all there is")]
+
+#[cfg(all(feature = "fixtures", not(loom)))]
+mod fixtures;
+#[cfg(loom)]
+pub mod models;
+mod rng;
+#[cfg(not(loom))]
+pub mod workload;
+
+#[cfg(all(feature = "fixtures", not(loom)))]
+pub use self::fixtures::*;
+pub use self::rng::Rng;

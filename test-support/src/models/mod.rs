@@ -1,0 +1,4 @@
+//! What the loom models share.
+
+pub mod explore;
+pub mod fixtures;
