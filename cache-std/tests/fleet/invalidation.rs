@@ -43,8 +43,11 @@ fn a_load_that_began_earlier_elsewhere_is_stored_nowhere(flavour: Flavour) {
         // It hears of nothing while its listener is held up, so only the lease can stop it.
         let ((entered, deaf), (wake, woken)) = (channel(), channel::<()>());
         let woken = std::sync::Mutex::new(woken);
-        let listening = builder(flavour, &db).on_removal(move |_, _, _| {
-            _ = (entered.send(()), woken.lock().unwrap().recv());
+        let listening = builder(flavour, &db).on_removal(move |&key, _, _| {
+            // The loading thread reports key 1 as not stored, and must not be held up.
+            if key == 7 {
+                _ = (entered.send(()), woken.lock().unwrap().recv());
+            }
         });
         let ([a], b) = (instances(flavour, &server, &db), join(listening, server.tier()));
         b.insert(7, 70);

@@ -273,7 +273,8 @@ fn no_count_is_lost_and_no_call_runs_over_three_times_among_computes() {
             let mut runs = 0;
             handle.compute(&0, |count| {
                 runs += 1;
-                std::thread::yield_now();
+                // Lets the others in. On a busy machine, a yield would cost a whole time slice.
+                std::thread::sleep(std::time::Duration::from_micros(1));
                 Put(count.unwrap_or(&0) + 1)
             });
             assert!(runs <= 3, "{runs} runs");
