@@ -246,7 +246,8 @@ fn a_loaded_or_computed_value_that_is_not_stored_is_reported_once() {
     let notices = Notices::new();
     let builder = Cache::<u8, u64>::builder().max_weight(10, |_, weight| *weight);
     let cache = builder.tags(|_, _| ["tag"]).on_removal(notices.listener()).build().unwrap();
-    let losses: [(u64, fn(&Cache<u8, u64>)); 5] = [
+    type Rival = fn(&Cache<u8, u64>);
+    let losses: [(u64, Rival); 5] = [
         (11, |_| ()),
         (1, |cache| _ = cache.invalidate(&1)),
         (2, |cache| cache.invalidate_all()),

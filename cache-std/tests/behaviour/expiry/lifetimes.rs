@@ -219,5 +219,5 @@ fn an_entry_keeps_its_age_when_its_lifetime_changes() {
         assert_eq!(cache.set_lifetime(&1, 5 * SECOND), Ok(true));
     }
     cache.insert(1, 2);
-    assert_eq!((cache.entry_info(&1).unwrap().age, cache.__validate()), (Some(0 * SECOND), 0));
+    assert_eq!((cache.entry_info(&1).unwrap().age, cache.__validate()), (Some(Duration::ZERO), 0));
 }
