@@ -1,12 +1,14 @@
 //! Where a loading cache's background work runs.
 
 use std::sync::Arc;
+use std::task::Poll;
 
 use crate::monitor::Monitor;
 use crate::runtime::block_on;
 use crate::runtime::executor::Executor;
 use crate::runtime::refreshes::Refreshes;
 use crate::runtime::spawner::Spawner;
+use crate::sync::poll_with;
 
 pub(crate) struct Runner {
     pub(crate) loads: LoadsOn,
@@ -21,8 +23,13 @@ pub(crate) enum LoadsOn {
 }
 
 /// Keeps a panic inside `task`, since a pool or an executor could lose a thread to it.
-pub(super) async fn catching_panics(monitor: Arc<Monitor>, task: impl Future<Output = ()>) {
-    monitor.catch_panic_async("task", task).await;
+pub(super) fn catching_panics(
+    monitor: Arc<Monitor>,
+    task: impl Future<Output = ()>,
+) -> impl Future<Output = ()> {
+    poll_with(task, move |task, context| {
+        monitor.catch_panic("task", || task.poll(context)).unwrap_or(Poll::Ready(()))
+    })
 }
 
 impl Runner {

@@ -6,9 +6,7 @@ mod histogram;
 mod stats;
 mod trace;
 
-use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::Poll;
@@ -23,6 +21,7 @@ use self::trace::LoadSpan;
 use crate::platform::clock::TimeSource;
 pub(crate) use crate::platform::tally::Lookup;
 use crate::platform::tally::Tallies;
+use crate::sync::poll_with;
 
 /// Something that is only counted.
 #[derive(Clone, Copy)]
@@ -138,17 +137,15 @@ impl Monitor {
     }
 
     /// [`catch_panic`](Self::catch_panic) for each poll of `future`.
-    pub(crate) async fn catch_panic_async<F: Future>(
+    pub(crate) fn catch_panic_async<F: Future>(
         &self,
         callback: &'static str,
         future: F,
-    ) -> Option<F::Output> {
-        let mut future = pin!(future);
-        poll_fn(|context| {
-            let poll = self.catch_panic(callback, || future.as_mut().poll(context));
+    ) -> impl Future<Output = Option<F::Output>> {
+        poll_with(future, move |future, context| {
+            let poll = self.catch_panic(callback, || future.poll(context));
             poll.map_or(Poll::Ready(None), |poll| poll.map(Some))
         })
-        .await
     }
 }
 

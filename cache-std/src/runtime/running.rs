@@ -15,18 +15,16 @@
 
 use std::cell::RefCell;
 use std::collections::HashSet;
-use std::future::poll_fn;
 use std::iter::successors;
 use std::marker::PhantomData;
 use std::mem::{ManuallyDrop, forget, take};
-use std::pin::pin;
 use std::sync::Arc;
 
 use cache_core::internal::LoadId;
 use smallvec::SmallVec;
 
 use super::wait_graph::{self, Graph, LimitId, PermitId, Unseeded, Vertex};
-use crate::sync::{Mutex, MutexGuard, thread_local, unpoisoned};
+use crate::sync::{Mutex, MutexGuard, poll_with, thread_local, unpoisoned};
 
 /// How many calls outwards a load looks for a permit to borrow, before it asks the graph.
 const NEARBY: usize = 16;
@@ -200,6 +198,10 @@ impl<'a> Scope<'a> {
         Self { loads, frame: None }
     }
 
+    fn around<F: Future>(mut self, future: F) -> impl Future<Output = F::Output> {
+        poll_with(future, move |future, context| self.run(|| future.poll(context)))
+    }
+
     #[inline]
     pub(crate) fn run<R>(&mut self, act: impl FnOnce() -> R) -> R {
         let running = self.frame.take().map_or_else(|| Running::with(self.loads), Running::push);
@@ -211,9 +213,8 @@ impl<'a> Scope<'a> {
 }
 
 /// Runs `future` as one call, under `loads`.
-pub(crate) async fn inside<F: Future>(loads: &[LoadId], future: F) -> F::Output {
-    let (mut scope, mut future) = (Scope::new(loads), pin!(future));
-    poll_fn(|context| scope.run(|| future.as_mut().poll(context))).await
+pub(crate) fn inside<F: Future>(loads: &[LoadId], future: F) -> impl Future<Output = F::Output> {
+    Scope::new(loads).around(future)
 }
 
 /// Takes a load off this thread's calls as it ends, or waits in the listener could be taken for its own.
@@ -279,7 +280,11 @@ impl Caller {
     }
 
     /// [`inside`] for a task. This caller waits for it until `loads` have ended.
-    pub(crate) async fn inside<F: Future>(self, loads: &[LoadId], future: F) -> F::Output {
+    pub(crate) fn inside<F: Future>(
+        self,
+        loads: &[LoadId],
+        future: F,
+    ) -> impl Future<Output = F::Output> {
         let frame = self.0.map(|parent| {
             Frame::Shared(Node::new(Call {
                 loads: loads.iter().copied().collect(),
@@ -288,8 +293,7 @@ impl Caller {
                 ..Call::default()
             }))
         });
-        let (mut scope, mut future) = (Scope { loads, frame }, pin!(future));
-        poll_fn(|context| scope.run(|| future.as_mut().poll(context))).await
+        Scope { loads, frame }.around(future)
     }
 
     /// The call's vertex, which it keeps while this handle lives. Those around it get theirs first.

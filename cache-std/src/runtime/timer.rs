@@ -4,9 +4,7 @@
 //! once nothing has waited for a while. Both are decided under the lock of the deadlines.
 
 use std::collections::BTreeMap;
-use std::future::poll_fn;
 use std::mem::replace;
-use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
@@ -17,7 +15,7 @@ use super::pool::KEEP_ALIVE;
 use crate::monitor::Monitor;
 use crate::platform::clock::TimeSource;
 use crate::sync::fork::{self, PerProcess};
-use crate::sync::{Condvar, Mutex, MutexGuard, thread, unpoisoned};
+use crate::sync::{Condvar, Mutex, MutexGuard, poll_with, thread, unpoisoned};
 
 /// A user's clock can jump without notice, so it is read this often while anything waits.
 const CUSTOM_CLOCK_POLL: Duration = Duration::from_millis(1);
@@ -63,13 +61,12 @@ impl Timer {
     }
 
     /// The output of `future`, or `None` if that takes longer than `limit`.
-    pub(crate) async fn within<F: Future>(
+    pub(crate) fn within<F: Future>(
         &self,
         limit: Option<Duration>,
         future: F,
-    ) -> Option<F::Output> {
-        let Some(limit) = limit else { return Some(future.await) };
-        self.before(self.now().saturating_add(limit), future).await
+    ) -> impl Future<Output = Option<F::Output>> {
+        self.before(limit.map_or(Duration::MAX, |limit| self.now().saturating_add(limit)), future)
     }
 
     pub(crate) fn now(&self) -> Duration {
@@ -82,13 +79,13 @@ impl Timer {
     }
 
     /// The output of `future`, or `None` if [the time](Self::now) reaches `deadline` first.
-    pub(crate) async fn before<F: Future>(
+    pub(crate) fn before<F: Future>(
         &self,
         deadline: Duration,
         future: F,
-    ) -> Option<F::Output> {
-        let (mut future, mut alarm) = (pin!(future), None);
-        poll_fn(|context| match future.as_mut().poll(context) {
+    ) -> impl Future<Output = Option<F::Output>> {
+        let mut alarm = None;
+        poll_with(future, move |future, context| match future.poll(context) {
             Poll::Ready(output) => Poll::Ready(Some(output)),
             Poll::Pending if deadline > NEVER => Poll::Pending,
             Poll::Pending if self.now() >= deadline => Poll::Ready(None),
@@ -97,7 +94,6 @@ impl Timer {
                 Poll::Pending
             }
         })
-        .await
     }
 
     /// Wakes `waker` at `deadline`, unless the alarm is dropped first.

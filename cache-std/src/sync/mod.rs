@@ -1,6 +1,9 @@
 //! The primitives that this layer blocks and spawns with. Under `--cfg loom` they are loom's.
 
 pub(crate) mod fork;
+mod poll;
+
+pub(crate) use self::poll::poll_with;
 
 #[cfg(not(loom))]
 pub(crate) use std::{
