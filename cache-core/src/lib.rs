@@ -59,8 +59,6 @@ pub use self::engine::claims::{
 };
 pub use self::filter::{ExistenceFilter, FilterRebuild, RebuildError};
 pub use self::hasher::DefaultHashBuilder;
-#[doc(hidden)]
-pub use self::internal::{Backoff, LoadId, OVERDUE_AFTER};
 pub use self::outcome::{Refusal, Refused, RemovalCause, Stored};
 pub use self::platform::{Platform, SpinLock, SpinPlatform};
 pub use self::raw::arena::Region;

@@ -29,12 +29,13 @@
 //!   time. An expired value is never returned, unless you ask for stale ones.
 //! - A hit takes no lock and allocates nothing.
 //! - The bound belongs to the whole cache: N keys fit a cache of N.
-//! - A key has one load at a time, and a failure is shared with its waiters but not stored.
+//! - A key has one load at a time, unless that hangs, and a failure is shared with its waiters but not stored.
 //! - A write beats every older load: after `insert` or `invalidate` returns, no load that began
 //!   earlier is stored, or given to a caller that comes later.
 //! - Your code runs with no lock held, so it may use the cache or panic. Only the key's `Eq` and
 //!   `Borrow` run under a lock, and must not use the cache.
 //! - Each value is dropped once, and each removal is reported once, by the call that removed it.
+//!   So is each loaded value that is not stored.
 //! - No thread is started until a feature needs it, and all end with the cache.
 //!
 //! # Cargo features

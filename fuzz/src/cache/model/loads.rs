@@ -1,6 +1,6 @@
 //! Follows loads from claim to landing, and those who wait for them.
 
-use cache_core::LoadId;
+use cache_core::internal::LoadId;
 
 use super::values::Known;
 use super::{Call, Effect, KeyId, Model, NOT_YET, Step, ValueId};

@@ -19,7 +19,8 @@ mod writes;
 
 use std::ops::{Range, RangeInclusive};
 
-use cache_core::{LoadId, WriteCounts};
+use cache_core::WriteCounts;
+use cache_core::internal::LoadId;
 
 pub use self::loads::{Landing, SeatId};
 use self::loads::{Load, Seat};
