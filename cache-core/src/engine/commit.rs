@@ -217,7 +217,9 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
             may_be_blocked |= self.budget.is_vast();
         }
         if self.is_timed() {
-            let is_lax = timing == Timing::Recent && draft.shortest_span() >= LONG_SPAN;
+            // A pin ends with its entry, so no update may inherit one that has just expired.
+            let is_lax =
+                timing == Timing::Recent && !may_be_blocked && draft.shortest_span() >= LONG_SPAN;
             draft.start(if is_lax { self.recent_time() } else { self.read_clock() });
         }
         if may_be_blocked {

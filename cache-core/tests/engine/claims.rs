@@ -1,12 +1,17 @@
 //! Tickets and flights, one step at a time.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::task::Waker;
 use std::time::Duration;
 
 use cache_core::Reload::IfDue;
 use cache_core::{Claim, Config, Reload};
 
-use crate::support::{Cache, ENDINGS, Landed, Time, Waiter, end, join, lead, poll, roomy, timed};
+use crate::support::{
+    Cache, ENDINGS, Landed, Time, Waiter, end, explode, join, lead, poll, roomy, timed, untimed,
+};
 
 #[test]
 fn every_ending_reaches_every_waiter_and_only_a_value_is_stored() {
@@ -227,5 +232,32 @@ fn a_write_through_gives_way_to_any_invalidation_but_not_to_a_load() {
         rival(&cache);
         write.write(7);
         assert_eq!((cache.get(&1), cache.__validate()), (left, 0));
+    }
+}
+
+#[test]
+fn a_revoked_value_is_reported_even_if_copying_it_for_a_waiter_panics() {
+    /// Says how many more copies may be made.
+    struct Brittle(Arc<AtomicU64>);
+
+    impl Clone for Brittle {
+        fn clone(&self) -> Self {
+            if self.0.fetch_sub(1, SeqCst) == 0 {
+                explode();
+            }
+            Self(Arc::clone(&self.0))
+        }
+    }
+
+    for copies in 0..2 {
+        let (sender, heard) = std::sync::mpsc::channel();
+        let listener = move |_: &u64, _: &Brittle, cause| sender.send(cause).unwrap();
+        let cache = untimed(Config::new().max_entries(10).on_removal(listener));
+        let Claim::Load(ticket) = cache.claim(&1) else { panic!("the cache is empty") };
+        let _waiter = cache.claim(&1);
+        cache.invalidate(&1);
+        let fill = AssertUnwindSafe(|| ticket.fill(Brittle(Arc::new(copies.into()))));
+        assert!(catch_unwind(fill).is_err());
+        assert!(heard.try_iter().eq([cache_core::RemovalCause::NotStored]));
     }
 }

@@ -5,6 +5,7 @@
 mod claims;
 mod interleaved;
 mod model;
+mod platform;
 mod storage;
 mod support;
 mod wakers;

@@ -279,7 +279,13 @@ where
             let first_sign = (limit / FIRST_SIGN_DIVISOR).min(LONGEST_FIRST_SIGN);
             self.system_timer.within(Some(first_sign), pending::<()>()).await;
             if self.state.with(|state| state.ran_since_drop) {
-                self.stalled((limit / 2).min(LONGEST_PAUSE), |_| ()).await;
+                let pause = (limit / 2).min(LONGEST_PAUSE);
+                // It has only `on_lost` left to call, which may need what the caller holds.
+                let gave_up = async {
+                    self.state.until(|state| (state.phase == Phase::Abandoned).then_some(())).await;
+                    self.system_timer.within(Some(pause), pending::<()>()).await;
+                };
+                either(self.stalled(pause, |_| ()), gave_up).await;
             }
         });
         self.begin_last_flush();

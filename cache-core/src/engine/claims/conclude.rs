@@ -39,6 +39,20 @@ impl<K, V, P: Platform> Landing<'_, K, V, P> {
     }
 }
 
+/// Reports a value as not stored once the waiters have theirs, even if copying it for them panics.
+struct Unstored<'a, K, V, P: Platform> {
+    engine: &'a Engine<K, V, P>,
+    hash: KeyHash,
+    key: &'a K,
+    value: &'a V,
+}
+
+impl<K, V, P: Platform> Drop for Unstored<'_, K, V, P> {
+    fn drop(&mut self) {
+        self.engine.report_not_stored(self.hash, self.key, self.value);
+    }
+}
+
 /// Stores a loaded value unless a write came since its claim.
 struct Fill<'a, 'c, K, V, P: Platform> {
     engine: &'a Engine<K, V, P>,
@@ -92,10 +106,8 @@ impl<'a, K: Eq, V: Clone, P: Platform> Precondition<K, V, P> for Fill<'a, '_, K,
     #[inline(always)]
     fn unlocked((landing, value): Self::Rest, hash: KeyHash, refused: Option<&(K, V)>) {
         let engine = landing.engine;
+        let _unstored = refused.map(|(key, _)| Unstored { engine, hash, key, value });
         landing.land(|| Outcome::Loaded(value.clone()));
-        if let Some((key, _)) = refused {
-            engine.report_not_stored(hash, key, value);
-        }
     }
 }
 
@@ -219,10 +231,8 @@ impl<K: Eq, V, P: Platform> Ticket<'_, K, V, P> {
         let (key, ended) = ticket.end(&mut writer, now);
         drop(writer);
         let valid_to = status.overtaken.filter(|_| value.is_some());
+        let _unstored = value.map(|value| Unstored { engine: &engine, hash, key: &key, value });
         Landing { engine: &engine, id: ticket.id, ended, valid_to }.land(outcome);
-        if let Some(value) = value {
-            engine.report_not_stored(hash, &key, value);
-        }
     }
 
     /// Ends with no value. An absence is remembered at most until `expiry`.

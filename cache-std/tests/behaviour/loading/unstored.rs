@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use cache_std::{Builder, Cache, LoadError, Loader, ManualClock, RemovalCause, Store};
 use test_support::origin::{Down, Origin, down};
 use test_support::tasks::{at_once, start};
-use test_support::{SECOND, YEAR, eventually, spawn};
+use test_support::{SECOND, YEAR, eventually, explode, spawn};
 
 /// Gives the pairs that were reported as not stored since it was last called.
 fn listening() -> (Builder<u64, u64>, impl Fn() -> Vec<(u64, u64)>) {
@@ -131,4 +131,19 @@ fn every_closure_sees_a_pending_write_through_any_handle() {
     let waiter = start(cache.get_or_load_many_async(&[2], |keys| async move { rows(keys) }));
     drop(open);
     assert_eq!((leader.finish(), waiter.finish()), (down(), Ok(vec![None])));
+}
+
+#[test]
+fn a_value_is_reported_when_a_panic_keeps_it_from_being_stored() {
+    let faults: [fn(Builder<u64, u64>) -> Builder<u64, u64>; 2] = [
+        |builder| builder.lifetime(|_, _| -> std::time::Duration { explode() }),
+        |builder| builder.tags(|_, _| -> [&str; 1] { explode() }),
+    ];
+    for fault in faults {
+        let (builder, reported) = listening();
+        let cache = fault(builder).build().unwrap();
+        let load = std::panic::AssertUnwindSafe(|| cache.get_or_insert_with(&1, || 5));
+        assert!(std::panic::catch_unwind(load).is_err());
+        assert_eq!((reported(), cache.__validate()), (vec![(1, 5)], 0));
+    }
 }
