@@ -5,6 +5,7 @@
 
 #![cfg(all(feature = "redis", unix, not(loom)))]
 
+mod fork;
 mod format;
 mod invalidation;
 mod loads;

@@ -1,9 +1,10 @@
-//! Dropping a blocking cache that has pending writes.
+//! Dropping a cache that has pending writes.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use cache_std::{Cache, LoadingCache, Store, WriteBehind, WriteError};
+use futures_executor::block_on;
 use test_support::origin::{Call, Down, Origin, Unbatched};
 use test_support::{YEAR, eventually, watchdog};
 
@@ -120,4 +121,30 @@ fn a_bad_row_costs_no_good_one() {
     (0..100).for_each(|key| cache.write(key, 0).unwrap());
     watchdog(move || drop(cache));
     assert_eq!((db.rows().len(), db.losses().len()), (99, 1));
+}
+
+#[test]
+fn an_async_drop_waits_for_a_flush_that_runs_on_other_threads() {
+    let db = Origin::empty();
+    let spawner = |task| _ = std::thread::spawn(|| block_on(task));
+    let builder = Cache::builder().max_entries(10).async_load_with(spawner, db.clone());
+    let builder = builder.write_behind(Unbatched(db.clone()), db.on_lost()).flush_after(YEAR);
+    let cache = builder.drop_timeout(YEAR).build().unwrap();
+    (0..1000).for_each(|key| block_on(cache.write(key, 0)).unwrap());
+    drop(cache);
+    assert_eq!((db.rows().len(), db.losses()), (1000, vec![]));
+}
+
+#[test]
+fn an_async_drop_loses_nothing_to_a_store_that_needs_the_dropping_thread() {
+    let db = Origin::empty();
+    let spawner = |task| _ = std::thread::spawn(|| block_on(task));
+    let builder = Cache::builder().max_entries(10).async_load_with(spawner, db.clone());
+    let builder = builder.write_behind(db.clone(), db.on_lost()).flush_after(YEAR);
+    let (cache, gate) = (builder.drop_timeout(YEAR).build().unwrap(), db.gate_write());
+    block_on(cache.write(1, 10)).unwrap();
+    watchdog(move || drop(cache));
+    gate.reached().open(Ok(()));
+    eventually(|| db.row(1) == Some(10));
+    assert_eq!(db.losses(), []);
 }
