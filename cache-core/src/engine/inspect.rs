@@ -33,7 +33,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         let expiry = slot.expiry(now)?;
         Some(EntryInfo {
             weight: slot.weight(),
-            age: age,
+            age,
             expires_in: (expiry != Tick::NEVER).then(|| expiry.since(now)),
             pinned: slot.is_pinned(),
         })

@@ -148,3 +148,25 @@ fn an_async_drop_loses_nothing_to_a_store_that_needs_the_dropping_thread() {
     eventually(|| db.row(1) == Some(10));
     assert_eq!(db.losses(), []);
 }
+
+#[test]
+fn an_async_drop_does_not_wait_for_an_on_lost_that_waits_for_it() {
+    let (db, (sender, lost)) = (Origin::empty(), std::sync::mpsc::channel());
+    db.fail_writes();
+    let held = Arc::new(Mutex::new(()));
+    let needed = Arc::clone(&held);
+    let on_lost = move |key, _, _| {
+        drop(needed.lock());
+        sender.send(key).unwrap();
+    };
+    let spawner = |task| _ = std::thread::spawn(|| block_on(task));
+    let builder = Cache::builder().max_entries(10).async_load_with(spawner, db.clone());
+    let builder = builder.write_behind(db, on_lost).flush_after(YEAR);
+    let cache = builder.drop_timeout(Duration::from_millis(400)).build().unwrap();
+    block_on(cache.write(1, 10)).unwrap();
+    watchdog(move || {
+        let _held = held.lock();
+        drop(cache);
+    });
+    assert_eq!(test_support::receive(&lost), 1);
+}
