@@ -96,7 +96,8 @@ impl Store<u64, u64> for Discards {
 #[test]
 fn every_closure_sees_a_pending_write_through_any_handle() {
     const OLD: u64 = 5;
-    let singles: [fn(&Cache<u64, u64>, u64) -> u64; 4] = [
+    type Case = fn(&Cache<u64, u64>, u64) -> u64;
+    let singles: [Case; 4] = [
         |cache, key| cache.get_or_insert_with(&key, || OLD),
         |cache, key| cache.get_or_load(&key, || Ok::<_, Down>(OLD)).unwrap(),
         |cache, key| at_once(cache.get_or_insert_with_async(&key, || async { OLD })),
@@ -135,7 +136,8 @@ fn every_closure_sees_a_pending_write_through_any_handle() {
 
 #[test]
 fn a_value_is_reported_when_a_panic_keeps_it_from_being_stored() {
-    let faults: [fn(Builder<u64, u64>) -> Builder<u64, u64>; 2] = [
+    type Fault = fn(Builder<u64, u64>) -> Builder<u64, u64>;
+    let faults: [Fault; 2] = [
         |builder| builder.lifetime(|_, _| -> std::time::Duration { explode() }),
         |builder| builder.tags(|_, _| -> [&str; 1] { explode() }),
     ];

@@ -167,7 +167,7 @@ fn a_last_flush_that_hangs_is_cancelled_and_loses_only_the_unconfirmed_rows() {
     rig.confirm();
     eventually(|| {
         rig.tasks.run();
-        rig.tasks.len() == 0
+        rig.tasks.is_empty()
     });
     assert_eq!(rig.db.losses(), [2, 3].map(|key| (key, Some(0), WriteError::Abandoned)));
     assert_eq!(rig.db.calls().len(), 2);
