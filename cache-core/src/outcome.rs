@@ -16,7 +16,8 @@ pub enum RemovalCause {
     /// It made room for another.
     Evicted,
     /// It was loaded or computed, but never became an entry: a write came first, it was refused, or
-    /// its caller asked for it not to be stored. Its callers still get their copies.
+    /// its caller asked for it not to be stored. Its callers still get their copies. What a
+    /// `compute` discards as it runs again is not reported.
     NotStored,
 }
 

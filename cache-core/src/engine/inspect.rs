@@ -104,7 +104,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             assert_eq!(padding.sum::<usize>(), state.slab.padding(), "the padding of slots");
 
             let mut owned = resident;
-            for chain in state.retired.chains().into_iter().chain([state.spare()]) {
+            for chain in state.removed().into_iter().chain([state.spare()]) {
                 chain.validate(slots);
                 owned.extend(chain.iter(slots));
             }

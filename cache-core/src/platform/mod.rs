@@ -146,6 +146,13 @@ pub unsafe trait Platform: Send + Sync + 'static {
         let _ = id;
     }
 
+    /// Whether this thread, or a call that it works for, [holds](Self::hold) `id`. Called under a lock.
+    #[doc(hidden)]
+    fn holds(&self, id: LoadId) -> bool {
+        let _ = id;
+        false
+    }
+
     /// Blocks until `end`, which comes from whoever [holds](Self::hold) `id`.
     #[doc(hidden)]
     fn wait_for(&self, id: LoadId, end: impl Future) -> Waited {

@@ -14,5 +14,5 @@ pub(crate) mod wait_graph;
 mod watched;
 
 pub(crate) use self::block_on::block_on;
-pub(crate) use self::running::{HandOff, Running, end_load, inside, running, wait_on};
+pub(crate) use self::running::{HandOff, Running, end_load, inside, is_inside, running, wait_on};
 pub(crate) use self::watched::{Receiver, Sender, Watched, either, oneshot};

@@ -13,7 +13,7 @@ use crossbeam_epoch::Guard;
 use super::maintenance::MaintenanceThread;
 use super::rejoin::Rejoin;
 use super::timer::Timer;
-use super::{Running, block_on, end_load, wait_on};
+use super::{Running, block_on, end_load, is_inside, wait_on};
 use crate::monitor::Monitor;
 use crate::platform::clock::TimeSource;
 use crate::platform::locals::Locals;
@@ -139,6 +139,10 @@ unsafe impl Platform for StdPlatform {
 
     fn hold(&self, id: LoadId) -> impl Sized {
         Running::with(&[id])
+    }
+
+    fn holds(&self, id: LoadId) -> bool {
+        is_inside(id)
     }
 
     fn wait_for(&self, id: LoadId, end: impl Future) -> Waited {

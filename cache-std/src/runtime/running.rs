@@ -217,6 +217,17 @@ pub(crate) fn inside<F: Future>(loads: &[LoadId], future: F) -> impl Future<Outp
     Scope::new(loads).around(future)
 }
 
+/// Whether this thread's calls, or those that wait for them, run under `id`.
+pub(crate) fn is_inside(id: LoadId) -> bool {
+    let mut innermost_shared = None;
+    let inline = stack(|stack| {
+        innermost_shared = stack.iter().rev().find_map(Frame::node).cloned();
+        stack.iter().any(|frame| matches!(frame, Frame::Inline { load, .. } if *load == Some(id)))
+    });
+    let mut outwards = successors(innermost_shared, |node| node.lock().parent.clone());
+    inline || outwards.any(|node| node.lock().loads.contains(&id))
+}
+
 /// Takes a load off this thread's calls as it ends, or waits in the listener could be taken for its own.
 #[inline]
 pub(crate) fn end_load(ended: LoadId) {

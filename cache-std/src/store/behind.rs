@@ -9,6 +9,7 @@ use std::future::pending;
 use std::hash::Hash;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::thread;
 use std::time::Duration;
 
 use cache_core::internal::LoadId;
@@ -24,7 +25,7 @@ use crate::platform::clock::TimeSource;
 use crate::runtime::pool::{Pool, PoolSize};
 use crate::runtime::spawner::Spawner;
 use crate::runtime::timer::Timer;
-use crate::runtime::{Running, Sender, Watched, block_on, either, wait_on};
+use crate::runtime::{Running, Sender, Watched, block_on, either, running, wait_on};
 
 /// An async cache's drop waits this part of the `drop_timeout` for its task to run at all, which is
 /// what it costs an executor with one thread.
@@ -274,6 +275,23 @@ where
     /// Waits for the last flush in the flusher's task, for as long as that moves. The task or the
     /// store may need this very thread, so after a pause it is left to go on, and nothing is given up.
     fn drop_with_task(&self) {
+        // An executor may keep a task that a worker wakes for that worker, which is about to block.
+        // So another thread does the waking.
+        if cfg!(not(loom)) && self.state.with(|state| state.flusher.is_some()) {
+            let caller = running();
+            let wait = || {
+                let _inside = caller.enter();
+                self.wait_for_task();
+            };
+            let thread = thread::Builder::new().name("cache-drop".into());
+            if thread::scope(|scope| thread.spawn_scoped(scope, wait).is_ok()) {
+                return;
+            }
+        }
+        self.wait_for_task();
+    }
+
+    fn wait_for_task(&self) {
         let limit = self.settings.drop_timeout;
         self.flush_until(async {
             let first_sign = (limit / FIRST_SIGN_DIVISOR).min(LONGEST_FIRST_SIGN);

@@ -88,8 +88,10 @@ impl<K, V> Pending<K, V> {
         self.ready.first().map(|serial| (*serial, self.entries[serial].since))
     }
 
-    /// The one of those that the `nth` of a run of probes should try.
+    /// The one of those that the `nth` of a run of probes should try. Every other is the newest, which
+    /// may have come since the run began.
     pub(super) fn probe(&self, nth: u32) -> Option<Serial> {
+        let nth = if nth.is_multiple_of(2) { 0 } else { nth.div_ceil(2) };
         let from = scatter(self.ready.first()?.0, self.ready.last()?.0, nth);
         self.ready.range(Serial(from)..).next().copied()
     }

@@ -8,6 +8,9 @@
 //! 2. From then on, it commits if the key is as it was seen, whatever came and went in between. If an
 //!    insert or an invalidation came, its value counts as stored just before that write.
 //! 3. The last run treats the key's entry as evicted, and so cannot be wrong about it.
+//!
+//! Other computes never bring it to that. One that its own closure makes is overwritten. One that
+//! could not wait for the turn has made progress, and sends it back to the queue.
 
 use alloc::borrow::ToOwned;
 use alloc::sync::Arc;
@@ -87,8 +90,6 @@ impl<V: Clone> Seen<V> {
 struct Run<'a, 'e, K, V, P: Platform> {
     ticket: Ticket<'e, K, V, P>,
     stage: Stage,
-    /// What it is to the computes that it overtakes.
-    revoker: Revoker,
     saw_value: bool,
     /// For [`Change::Update`].
     inherits: bool,
@@ -117,8 +118,7 @@ impl<K: Eq, V: Clone, P: Platform> Engine<K, V, P> {
                 drop(state);
                 let ticket = Ticket::new(self, id, hash, key);
                 let seen = self.hit::<K, _>(hash, ticket.key(), |entry, _| Seen::of(entry));
-                match self.run(ticket, seen, Stage::Free, Revoker::Compute, &mut None, &mut decide)
-                {
+                match self.run(ticket, seen, Stage::Free, &mut None, &mut decide) {
                     Ok(value) => return value,
                     Err(_) => continue,
                 }
@@ -135,8 +135,6 @@ impl<K: Eq, V: Clone, P: Platform> Engine<K, V, P> {
             let (mut turn, before) = (!is_nested).then(|| Turn::take(self, hash, owned())).unzip();
             let _holding = turn.as_ref().map(|turn| self.platform.hold(turn.id));
             is_nested |= before.flatten().is_some_and(|turn| self.wait_for(turn) == Waited::Cycle);
-            // Its own caller holds the turn, and must come to an end too.
-            let revoker = if is_nested { Revoker::Observer } else { Revoker::Compute };
             loop {
                 let stage = match runs_left {
                     1 => Stage::Last,
@@ -144,10 +142,8 @@ impl<K: Eq, V: Clone, P: Platform> Engine<K, V, P> {
                     _ => Stage::InTurn,
                 };
                 let (ticket, seen) = self.claim_and_read(hash, owned(), stage);
-                match self.run(ticket, seen, stage, revoker, &mut turn, &mut decide) {
+                match self.run(ticket, seen, stage, &mut turn, &mut decide) {
                     Ok(value) => return value,
-                    // It did not wait for this turn, as where waits are short. None is evicted
-                    // for another compute, so this one queues again.
                     Err(Some(Revoker::Compute)) => break,
                     Err(_) => runs_left -= 1,
                 }
@@ -182,16 +178,17 @@ impl<K: Eq, V: Clone, P: Platform> Engine<K, V, P> {
         ticket: Ticket<'e, K, V, P>,
         seen: Option<Seen<V>>,
         stage: Stage,
-        revoker: Revoker,
         turn: &mut Option<Turn<'e, K, V, P>>,
         decide: &mut dyn FnMut(Option<&V>) -> Change<V>,
     ) -> Result<Option<V>, Option<Revoker>> {
         let (hash, mut verdict) = (ticket.hash(), Verdict::Commit);
         let timed = seen.as_ref().is_some_and(|seen| seen.has_deadline);
         let seen = seen.map(|seen| seen.value);
+        let holding = (stage != Stage::Free).then(|| self.platform.hold(ticket.id));
         let (change, saw_value) = (decide(seen.as_ref()), seen.is_some());
+        drop(holding);
         let inherits = saw_value && matches!(change, Change::Update(_));
-        let run = Run { ticket, stage, revoker, saw_value, inherits, verdict: &mut verdict, turn };
+        let run = Run { ticket, stage, saw_value, inherits, verdict: &mut verdict, turn };
         let (value, lifetime) = match change {
             Change::Keep if stage != Stage::Last => {
                 self.shard(hash).lock().claims.revoke_loads(hash.short(), run.ticket.key());
@@ -238,7 +235,7 @@ impl<K: Eq, V, P: Platform> Run<'_, '_, K, V, P> {
             by => Verdict::Conflict(by),
         };
         if commits {
-            claims.revoke_others(hash, key, self.revoker);
+            claims.revoke_for_compute(hash, key, |id| writer.engine.platform.holds(id));
         }
     }
 

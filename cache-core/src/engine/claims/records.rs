@@ -38,7 +38,7 @@ pub(crate) enum Revoker {
     Blind,
     /// Its outcome may depend on the value.
     Observer,
-    /// Another `compute`, which would have waited had this one held the key's turn.
+    /// Another `compute`.
     Compute,
     /// A load. It may have read the origin before a write in progress, and so spares those.
     Load,
@@ -240,7 +240,9 @@ impl<K, V, R: RawMutex> Claims<K, V, R> {
         K: Borrow<Q>,
     {
         if self.records.len() + self.absences.len() > 0 {
-            self.revoke_if(hash, key, by, move |role| by != Revoker::Load || role != Role::Writing);
+            self.revoke_if(hash, key, by, move |role, _| {
+                by != Revoker::Load || role != Role::Writing
+            });
         }
     }
 
@@ -255,25 +257,48 @@ impl<K, V, R: RawMutex> Claims<K, V, R> {
         }
     }
 
+    /// [`Self::revoke_others`] for a compute, which spares those that it runs `inside`.
+    pub(super) fn revoke_for_compute(
+        &mut self,
+        hash: ShortHash,
+        key: &K,
+        inside: impl Fn(LoadId) -> bool,
+    ) where
+        K: Eq,
+    {
+        if self.records.len() + self.absences.len() > 1 {
+            self.revoke_if(hash, key, Revoker::Compute, |role, id| {
+                role != Role::Computing || !inside(id)
+            });
+        }
+    }
+
     /// [`Self::revoke`] for loads alone, by a call that leaves the key's value as it is.
     pub(super) fn revoke_loads(&mut self, hash: ShortHash, key: &K)
     where
         K: Eq,
     {
-        self.revoke_if(hash, key, Revoker::Load, |role| {
+        self.revoke_if(hash, key, Revoker::Load, |role, _| {
             !matches!(role, Role::Computing | Role::Writing)
         });
     }
 
     #[inline(never)]
-    fn revoke_if<Q>(&mut self, hash: ShortHash, key: &Q, by: Revoker, role: impl Fn(Role) -> bool)
-    where
+    fn revoke_if<Q>(
+        &mut self,
+        hash: ShortHash,
+        key: &Q,
+        by: Revoker,
+        picks: impl Fn(Role, LoadId) -> bool,
+    ) where
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
         self.absences.void(hash, key);
+        let last = self.last;
         for record in self.with_hash(hash) {
-            if role(record.role) && record.is_valid_for(hash, key) {
+            let id = LoadId { serial: record.serial, ..last };
+            if record.is_valid_for(hash, key) && picks(record.role, id) {
                 record.revoker = Some(by);
             }
         }

@@ -23,7 +23,7 @@ use core::time::Duration;
 use crossbeam_utils::CachePadded;
 use lock_api::RawMutex;
 
-use self::removed::Reclaimable;
+use self::removed::{Reclaimable, Unreported};
 use super::counters::Counters;
 use crate::config::Config;
 use crate::engine::claims::Claims;
@@ -78,6 +78,7 @@ pub(crate) struct State<K, V, R: RawMutex> {
     pub(super) timers: Timers<Source>,
     pub(crate) tags: TagIndex,
     pub(super) counters: Counters,
+    unreported: Unreported,
     /// The pages own keys and values, and the types can be neither widened nor narrowed.
     entries: PhantomData<*mut (K, V)>,
 }
@@ -114,6 +115,7 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
             retimed: BTreeMap::new(),
             tags: TagIndex::default(),
             counters: Counters::default(),
+            unreported: Unreported::default(),
             entries: PhantomData,
         };
         Self {
@@ -218,7 +220,10 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
         let mut state = self.lock();
         let quota = quota(&state);
         let (mut whole, awaited) = state.retired.collect(grace, quota);
-        if !needs_drop::<K, V>() && config.listener.is_none() {
+        if config.listener.is_some() {
+            let again = state.unreported.take_if_due(whole.len(), quota);
+            whole.append(again, state.slab.slots());
+        } else if !needs_drop::<K, V>() {
             state.keep_spare(&mut whole);
         }
         drop(state);
@@ -399,6 +404,12 @@ impl<K, V, R: RawMutex> State<K, V, R> {
         self.retimed.remove(&handle);
     }
 
+    /// The entries that have left the table, and still have their keys and values.
+    pub(super) fn removed(&self) -> [&Chain; 3] {
+        let [open, sealed] = self.retired.chains();
+        [open, sealed, &self.unreported.entries]
+    }
+
     pub(super) fn give_back(&mut self, vacant: Vacant) {
         // SAFETY: nothing else has the handle of a vacant slot.
         unsafe { self.slab.free(vacant.0) };
@@ -433,7 +444,7 @@ impl<K, V, R: RawMutex> Drop for Shard<K, V, R> {
             return;
         }
         let slots = state.slab.slots();
-        let retired = state.retired.chains().into_iter().flat_map(|chain| chain.iter(slots));
+        let retired = state.removed().into_iter().flat_map(|chain| chain.iter(slots));
         let mut handles = state.table.handles().chain(retired);
         // SAFETY: readers and notices borrow the shard, so there are none. Each entry is
         // either resident or retired, and the iterator yields it once.

@@ -5,6 +5,7 @@ use core::mem::take;
 use lock_api::RawMutex;
 
 use super::Shard;
+use crate::engine::reclaim::Quota;
 use crate::outcome::RemovalCause;
 use crate::raw::list::{Chain, Notices};
 use crate::raw::payload::needs_drop;
@@ -35,6 +36,22 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
             let entry = unsafe { slot.entry::<K, V>() };
             listener(&entry.key(), &entry.value(), cause);
         }
+    }
+}
+
+/// Entries past their grace period that the listener is not done with. A backlog of notices makes
+/// them many, so they are looked at again only after half as many others have been reclaimed.
+#[derive(Default)]
+pub(super) struct Unreported {
+    pub(super) entries: Chain,
+    reclaimed_since: u32,
+}
+
+impl Unreported {
+    pub(super) fn take_if_due(&mut self, reclaimed: u32, quota: Quota) -> Chain {
+        self.reclaimed_since = self.reclaimed_since.saturating_add(reclaimed);
+        let is_due = quota == Quota::NONE || self.reclaimed_since >= self.entries.len() / 2;
+        if is_due { take(self).entries } else { Chain::default() }
     }
 }
 
@@ -76,12 +93,11 @@ impl<K, V, R: RawMutex> Drop for Reclaimable<'_, K, V, R> {
     fn drop(&mut self) {
         let mut locked = self.shard.lock();
         let state = &mut *locked;
-        // Some are still whole if a destructor panicked. They wait too, since a second would abort.
-        for waiting in [&mut self.whole, &mut self.unreported] {
-            while let Some(slot) = waiting.pop(state.slab.slots()) {
-                state.retired.push(slot);
-            }
+        // Some are still whole if a destructor panicked. They wait, since a second would abort.
+        while let Some(slot) = self.whole.pop(state.slab.slots()) {
+            state.retired.push(slot);
         }
+        state.unreported.entries.append(take(&mut self.unreported), state.slab.slots());
         state.keep_spare(&mut self.emptied);
         drop(locked);
         self.shard.release(take(&mut self.emptied));

@@ -48,7 +48,10 @@ where
     /// - From the third run, other computes of the key wait for this one. Nothing else ever waits.
     /// - If an insert or an invalidation then comes first, the new value counts as stored just before
     ///   it. It is returned, and the listener hears of it as [`NotStored`](crate::RemovalCause::NotStored).
-    /// - If other calls keep taking the value, the entry counts as evicted, and the last run gets `None`.
+    /// - If other calls keep removing the value, the entry counts as evicted, and the last run gets `None`.
+    ///
+    /// A `compute` of the key inside `decide` is overwritten from the third run on. One inside another
+    /// closure or loader, which this one is waiting for, goes first and may cause more runs.
     ///
     /// ```
     /// use std::time::Duration;

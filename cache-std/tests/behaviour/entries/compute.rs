@@ -282,3 +282,30 @@ fn no_count_is_lost_and_no_call_runs_over_three_times_among_computes() {
     });
     assert_eq!((cache.get(&0), cache.__validate()), (Some(3_200), 0));
 }
+
+#[test]
+fn a_closure_that_computes_its_own_key_never_loses_the_value() {
+    let (seen, cache) = against(|cache| _ = cache.compute(&1, |n| Put(n.unwrap() + 10)), Put);
+    assert_eq!((seen, cache.get(&1)), (vec![Some(5), Some(15), Some(25)], Some(26)));
+}
+
+#[test]
+fn computes_that_nest_each_others_keys_lose_no_count() {
+    let cache = Cache::<u64, u64>::new(10);
+    let handle = cache.clone();
+    let counts = in_parallel(4, move |thread| {
+        let (key, mut count) = (thread % 2, 100);
+        let add = |old: Option<&u64>| Put(old.unwrap_or(&0) + 1);
+        for _ in 0..100 {
+            handle.compute(&key, |old| {
+                std::thread::sleep(std::time::Duration::from_micros(1));
+                handle.compute(&(1 - key), add);
+                count += 1;
+                add(old)
+            });
+        }
+        count
+    });
+    let sum: u64 = (0..2).filter_map(|key| cache.get(&key)).sum();
+    assert_eq!((sum, cache.__validate()), (counts.iter().sum(), 0));
+}

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::thread;
 
@@ -264,4 +264,27 @@ fn a_loaded_or_computed_value_that_is_not_stored_is_reported_once() {
     }
     assert_eq!(cache.compute(&1, |_| cache_std::Change::Put(11)), None);
     assert_eq!(notices.take(), [(1, 11, RemovalCause::NotStored)]);
+}
+
+#[test]
+fn a_listener_whose_writes_multiply_costs_no_more_for_the_backlog() {
+    // If each write looked at the whole backlog, this would take minutes.
+    const NOTICES: u64 = 50_000;
+    let heard = Arc::new(AtomicU64::new(0));
+    let own = Arc::new(OnceLock::<WeakCache<u64, u64>>::new());
+    let (count, weak) = (Arc::clone(&heard), Arc::clone(&own));
+    let listener = move |_: &u64, _: &u64, _| {
+        let nth = count.fetch_add(1, SeqCst);
+        if let Some(cache) = weak.get().unwrap().upgrade().filter(|_| nth < NOTICES) {
+            (0..2).for_each(|offset| _ = cache.insert(1000 + 2 * nth + offset, 0));
+        }
+    };
+    let cache = Cache::builder().max_entries(100).on_removal(listener).build().unwrap();
+    own.get_or_init(|| cache.downgrade());
+    watchdog(move || {
+        (0..=100).for_each(|key| _ = cache.insert(key, 0));
+        cache.run_maintenance();
+        assert_eq!((cache.len(), cache.__validate()), (100, 0));
+    });
+    assert_eq!(heard.load(SeqCst), 2 * NOTICES + 1);
 }

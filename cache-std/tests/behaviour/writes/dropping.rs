@@ -170,3 +170,25 @@ fn an_async_drop_does_not_wait_for_an_on_lost_that_waits_for_it() {
     });
     assert_eq!(test_support::receive(&lost), 1);
 }
+
+#[test]
+fn a_drop_in_a_tokio_task_waits_for_the_other_workers() {
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_time().build();
+    let (runtime, db) = (runtime.unwrap(), Origin::empty());
+    let spawner = {
+        let handle = runtime.handle().clone();
+        move |task| drop(handle.spawn(task))
+    };
+    let builder = Cache::builder().max_entries(10).async_load_with(spawner, db.clone());
+    let builder = builder.write_behind(db.clone(), db.on_lost()).flush_after(YEAR);
+    let cache = builder.drop_timeout(YEAR).build().unwrap();
+    let task = runtime.spawn(async move {
+        cache.write(1, 10).await.unwrap();
+        // The flusher begins, and goes to sleep.
+        tokio::time::sleep(Duration::from_millis(10)).await;
+        drop(cache);
+        db.row(1)
+    });
+    assert_eq!(runtime.block_on(task).unwrap(), Some(10));
+}

@@ -57,6 +57,20 @@ fn a_bad_row_is_given_up_by_one_flush_wherever_it_lies(flavour: Flavour) {
     }
 }
 
+fn good_rows_behind_thousands_of_bad_ones_are_soon_tried(flavour: Flavour) {
+    with_both_stores(flavour, |db, cache| {
+        db.refuse(|key| key < 2000);
+        write(cache, 0..2000);
+        (0..3).for_each(|_| assert!(cache.flush().is_err()));
+        write(cache, 2000..2004);
+        let before = db.calls().len();
+        while db.rows().is_empty() {
+            assert!(db.calls().len() - before < 50, "the good rows are never tried");
+            _ = cache.flush();
+        }
+    });
+}
+
 fn many_bad_rows_cost_no_good_one_and_few_calls_each(flavour: Flavour) {
     let patterns: [fn(u64) -> bool; 4] =
         [|key| key % 10 == 0, |key| key % 2 == 0, |key| key < 300, |key| (300..600).contains(&key)];
@@ -211,6 +225,7 @@ fn a_store_that_fails_at_random_loses_no_good_row(flavour: Flavour) {
 for_each_flavour!(
     [blocking, tasks],
     a_bad_row_is_given_up_by_one_flush_wherever_it_lies,
+    good_rows_behind_thousands_of_bad_ones_are_soon_tried,
     many_bad_rows_cost_no_good_one_and_few_calls_each,
     a_bad_row_that_is_alone_waits_for_witnesses_and_holds_none_up,
     a_bad_key_that_is_always_rewritten_holds_up_neither_others_nor_a_flush,
