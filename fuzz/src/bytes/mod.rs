@@ -294,7 +294,7 @@ impl Run {
         let weight = self.cache.weight() as usize;
         assert!(weight <= slots, "entries weigh more than their slots");
         let size = |(&number, entry): (&u16, &Entry)| {
-            let metadata = if entry.deadline == u64::MAX { 32 } else { 56 };
+            let metadata = if entry.deadline == u64::MAX { 32 } else { 48 };
             metadata + key(number).len() + entry.value.len()
         };
         assert_eq!(
