@@ -101,10 +101,9 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         Some(self.state.slot(position?.handle)).filter(|slot| slot.is_live(self.now))
     }
 
-    /// Where a fuzzer lets a reader run.
+    /// Where a test or a fuzzer lets a reader run.
     #[inline(always)]
     pub(super) fn preemption_point(&self) {
-        #[cfg(fuzzing)]
         self.engine.platform.inside_hold();
     }
 

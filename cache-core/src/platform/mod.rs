@@ -167,8 +167,8 @@ pub unsafe trait Platform: Send + Sync + 'static {
     }
 
     /// Called between the steps of a write, under the shard's lock.
-    #[cfg(fuzzing)]
     #[doc(hidden)]
+    #[inline(always)]
     fn inside_hold(&self) {}
 
     /// Lets other threads run for a moment: for a [`BytesCache`](crate::BytesCache) whose memory

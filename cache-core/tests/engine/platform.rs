@@ -1,7 +1,9 @@
-//! What the engine asks of a platform that has a recent reading of its clock, and tracks waits.
+//! What the engine asks of a platform that has a recent reading of its clock, tracks waits, and lets
+//! a reader run inside a writer's hold.
 
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -11,6 +13,13 @@ use cache_core::{Cache, Change, Claim, Config, DefaultHashBuilder, Platform, Spi
 use crate::support::{Spin, Time};
 
 const LAG: u64 = MAX_CLOCK_LAG.as_nanos() as u64;
+
+/// The points to let pass, and the reader to run at the next.
+type Racer = (u32, Box<dyn FnOnce()>);
+
+thread_local! {
+    static RACER: Cell<Option<Racer>> = const { Cell::new(None) };
+}
 
 /// Its recent reading is always as old as it may be.
 struct Lagging {
@@ -35,6 +44,13 @@ unsafe impl Platform for Lagging {
 
     fn recent(&self) -> Option<Tick> {
         Some(Tick::from_nanos(self.time.nanos() - LAG))
+    }
+
+    fn inside_hold(&self) {
+        match RACER.take() {
+            Some((0, read)) => read(),
+            later => RACER.set(later.map(|(points, read)| (points - 1, read))),
+        }
     }
 
     fn hold(&self, id: LoadId) -> impl Sized {
@@ -115,4 +131,30 @@ fn an_update_does_not_inherit_a_pin_that_has_just_expired() {
     time.advance(5);
     assert_eq!(cache.insert(1, 11).unwrap(), cache_core::Stored::Added);
     assert!(!cache.entry_info(&1).unwrap().pinned);
+}
+
+#[test]
+fn an_update_that_a_reader_finds_expired_leaves_no_tag_behind() {
+    let mut removed_by_its_own_write = false;
+    for point in 0.. {
+        let (cache, time) = build(Config::new().tags(|_, _| ["tag"]), Arc::default());
+        cache.insert_for(1, 10, Duration::from_nanos(1000)).unwrap();
+        // It has the update visit their bucket.
+        cache.insert_for(2, 20, Duration::from_nanos(5)).unwrap();
+        time.advance(5);
+        let reader = cache.clone();
+        let read_late = move || {
+            time.advance(1);
+            reader.get(&1);
+        };
+        RACER.set(Some((point, Box::new(read_late))));
+        cache.insert_for(1, 11, Duration::from_nanos(1)).unwrap();
+
+        cache.__validate();
+        removed_by_its_own_write |= cache.is_empty();
+        if RACER.take().is_some() {
+            break;
+        }
+    }
+    assert!(removed_by_its_own_write);
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cache_core::{Change, RemovalCause};
+use cache_core::RemovalCause;
 use test_support::models::explore::{Value, model, race, reach};
 use test_support::models::fixtures::{Cache, Notices, build, get, put, roomy};
 
@@ -89,27 +89,5 @@ fn a_new_lifetime_cannot_revive_an_entry_seen_expired() {
         assert_eq!(get(&cache, 1), seen);
         cache.__validate();
         reach(if extended { "extended" } else { "expired" });
-    });
-}
-
-#[test]
-fn an_update_that_a_reader_finds_expired_leaves_no_tag_behind() {
-    model(&["removed by its own write", "kept"], || {
-        let config = roomy().expire_after_write(Duration::from_nanos(1000));
-        let cache = build(config.tags(|_, _| ["tag"]));
-        put(&cache, 1, 10);
-        // It has the update visit their bucket.
-        assert!(cache.insert_for(2, Value::new(20), Duration::from_nanos(500)).is_ok());
-        cache.platform().set_time(999);
-
-        let update = || drop(cache.compute(&1, |_| Change::Update(Value::new(11))));
-        let read_late = || {
-            cache.platform().set_time(1000);
-            get(&cache, 1)
-        };
-        race(update, read_late);
-
-        cache.__validate();
-        reach(if cache.is_empty() { "removed by its own write" } else { "kept" });
     });
 }

@@ -221,7 +221,9 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             let pages = shard.lock().slab.page_count();
             let passing = || self.grace.probe(&self.platform).is_ok();
             _ = (0..pages).all(|_| passing() && self.compact(shard, 0, now));
-            self.trim_tables(shard, &mut shard.lock());
+            let mut writer = self.writer(shard, now);
+            self.trim_tables(shard, &mut writer.state);
+            writer.finish();
             self.reclaim(shard, Goal::Everything);
         }
         heap.arena.trim();
