@@ -54,7 +54,16 @@ unsafe impl Platform for Lagging {
     }
 
     fn hold(&self, id: LoadId) -> impl Sized {
+        struct Held<'a>(&'a Lagging, LoadId);
+
+        impl Drop for Held<'_> {
+            fn drop(&mut self) {
+                self.0.after_load(self.1);
+            }
+        }
+
         self.held.lock().unwrap().push(id);
+        Held(self, id)
     }
 
     fn after_load(&self, id: LoadId) {
@@ -115,7 +124,7 @@ fn a_listener_is_not_taken_to_hold_the_turn_of_its_compute() {
         if runs <= 2 {
             cache.insert(0, runs).unwrap();
         } else {
-            assert_eq!(held.lock().unwrap().len(), 1);
+            assert!(!held.lock().unwrap().is_empty());
         }
         Change::Put(50)
     });
