@@ -168,6 +168,11 @@ impl Running {
         Self(PhantomData)
     }
 
+    #[cold]
+    fn pop_and_drop() {
+        Self::pop();
+    }
+
     #[inline]
     fn pop() -> Frame {
         stack(|stack| {
@@ -183,7 +188,12 @@ impl Running {
 impl Drop for Running {
     #[inline]
     fn drop(&mut self) {
-        Self::pop();
+        // Most calls leave nothing to drop or free.
+        let is_plain =
+            |stack: &Stack| !stack.spilled() && matches!(stack.last(), Some(Frame::Inline { .. }));
+        if stack(|stack| is_plain(stack).then(|| forget(stack.pop()))).is_none() {
+            Self::pop_and_drop();
+        }
     }
 }
 

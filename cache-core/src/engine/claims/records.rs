@@ -355,7 +355,7 @@ impl<K, V, R: RawMutex> Claims<K, V, R> {
     }
 
     /// Ends a record. `None` if nobody waits.
-    #[inline]
+    #[inline(always)]
     pub(super) fn end(&mut self, hash: ShortHash, id: LoadId, now: Tick) -> Option<Ended<V, R>> {
         let entry = self.records.find_entry(hash.widen(), |record| record.serial == id.serial);
         let mut record = entry.ok().expect("a ticket has its record").remove().0;
