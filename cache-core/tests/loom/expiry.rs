@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cache_core::RemovalCause;
-use test_support::models::explore::{Value, model, race, reach};
+use test_support::models::explore::{model, race, reach};
 use test_support::models::fixtures::{Cache, Notices, build, get, put, roomy};
 
 const IDLE: u64 = 10;
