@@ -6,6 +6,7 @@
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 use core::mem::{forget, take};
+use core::sync::atomic::Ordering;
 
 use super::Engine;
 use super::maintain::Goal;
@@ -67,6 +68,7 @@ impl<K, V, P: Platform> Cleanup<'_, K, V, P> {
         let mut backlog = self.engine.backlog.lock();
         let mut drain = Drain(backlog.is_none().then_some(self.engine));
         let queue = backlog.get_or_insert_default();
+        self.engine.has_backlog.store(true, Ordering::Relaxed);
         if drain.0.is_none() && queue.try_reserve(1).is_ok() {
             let index = self.engine.shards.element_offset(self.shard);
             return queue.push_back((index.expect("the shard is ours"), take(&mut self.notices)));
@@ -100,6 +102,7 @@ impl<K, V, P: Platform> Drain<'_, K, V, P> {
             let mut backlog = engine.backlog.lock();
             let Some((shard, notices)) = backlog.as_mut().and_then(VecDeque::pop_front) else {
                 (*backlog, self.0) = (None, None);
+                engine.has_backlog.store(false, Ordering::Relaxed);
                 return;
             };
             drop(backlog);

@@ -1,7 +1,9 @@
 //! Upkeep: removes what has expired, and gets back the memory of what was removed.
 
+use core::sync::atomic::Ordering;
+
 use super::reclaim::Quota;
-use super::shard::{Shard, State};
+use super::shard::{Reports, Shard, State};
 use super::{Engine, Writer};
 use crate::outcome::RemovalCause;
 use crate::platform::Platform;
@@ -76,8 +78,11 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             Goal::WithinQuota => 3,
             Goal::Everything => 64,
         };
+        let is_backlogged =
+            self.config.listener.is_some() && self.has_backlog.load(Ordering::Relaxed);
+        let reports = if is_backlogged { Reports::Backlogged } else { Reports::Prompt };
         for collection in 1..=MAX_COLLECTIONS {
-            let awaited = shard.reclaim(&self.grace, &self.config, |state| match goal {
+            let awaited = shard.reclaim(&self.grace, &self.config, reports, |state| match goal {
                 Goal::WithinQuota => self.quota(state),
                 Goal::Everything => Quota::NONE,
             });

@@ -87,6 +87,8 @@ pub(crate) struct Engine<K, V, P: Platform> {
     /// Whether removals are counted or reported.
     is_observed: bool,
     backlog: Lock<P::Lock, Backlog>,
+    /// Whether that is being drained. It is only a hint, and so not part of any loom model.
+    has_backlog: core::sync::atomic::AtomicBool,
     grace: CachePadded<Grace>,
     /// No shard has a timer due before this.
     next_expiry: CachePadded<AtomicU64>,
@@ -120,6 +122,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             has_rules: config.has_rules(),
             is_observed: config.counts_writes || config.listener.is_some(),
             backlog: Lock::new(None),
+            has_backlog: false.into(),
             platform,
             config,
             heap,

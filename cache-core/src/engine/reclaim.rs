@@ -95,7 +95,7 @@ impl Grace {
 }
 
 /// An amount of retired entries, by either measure.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub(crate) struct Quota {
     pub(crate) len: u32,
     pub(crate) weight: u64,

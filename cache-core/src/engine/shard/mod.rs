@@ -23,6 +23,7 @@ use core::time::Duration;
 use crossbeam_utils::CachePadded;
 use lock_api::RawMutex;
 
+pub(super) use self::removed::Reports;
 use self::removed::{Reclaimable, Unreported};
 use super::counters::Counters;
 use crate::config::Config;
@@ -215,20 +216,21 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
         &self,
         grace: &Grace,
         config: &Config<K, V>,
+        reports: Reports,
         quota: impl FnOnce(&State<K, V, R>) -> Quota,
     ) -> Option<Period> {
         let mut state = self.lock();
         let quota = quota(&state);
         let (mut whole, awaited) = state.retired.collect(grace, quota);
         if config.listener.is_some() {
-            let again = state.unreported.take_if_due(whole.len(), quota);
+            let again = state.unreported.take_if_due(whole.len(), reports);
             whole.append(again, state.slab.slots());
         } else if !needs_drop::<K, V>() {
             state.keep_spare(&mut whole);
         }
         drop(state);
         if !whole.is_empty() {
-            Reclaimable::new(self, whole).empty();
+            Reclaimable::new(self, whole, reports).empty();
         }
         awaited
     }

@@ -5,7 +5,6 @@ use core::mem::take;
 use lock_api::RawMutex;
 
 use super::Shard;
-use crate::engine::reclaim::Quota;
 use crate::outcome::RemovalCause;
 use crate::raw::list::{Chain, Notices};
 use crate::raw::payload::needs_drop;
@@ -39,8 +38,15 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
     }
 }
 
-/// Entries past their grace period that the listener is not done with. A backlog of notices makes
-/// them many, so they are looked at again only after half as many others have been reclaimed.
+/// How soon removals are being reported.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::engine) enum Reports {
+    Prompt,
+    Backlogged,
+}
+
+/// Entries past their grace period whose notices may be in a backlog. They can be very many, so
+/// while that lasts they are looked at again only after half as many others have been reclaimed.
 #[derive(Default)]
 pub(super) struct Unreported {
     pub(super) entries: Chain,
@@ -48,9 +54,9 @@ pub(super) struct Unreported {
 }
 
 impl Unreported {
-    pub(super) fn take_if_due(&mut self, reclaimed: u32, quota: Quota) -> Chain {
+    pub(super) fn take_if_due(&mut self, reclaimed: u32, reports: Reports) -> Chain {
         self.reclaimed_since = self.reclaimed_since.saturating_add(reclaimed);
-        let is_due = quota == Quota::NONE || self.reclaimed_since >= self.entries.len() / 2;
+        let is_due = reports == Reports::Prompt || self.reclaimed_since >= self.entries.len() / 2;
         if is_due { take(self).entries } else { Chain::default() }
     }
 }
@@ -62,11 +68,12 @@ pub(super) struct Reclaimable<'s, K, V, R: RawMutex> {
     /// Those that the listener is not done with, which must wait again.
     unreported: Chain,
     emptied: Chain,
+    reports: Reports,
 }
 
 impl<'s, K, V, R: RawMutex> Reclaimable<'s, K, V, R> {
-    pub(super) fn new(shard: &'s Shard<K, V, R>, whole: Chain) -> Self {
-        Self { shard, whole, unreported: Chain::default(), emptied: Chain::default() }
+    pub(super) fn new(shard: &'s Shard<K, V, R>, whole: Chain, reports: Reports) -> Self {
+        Self { shard, whole, reports, unreported: Chain::default(), emptied: Chain::default() }
     }
 
     /// Drops the keys and values, and frees their slots.
@@ -93,11 +100,15 @@ impl<K, V, R: RawMutex> Drop for Reclaimable<'_, K, V, R> {
     fn drop(&mut self) {
         let mut locked = self.shard.lock();
         let state = &mut *locked;
-        // Some are still whole if a destructor panicked. They wait, since a second would abort.
-        while let Some(slot) = self.whole.pop(state.slab.slots()) {
-            state.retired.push(slot);
+        if self.reports == Reports::Backlogged {
+            state.unreported.entries.append(take(&mut self.unreported), state.slab.slots());
         }
-        state.unreported.entries.append(take(&mut self.unreported), state.slab.slots());
+        // Some are still whole if a destructor panicked. They wait too, since a second would abort.
+        for waiting in [&mut self.whole, &mut self.unreported] {
+            while let Some(slot) = waiting.pop(state.slab.slots()) {
+                state.retired.push(slot);
+            }
+        }
         state.keep_spare(&mut self.emptied);
         drop(locked);
         self.shard.release(take(&mut self.emptied));
