@@ -63,9 +63,11 @@ fn good_rows_behind_thousands_of_bad_ones_are_soon_tried(flavour: Flavour) {
         write(cache, 0..2000);
         (0..3).for_each(|_| assert!(cache.flush().is_err()));
         write(cache, 2000..2004);
-        let before = db.calls().len();
+        db.calls();
+        let mut calls = 0;
         while db.rows().is_empty() {
-            assert!(db.calls().len() - before < 50, "the good rows are never tried");
+            calls += db.calls().len();
+            assert!(calls < 50, "the good rows are never tried");
             _ = cache.flush();
         }
     });
