@@ -1,6 +1,7 @@
 //! All that only `cache-std` may use. It is hidden from the documentation, and may change in any
 //! version. The hidden methods of [`Platform`] belong here too.
 
+use alloc::borrow::ToOwned;
 use alloc::boxed::Box;
 use core::borrow::Borrow;
 use core::hash::{BuildHasher, Hash};
@@ -8,8 +9,8 @@ use core::time::Duration;
 
 use crate::cache::Cache;
 use crate::config::{Config, ConfigError};
-pub use crate::engine::claims::Hit;
-use crate::engine::claims::{Failure, Flight, Outcome, Recalled, Ticket};
+use crate::engine::claims::{Claim, Failure, Flight, Outcome, Recalled, Ticket};
+pub use crate::engine::claims::{Hit, Joining};
 use crate::platform::Platform;
 pub use crate::platform::{LoadId, MAX_CLOCK_LAG, Waited};
 pub use crate::time::Backoff;
@@ -58,6 +59,22 @@ where
         V: Clone,
     {
         self.engine.lookup(self.hash(key), key)
+    }
+
+    /// [`claim`](Self::claim) for a key that a lookup has just missed.
+    #[inline]
+    pub fn claim_missing<Q>(&self, key: &Q, joining: Joining) -> Claim<'_, K, V, P>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
+        V: Clone,
+    {
+        self.engine.claim_missing(self.hash(key), key, joining)
+    }
+
+    /// Has the load `id` of `key` count as overdue, so that the next claim makes another.
+    pub fn give_up_on<Q: Hash + ?Sized>(&self, key: &Q, id: LoadId) {
+        self.engine.give_up_on(self.hash(key), id);
     }
 
     /// Makes one of this cache's tickets independent of its caller, for another thread or task to
@@ -112,6 +129,11 @@ impl<K, V, P: Platform> Ticket<'_, K, V, P> {
         self.engine().is_none()
     }
 
+    /// For a reload, how many of its entry's have failed in a row.
+    pub fn failures(&self) -> u8 {
+        self.failed_reloads()
+    }
+
     /// Measures the load's time from now, and not from the claim, as after a wait for a connection.
     pub fn restart_timing(&mut self) {
         self.restart();
@@ -161,6 +183,11 @@ impl<K: Eq, V, P: Platform> Ticket<'_, K, V, P> {
     {
         self.pass_on(Some(&value), || Outcome::Loaded(value.clone()));
         value
+    }
+
+    /// Neither stores `value` nor gives it to the waiters, who get `instead`.
+    pub fn withhold(self, value: &V, instead: Failure) {
+        self.pass_on(Some(value), || Outcome::Failed(instead));
     }
 
     /// [`absent`](Self::absent), remembered at most until `expiry`.

@@ -70,7 +70,7 @@ pub use cache_core::{
 pub use self::builder::{Builder, BytesBuilder, NoLoader, OnTasks, OnThreads, WithLoader};
 #[cfg(feature = "redis")]
 pub use self::error::FleetError;
-pub use self::error::{LoadError, WriteError};
+pub use self::error::{AnyError, LoadError, WriteError};
 #[cfg(feature = "redis")]
 pub use self::fleet::{Fleet, RedisTier};
 pub use self::front::bytes::{
@@ -80,8 +80,8 @@ pub use self::front::bytes::{
 pub use self::front::cache::{Cache, Inserted, WeakCache};
 pub use self::front::loading::asynchronous::{AsyncLoadingCache, WeakAsyncLoadingCache};
 pub use self::front::loading::blocking::{LoadingCache, WeakLoadingCache};
+pub use self::load::access::Freshness;
 pub use self::load::async_loader::AsyncLoader;
-pub use self::load::driver::Freshness;
 pub use self::load::filter::{ExistenceFilter, FilterRebuild};
 pub use self::load::loader::Loader;
 pub use self::load::tier::NoFleet;

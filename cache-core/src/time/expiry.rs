@@ -140,7 +140,7 @@ impl Refresh {
         self.state.load(Ordering::Relaxed) & Self::RUNNING != 0
     }
 
-    fn failures(&self) -> u8 {
+    pub(crate) fn failures(&self) -> u8 {
         self.state.load(Ordering::Relaxed) & !Self::RUNNING
     }
 

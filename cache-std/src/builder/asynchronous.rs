@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use cache_core::ConfigError;
 
-use super::loading::{Extras, Loading, Parts};
+use super::loading::{Extras, Loading, Parts, shield_of};
 use super::{Builder, WithLoader};
 use crate::error::at_least_one;
 use crate::front::loading::asynchronous::AsyncLoadingCache;
@@ -90,8 +90,8 @@ where
         let (cache, loading) = self.build_plain()?;
         at_least_one("refresh_tasks", loading.kind.refresh_tasks)?;
         let OnTasks { spawner, refresh_tasks, .. } = &loading.kind;
-        let (timer, overdue_after) =
-            (cache.core.platform().timer(), loading.settings.overdue_after());
+        let settings = &shield_of(&cache).settings;
+        let (timer, overdue_after) = (cache.core.platform().timer(), settings.overdue_after());
         let refreshes =
             Refreshes::on_tasks(Arc::clone(spawner), *refresh_tasks, timer, overdue_after);
         let runner = Runner { loads: LoadsOn::Tasks(Arc::clone(spawner)), refreshes };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use cache_core::ConfigError;
 
-use super::loading::{Extras, Loading, Parts};
+use super::loading::{Extras, Loading, Parts, shield_of};
 use super::{Builder, WithLoader};
 use crate::error::at_least_one;
 use crate::front::loading::blocking::LoadingCache;
@@ -90,13 +90,13 @@ where
         let OnThreads { loader, pool, .. } = &loading.kind;
         at_least_one("refresh_threads", pool.threads)?;
         at_least_one("refresh_queue", pool.queue)?;
-        let (timer, overdue_after) =
-            (cache.core.platform().timer(), loading.settings.overdue_after());
+        let settings = &shield_of(&cache).settings;
+        let (timer, overdue_after) = (cache.core.platform().timer(), settings.overdue_after());
         let refreshes = Refreshes::on_threads(*pool, timer, overdue_after);
         let loader = Arc::clone(loader);
-        let (loader, loads) = match loading.clone_key {
+        let (loader, loads) = match settings.clone_key {
             Some(clone_key) => {
-                let limit = loading.settings.limit_size().map_or(0, |it| it.places + it.spare);
+                let limit = settings.limit_size().map_or(0, |it| it.places + it.spare);
                 let threads = Executor::new("cache-load", limit.saturating_add(NESTED_THREADS));
                 let not_stored = not_stored(&cache.core);
                 let loader = Box::new(Offloaded { loader, threads, clone_key, not_stored });

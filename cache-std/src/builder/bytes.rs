@@ -1,13 +1,16 @@
 //! The settings of a cache of bytes: those of [`Builder`], with slices in their callbacks.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use cache_core::{Blob, Clock, ConfigError, DefaultHashBuilder, Lifetime, RemovalCause};
 
 use super::{Builder, NoLoader, OnTasks, OnThreads, WithLoader};
+use crate::error::{AnyError, LoadError};
 use crate::front::bytes::{AsyncLoadingBytesCache, BytesCache, LoadingBytesCache, Mapping};
 use crate::front::cache::Cache;
+use crate::load::filter::ExistenceFilter;
 use crate::runtime::spawner::Spawner;
 
 type Typed<L> = Builder<Blob, Blob, DefaultHashBuilder, L>;
@@ -76,6 +79,19 @@ impl<L> BytesBuilder<L> {
         self.map(|typed| typed.on_removal(move |key, value, cause| listener(key, value, cause)))
     }
 
+    /// As [`Builder::existence_filter`].
+    pub fn existence_filter(self, filter: Arc<ExistenceFilter<Vec<u8>>>) -> Self {
+        self.map(|typed| typed.existence_filter(Arc::new(filter.for_blobs())))
+    }
+
+    /// As [`Builder::on_load_error`].
+    pub fn on_load_error(
+        self,
+        hook: impl Fn(&[u8], &LoadError<AnyError>) + Send + Sync + 'static,
+    ) -> Self {
+        self.map(|typed| typed.on_load_error(move |key, error| hook(key, error)))
+    }
+
     as_typed! {
         expire_after_write(lifetime: Duration);
         expire_after_access(idle: Duration);
@@ -84,6 +100,18 @@ impl<L> BytesBuilder<L> {
         record_stats();
         name(name: &str);
         maintenance_interval(interval: Duration);
+        refresh_after_write(age: Duration);
+        xfetch();
+        xfetch_beta(beta: f64);
+        stale_while_revalidate(window: Duration);
+        stale_if_error(window: Duration);
+        negative_ttl(lifetime: Duration);
+        max_absences(keys: u64);
+        backoff(first: Duration, max: Duration);
+        wait_timeout(limit: Duration);
+        load_timeout(limit: Duration);
+        max_concurrent_loads(loads: usize);
+        load_queue(loads: usize);
     }
 
     fn map<M>(self, change: impl FnOnce(Typed<L>) -> Typed<M>) -> BytesBuilder<M> {
@@ -146,23 +174,6 @@ impl BytesBuilder {
     /// If a setting makes no sense. The error names it.
     pub fn build(self) -> Result<BytesCache, ConfigError> {
         self.with_memory()?.build().map(BytesCache)
-    }
-}
-
-impl<Kind> BytesBuilder<WithLoader<Blob, Kind>> {
-    as_typed! {
-        refresh_after_write(age: Duration);
-        xfetch();
-        xfetch_beta(beta: f64);
-        stale_while_revalidate(window: Duration);
-        stale_if_error(window: Duration);
-        negative_ttl(lifetime: Duration);
-        max_absences(keys: u64);
-        backoff(first: Duration, max: Duration);
-        wait_timeout(limit: Duration);
-        load_timeout(limit: Duration);
-        max_concurrent_loads(loads: usize);
-        load_queue(loads: usize);
     }
 }
 

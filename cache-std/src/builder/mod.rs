@@ -3,6 +3,7 @@
 mod asynchronous;
 mod blocking;
 mod bytes;
+mod defences;
 #[cfg(feature = "redis")]
 mod fleet;
 mod loading;
@@ -13,7 +14,6 @@ use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 use std::time::Duration;
 
-use cache_core::internal::OVERDUE_AFTER;
 use cache_core::{Clock, Config, ConfigError, DefaultHashBuilder, Lifetime, RemovalCause};
 
 pub use self::asynchronous::OnTasks;
@@ -22,6 +22,8 @@ pub use self::bytes::BytesBuilder;
 pub use self::loading::WithLoader;
 use crate::error::not_zero;
 use crate::front::cache::Cache;
+use crate::load::settings::LoadSettings;
+use crate::load::shield::Shield;
 use crate::monitor::Monitor;
 use crate::platform::clock::TimeSource;
 use crate::platform::random;
@@ -36,10 +38,11 @@ type Listener<K, V> = Box<dyn Fn(&K, &V, RemovalCause) + Send + Sync>;
 /// One of [`max_entries`](Self::max_entries) and [`max_weight`](Self::max_weight) is required.
 /// Durations must be longer than zero, and those of 584 years or more mean never.
 ///
-/// Settings that need a loader exist only once there is one:
+/// Settings come in any order, and the origin's defences cover closures as they do a loader. Only those
+/// of a loader's own threads, tasks and store need to follow it:
 ///
 /// ```compile_fail
-/// cache_std::Cache::<u64, u64>::builder().refresh_after_write(std::time::Duration::MAX);
+/// cache_std::Cache::<u64, u64>::builder().refresh_threads(2);
 /// ```
 #[must_use]
 pub struct Builder<K, V, S = DefaultHashBuilder, L = NoLoader> {
@@ -59,6 +62,7 @@ struct CommonSettings<K, V> {
     /// A copy of `expire_after_write`, for a tier.
     ttl: Option<Duration>,
     rejoin: Option<Rejoin>,
+    loads: LoadSettings<K>,
 }
 
 /// The state of a [`Builder`] that will make a [`Cache`].
@@ -78,7 +82,7 @@ where
     /// Starts on a cache with more settings.
     pub fn builder() -> Builder<K, V> {
         Builder {
-            config: Config::new().overdue_after(OVERDUE_AFTER),
+            config: Config::new(),
             common: CommonSettings {
                 name: "cache".into(),
                 time: TimeSource::default(),
@@ -87,6 +91,7 @@ where
                 maintenance: None,
                 ttl: None,
                 rejoin: None,
+                loads: LoadSettings::default(),
             },
             hasher: DefaultHashBuilder::with_seed(random::seed()),
             loading: NoLoader(()),
@@ -283,11 +288,21 @@ where
     ///
     /// If a setting makes no sense. The error names it.
     pub fn build(self) -> Result<Cache<K, V, S>, ConfigError> {
-        let CommonSettings { name, time, listener, stats, maintenance, ttl: _, rejoin } =
+        let CommonSettings { name, time, listener, stats, maintenance, ttl: _, rejoin, loads } =
             self.common;
+        loads.check()?;
         not_zero("maintenance_interval", maintenance)?;
         let monitor = Arc::new(Monitor::new(name, stats.then(|| time.clone())));
-        let mut config = if stats { self.config.count_writes() } else { self.config };
+        let mut config = self.config.overdue_after(loads.overdue_after());
+        if stats {
+            config = config.count_writes();
+        }
+        if let Some(window) = loads.stale_window() {
+            config = config.keep_stale(window);
+        }
+        if let Some(filter) = loads.filter.clone() {
+            config = config.on_store(move |key| filter.ensure(key));
+        }
         if let Some(listener) = listener {
             let monitor = Arc::clone(&monitor);
             // The caller wrote some other key, and should not fail for this one.
@@ -301,7 +316,9 @@ where
             maintenance.map(MaintenanceThread::new),
             rejoin,
         );
-        let cache = Cache::from_core(cache_core::Cache::new(config, platform, self.hasher)?);
+        let shield = |loads| Arc::new(Shield::new(loads, Arc::clone(&monitor), platform.timer()));
+        let shield = loads.any().then_some(loads).map(shield);
+        let cache = Cache { core: cache_core::Cache::new(config, platform, self.hasher)?, shield };
         if let Some(maintainer) = &cache.core.platform().maintainer {
             let cache = cache.downgrade();
             maintainer.assign(move || {

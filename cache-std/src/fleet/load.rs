@@ -138,7 +138,7 @@ where
 
     /// The time as the cache's entries count it.
     fn now(&self) -> Duration {
-        self.origin.timer.now() + skipped_time()
+        self.origin.shield.timer.now() + skipped_time()
     }
 
     fn read(&self, key: &mut PendingKey, claimed: Claimed<Lease>, asked: Duration) -> Read<V> {

@@ -12,22 +12,23 @@ use std::borrow::Borrow;
 use std::collections::{HashMap, VecDeque};
 use std::hash::{BuildHasher, Hash};
 
+use super::access::{Loads, Reports};
 use super::call::Load;
-use super::{Answer, Borrowed, Claim, Core, Flight, Loaded};
+use super::{Answer, Borrowed, Claim, Flight, Loaded, Ticket};
 use crate::error::LoadError;
-use crate::monitor::{Event, WaitWatch};
-use crate::runtime::Running;
+use crate::monitor::WaitWatch;
+use crate::runtime::{End, Running};
 
 /// The origin is taken to be down once this many keys have failed alone, and as many again for
 /// each key that has loaded.
-const PROBES: usize = 4;
+pub(super) const PROBES: usize = 4;
 /// Scatters the probes, since bad rows are often neighbours. It is prime.
 const SCATTER: usize = 2_654_435_761;
 
 /// How keys go to the loader.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Grouping {
-    /// In one call.
+    /// In one call, or as few as the largest batch size allows.
     Together,
     /// In a call each, and this many at a time.
     Apart(usize),
@@ -37,15 +38,40 @@ pub(super) enum Grouping {
 
 /// What the caller of a bulk load needs.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Goal {
+pub(crate) enum Goal {
     /// All the values or one error, so the error of a batch of its own will do.
     AllKeys,
     /// Each key's own outcome.
     EachKey,
 }
 
+/// A load that is awaited.
+enum Awaited {
+    Others,
+    /// The caller's own, which it handed to a task at this grouping.
+    HandedOff(Grouping, End),
+}
+
+/// Splits the tickets of reloads into batches of at most `most`. Those whose last reloads failed go
+/// apart from the rest, in batches that halve with each failure, so that a bad row ends up alone.
+pub(super) fn reload_batches<T, K, V>(
+    mut claimed: Vec<(T, Ticket<'static, K, V>)>,
+    most: usize,
+) -> Vec<Vec<(T, Ticket<'static, K, V>)>> {
+    claimed.sort_by_key(|(_, ticket)| ticket.failures());
+    let runs = claimed.chunk_by(|(_, one), (_, next)| one.failures() == next.failures());
+    let runs = Vec::from_iter(runs.map(|run| (run.len(), run[0].1.failures())));
+    let (mut claimed, mut batches) = (claimed.into_iter(), Vec::new());
+    for (len, failures) in runs {
+        let size = len.min(most).unbounded_shr(failures.into()).max(1);
+        let mut run = claimed.by_ref().take(len);
+        batches.extend((0..len.div_ceil(size)).map(|_| run.by_ref().take(size).collect()));
+    }
+    batches
+}
+
 pub(crate) struct Bulk<'c, 'q, K, V, E, S, Q: ?Sized> {
-    core: &'c Core<K, V, S>,
+    cache: Loads<'c, K, V, S>,
     goal: Goal,
     /// The distinct keys, each with its answer once there is one.
     keys: Vec<(&'q Q, Option<Loaded<V, E>>)>,
@@ -54,8 +80,7 @@ pub(crate) struct Bulk<'c, 'q, K, V, E, S, Q: ?Sized> {
     unclaimed: VecDeque<usize>,
     /// The places of the loads that the caller has.
     leading: Vec<usize>,
-    /// Each with the grouping that it was handed off at, unless it is another caller's.
-    flights: VecDeque<(usize, Flight<V>, Option<Grouping>)>,
+    flights: VecDeque<(usize, Flight<V>, Awaited)>,
     suspects: Vec<(usize, LoadError<E>)>,
     /// How many suspects were last tried at once, and how many that left. `None` until the first.
     attempt: Option<(usize, usize)>,
@@ -77,12 +102,12 @@ where
     S: BuildHasher,
     Q: Borrowed<K> + ?Sized,
 {
-    /// Starts on the `given` keys, with the answers that `at_once` has ready.
+    /// Starts on the `given` keys, with the answers that `at_once` has ready for a place and its key.
     pub(super) fn new(
-        core: &'c Core<K, V, S>,
+        cache: Loads<'c, K, V, S>,
         goal: Goal,
         given: impl IntoIterator<Item = &'q Q>,
-        mut at_once: impl FnMut(&'q Q) -> Option<Answer<V, E>>,
+        mut at_once: impl FnMut(usize, &'q Q) -> Option<Answer<V, E>>,
     ) -> Self {
         let (mut keys, mut places) = (Vec::new(), HashMap::<&Q, usize>::new());
         let (mut unclaimed, mut suspects) = (VecDeque::new(), Vec::new());
@@ -90,10 +115,10 @@ where
             let place = *places.entry(key).or_insert(keys.len());
             if place == keys.len() {
                 keys.push((key, None));
-                match at_once(key) {
+                match at_once(place, key) {
                     Some(Answer::Own(loaded)) => keys[place].1 = Some(loaded),
                     Some(Answer::BatchFailed(error)) => suspects.push((place, error)),
-                    None => unclaimed.push_back(place),
+                    None | Some(Answer::Private) => unclaimed.push_back(place),
                 }
             }
             place
@@ -105,7 +130,7 @@ where
             suspects.drain(..).for_each(|(place, error)| keys[place].1 = Some(Err(error)));
         }
         Self {
-            core,
+            cache,
             goal,
             keys,
             order,
@@ -122,22 +147,23 @@ where
         }
     }
 
-    /// The loads for the next call of the loader, of keys that `recall` has no answer to. `None`
-    /// once all are answered.
+    /// The loads for the next call of the loader. `None` once all keys are answered.
     pub(super) async fn next(
         &mut self,
         grouping: impl Fn() -> Grouping,
-        recall: impl Fn(&Q) -> Option<Loaded<V, E>>,
     ) -> Option<Vec<Load<'c, K, V, E>>> {
         loop {
-            let loads = self.claim(grouping(), &recall);
+            let loads = self.claim(grouping());
             if !loads.is_empty() {
                 return Some(loads);
             }
             match self.flights.pop_front() {
-                Some((place, flight, None)) => self.record(place, Answer::of_flight(flight).await),
-                Some((place, flight, Some(handed_off_at))) => {
-                    let answer = Answer::of_outcome(flight.await);
+                Some((place, flight, Awaited::Others)) => {
+                    let answer = self.cache.access(self.keys[place].0).wait_for(flight).await;
+                    self.record(place, answer);
+                }
+                Some((place, flight, Awaited::HandedOff(handed_off_at, end))) => {
+                    let answer = Answer::of_own_task(flight, &end).await;
                     // A loader that declines a batch abandons it too, and that changes the grouping.
                     self.lost_a_hand_off |= answer.is_none() && grouping() == handed_off_at;
                     self.record_own(place, answer);
@@ -147,18 +173,16 @@ where
         }
     }
 
-    fn claim(
-        &mut self,
-        grouping: Grouping,
-        recall: impl Fn(&Q) -> Option<Loaded<V, E>>,
-    ) -> Vec<Load<'c, K, V, E>> {
+    fn claim(&mut self, grouping: Grouping) -> Vec<Load<'c, K, V, E>> {
         let (most_loads, most_flights) = match grouping {
-            Grouping::Together if self.flights.is_empty() => (usize::MAX, usize::MAX),
+            Grouping::Together if self.flights.is_empty() => {
+                (self.cache.max_batch_size(), usize::MAX)
+            }
             Grouping::Together => (0, 0),
             Grouping::Apart(at_a_time) => (1, at_a_time),
             Grouping::InTurn => (1, 1),
         };
-        let (monitor, mut loads) = (&self.core.platform().monitor, Vec::new());
+        let (monitor, mut loads) = (self.cache.monitor(), Vec::new());
         // A claim may call the listener, which must not wait for a ticket already held.
         let mut held = Running::with([]);
         while loads.len() < most_loads
@@ -173,10 +197,12 @@ where
                 continue;
             }
             self.waiting.get_or_insert_with(|| monitor.begin_wait());
-            match self.core.claim(key) {
+            let access = self.cache.access(key);
+            match self.cache.core.claim(key) {
                 Claim::Hit(value) | Claim::Due(value) => self.keys[place].1 = Some(Ok(Some(value))),
                 // Under the ticket, since a load may have ended since the first look.
-                Claim::Load(ticket) => match recall(key) {
+                Claim::Load(ticket) => match access.recall(Reports::Anything).and_then(Answer::own)
+                {
                     Some(loaded) => self.record(place, Some(Answer::Own(loaded))),
                     None => {
                         held.add(ticket.id());
@@ -185,8 +211,8 @@ where
                     }
                 },
                 Claim::Wait(flight) => {
-                    monitor.count(Event::Coalesced);
-                    self.flights.push_back((place, flight, None));
+                    access.count_wait(&flight);
+                    self.flights.push_back((place, flight, Awaited::Others));
                 }
             }
         }
@@ -200,19 +226,31 @@ where
         }
     }
 
-    /// Frees `loads`, which were claimed at `grouping`, from the caller, who will wait for them.
+    /// Has `spawn` give `loads`, which were claimed at `grouping`, to a task that the caller will
+    /// wait for.
     pub(super) fn hand_off(
         &mut self,
         loads: Vec<Load<'c, K, V, E>>,
         grouping: Grouping,
-    ) -> Vec<Load<'static, K, V, E>> {
+        spawn: impl FnOnce(Vec<Load<'static, K, V, E>>) -> End,
+    ) {
         let tickets = loads.into_iter().filter_map(|load| load.ticket);
-        let hand_off = |(place, ticket)| {
-            let (ticket, flight) = self.core.hand_off(ticket);
-            self.flights.push_back((place, flight, Some(grouping)));
-            Load::new(ticket)
-        };
-        self.leading.drain(..).zip(tickets).map(hand_off).collect()
+        let freed = tickets.map(|ticket| self.cache.core.hand_off(ticket));
+        let (loads, flights): (_, Vec<_>) =
+            freed.map(|(ticket, flight)| (Load::new(ticket), flight)).unzip();
+        let end = spawn(loads);
+        let awaited = |(place, flight)| (place, flight, Awaited::HandedOff(grouping, end.clone()));
+        self.flights.extend(self.leading.drain(..).zip(flights).map(awaited));
+    }
+
+    /// Gives the key at `place` another answer.
+    pub(super) fn replace(&mut self, place: usize, loaded: Loaded<V, E>) {
+        self.keys[place].1 = Some(loaded);
+    }
+
+    /// Whether it is looking for the bad row of a batch.
+    pub(super) fn is_probing(&self) -> bool {
+        self.attempt.is_some()
     }
 
     /// Whether loads were handed off and then dropped, as by an executor that is shutting down.
@@ -233,7 +271,7 @@ where
 
     fn record(&mut self, place: usize, answer: Option<Answer<V, E>>) {
         match answer {
-            None => self.unclaimed.push_back(place),
+            None | Some(Answer::Private) => self.unclaimed.push_back(place),
             Some(Answer::BatchFailed(error)) => self.suspects.push((place, error)),
             Some(Answer::Own(loaded)) => {
                 self.last_error = loaded.as_ref().err().cloned();
@@ -279,10 +317,14 @@ where
     pub(super) fn into_answers(
         self,
         revise: impl Fn(&Q, Loaded<V, E>) -> Loaded<V, E>,
-    ) -> impl Iterator<Item = Loaded<V, E>> {
+    ) -> Vec<Loaded<V, E>> {
+        let timed_out = |key| {
+            self.cache.access(key).report::<E>(&LoadError::TimedOut);
+            Err(LoadError::TimedOut)
+        };
         let revise =
-            |(key, answer): (_, Option<_>)| revise(key, answer.unwrap_or(Err(LoadError::TimedOut)));
+            |(key, answer): (_, Option<_>)| revise(key, answer.unwrap_or_else(|| timed_out(key)));
         let answers = Vec::from_iter(self.keys.into_iter().map(revise));
-        self.order.into_iter().map(move |place| answers[place].clone())
+        self.order.into_iter().map(|place| answers[place].clone()).collect()
     }
 }

@@ -7,13 +7,14 @@ use std::collections::HashMap;
 use std::future::poll_fn;
 use std::hash::Hash;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::Poll;
 
 use cache_core::Failure;
 use cache_core::internal::LoadId;
 
+use super::shield::Shield;
 use super::{Answer, OtherFailure, PendingWrites, Ticket, failure_of};
 use crate::error::LoadError;
 use crate::monitor::{Ending, LoadWatch};
@@ -41,11 +42,20 @@ pub(super) fn run<T, E>(
     end(watch, result.map(|result| result.map_err(LoadError::failed)))
 }
 
-/// [`run`] for a future, which must do nothing until it is polled.
-pub(super) async fn run_async<T, E>(
+/// [`run`] for a future, which must do nothing until it is polled. It is given up at the load
+/// time-out of `shield`.
+pub(super) async fn run_async<K, V, T, E>(
     watch: &mut LoadWatch<'_>,
-    mut loader: Pin<&mut impl Future<Output = Result<T, LoadError<E>>>>,
+    shield: Option<&Shield<K, V>>,
+    loader: Pin<&mut impl Future<Output = Result<T, LoadError<E>>>>,
 ) -> Result<T, LoaderFailure<E>> {
+    let mut loader = pin!(async {
+        let limit = shield.and_then(|shield| shield.settings.load_timeout);
+        match shield.filter(|_| limit.is_some()) {
+            Some(shield) => shield.before(shield.deadline(limit), loader).await.flatten(),
+            None => loader.await,
+        }
+    });
     let result = poll_fn(|context| {
         match catch_unwind(AssertUnwindSafe(|| watch.in_scope(|| loader.as_mut().poll(context)))) {
             Ok(poll) => poll.map(Ok),
@@ -73,11 +83,14 @@ fn end<T, E>(
     result
 }
 
-/// What becomes of a loaded value, beside going to its callers.
+/// What becomes of a loaded value, beside going to its own caller.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Keep {
     Insert,
+    /// It goes to the waiters, and is not stored.
     Bypass,
+    /// It goes nowhere.
+    Private,
 }
 
 /// One key's load, as its leader holds it. Between the call and the conclusion it has both a
@@ -111,6 +124,10 @@ pub(super) fn end_with<K: Eq, V: Clone>(
     match (value, keep) {
         (Some(value), Keep::Insert) => Some(ticket.fill(value)),
         (Some(value), Keep::Bypass) => Some(ticket.share(value)),
+        (Some(value), Keep::Private) => {
+            ticket.withhold(&value, Arc::new(OtherFailure::Private));
+            Some(value)
+        }
         (None, _) => {
             ticket.absent();
             None
@@ -183,14 +200,29 @@ pub(crate) fn each<T>(items: impl IntoIterator<Item = T>, mut store: impl FnMut(
     }
 }
 
+/// Ends a load whose loader failed.
+#[cold]
+pub(super) fn fail_one<K: Eq, V, E: Send + Sync + 'static>(
+    shield: Option<&Shield<K, V>>,
+    ticket: Ticket<'_, K, V>,
+    error: &LoadError<E>,
+) {
+    shield.inspect(|shield| shield.report(ticket.key(), error));
+    ticket.fail(failure_of(error));
+}
+
 /// Ends the open loads with the `error` of their one call, through [`Ticket::fail`] or
 /// [`Ticket::reject`]. It is a key's own only if the call was for no other.
 #[cold]
 pub(super) fn fail<'c, K, V, E: Send + Sync + 'static>(
+    shield: Option<&Shield<K, V>>,
     loads: &mut [Load<'c, K, V, E>],
     error: &LoadError<E>,
     end: fn(Ticket<'c, K, V>, Failure),
 ) {
+    if let Some(shield) = shield {
+        tickets(loads).for_each(|ticket| shield.report(ticket.key(), error));
+    }
     let mut failure = failure_of(error);
     if tickets(loads).count() > 1 && !matches!(error, LoadError::Overloaded) {
         failure = Arc::new(OtherFailure::OfBatch(failure));

@@ -1,222 +1,321 @@
-//! Loads with a closure given at the call, which runs in its caller and is cancelled with it.
+//! A load with a closure given at the call, which runs in its caller and is cancelled with it.
 //!
-//! They take the [origin](super::origin)'s steps but for the tier and the permit. A closure's failure
-//! says nothing about the cache's own origin, and brings no back-off.
+//! It takes the [steps of any call](super::access), and then the [origin](super::origin)'s but for the
+//! tier. Since the closure can go nowhere else, the caller that finds a value due reloads it there and
+//! then. That one waits for no permit, since it has a value to go on with.
 
 use std::borrow::Borrow;
-use std::convert::Infallible;
 use std::hash::{BuildHasher, Hash};
 use std::pin::pin;
-use std::sync::{Arc, Weak};
+use std::time::Duration;
 
-use super::bulk::{Bulk, Goal, Grouping};
-use super::call::{self, Keep, Load, LoaderFailure, tickets};
-use super::{
-    Answer, Borrowed, Claim, Core, Loaded, PendingWrites, Ticket, failure_of, follow,
-    follow_blocking,
-};
+use cache_core::Reload;
+
+use super::access::{Access, Reports, without_freshness};
+use super::call::{self, Keep, LoaderFailure};
+use super::limit::{Permit, WhenFull};
+use super::{Answer, Borrowed, Claim, Loaded, Ticket, failure_of};
 use crate::error::LoadError;
-use crate::monitor::{LoadWatch, Lookup, Purpose};
-use crate::runtime::{Running, inside};
+use crate::monitor::{Event, Lookup, Purpose};
+use crate::runtime::{Running, block_on, inside};
 
-/// Whether another's result will do for a caller that needs a value, and so has no use for an absence.
-pub(crate) fn is_value_or_error<V, E>(loaded: &Loaded<V, E>) -> bool {
-    !matches!(loaded, Ok(None))
+/// What a closure found, and what is to become of it.
+pub(crate) type Found<V> = (Option<V>, Keep);
+
+/// Why a lookup leaves its caller with more to do.
+pub(crate) enum Wanted<V> {
+    Missing,
+    Due(V),
 }
 
-/// The same for a caller that cannot fail, and so has no use for another's failure either.
-pub(crate) fn is_value_or_cycle<V>(loaded: &Loaded<V, Infallible>) -> bool {
-    matches!(loaded, Ok(Some(_)) | Err(LoadError::Cycle))
+/// The value that a reload is to replace, which its caller gets if it cannot start.
+pub(super) enum Old<V> {
+    Live(V),
+    Stale(V),
 }
 
-fn value_of<V, E>(loaded: Loaded<V, E>) -> Result<V, LoadError<E>> {
-    loaded.map(|value| value.expect("an absence is not accepted"))
+/// How a call goes on after steps 1 and 2.
+enum Start<'c, K, V, E> {
+    Answered(Loaded<V, E>),
+    Reload(Ticket<'c, K, V>, Old<V>),
+    Miss,
 }
 
-/// The closure loads of a cache.
-pub(crate) struct Closures<'c, K, V, S>(pub(crate) &'c Core<K, V, S>);
-
-impl<'c, K, V, S> Closures<'c, K, V, S>
+impl<'c, K, V, S, Q> Access<'c, K, V, S, Q>
 where
-    K: Hash + Eq + Send + Sync + 'static,
-    V: Send + Sync + 'static,
-    S: BuildHasher,
-{
-    /// Shows `pending` to the closures of every handle, without keeping it alive.
-    pub(crate) fn watch_writes(&self, pending: &Arc<dyn PendingWrites<K, V>>) {
-        self.0.platform().pending_writes.get_or_init(|| Box::new(Arc::downgrade(pending)));
-    }
-
-    #[inline]
-    fn pending_writes(&self) -> Option<Arc<dyn PendingWrites<K, V>>> {
-        self.0.platform().pending_writes.get()?.downcast_ref().and_then(Weak::upgrade)
-    }
-
-    #[inline]
-    fn begin_call(&self, keys: usize) -> LoadWatch<'c> {
-        self.0.platform().monitor.begin_load(Purpose::Miss, keys)
-    }
-}
-
-impl<'c, K, V, S> Closures<'c, K, V, S>
-where
-    K: Hash + Eq + Send + Sync + 'static,
+    K: Borrow<Q> + Hash + Eq + Send + Sync + 'static,
     V: Clone + Send + Sync + 'static,
     S: BuildHasher,
+    Q: Borrowed<K> + ?Sized,
 {
-    /// Counts the lookup, and returns a hit's value or the claim that a miss goes on with.
-    #[inline]
-    pub(crate) fn claim<Q: Borrowed<K> + ?Sized>(&self, key: &Q) -> Result<V, Claim<'c, K, V>>
-    where
-        K: Borrow<Q>,
-    {
-        let found = match self.0.claim(key) {
-            Claim::Hit(value) | Claim::Due(value) => Ok(value),
-            claim => Err(claim),
-        };
-        self.0.platform().locals.count(if found.is_ok() { Lookup::Hit } else { Lookup::Miss });
-        found
+    /// The value of a hit that is not due.
+    #[inline(always)]
+    pub(crate) fn lookup(self) -> Result<V, Wanted<V>> {
+        let hit = self.loads.core.lookup(self.key).ok_or(Wanted::Missing)?;
+        self.loads.count(Lookup::Hit);
+        if hit.due { Err(Wanted::Due(hit.value)) } else { Ok(hit.value) }
     }
 
-    /// Takes a thread from a miss to its result: another's that `accept` takes, or else `loader`'s.
-    #[inline(never)]
-    pub(crate) fn miss<Q: Borrowed<K> + ?Sized, E: Send + Sync + 'static>(
-        &self,
-        key: &Q,
-        claim: Claim<'c, K, V>,
-        accept: fn(&Loaded<V, E>) -> bool,
-        loader: impl FnOnce() -> Result<V, E>,
-    ) -> Result<V, LoadError<E>>
-    where
-        K: Borrow<Q>,
-    {
-        let _waiting = self.0.platform().monitor.begin_wait();
-        let ticket = match follow_blocking(self.0, key, claim, accept) {
-            Ok(loaded) => return value_of(loaded),
-            Err(ticket) => ticket,
-        };
-        let _running = Running::with(&[ticket.id()]);
-        match self.pending_writes().and_then(|pending| pending.change_of(ticket.key())) {
-            Some(Some(value)) => Ok(ticket.fill(value)),
-            change => {
-                let result = call::run(&mut self.begin_call(1), loader);
-                self.conclude(key, ticket, change, result)
+    /// The value that is served to all but the caller who reloads it, and whether that is due.
+    #[inline]
+    pub(super) fn old(self, wanted: Wanted<V>) -> Option<(Old<V>, bool)> {
+        match wanted {
+            Wanted::Due(value) => Some((Old::Live(value), true)),
+            Wanted::Missing => self.revalidating().map(|it| (Old::Stale(it.value), it.due)),
+        }
+    }
+
+    pub(super) fn serve(self, old: Old<V>) -> V {
+        match old {
+            Old::Live(value) => value,
+            Old::Stale(value) => {
+                self.loads.monitor().count(Event::StaleServed);
+                value
             }
         }
     }
 
-    /// [`miss`](Self::miss) for a task.
-    pub(crate) async fn miss_async<Q, E, F>(
-        &self,
-        key: &Q,
-        claim: Claim<'c, K, V>,
-        accept: fn(&Loaded<V, E>) -> bool,
-        loader: impl FnOnce() -> F,
-    ) -> Result<V, LoadError<E>>
-    where
-        K: Borrow<Q>,
-        Q: Borrowed<K> + ?Sized,
-        E: Send + Sync + 'static,
-        F: Future<Output = Result<V, E>>,
-    {
-        let _waiting = self.0.platform().monitor.begin_wait();
-        let ticket = match follow(self.0, key, claim, accept).await {
-            Ok(loaded) => return value_of(loaded),
-            Err(ticket) => ticket,
-        };
-        // Pinned out here, or `inside` would hold the user's future twice over.
-        let loader = pin!(async { loader().await.map_err(LoadError::failed) });
-        inside(&[ticket.id()], async {
-            match self.pending_writes().and_then(|pending| pending.change_of(ticket.key())) {
-                Some(Some(value)) => Ok(ticket.fill(value)),
-                change => {
-                    let result = call::run_async(&mut self.begin_call(1), loader).await;
-                    self.conclude(key, ticket, change, result)
-                }
-            }
-        })
-        .await
+    /// A queued ticket, unless another caller came first.
+    pub(super) fn claim_reload(self) -> Option<Ticket<'static, K, V>> {
+        self.loads.core.claim_refresh(self.owned_key(), Reload::IfDue)
     }
 
-    /// Ends `ticket` with a closure's result. A closure that must give a value runs even if the
-    /// pending `change` is a delete, but what it read is then for its own caller alone.
+    #[inline]
+    fn start<E: Send + Sync + 'static>(
+        self,
+        wanted: Wanted<V>,
+        reports: Reports,
+    ) -> Start<'c, K, V, E> {
+        if let Some((old, due)) = self.old(wanted) {
+            return match due.then(|| self.claim_reload()).flatten() {
+                Some(ticket) => Start::Reload(ticket, old),
+                None => Start::Answered(Ok(Some(self.serve(old)))),
+            };
+        }
+        match self.begin_miss(reports).and_then(Answer::own) {
+            Some(loaded) => Start::Answered(without_freshness(self.or_stale(loaded))),
+            None => Start::Miss,
+        }
+    }
+
+    /// Takes a thread from its lookup to its result. If it meets no limit and no other caller, it
+    /// makes no future. A call that `reports` only values can get [`LoadError::Cycle`], and then
+    /// `loader` has not run.
+    #[inline(never)]
+    pub(crate) fn load_blocking<E: Send + Sync + 'static>(
+        self,
+        wanted: Wanted<V>,
+        reports: Reports,
+        loader: impl FnOnce() -> Result<Found<V>, E>,
+    ) -> Loaded<V, E> {
+        let (mut _waiting, mut deadline) = (None, Duration::MAX);
+        let (ticket, old) = match self.start(wanted, reports) {
+            Start::Answered(loaded) => return loaded,
+            Start::Reload(ticket, old) => (ticket, Some(old)),
+            Start::Miss => {
+                _waiting = Some(self.loads.monitor().begin_wait());
+                deadline = self.loads.wait_deadline();
+                match self.follow_blocking(reports, deadline) {
+                    Ok(loaded) => return without_freshness(self.or_stale(loaded)),
+                    Err(ticket) => (ticket, None),
+                }
+            }
+        };
+        let _running = Running::with(&[ticket.id()]);
+        let purpose = purpose_of(&old);
+        let admitted = if self.is_unhindered(purpose) {
+            Ok(Lead { ticket, permit: None, is_deleted: false })
+        } else {
+            block_on(self.admit(ticket, old, reports, deadline))
+        };
+        let loaded = match admitted {
+            Ok(lead) => {
+                let result = call::run(&mut self.loads.monitor().begin_load(purpose, 1), loader);
+                self.conclude(lead, result)
+            }
+            Err(loaded) => loaded,
+        };
+        self.or_fallback(loaded, purpose)
+    }
+
+    /// [`load_blocking`](Self::load_blocking) for a task, whose closure the load time-out can cancel.
+    pub(crate) async fn load_async<E, F>(
+        self,
+        wanted: Wanted<V>,
+        reports: Reports,
+        loader: impl FnOnce() -> F,
+    ) -> Loaded<V, E>
+    where
+        E: Send + Sync + 'static,
+        F: Future<Output = Result<Found<V>, E>>,
+    {
+        let (mut _waiting, mut deadline) = (None, Duration::MAX);
+        let (ticket, old) = match self.start(wanted, reports) {
+            Start::Answered(loaded) => return loaded,
+            Start::Reload(ticket, old) => (ticket, Some(old)),
+            Start::Miss => {
+                _waiting = Some(self.loads.monitor().begin_wait());
+                deadline = self.loads.wait_deadline();
+                let followed = match self.claim() {
+                    Claim::Load(ticket) => self.recall_or(ticket, reports),
+                    // Boxed, like the admission, so that the future of a hit stays small.
+                    claim => Box::pin(self.follow(claim, reports, deadline)).await,
+                };
+                match followed {
+                    Ok(loaded) => return without_freshness(self.or_stale(loaded)),
+                    Err(ticket) => (ticket, None),
+                }
+            }
+        };
+        let purpose = purpose_of(&old);
+        // Pinned out here, or `inside` would hold the user's future twice over.
+        let loader = pin!(async { loader().await.map_err(LoadError::failed) });
+        let loaded = inside(&[ticket.id()], async {
+            let lead = if self.is_unhindered(purpose) {
+                Lead { ticket, permit: None, is_deleted: false }
+            } else {
+                match Box::pin(self.admit(ticket, old, reports, deadline)).await {
+                    Ok(lead) => lead,
+                    Err(loaded) => return loaded,
+                }
+            };
+            let shield = self.loads.shield.filter(|_| reports != Reports::Value);
+            let mut watch = self.loads.monitor().begin_load(purpose, 1);
+            let result = call::run_async(&mut watch, shield, loader).await;
+            drop(watch);
+            self.conclude(lead, result)
+        })
+        .await;
+        self.or_fallback(loaded, purpose)
+    }
+
+    /// [`follow`](Self::follow) for a thread, which needs no future if there is nobody to wait for.
+    #[inline]
+    pub(super) fn follow_blocking<E: Send + Sync + 'static>(
+        self,
+        reports: Reports,
+        deadline: Duration,
+    ) -> Result<Loaded<V, E>, Ticket<'c, K, V>> {
+        match self.claim() {
+            Claim::Load(ticket) => self.recall_or(ticket, reports),
+            claim => block_on(self.follow(claim, reports, deadline)),
+        }
+    }
+
+    /// Whether nothing stands between a ticket and the closure.
+    #[inline]
+    fn is_unhindered(self, purpose: Purpose) -> bool {
+        let shield = self.loads.shield;
+        purpose == Purpose::Miss
+            && shield.is_none_or(|it| it.limiter.is_none() && it.pending_writes().is_none())
+    }
+
+    /// Takes a ticket past any pending write and the limit, or else ends it and gives the answer.
+    async fn admit<E: Send + Sync + 'static>(
+        self,
+        mut ticket: Ticket<'c, K, V>,
+        old: Option<Old<V>>,
+        reports: Reports,
+        deadline: Duration,
+    ) -> Result<Lead<'c, K, V>, Loaded<V, E>> {
+        let change = self.loads.pending_writes().and_then(|it| it.change_of(ticket.key()));
+        let is_deleted = match change {
+            Some(None) if reports != Reports::Anything => true,
+            Some(value) => return Err(Ok(call::end_with(ticket, value, Keep::Insert))),
+            None => false,
+        };
+        if let Some(old) = old {
+            let permit = self.loads.admit_reload();
+            let Some((permit, ticket)) = permit.and_then(|it| Some((it, ticket.start()?))) else {
+                return Err(Ok(Some(self.serve(old))));
+            };
+            return Ok(Lead { ticket, permit, is_deleted });
+        }
+        let Some(shield) = self.loads.shield.filter(|shield| shield.limiter.is_some()) else {
+            return Ok(Lead { ticket, permit: None, is_deleted });
+        };
+        let mut permit = None;
+        if reports != Reports::Value || self.has_fallback() {
+            match shield.before(deadline, shield.admit(Purpose::Miss, WhenFull::Refuse)).await {
+                Ok(Ok(granted)) => permit = granted,
+                Ok(Err(error)) | Err(error) => {
+                    shield.report(ticket.key(), &error);
+                    if reports != Reports::Value {
+                        // Each waiter has a time-out of its own, so one of them takes over.
+                        if !matches!(error, LoadError::TimedOut) {
+                            ticket.reject(failure_of(&error));
+                        }
+                        return Err(Err(error));
+                    } else if let Some((value, _)) = self.fallback(None) {
+                        return Err(Ok(Some(value)));
+                    }
+                }
+            }
+        }
+        if permit.is_none() {
+            // Refused only if no place can come free, and then it must load all the same.
+            permit = shield.admit::<E>(Purpose::Miss, WhenFull::Wait).await.unwrap_or_default();
+        }
+        ticket.restart_timing();
+        Ok(Lead { ticket, permit, is_deleted })
+    }
+
+    fn has_fallback(self) -> bool {
+        self.loads.core.get_stale(self.key).is_some()
+    }
+
+    /// Ends a load with its closure's result. A panic goes on from here.
     #[inline(always)]
-    fn conclude<Q: Borrowed<K> + ?Sized, E: Send + Sync + 'static>(
-        &self,
-        key: &Q,
-        ticket: Ticket<'c, K, V>,
-        change: Option<Option<V>>,
-        result: Result<V, LoaderFailure<E>>,
-    ) -> Result<V, LoadError<E>> {
-        match (change, result) {
-            (None, Ok(value)) => Ok(ticket.fill(value)),
-            (None, Err(failed)) => {
-                ticket.reject(failure_of(&failed.error));
+    fn conclude<E: Send + Sync + 'static>(
+        self,
+        Lead { ticket, permit, is_deleted }: Lead<'c, K, V>,
+        result: Result<Found<V>, LoaderFailure<E>>,
+    ) -> Loaded<V, E> {
+        drop(permit);
+        match result {
+            Ok((value, keep)) if !is_deleted => Ok(call::end_with(ticket, value, keep)),
+            Ok((value, _)) => {
+                ticket.absent();
+                Ok(value.map(|value| self.unstored(value)))
+            }
+            Err(failed) if is_deleted => {
+                self.report(&failed.error);
+                ticket.absent();
                 Err(failed.resume())
             }
-            (Some(_delete), result) => {
-                ticket.absent();
-                result.map(|value| self.unstored(key, value)).map_err(LoaderFailure::resume)
+            Err(failed) => {
+                call::fail_one(self.loads.shield, ticket, &failed.error);
+                Err(failed.resume())
             }
+        }
+    }
+
+    #[inline]
+    fn or_fallback<E>(self, loaded: Loaded<V, E>, purpose: Purpose) -> Loaded<V, E> {
+        match purpose {
+            _ if loaded.is_ok() => loaded,
+            Purpose::Miss => without_freshness(self.or_stale(loaded)),
+            Purpose::Refresh => self.or_old(loaded),
         }
     }
 
     /// Reports `value` as loaded and not stored, and returns it.
     #[cold]
-    pub(crate) fn unstored<Q: Borrowed<K> + ?Sized>(&self, key: &Q, value: V) -> V {
-        self.0.report_not_stored(&key.to_owned().into(), &value);
+    pub(crate) fn unstored(self, value: V) -> V {
+        self.loads.core.report_not_stored(&self.owned_key(), &value);
         value
     }
+}
 
-    /// The values of `keys`, from `loader` for those that are missing.
-    pub(crate) async fn many<'q, Q, E, I, F>(
-        &self,
-        keys: impl IntoIterator<Item = &'q Q>,
-        mut loader: impl FnMut(Vec<K>) -> F,
-    ) -> Result<Vec<Option<V>>, LoadError<E>>
-    where
-        K: Borrow<Q> + Clone,
-        Q: Borrowed<K> + ?Sized + 'q,
-        E: Send + Sync + 'static,
-        I: IntoIterator<Item = (K, V)>,
-        F: Future<Output = Result<I, E>>,
-    {
-        let mut bulk = Bulk::new(self.0, Goal::AllKeys, keys, |key| {
-            let value = self.0.get(key);
-            self.0.platform().locals.count(value.as_ref().map_or(Lookup::Miss, |_| Lookup::Hit));
-            value.map(|value| Answer::Own(Ok(Some(value))))
-        });
-        while let Some(mut loads) = bulk.next(|| Grouping::Together, |_| None).await {
-            inside(&call::ids(&loads), self.batch(&mut loads, &mut loader)).await?;
-            bulk.finish(loads);
-        }
-        bulk.into_answers(|_, loaded| loaded).collect()
-    }
+/// The right to run a closure.
+struct Lead<'c, K, V> {
+    ticket: Ticket<'c, K, V>,
+    permit: Option<Permit>,
+    /// A delete is pending. A closure that must give a value still runs, for its own caller alone.
+    is_deleted: bool,
+}
 
-    async fn batch<E, I, F>(
-        &self,
-        loads: &mut [Load<'c, K, V, E>],
-        loader: impl FnOnce(Vec<K>) -> F,
-    ) -> Result<(), LoadError<E>>
-    where
-        K: Clone,
-        E: Send + Sync + 'static,
-        I: IntoIterator<Item = (K, V)>,
-        F: Future<Output = Result<I, E>>,
-    {
-        if let Some(pending) = self.pending_writes() {
-            call::answer_pending(loads, &*pending, Keep::Insert);
-        }
-        let keys = Vec::from_iter(tickets(loads).map(|ticket| ticket.key().clone()));
-        let count @ 1.. = keys.len() else { return Ok(()) };
-        let pairs = async { loader(keys).await.map(Vec::from_iter).map_err(LoadError::failed) };
-        let pairs = call::run_async(&mut self.begin_call(count), pin!(pairs)).await;
-        let pairs = pairs.map_err(|failed| {
-            call::fail(loads, &failed.error, Ticket::reject);
-            failed.resume()
-        })?;
-        call::distribute(loads, pairs, |key, value| self.0.report_not_stored(key, value));
-        call::conclude(loads, Keep::Insert);
-        Ok(())
-    }
+#[inline]
+fn purpose_of<V>(old: &Option<Old<V>>) -> Purpose {
+    if old.is_some() { Purpose::Refresh } else { Purpose::Miss }
 }

@@ -12,6 +12,7 @@ use super::loader::Loader;
 use super::tier::Boxed;
 use super::{Core, Loaded};
 use crate::error::LoadError;
+use crate::monitor::CallerSpan;
 use crate::runtime::executor::Executor;
 use crate::runtime::running;
 
@@ -154,10 +155,11 @@ impl<K: Send + 'static, V: Send + 'static, E: Send + Sync + 'static> Offloaded<K
         call: impl FnOnce() -> Result<Option<Vec<(K, V)>>, E> + Send + 'static,
     ) -> Pairs<K, V, E> {
         let (caller, not_stored) = (running(), Arc::clone(&self.not_stored));
+        let span = CallerSpan::current();
         let job = self.threads.spawn(async move {
             let (_permit, _running) = (permit, caller.enter());
             let call = || call().map(|pairs| pairs.map(|pairs| InTransit(pairs, not_stored)));
-            catch_unwind(AssertUnwindSafe(call))
+            catch_unwind(AssertUnwindSafe(|| span.in_scope(call)))
         });
         // A job is dropped only if the system has no thread to give.
         let result = job.fallible().await.ok_or(LoadError::Overloaded)?;

@@ -4,8 +4,9 @@ use std::borrow::Borrow;
 use std::fmt;
 use std::hash::Hash;
 use std::marker::PhantomData;
+use std::sync::Arc;
 
-use cache_core::{ConfigError, DefaultHashBuilder, RebuildError};
+use cache_core::{Blob, ConfigError, DefaultHashBuilder, RebuildError};
 use parking_lot::RawMutex;
 
 use crate::platform::random;
@@ -39,7 +40,7 @@ use crate::platform::random;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct ExistenceFilter<K> {
-    core: cache_core::ExistenceFilter<RawMutex>,
+    core: Arc<cache_core::ExistenceFilter<RawMutex>>,
     key: PhantomData<fn(&K)>,
 }
 
@@ -52,7 +53,7 @@ impl<K> ExistenceFilter<K> {
     pub fn new(expected_keys: u64) -> Result<Self, ConfigError> {
         let hasher = DefaultHashBuilder::with_seed(random::seed());
         Ok(Self {
-            core: cache_core::ExistenceFilter::new(expected_keys, hasher)?,
+            core: Arc::new(cache_core::ExistenceFilter::new(expected_keys, hasher)?),
             key: PhantomData,
         })
     }
@@ -111,6 +112,13 @@ impl<K> ExistenceFilter<K> {
         K: Hash,
     {
         self.core.ensure(key);
+    }
+}
+
+impl ExistenceFilter<Vec<u8>> {
+    /// The same filter for a cache of bytes, whose keys hash as their slices do.
+    pub(crate) fn for_blobs(&self) -> ExistenceFilter<Blob> {
+        ExistenceFilter { core: Arc::clone(&self.core), key: PhantomData }
     }
 }
 

@@ -35,6 +35,14 @@ pub(crate) enum Denial {
     Cycle,
 }
 
+/// What a load does that finds the callers' part of the line full.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum WhenFull {
+    Refuse,
+    /// It is a refresh, which has a bound of its own, or its caller can report no error.
+    Wait,
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct LimitSize {
     pub(crate) places: usize,
@@ -141,20 +149,25 @@ impl Limiter {
     }
 
     /// Waits for a permit for the innermost [call](crate::runtime::running), which must go on to run
-    /// the loader. Refreshes, and loads that a holder waits for, have bounds of their own, so a full
-    /// line does not turn them away.
+    /// the loader. A load that a holder waits for has a bound of its own, so a full line does not turn
+    /// it away.
     pub(crate) async fn acquire(
         self: &Arc<Self>,
         timer: &Timer,
         purpose: Purpose,
+        when_full: WhenFull,
     ) -> Result<Permit, Denial> {
         let now = timer.now();
         let permit = match self.try_acquire(now) {
             Some(permit) => permit,
-            None => Box::pin(self.wait(timer, purpose, now)).await?,
+            None => Box::pin(self.wait(timer, purpose, when_full, now)).await?,
         };
-        record_permit(PermitId { limit: self.id, serial: permit.serial });
-        Ok(permit)
+        Ok(permit.recorded())
+    }
+
+    /// [`acquire`](Self::acquire) for a call that will not wait.
+    pub(crate) fn acquire_now(self: &Arc<Self>, timer: &Timer) -> Option<Permit> {
+        self.try_acquire(timer.now()).map(Permit::recorded)
     }
 
     fn try_acquire(self: &Arc<Self>, now: Duration) -> Option<Permit> {
@@ -169,6 +182,7 @@ impl Limiter {
         self: &Arc<Self>,
         timer: &Timer,
         purpose: Purpose,
+        when_full: WhenFull,
         now: Duration,
     ) -> Result<Permit, Denial> {
         let (caller, mut in_line) = (running(), InLine { limiter: self, turn: None });
@@ -177,7 +191,7 @@ impl Limiter {
             self.serve(&mut state, graph, Some(now));
             let full = state.callers.len() >= self.size.queue && !state.has_place(&self.size);
             let nested = || call.is_some_and(|call| graph.is_awaited_by_holder(call, self.id));
-            if purpose == Purpose::Miss && full && !nested() {
+            if when_full == WhenFull::Refuse && full && !nested() {
                 return Err(Denial::Overloaded);
             }
             let turn = graph.join_line(call, self.id, Arc::clone(self) as _);
@@ -324,6 +338,14 @@ impl Drop for InLine<'_> {
 pub(crate) struct Permit {
     limiter: Arc<Limiter>,
     serial: Serial,
+}
+
+impl Permit {
+    /// Notes that the innermost call holds it.
+    fn recorded(self) -> Self {
+        record_permit(PermitId { limit: self.limiter.id, serial: self.serial });
+        self
+    }
 }
 
 impl Drop for Permit {

@@ -2,18 +2,22 @@
 //! Threads and tasks take the same steps, and differ only in how they call and how they wait.
 //!
 //! ```text
-//! driver    a loading cache's steps for a key      closure   the same for a closure given at the call
-//!   |   bulk: which keys of many to load next         |
-//! origin    pending write, tier, permit, loader       |
-//!   |                                                 |
+//! access    the steps of any call for a key      bulk   which keys of many to load next
+//!   |
+//!   +-- closure   one given at the call, run in its caller
+//!   +-- driver    the cache's own, run wherever it may be: reload, origin
+//!   |
+//! shield    the limit, time-outs and pending writes, which both share
 //! call      runs user code, and ends tickets with what comes of it
 //! ```
 
+pub(crate) mod access;
 pub(crate) mod async_loader;
 pub(crate) mod batch_offer;
 pub(crate) mod bulk;
 pub(crate) mod call;
 pub(crate) mod closure;
+mod closure_bulk;
 pub(crate) mod driver;
 pub(crate) mod erased;
 pub(crate) mod filter;
@@ -21,21 +25,21 @@ pub(crate) mod limit;
 pub(crate) mod loader;
 pub(crate) mod local;
 pub(crate) mod origin;
+pub(crate) mod reload;
 pub(crate) mod runner;
 pub(crate) mod settings;
+pub(crate) mod shield;
 pub(crate) mod tier;
 pub(crate) mod warm_up;
 
-use std::borrow::Borrow;
-use std::hash::{BuildHasher, Hash};
+use std::hash::Hash;
 use std::sync::Arc;
 
 use cache_core::{Failure, Outcome};
 
 use crate::error::LoadError;
-use crate::monitor::Event;
+use crate::runtime::End;
 use crate::runtime::platform::StdPlatform;
-use crate::runtime::{block_on, wait_on};
 
 pub(crate) type Core<K, V, S> = cache_core::Cache<K, V, StdPlatform, S>;
 pub(crate) type Claim<'c, K, V> = cache_core::Claim<'c, K, V, StdPlatform>;
@@ -63,6 +67,8 @@ pub(crate) enum Answer<V, E> {
     Own(Loaded<V, E>),
     /// A call for several keys failed, for the sake of any of them. That says nothing of this one.
     BatchFailed(LoadError<E>),
+    /// The load's closure kept its value to itself.
+    Private,
 }
 
 /// A [`Failure`] that is not one key's error from its loader.
@@ -72,6 +78,7 @@ enum OtherFailure {
     Overloaded,
     Cycle,
     OfBatch(Failure),
+    Private,
 }
 
 impl<V, E: Send + Sync + 'static> Answer<V, E> {
@@ -98,17 +105,22 @@ impl<V, E: Send + Sync + 'static> Answer<V, E> {
             Some(OtherFailure::OfBatch(failure)) => {
                 return Self::of_failure(Arc::clone(failure))?.own()?.err().map(Self::BatchFailed);
             }
+            Some(OtherFailure::Private) => return Some(Self::Private),
             None => LoadError::Failed(Arc::downcast(failure).ok()?),
         })))
     }
 
-    /// Waits for another caller's load.
-    async fn of_flight(flight: Flight<V>) -> Option<Self>
+    /// Waits for a load that the caller gave to a task. After a failure it waits for the task's `end`
+    /// too, so that a sole caller is left with the only copy of its error.
+    async fn of_own_task(flight: Flight<V>, end: &End) -> Option<Self>
     where
         V: Clone,
     {
-        let outcome = wait_on(flight.id(), flight).await;
-        outcome.map_or(Some(Self::Own(Err(LoadError::Cycle))), Self::of_outcome)
+        let outcome = flight.await;
+        if let Outcome::Failed(_) = outcome {
+            end.wait().await;
+        }
+        Self::of_outcome(outcome)
     }
 }
 
@@ -121,51 +133,4 @@ fn failure_of<E: Send + Sync + 'static>(error: &LoadError<E>) -> Failure {
         LoadError::Overloaded => OtherFailure::Overloaded,
         LoadError::Cycle => OtherFailure::Cycle,
     })
-}
-
-/// [`follow`] for a thread, which needs no future if there is nobody to wait for.
-#[inline]
-fn follow_blocking<'c, K, V, E, Q>(
-    core: &'c Core<K, V, impl BuildHasher>,
-    key: &Q,
-    claim: Claim<'c, K, V>,
-    accept: fn(&Loaded<V, E>) -> bool,
-) -> Result<Loaded<V, E>, Ticket<'c, K, V>>
-where
-    K: Borrow<Q> + Hash + Eq + Send + Sync + 'static,
-    V: Clone + Send + Sync + 'static,
-    E: Send + Sync + 'static,
-    Q: Borrowed<K> + ?Sized,
-{
-    match claim {
-        Claim::Load(ticket) => Err(ticket),
-        claim => block_on(follow(core, key, claim, accept)),
-    }
-}
-
-/// Waits for others' loads of `key` until one gives what `accept` takes, or the caller must lead.
-async fn follow<'c, K, V, E, Q>(
-    core: &'c Core<K, V, impl BuildHasher>,
-    key: &Q,
-    mut claim: Claim<'c, K, V>,
-    accept: fn(&Loaded<V, E>) -> bool,
-) -> Result<Loaded<V, E>, Ticket<'c, K, V>>
-where
-    K: Borrow<Q> + Hash + Eq + Send + Sync + 'static,
-    V: Clone + Send + Sync + 'static,
-    E: Send + Sync + 'static,
-    Q: Borrowed<K> + ?Sized,
-{
-    loop {
-        let flight = match claim {
-            Claim::Hit(value) | Claim::Due(value) => return Ok(Ok(Some(value))),
-            Claim::Load(ticket) => return Err(ticket),
-            Claim::Wait(flight) => flight,
-        };
-        core.platform().monitor.count(Event::Coalesced);
-        if let Some(loaded) = Answer::of_flight(flight).await.and_then(Answer::own).filter(accept) {
-            return Ok(loaded);
-        }
-        claim = core.claim(key);
-    }
 }

@@ -8,18 +8,19 @@
 
 use std::hash::Hash;
 use std::pin::pin;
+use std::slice;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use super::call::{self, Keep, Load, LoaderFailure, tickets};
 use super::erased::{AnyLoader, Pairs, ReportNotStored, SharedLoader};
-use super::limit::{Denial, Limiter, Permit};
+use super::limit::{Permit, WhenFull};
+use super::shield::Shield;
 use super::tier::{Boxed, Tier};
-use super::{Answer, Loaded, PendingWrites, Ticket, failure_of};
+use super::{Answer, Loaded, PendingWrites, Ticket};
 use crate::error::LoadError;
-use crate::monitor::{Ending, Event, LoadWatch, Monitor, Purpose};
-use crate::runtime::timer::Timer;
+use crate::monitor::{Ending, LoadWatch, Monitor, Purpose};
 use crate::runtime::{Running, inside};
 
 /// A cache's loader behind its defences: all that a load in the background needs, which is not the
@@ -27,9 +28,7 @@ use crate::runtime::{Running, inside};
 pub(crate) struct Origin<K, V, E> {
     pub(crate) loader: AnyLoader<K, V, E>,
     pub(crate) monitor: Arc<Monitor>,
-    pub(crate) limiter: Option<Arc<Limiter>>,
-    pub(crate) timer: Timer,
-    pub(crate) load_timeout: Option<Duration>,
+    pub(crate) shield: Arc<Shield<K, V>>,
     pub(crate) pending: Option<Arc<dyn PendingWrites<K, V>>>,
     pub(crate) tier: Option<Arc<dyn Tier<K, V, E>>>,
     pub(crate) not_stored: ReportNotStored<K, V>,
@@ -49,6 +48,8 @@ pub(crate) enum Request<K, V, E> {
         #[cfg_attr(not(feature = "redis"), expect(dead_code))]
         age: Option<Duration>,
         permit: Option<Permit>,
+        /// Set for a batch.
+        many: Option<LoadMany<K, V, E>>,
     },
 }
 
@@ -62,6 +63,14 @@ impl<K, V, E> Request<K, V, E> {
 
     fn purpose(&self) -> Purpose {
         if let Self::Reload { .. } = self { Purpose::Refresh } else { Purpose::Miss }
+    }
+
+    fn load_many(&self) -> Option<LoadMany<K, V, E>> {
+        match *self {
+            Self::One(_) => None,
+            Self::Many(load_many) => Some(load_many),
+            Self::Reload { many, .. } => many,
+        }
     }
 
     pub(crate) fn take_permit(&mut self) -> Option<Permit> {
@@ -99,7 +108,7 @@ where
     #[inline]
     pub(super) fn direct_loader(&self) -> Option<&SharedLoader<K, V, E>> {
         let AnyLoader::Inline(loader) = &self.loader else { return None };
-        (self.limiter.is_none() && self.tier.is_none()).then_some(loader)
+        (self.shield.limiter.is_none() && self.tier.is_none()).then_some(loader)
     }
 
     /// What is left of [`load`](Self::load) for one key and the [direct](Self::direct_loader) `loader`.
@@ -118,7 +127,7 @@ where
         match found {
             Ok(value) => Ok(call::end_with(ticket, value, keep)),
             Err(failed) => {
-                ticket.fail(failure_of(&failed.error));
+                call::fail_one(Some(&self.shield), ticket, &failed.error);
                 Err(failed.error)
             }
         }
@@ -128,13 +137,40 @@ where
     /// that needs the key can overtake it.
     pub(super) async fn reload(&self, ticket: Ticket<'_, K, V>, age: Option<Duration>) {
         inside(&[ticket.id()], async {
-            if let Ok(permit) = self.admit(Purpose::Refresh).await
+            if let Some(permit) = self.admit_reload(slice::from_ref(&ticket)).await
                 && let Some(ticket) = ticket.start()
             {
-                self.load(&mut [Load::new(ticket)], Request::Reload { age, permit }).await;
+                let request = Request::Reload { age, permit, many: None };
+                self.load(&mut [Load::new(ticket)], request).await;
             }
         })
         .await;
+    }
+
+    /// [`reload`](Self::reload) for a batch. A loader that turns out to take none gets them in turn.
+    pub(super) async fn reload_many(&self, queued: Vec<Ticket<'_, K, V>>, age: Option<Duration>)
+    where
+        K: Clone,
+    {
+        inside(&Vec::from_iter(queued.iter().map(Ticket::id)), async {
+            let Some(permit) = self.admit_reload(&queued).await else { return };
+            let started = queued.into_iter().filter_map(Ticket::start);
+            let mut loads = Vec::from_iter(started.map(Load::new));
+            let many = (loads.len() > 1).then_some(AnyLoader::load_many as LoadMany<K, V, E>);
+            self.load(&mut loads, Request::Reload { age, permit, many }).await;
+            for load in loads.iter_mut().filter(|load| load.ticket.is_some()) {
+                let request = Request::Reload { age, permit: None, many: None };
+                self.load(slice::from_mut(load), request).await;
+            }
+        })
+        .await;
+    }
+
+    /// Waits for the permit, if there is a limit, of a reload. `None` if it is refused.
+    async fn admit_reload(&self, queued: &[Ticket<'_, K, V>]) -> Option<Option<Permit>> {
+        let permit = self.shield.admit::<E>(Purpose::Refresh, WhenFull::Wait).await;
+        let report = |error| queued.iter().for_each(|it| self.shield.report(it.key(), &error));
+        permit.map_err(report).ok()
     }
 
     /// Takes a permit and calls the loader (steps 3 and 4). A failure ends the tickets, and what is
@@ -145,21 +181,25 @@ where
         request: &mut Request<K, V, E>,
     ) {
         let mut permit = request.take_permit();
-        if permit.is_none() && self.limiter.is_some() {
-            match self.admit(request.purpose()).await {
+        if permit.is_none() && self.shield.limiter.is_some() {
+            let when_full = match request.purpose() {
+                Purpose::Miss => WhenFull::Refuse,
+                Purpose::Refresh => WhenFull::Wait,
+            };
+            match self.shield.admit(request.purpose(), when_full).await {
                 Ok(granted) => permit = granted,
-                Err(error) => return call::fail(loads, &error, Ticket::reject),
+                Err(error) => return call::fail(Some(&self.shield), loads, &error, Ticket::reject),
             }
         }
         // Only these can have kept the loads waiting.
-        if self.limiter.is_some() || self.tier.is_some() {
+        if self.shield.limiter.is_some() || self.tier.is_some() {
             if tickets(loads).any(Ticket::is_orphaned) {
                 return;
             }
             loads.iter_mut().flat_map(|load| &mut load.ticket).for_each(Ticket::restart_timing);
         }
-        let result = if let Request::Many(load_many) = *request {
-            Box::pin(self.call_many(loads, load_many, permit)).await
+        let result = if let Some(load_many) = request.load_many() {
+            Box::pin(self.call_many(loads, load_many, request.purpose(), permit)).await
         } else {
             let [Load { ticket: Some(ticket), answer }] = loads else { return };
             // Read under the ticket, so that a reload never builds on a value that was overwritten.
@@ -177,7 +217,7 @@ where
             found.map(|value| *answer = Some(Answer::Own(Ok(value))))
         };
         if let Err(failed) = result {
-            call::fail(loads, &failed.error, Ticket::fail);
+            call::fail(Some(&self.shield), loads, &failed.error, Ticket::fail);
         }
     }
 
@@ -185,10 +225,11 @@ where
         &self,
         loads: &mut [Load<'_, K, V, E>],
         load_many: LoadMany<K, V, E>,
+        purpose: Purpose,
         permit: Option<Permit>,
     ) -> Result<(), LoaderFailure<E>> {
         let keys = Vec::from_iter(tickets(loads).map(Ticket::key));
-        let mut watch = self.monitor.begin_load(Purpose::Miss, keys.len());
+        let mut watch = self.monitor.begin_load(purpose, keys.len());
         let pairs = self.in_time(&mut watch, || load_many(&self.loader, keys, permit)).await?;
         if let Some(pairs) = pairs {
             drop(watch);
@@ -197,22 +238,11 @@ where
             watch.set_ending(Ending::Declined);
             // Before the tickets go, whose waiters then claim again.
             self.declines_batches.store(true, Ordering::Relaxed);
-            loads.iter_mut().for_each(|load| load.ticket = None);
+            if purpose == Purpose::Miss {
+                loads.iter_mut().for_each(|load| load.ticket = None);
+            }
         }
         Ok(())
-    }
-
-    /// Waits for a permit, if there is a limit.
-    async fn admit(&self, purpose: Purpose) -> Result<Option<Permit>, LoadError<E>> {
-        let Some(limiter) = &self.limiter else { return Ok(None) };
-        let permit = limiter.acquire(&self.timer, purpose).await;
-        permit.map(Some).map_err(|denial| {
-            self.monitor.count(Event::Overload);
-            match denial {
-                Denial::Overloaded => LoadError::Overloaded,
-                Denial::Cycle => LoadError::Cycle,
-            }
-        })
     }
 
     /// Runs the loader that `start` gives, under the load time-out.
@@ -221,12 +251,6 @@ where
         watch: &mut LoadWatch<'_>,
         start: impl FnOnce() -> Boxed<'a, Result<T, LoadError<E>>>,
     ) -> Result<T, LoaderFailure<E>> {
-        let load = async {
-            self.timer.within(self.load_timeout, start()).await.unwrap_or_else(|| {
-                self.monitor.count(Event::Timeout);
-                Err(LoadError::TimedOut)
-            })
-        };
-        call::run_async(watch, pin!(load)).await
+        call::run_async(watch, Some(&self.shield), pin!(async { start().await })).await
     }
 }

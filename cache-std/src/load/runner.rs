@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::task::Poll;
 
-use crate::monitor::Monitor;
+use crate::monitor::{CallerSpan, Monitor};
 use crate::runtime::block_on;
 use crate::runtime::executor::Executor;
 use crate::runtime::refreshes::Refreshes;
@@ -22,13 +22,17 @@ pub(crate) enum LoadsOn {
     Tasks(Arc<dyn Spawner>),
 }
 
-/// Keeps a panic inside `task`, since a pool or an executor could lose a thread to it.
-pub(super) fn catching_panics(
+/// Runs `task` in this caller's span, and keeps a panic inside it, since a pool or an executor could
+/// lose a thread to that.
+pub(super) fn in_background(
     monitor: Arc<Monitor>,
     task: impl Future<Output = ()>,
 ) -> impl Future<Output = ()> {
+    let span = CallerSpan::current();
     poll_with(task, move |task, context| {
-        monitor.catch_panic("task", || task.poll(context)).unwrap_or(Poll::Ready(()))
+        monitor
+            .catch_panic("task", || span.in_scope(|| task.poll(context)))
+            .unwrap_or(Poll::Ready(()))
     })
 }
 
@@ -43,7 +47,7 @@ impl Runner {
         monitor: &Arc<Monitor>,
         task: impl Future<Output = ()> + Send + 'static,
     ) {
-        let task = catching_panics(Arc::clone(monitor), task);
+        let task = in_background(Arc::clone(monitor), task);
         match &self.loads {
             LoadsOn::Caller => block_on(task),
             LoadsOn::Threads(executor) => executor.spawn(task).detach(),

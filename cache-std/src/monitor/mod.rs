@@ -17,6 +17,7 @@ use cache_core::{Cache, Platform, Tick};
 pub use self::histogram::Histogram;
 use self::histogram::Recorder;
 pub use self::stats::Stats;
+pub(crate) use self::trace::CallerSpan;
 use self::trace::LoadSpan;
 use crate::platform::clock::TimeSource;
 pub(crate) use crate::platform::tally::Lookup;

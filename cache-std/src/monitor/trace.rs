@@ -3,6 +3,37 @@
 //! Keys, values and the user's errors are never recorded: they need not be printable, and may be secret.
 
 use super::{Ending, Purpose};
+use crate::sync::poll_with;
+
+/// A caller's span and its subscriber, for the work that it gives to another thread or task.
+pub(crate) struct CallerSpan {
+    #[cfg(feature = "tracing")]
+    current: Option<(tracing::Span, tracing::Dispatch)>,
+}
+
+impl CallerSpan {
+    pub(crate) fn current() -> Self {
+        Self {
+            #[cfg(feature = "tracing")]
+            current: {
+                let span = tracing::Span::current();
+                span.with_subscriber(|(_, subscriber)| subscriber.clone()).map(|it| (span, it))
+            },
+        }
+    }
+
+    pub(crate) fn in_scope<R>(&self, act: impl FnOnce() -> R) -> R {
+        #[cfg(feature = "tracing")]
+        if let Some((span, subscriber)) = &self.current {
+            return tracing::dispatcher::with_default(subscriber, || span.in_scope(act));
+        }
+        act()
+    }
+
+    pub(crate) fn around<F: Future>(self, future: F) -> impl Future<Output = F::Output> {
+        poll_with(future, move |future, context| self.in_scope(|| future.poll(context)))
+    }
+}
 
 pub(super) struct LoadSpan {
     #[cfg(feature = "tracing")]
@@ -17,7 +48,9 @@ impl LoadSpan {
             #[cfg(feature = "tracing")]
             span: match purpose {
                 Purpose::Miss => tracing::debug_span!(target: "cache_std", "load", cache, keys),
-                Purpose::Refresh => tracing::debug_span!(target: "cache_std", "refresh", cache),
+                Purpose::Refresh => {
+                    tracing::debug_span!(target: "cache_std", "refresh", cache)
+                }
             },
         }
     }

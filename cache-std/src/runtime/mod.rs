@@ -15,4 +15,4 @@ mod watched;
 
 pub(crate) use self::block_on::block_on;
 pub(crate) use self::running::{HandOff, Running, end_load, inside, is_inside, running, wait_on};
-pub(crate) use self::watched::{Receiver, Sender, Watched, either, oneshot};
+pub(crate) use self::watched::{End, Receiver, Sender, Watched, either, oneshot};

@@ -88,7 +88,7 @@ impl Refreshes {
         Self(Arc::new(Shared { places, overdue_after, timer, runs_on, full_until, state }))
     }
 
-    pub(crate) fn reserve(&self, key: &(impl Hash + ?Sized)) -> Option<Room<'_>> {
+    pub(crate) fn reserve<Q: Hash + ?Sized>(&self, key: &Q) -> Option<Room<'_>> {
         let shared = &self.0;
         if matches!(&shared.runs_on, RunsOn::Threads(pool) if pool.is_full()) {
             return None;

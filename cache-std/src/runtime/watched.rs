@@ -76,6 +76,30 @@ pub(crate) async fn either<T>(one: impl Future<Output = T>, other: impl Future<O
     .await
 }
 
+/// The end of a task, which any number may wait for.
+#[derive(Clone)]
+pub(crate) struct End(Arc<Watched<bool>>);
+
+/// The task's side of an [`End`], which comes when this is dropped.
+pub(crate) struct Ending(End);
+
+impl End {
+    pub(crate) fn new() -> (Self, Ending) {
+        let end = Self(Arc::default());
+        (end.clone(), Ending(end))
+    }
+
+    pub(crate) async fn wait(&self) {
+        self.0.until(|ended| ended.then_some(())).await;
+    }
+}
+
+impl Drop for Ending {
+    fn drop(&mut self) {
+        self.0.0.change(|ended| *ended = true);
+    }
+}
+
 #[derive(Default)]
 enum Message<T> {
     #[default]

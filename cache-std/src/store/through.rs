@@ -7,6 +7,7 @@ use super::sink::Changes;
 use super::turns::Turn;
 use super::{Target, Written};
 use crate::error::WriteError;
+use crate::monitor::CallerSpan;
 use crate::runtime::spawner::Spawner;
 use crate::runtime::{HandOff, Running, oneshot};
 
@@ -32,6 +33,7 @@ where
         let Some(spawner) = &self.spawner else { return write.await };
         let (sender, receiver) = oneshot();
         let monitor = Arc::clone(&self.target.local.monitor);
+        let write = CallerSpan::current().around(write);
         spawner.spawn(Box::pin(async move {
             let written = monitor.catch_panic_async("task", write).await;
             _ = sender.send(written.unwrap_or(Err(WriteError::Panicked)));

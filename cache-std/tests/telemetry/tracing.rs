@@ -94,3 +94,29 @@ fn a_callback_that_panics_is_an_error_that_names_it() {
     ];
     assert_eq!(lines("panics"), expected);
 }
+
+#[test]
+fn a_loader_is_in_its_callers_span_on_any_thread_or_task() {
+    let querying = |cache: &'static str| {
+        tracing::info!(cache, "querying");
+        Ok::<_, ()>(Some(String::new()))
+    };
+    let threads = named("threads").loader(move |_| querying("threads"));
+    let threads = threads.wait_timeout(std::time::Duration::MAX).build().unwrap();
+    let spawner = |task| _ = std::thread::spawn(|| block_on(task));
+    let tasks = named("tasks").async_loader(spawner, move |_| async move { querying("tasks") });
+    let tasks = tasks.build().unwrap();
+    tracing::info_span!("request").in_scope(|| {
+        threads.load("key").unwrap();
+        block_on(tasks.load("key")).unwrap();
+        assert!(threads.refresh("other") && tasks.refresh("other"));
+        let keys = (0..8).map(|key| key.to_string());
+        threads.warm_up(keys, cache_std::WarmUp::new().batch_size(1)).unwrap();
+    });
+    for (cache, loads) in [("threads", 10), ("tasks", 2)] {
+        let queries =
+            || Vec::from_iter(lines(cache).into_iter().filter(|it| it.contains("querying")));
+        eventually(|| queries().len() == loads);
+        assert!(queries().iter().all(|line| line.starts_with("INFO request:")), "{:?}", queries());
+    }
+}

@@ -281,12 +281,14 @@ impl<K: Eq, V, P: Platform> Ticket<'_, K, V, P> {
         }
         let (_key, ended) = self.end_shared(&mut writer, ended_at);
         let landing = Landing { engine: &engine, id: self.id, ended, valid_to: None };
-        writer.finish_with(|| {
-            landing.land(|| match &what {
-                Recalled::Absent => Outcome::Absent,
-                Recalled::Failed(failure) => Outcome::Failed(Arc::clone(failure)),
-            });
-        });
+        match &what {
+            Recalled::Absent => writer.finish_with(|| landing.land(|| Outcome::Absent)),
+            // Nothing was removed, so the caller is held up by no cleanup.
+            Recalled::Failed(failure) => {
+                drop(writer);
+                landing.land(|| Outcome::Failed(Arc::clone(failure)));
+            }
+        }
     }
 
     #[inline]

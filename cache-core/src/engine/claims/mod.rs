@@ -37,8 +37,8 @@ pub use self::ticket::Ticket;
 use crate::engine::Engine;
 use crate::hash::KeyHash;
 use crate::outcome::RemovalCause;
-use crate::platform::Platform;
-use crate::time::{Deadline, Tick};
+use crate::platform::{LoadId, Platform};
+use crate::time::{Deadline, Refresh, Tick};
 
 /// What [`Cache::claim`](crate::Cache::claim) found.
 #[must_use]
@@ -87,6 +87,16 @@ pub enum Reload {
     Now,
 }
 
+/// What the claim of a missing key may be told to wait for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[doc(hidden)]
+pub enum Joining {
+    /// The key's load.
+    Usual,
+    /// No load, and no other claim waits for this one.
+    Apart,
+}
+
 impl<K, V, P: Platform> fmt::Debug for Claim<'_, K, V, P> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
@@ -128,21 +138,56 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
         Q: Eq + ToOwned<Owned: Into<K>> + ?Sized,
         V: Clone,
     {
+        self.claim_live(hash, key).unwrap_or_else(|| self.claim_missing(hash, key, Joining::Usual))
+    }
+
+    #[inline(always)]
+    fn claim_live<Q>(&self, hash: KeyHash, key: &Q) -> Option<Claim<'_, K, V, P>>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+        V: Clone,
+    {
+        let Hit { value, due } = self.lookup(hash, key)?;
+        Some(if due { Claim::Due(value) } else { Claim::Hit(value) })
+    }
+
+    /// [`Self::claim`] for a key that is thought to have no live value.
+    #[inline]
+    pub(crate) fn claim_missing<Q>(
+        &self,
+        hash: KeyHash,
+        key: &Q,
+        joining: Joining,
+    ) -> Claim<'_, K, V, P>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ToOwned<Owned: Into<K>> + ?Sized,
+        V: Clone,
+    {
         loop {
-            match self.lookup(hash, key) {
-                Some(Hit { value, due: false }) => return Claim::Hit(value),
-                Some(Hit { value, due: true }) => return Claim::Due(value),
-                None => {}
-            }
-            if let Some(claim) = self.claim_missing(hash, key) {
+            if let Some(claim) = self.try_claim(hash, key, joining) {
                 return claim;
+            }
+            if let Some(hit) = self.claim_live(hash, key) {
+                return hit;
             }
         }
     }
 
+    /// Has the load `id` count as overdue, if it is still running.
+    pub(crate) fn give_up_on(&self, hash: KeyHash, id: LoadId) {
+        self.shard(hash).lock().claims.give_up_on(hash.short(), id);
+    }
+
     /// `None` if the key turns out to have an entry, and is worth another look.
     #[inline(never)]
-    fn claim_missing<Q>(&self, hash: KeyHash, wanted: &Q) -> Option<Claim<'_, K, V, P>>
+    fn try_claim<Q>(
+        &self,
+        hash: KeyHash,
+        wanted: &Q,
+        joining: Joining,
+    ) -> Option<Claim<'_, K, V, P>>
     where
         K: Borrow<Q>,
         Q: Eq + ToOwned<Owned: Into<K>> + ?Sized,
@@ -152,7 +197,7 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
         let mut predecessor = None;
         if let Some(old) = state.find(hash.short(), wanted) {
             let slot = state.slot(old.handle);
-            // The lookup has marked an expired entry as such, so the time need not be exact.
+            // A lookup marks an expired entry as such, so the time need not be exact.
             if slot.is_live(now) {
                 return None;
             }
@@ -167,14 +212,17 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
             let tags = state.tags.given(old.handle).to_vec();
             predecessor = Some(Box::new(Predecessor { tags, ..Predecessor::default() }));
         }
-        if let Some(flight) = state.claims.join(hash.short(), &key, now) {
+        if joining != Joining::Apart
+            && let Some(flight) = state.claims.join(hash.short(), &key, now)
+        {
             // Rust leaks a return value if a local's destructor then panics.
             drop(state);
             drop(key);
             return Some(Claim::Wait(Flight::new(flight)));
         }
         let key = state.claims.spare_key.wrap(key);
-        let id = state.claims.register(hash.short(), &key, Role::Loading, self.overdue_at(now));
+        let role = if joining == Joining::Apart { Role::Apart } else { Role::Loading };
+        let id = state.claims.register(hash.short(), &key, role, self.overdue_at(now));
         let mut ticket = Ticket::new(self, id, hash, key);
         (ticket.started, ticket.predecessor) = (now, predecessor);
         Some(Claim::Load(ticket))
@@ -213,6 +261,7 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
         let predecessor = old.map(|old| Predecessor {
             tags: state.tags.given(old.handle()).to_vec(),
             suspended: refresh.map(|refresh| (old.handle(), refresh.suspend(self.overdue_at(now)))),
+            failures: refresh.map_or(0, Refresh::failures),
             idle: old.idle().filter(|_| is_live).map(Deadline::get),
         });
         let id = state.claims.register(hash.short(), &key, Role::Queued, Tick::NEVER);

@@ -25,6 +25,8 @@ pub(super) enum Role {
     Loading,
     /// A load that has run for too long. It may still store its value, but nobody joins it.
     Overdue,
+    /// A load that nobody joins, since its value may be for its own caller alone.
+    Apart,
     /// Running a `compute` closure.
     Computing,
     /// Writing to the origin, before the cache.
@@ -215,6 +217,15 @@ impl<K, V, R: RawMutex> Claims<K, V, R> {
         }
         let id = LoadId { serial: record.serial, ..last };
         Some(record.waiters.get_or_insert_with(Waiters::new).board(id, stamp))
+    }
+
+    pub(super) fn give_up_on(&mut self, hash: ShortHash, id: LoadId) {
+        let last = self.last;
+        let mut records = self.with_hash(hash);
+        let record = records.find(|record| LoadId { serial: record.serial, ..last } == id);
+        let aged = record.map_or(0, |record| record.age(Tick::NEVER));
+        drop(records);
+        self.overdue += aged;
     }
 
     /// Joins the load of a ticket's own holder, revoked or not.

@@ -25,6 +25,8 @@ pub(super) struct Predecessor {
     pub(super) suspended: Option<(Handle, Tick)>,
     /// For a reload, its idle deadline: nobody has read the key, so that must not move.
     pub(super) idle: Option<Tick>,
+    /// For a reload, how many before it have failed in a row.
+    pub(super) failures: u8,
 }
 
 /// A ticket that leaves its caller must not keep the cache alive while a loader runs.
@@ -114,6 +116,10 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
         V: Clone,
     {
         self.engine()?.peek(self.hash, self.key(), V::clone)
+    }
+
+    pub(crate) fn failed_reloads(&self) -> u8 {
+        self.predecessor.as_ref().map_or(0, |old| old.failures)
     }
 
     /// Frees the ticket from its borrow of `engine`, which must be its own.

@@ -10,7 +10,7 @@ use crate::error::LoadError;
 use crate::front::cache::Cache;
 use crate::front::loading::asynchronous::{AsyncLoadingCache, WeakAsyncLoadingCache};
 use crate::front::loading::blocking::{LoadingCache, WeakLoadingCache};
-use crate::load::driver::Freshness;
+use crate::load::access::Freshness;
 
 /// A value, and whether it has expired.
 type WithFreshness = Option<(Vec<u8>, Freshness)>;

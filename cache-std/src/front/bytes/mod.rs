@@ -119,6 +119,89 @@ impl BytesCache {
         self.0.get_or_insert_with_async(key, || async { init().await.into() }).await.into()
     }
 
+    /// [`get_or_load`](Self::get_or_load) for a key that may not exist.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Cache::get_or_find`].
+    pub fn get_or_find<E: Send + Sync + 'static>(
+        &self,
+        key: &[u8],
+        loader: impl FnOnce() -> Result<Option<Vec<u8>>, E>,
+    ) -> Result<Option<Vec<u8>>, LoadError<E>> {
+        Ok(self.0.get_or_find(key, || Ok(loader()?.map(Blob::from)))?.map(Vec::from))
+    }
+
+    /// [`get_or_find`](Self::get_or_find) for a task.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Cache::get_or_find_async`].
+    pub async fn get_or_find_async<E, F>(
+        &self,
+        key: &[u8],
+        loader: impl FnOnce() -> F,
+    ) -> Result<Option<Vec<u8>>, LoadError<E>>
+    where
+        E: Send + Sync + 'static,
+        F: Future<Output = Result<Option<Vec<u8>>, E>>,
+    {
+        let loader = || async { Ok(loader().await?.map(Blob::from)) };
+        Ok(self.0.get_or_find_async(key, loader).await?.map(Vec::from))
+    }
+
+    /// [`get_or_load`](Self::get_or_load) for a value that is for this caller alone unless it `is_shared`.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Cache::get_or_load_if`].
+    pub fn get_or_load_if<E: Send + Sync + 'static>(
+        &self,
+        key: &[u8],
+        loader: impl FnOnce() -> Result<Vec<u8>, E>,
+        is_shared: impl FnOnce(&[u8]) -> bool,
+    ) -> Result<Vec<u8>, LoadError<E>> {
+        let loader = || loader().map(Blob::from);
+        self.0.get_or_load_if(key, loader, |value| is_shared(value)).map(Vec::from)
+    }
+
+    /// [`get_or_load_if`](Self::get_or_load_if) for a task.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Cache::get_or_load_if_async`].
+    pub async fn get_or_load_if_async<E, F>(
+        &self,
+        key: &[u8],
+        loader: impl FnOnce() -> F,
+        is_shared: impl FnOnce(&[u8]) -> bool,
+    ) -> Result<Vec<u8>, LoadError<E>>
+    where
+        E: Send + Sync + 'static,
+        F: Future<Output = Result<Vec<u8>, E>>,
+    {
+        let loader = || async { loader().await.map(Blob::from) };
+        self.0.get_or_load_if_async(key, loader, |value| is_shared(value)).await.map(Vec::from)
+    }
+
+    /// Like [`get`](Self::get), but it does nothing to keep the entry.
+    pub fn peek(&self, key: &[u8]) -> Option<Vec<u8>> {
+        self.0.peek(key).map(Vec::from)
+    }
+
+    /// [`invalidate`](Self::invalidate), returning a copy of the live value.
+    ///
+    /// ```
+    /// let codes = cache_std::BytesCache::new(1 << 20)?;
+    /// codes.insert(b"once", b"123")?;
+    /// assert_eq!(codes.peek(b"once"), Some(b"123".to_vec()));
+    /// assert_eq!((codes.remove(b"once"), codes.remove(b"once")), (Some(b"123".to_vec()), None));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn remove(&self, key: &[u8]) -> Option<Vec<u8>> {
+        self.0.remove(key).map(Vec::from)
+    }
+
     /// Removes `key`, and says whether it had a live value.
     pub fn invalidate(&self, key: &[u8]) -> bool {
         self.0.invalidate(key)

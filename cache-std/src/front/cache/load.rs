@@ -1,13 +1,31 @@
 //! Loads with a closure given at the call, which runs in its caller and is cancelled with it.
 
 use std::borrow::Borrow;
-use std::future::ready;
+use std::convert::Infallible;
 use std::hash::{BuildHasher, Hash};
 
 use super::Cache;
 use crate::error::LoadError;
-use crate::load::closure::{Closures, is_value_or_cycle, is_value_or_error};
-use crate::runtime::block_on;
+use crate::load::Loaded;
+use crate::load::access::Reports;
+use crate::load::call::Keep;
+use crate::load::closure::Found;
+
+#[inline]
+fn stored<V>(value: V) -> Found<V> {
+    (Some(value), Keep::Insert)
+}
+
+fn stored_if<V>(value: V, is_shared: impl FnOnce(&V) -> bool) -> Found<V> {
+    let keep = if is_shared(&value) { Keep::Insert } else { Keep::Private };
+    (Some(value), keep)
+}
+
+/// The result of a call that reports no absence.
+#[inline]
+fn value_of<V, E>(loaded: Loaded<V, E>) -> Result<V, LoadError<E>> {
+    loaded.map(|value| value.expect("such a call loads in place of an absence"))
+}
 
 impl<K, V, S> Cache<K, V, S>
 where
@@ -17,6 +35,9 @@ where
 {
     /// The value of `key`, from `loader` if it is missing. Callers that want the same key meanwhile
     /// wait for this load, and get its value or its error.
+    ///
+    /// All of the [builder](crate::Builder)'s defences apply. So `loader` also runs if this call finds
+    /// the value due for a [refresh](crate::Builder::refresh_after_write).
     ///
     /// A pending [write-behind](crate::Builder::write_behind) value is returned in `loader`'s place.
     /// While a delete is pending, `loader` runs and its value is not stored.
@@ -29,7 +50,8 @@ where
     ///
     /// # Errors
     ///
-    /// The error of this load or of the one it waited for, which is not stored.
+    /// The error of this load or of the one it waited for, unless a stale value hides it. It is
+    /// remembered only under [`backoff`](crate::Builder::backoff).
     ///
     /// # Panics
     ///
@@ -45,26 +67,29 @@ where
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
         E: Send + Sync + 'static,
     {
-        let closures = Closures(&self.core);
-        closures.claim(key).or_else(|claim| closures.miss(key, claim, is_value_or_error, loader))
+        let access = self.loads().access(key);
+        access.lookup().or_else(|wanted| {
+            value_of(access.load_blocking(wanted, Reports::ValueOrError, || loader().map(stored)))
+        })
     }
 
     /// [`get_or_load`](Self::get_or_load) for work that cannot fail.
     ///
-    /// If the load that it waits for fails, it tries `init` itself. Where it would wait for itself
-    /// in a cycle, it returns the result of `init` and stores nothing.
+    /// Where another call would get an absence or an error, it runs `init`. Where it would wait for
+    /// itself in a cycle, it returns the result of `init` and stores nothing.
     #[inline]
     pub fn get_or_insert_with<Q>(&self, key: &Q, init: impl FnOnce() -> V) -> V
     where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        let closures = Closures(&self.core);
-        closures.claim(key).unwrap_or_else(|claim| {
+        let access = self.loads().access(key);
+        access.lookup().unwrap_or_else(|wanted| {
             let mut init = Some(init);
             let mut init = || init.take().expect("`init` runs once, and cannot fail")();
-            let loaded = closures.miss(key, claim, is_value_or_cycle, || Ok(init()));
-            loaded.unwrap_or_else(|_cycle| closures.unstored(key, init()))
+            let loader = || Ok::<_, Infallible>(stored(init()));
+            let loaded = value_of(access.load_blocking(wanted, Reports::Value, loader));
+            loaded.unwrap_or_else(|_cycle| access.unstored(init()))
         })
     }
 
@@ -97,11 +122,13 @@ where
         E: Send + Sync + 'static,
         F: Future<Output = Result<V, E>>,
     {
-        let closures = Closures(&self.core);
-        match closures.claim(key) {
-            Ok(value) => Ok(value),
-            Err(claim) => closures.miss_async(key, claim, is_value_or_error, loader).await,
-        }
+        let access = self.loads().access(key);
+        let wanted = match access.lookup() {
+            Ok(value) => return Ok(value),
+            Err(wanted) => wanted,
+        };
+        let loader = || async { loader().await.map(stored) };
+        value_of(access.load_async(wanted, Reports::ValueOrError, loader).await)
     }
 
     /// [`get_or_insert_with`](Self::get_or_insert_with) for tasks. It is safe to cancel.
@@ -118,74 +145,137 @@ where
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
         F: Future<Output = V>,
     {
-        let closures = Closures(&self.core);
-        let claim = match closures.claim(key) {
+        let access = self.loads().access(key);
+        let wanted = match access.lookup() {
             Ok(value) => return value,
-            Err(claim) => claim,
+            Err(wanted) => wanted,
         };
         let mut init = Some(init);
         let mut init = move || init.take().expect("`init` runs once, and cannot fail")();
         let loader = || {
             let value = init();
-            async { Ok(value.await) }
+            async { Ok::<_, Infallible>(stored(value.await)) }
         };
-        match closures.miss_async(key, claim, is_value_or_cycle, loader).await {
+        match value_of(access.load_async(wanted, Reports::Value, loader).await) {
             Ok(value) => value,
-            Err(_cycle) => closures.unstored(key, init().await),
+            Err(_cycle) => access.unstored(init().await),
         }
     }
 
-    /// The values of `keys`, in their order, with one call of `loader` for all that are missing.
-    ///
-    /// `loader` is given each missing key once, except those that others are already loading, and
-    /// returns the pairs that exist, in any order. A key that it leaves out gives `None`, and a pair
-    /// that it was not asked for is not stored. It is called again only for keys whose other loader
-    /// gave up, or whose other batch failed as a whole.
+    /// [`get_or_load`](Self::get_or_load) for a key that may not exist. An absence goes to the waiters
+    /// too, removes any old value, and is remembered under [`negative_ttl`](crate::Builder::negative_ttl).
     ///
     /// ```
-    /// let squares: cache_std::Cache<u32, u32> = cache_std::Cache::new(100);
-    /// squares.insert(2, 4);
-    /// let values = squares.get_or_load_many(&[3, 2, 3, 99], |missing| {
-    ///     assert_eq!(missing, [3, 99]);
-    ///     Ok::<_, String>([(3, 9)])
-    /// });
-    /// assert_eq!(values, Ok(vec![Some(9), Some(4), Some(9), None]));
+    /// # fn find(id: u64) -> std::io::Result<Option<String>> { Ok((id == 1).then(|| "Ada".to_owned())) }
+    /// let users: cache_std::Cache<u64, String> = cache_std::Cache::new(100);
+    /// assert_eq!(users.get_or_find(&1, || find(1))?.as_deref(), Some("Ada"));
+    /// assert_eq!(users.get_or_find(&2, || find(2))?, None);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     ///
     /// # Errors
     ///
-    /// If any key's load fails. The values that were loaded are stored all the same.
-    pub fn get_or_load_many<'q, Q, E, I>(
+    /// As for `get_or_load`.
+    #[inline]
+    pub fn get_or_find<Q, E>(
         &self,
-        keys: impl IntoIterator<Item = &'q Q>,
-        mut loader: impl FnMut(Vec<K>) -> Result<I, E>,
-    ) -> Result<Vec<Option<V>>, LoadError<E>>
+        key: &Q,
+        loader: impl FnOnce() -> Result<Option<V>, E>,
+    ) -> Result<Option<V>, LoadError<E>>
     where
-        K: Borrow<Q> + Clone,
-        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized + 'q,
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
         E: Send + Sync + 'static,
-        I: IntoIterator<Item = (K, V)>,
     {
-        block_on(Closures(&self.core).many(keys, |keys| ready(loader(keys))))
+        let access = self.loads().access(key);
+        access.lookup().map(Some).or_else(|wanted| {
+            access.load_blocking(wanted, Reports::Anything, || Ok((loader()?, Keep::Insert)))
+        })
     }
 
-    /// [`get_or_load_many`](Self::get_or_load_many) for tasks. It is safe to cancel.
+    /// [`get_or_find`](Self::get_or_find) for tasks. It is safe to cancel.
     ///
     /// # Errors
     ///
-    /// As for `get_or_load_many`.
-    pub async fn get_or_load_many_async<'q, Q, E, I, F>(
+    /// As for `get_or_load`.
+    pub async fn get_or_find_async<Q, E, F>(
         &self,
-        keys: impl IntoIterator<Item = &'q Q>,
-        loader: impl FnMut(Vec<K>) -> F,
-    ) -> Result<Vec<Option<V>>, LoadError<E>>
+        key: &Q,
+        loader: impl FnOnce() -> F,
+    ) -> Result<Option<V>, LoadError<E>>
     where
-        K: Borrow<Q> + Clone,
-        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized + 'q,
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
         E: Send + Sync + 'static,
-        I: IntoIterator<Item = (K, V)>,
-        F: Future<Output = Result<I, E>>,
+        F: Future<Output = Result<Option<V>, E>>,
     {
-        Closures(&self.core).many(keys, loader).await
+        let access = self.loads().access(key);
+        let wanted = match access.lookup() {
+            Ok(value) => return Ok(Some(value)),
+            Err(wanted) => wanted,
+        };
+        let loader = || async { Ok((loader().await?, Keep::Insert)) };
+        access.load_async(wanted, Reports::Anything, loader).await
+    }
+
+    /// [`get_or_load`](Self::get_or_load) for a value that may be for this caller alone, such as a
+    /// private reply. Unless it `is_shared`, it is not stored, and no waiter gets it.
+    ///
+    /// Waiters that came through this method then run their own closures, side by side, so that private
+    /// replies do not queue behind each other. The listener hears of each as
+    /// [`NotStored`](crate::RemovalCause::NotStored).
+    ///
+    /// ```
+    /// let replies: cache_std::Cache<String, &str> = cache_std::Cache::new(100);
+    /// let is_public = |reply: &&str| !reply.contains("Set-Cookie");
+    /// let reply = replies.get_or_load_if("/", || Ok::<_, String>("Set-Cookie: id=7"), is_public);
+    /// assert_eq!((reply, replies.get("/")), (Ok("Set-Cookie: id=7"), None));
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for `get_or_load`. An error is shared, so give a private one as a value.
+    pub fn get_or_load_if<Q, E>(
+        &self,
+        key: &Q,
+        loader: impl FnOnce() -> Result<V, E>,
+        is_shared: impl FnOnce(&V) -> bool,
+    ) -> Result<V, LoadError<E>>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
+        E: Send + Sync + 'static,
+    {
+        let access = self.loads().access(key);
+        access.lookup().or_else(|wanted| {
+            let loader = || Ok(stored_if(loader()?, is_shared));
+            value_of(access.load_blocking(wanted, Reports::OwnValueOrError, loader))
+        })
+    }
+
+    /// [`get_or_load_if`](Self::get_or_load_if) for tasks. It is safe to cancel.
+    ///
+    /// # Errors
+    ///
+    /// As for `get_or_load_if`.
+    pub async fn get_or_load_if_async<Q, E, F>(
+        &self,
+        key: &Q,
+        loader: impl FnOnce() -> F,
+        is_shared: impl FnOnce(&V) -> bool,
+    ) -> Result<V, LoadError<E>>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
+        E: Send + Sync + 'static,
+        F: Future<Output = Result<V, E>>,
+    {
+        let access = self.loads().access(key);
+        let wanted = match access.lookup() {
+            Ok(value) => return Ok(value),
+            Err(wanted) => wanted,
+        };
+        let loader = || async { Ok(stored_if(loader().await?, is_shared)) };
+        value_of(access.load_async(wanted, Reports::OwnValueOrError, loader).await)
     }
 }

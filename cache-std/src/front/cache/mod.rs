@@ -1,5 +1,6 @@
 //! The cache that users hold.
 
+mod bulk;
 mod control;
 mod inspect;
 mod load;
@@ -10,11 +11,14 @@ use std::borrow::Borrow;
 use std::fmt;
 use std::hash::{BuildHasher, Hash};
 use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::Arc;
 
 use cache_core::{DefaultHashBuilder, Lifetime, Refusal, Refused, Stored};
 
 pub use self::weak::WeakCache;
 use crate::load::Core;
+use crate::load::access::Loads;
+use crate::load::shield::Shield;
 use crate::monitor::Lookup;
 
 /// What became of an [`insert`](Cache::insert).
@@ -70,6 +74,7 @@ impl Inserted {
 /// ```
 pub struct Cache<K, V, S = DefaultHashBuilder> {
     pub(crate) core: Core<K, V, S>,
+    pub(crate) shield: Option<Arc<Shield<K, V>>>,
 }
 
 impl<K, V, S> Cache<K, V, S>
@@ -154,7 +159,25 @@ where
         value: V,
         tags: impl IntoIterator<Item: AsRef<str>>,
     ) -> Inserted {
-        Inserted::from_core(self.core.insert_tagged_for(key, value, Lifetime::new(), tags))
+        self.insert_tagged_for(key, value, Lifetime::new(), tags)
+    }
+
+    /// [`insert_tagged`](Self::insert_tagged) and [`insert_for`](Self::insert_for) in one.
+    ///
+    /// ```
+    /// let pages = cache_std::Cache::new(100);
+    /// pages.insert_tagged_for("/sale", "..", std::time::Duration::from_secs(60), ["product:7"]);
+    /// assert!(pages.entry_info("/sale").unwrap().expires_in.is_some());
+    /// assert_eq!(pages.invalidate_tag("product:7"), 1);
+    /// ```
+    pub fn insert_tagged_for(
+        &self,
+        key: K,
+        value: V,
+        lifetime: impl Into<Lifetime>,
+        tags: impl IntoIterator<Item: AsRef<str>>,
+    ) -> Inserted {
+        Inserted::from_core(self.core.insert_tagged_for(key, value, lifetime, tags))
     }
 
     /// Removes the entries with `tag`, stale ones too, and returns how many were live. It visits no
@@ -182,8 +205,9 @@ where
 }
 
 impl<K, V, S> Cache<K, V, S> {
-    pub(crate) fn from_core(core: Core<K, V, S>) -> Self {
-        Self { core }
+    #[inline(always)]
+    fn loads(&self) -> Loads<'_, K, V, S> {
+        Loads { core: &self.core, shield: self.shield.as_deref() }
     }
 
     /// For this project's tests, and no part of the API. Panics if the structures disagree, and
@@ -196,7 +220,7 @@ impl<K, V, S> Cache<K, V, S> {
 
 impl<K, V, S> Clone for Cache<K, V, S> {
     fn clone(&self) -> Self {
-        Self { core: self.core.clone() }
+        Self { core: self.core.clone(), shield: self.shield.clone() }
     }
 }
 

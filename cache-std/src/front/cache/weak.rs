@@ -1,10 +1,12 @@
 //! A handle that does not own its cache.
 
 use std::fmt;
+use std::sync::{Arc, Weak};
 
 use cache_core::DefaultHashBuilder;
 
 use super::Cache;
+use crate::load::shield::Shield;
 use crate::runtime::platform::StdPlatform;
 
 /// A handle that does not keep its [`Cache`] alive. A listener that held a plain handle to its own
@@ -34,18 +36,23 @@ use crate::runtime::platform::StdPlatform;
 /// ```
 pub struct WeakCache<K, V, S = DefaultHashBuilder> {
     core: cache_core::WeakCache<K, V, StdPlatform, S>,
+    shield: Option<Weak<Shield<K, V>>>,
 }
 
 impl<K, V, S> WeakCache<K, V, S> {
     /// The cache, unless its last handle has been dropped.
     pub fn upgrade(&self) -> Option<Cache<K, V, S>> {
-        self.core.upgrade().map(|core| Cache { core })
+        let shield = match &self.shield {
+            Some(shield) => Some(shield.upgrade()?),
+            None => None,
+        };
+        Some(Cache { core: self.core.upgrade()?, shield })
     }
 }
 
 impl<K, V, S> Clone for WeakCache<K, V, S> {
     fn clone(&self) -> Self {
-        Self { core: self.core.clone() }
+        Self { core: self.core.clone(), shield: self.shield.clone() }
     }
 }
 
@@ -58,6 +65,6 @@ impl<K, V, S> fmt::Debug for WeakCache<K, V, S> {
 impl<K, V, S> Cache<K, V, S> {
     /// A handle that does not keep the cache alive, for its own listener and loaders to hold.
     pub fn downgrade(&self) -> WeakCache<K, V, S> {
-        WeakCache { core: self.core.downgrade() }
+        WeakCache { core: self.core.downgrade(), shield: self.shield.as_ref().map(Arc::downgrade) }
     }
 }

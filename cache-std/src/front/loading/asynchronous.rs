@@ -10,13 +10,15 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, Weak};
 use std::task::Poll;
 
-use cache_core::{ConfigError, DefaultHashBuilder, Reload};
+use cache_core::{ConfigError, DefaultHashBuilder};
 
 use super::Backend;
 use crate::error::LoadError;
 use crate::front::cache::{Cache, WeakCache};
+use crate::load::access::{Freshness, without_freshness};
+use crate::load::bulk::Goal;
 use crate::load::call::Keep;
-use crate::load::driver::{Freshness, Reloader, without_freshness};
+use crate::load::reload::Reloader;
 use crate::load::tier::NoFleet;
 use crate::load::warm_up::{WarmUp, WarmUpReport, WarmUpRun};
 use crate::store::NoStore;
@@ -93,7 +95,7 @@ where
                 Ok(Some((value, Freshness::Fresh)))
             }
             // Boxed, so that the future of a hit stays small.
-            None => Box::pin(driver.access(core, key).miss(Keep::Insert)).await,
+            None => Box::pin(driver.miss(core, key, Keep::Insert)).await,
         }
     }
 
@@ -110,7 +112,7 @@ where
         let (driver, core) = (&self.backend.driver, &self.cache.core);
         match driver.peek(core, key) {
             Some(value) => Ok(Some(value)),
-            None => without_freshness(driver.access(core, key).miss(Keep::Bypass).await),
+            None => without_freshness(driver.miss(core, key, Keep::Bypass).await),
         }
     }
 
@@ -128,7 +130,19 @@ where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized + 'q,
     {
-        self.backend.driver.many(&self.cache.core, keys).await
+        self.backend.driver.many(&self.cache.core, Goal::AllKeys, keys).await.into_iter().collect()
+    }
+
+    /// [`LoadingCache::load_each`](crate::LoadingCache::load_each) for tasks. It is safe to cancel.
+    pub async fn load_each<'q, Q>(
+        &self,
+        keys: impl IntoIterator<Item = &'q Q>,
+    ) -> Vec<Result<Option<V>, LoadError<E>>>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized + 'q,
+    {
+        self.backend.driver.many(&self.cache.core, Goal::EachKey, keys).await
     }
 
     /// [`LoadingCache::warm_up`](crate::LoadingCache::warm_up) for tasks. If it is cancelled, the
@@ -142,7 +156,7 @@ where
         keys: impl IntoIterator<Item = K>,
         plan: WarmUp<'_>,
     ) -> Result<WarmUpReport<K, E>, ConfigError> {
-        let run = WarmUpRun::new(keys.into_iter().fuse(), plan, &self.backend.driver.settings)?;
+        let run = WarmUpRun::new(keys.into_iter().fuse(), plan, self.backend.driver.settings())?;
         let mut workers = Vec::new();
         workers.resize_with(run.workers, || {
             Box::pin(run.work(&self.backend.driver, &self.cache.core))
@@ -161,7 +175,7 @@ where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        self.backend.driver.access(&self.cache.core, key).reload(Reload::Now)
+        self.backend.driver.refresh(&self.cache.core, key)
     }
 }
 

@@ -11,16 +11,18 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, Weak};
 use std::thread;
 
-use cache_core::{ConfigError, DefaultHashBuilder, Reload};
+use cache_core::{ConfigError, DefaultHashBuilder};
 
 use super::Backend;
 use crate::error::LoadError;
 use crate::front::cache::{Cache, WeakCache};
+use crate::load::access::{Freshness, Served, without_freshness};
+use crate::load::bulk::Goal;
 use crate::load::call::Keep;
-use crate::load::driver::{Freshness, Served, without_freshness};
 use crate::load::loader::Batching;
 use crate::load::tier::NoFleet;
 use crate::load::warm_up::{WarmUp, WarmUpReport, WarmUpRun};
+use crate::monitor::CallerSpan;
 use crate::runtime::block_on;
 use crate::store::NoStore;
 
@@ -133,12 +135,13 @@ where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        self.backend.driver.access(&self.cache.core, key).miss_blocking(keep)
+        self.backend.driver.miss_blocking(&self.cache.core, key, keep)
     }
 
     /// The values of `keys`, in their order, with one call of [`load_many`](crate::Loader::load_many)
     /// for all that are missing and that nobody else is loading. A loader without that method gets them
-    /// one by one, and a closure stops at the first error.
+    /// one by one, and a closure stops at the first error. Those that are due for a refresh are reloaded
+    /// in the background, in one call too.
     ///
     /// # Errors
     ///
@@ -152,7 +155,8 @@ where
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized + 'q,
     {
         if self.backend.driver.batching == Batching::Together {
-            return block_on(self.backend.driver.many(&self.cache.core, keys));
+            let each = self.backend.driver.many(&self.cache.core, Goal::AllKeys, keys);
+            return block_on(each).into_iter().collect();
         }
         let mut loaded = HashMap::<&Q, Option<V>>::new();
         let load = |key| match loaded.entry(key) {
@@ -160,6 +164,28 @@ where
             Entry::Vacant(place) => Ok(place.insert(self.load(key)?).clone()),
         };
         keys.into_iter().map(load).collect()
+    }
+
+    /// [`load_many`](Self::load_many) with a result for each key. If a batch fails, parts of it are
+    /// loaded again to find the keys that fail alone. That stops after a few calls if none succeeds.
+    ///
+    /// ```
+    /// let rows = cache_std::Cache::<u32, u32>::builder()
+    ///     .max_entries(100)
+    ///     .loader(|&id| if id == 13 { Err("corrupt") } else { Ok(Some(id)) })
+    ///     .build()?;
+    /// assert!(matches!(rows.load_each(&[13, 14])[..], [Err(_), Ok(Some(14))]));
+    /// # Ok::<(), cache_std::ConfigError>(())
+    /// ```
+    pub fn load_each<'q, Q>(
+        &self,
+        keys: impl IntoIterator<Item = &'q Q>,
+    ) -> Vec<Result<Option<V>, LoadError<E>>>
+    where
+        K: Borrow<Q> + Clone,
+        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized + 'q,
+    {
+        block_on(self.backend.driver.many(&self.cache.core, Goal::EachKey, keys))
     }
 
     /// Loads those of `keys` that are missing, on this thread and as many more as `plan` allows. It
@@ -190,8 +216,9 @@ where
         K: Clone,
         S: Send + Sync,
     {
-        let run = WarmUpRun::new(keys.into_iter().fuse(), plan, &self.backend.driver.settings)?;
-        let work = || block_on(run.work(&self.backend.driver, &self.cache.core));
+        let run = WarmUpRun::new(keys.into_iter().fuse(), plan, self.backend.driver.settings())?;
+        let span = CallerSpan::current();
+        let work = || span.in_scope(|| block_on(run.work(&self.backend.driver, &self.cache.core)));
         thread::scope(|scope| {
             for _ in 1..run.workers {
                 // With fewer threads it only takes longer.
@@ -227,7 +254,7 @@ where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        self.backend.driver.access(&self.cache.core, key).reload(Reload::Now)
+        self.backend.driver.refresh(&self.cache.core, key)
     }
 }
 

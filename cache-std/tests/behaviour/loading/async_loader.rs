@@ -231,7 +231,7 @@ fn a_due_entry_is_served_while_one_reload_runs() {
 fn refreshes_keep_within_their_bound_and_the_rest_stay_due() {
     let (cache, tasks, _) = due(&Origin::new(), &[1, 2, 3]);
     for (spawned, values) in [(2, [7, 7, 7]), (1, [1, 2, 7]), (0, [1, 2, 3])] {
-        assert_eq!(at_once(cache.load_many(&[1, 2, 3])), Ok(values.map(Some).to_vec()));
+        assert_eq!([1, 2, 3].map(|key| at_once(cache.load(&key))), values.map(|it| Ok(Some(it))));
         assert_eq!(tasks.len(), spawned);
         tasks.run();
     }

@@ -5,6 +5,7 @@ mod async_loader;
 mod batches;
 mod bulk;
 mod closures;
+mod errors;
 mod executors;
 mod send;
 mod unstored;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use test_support::origin::{Down, Health, down};
+use test_support::origin::{Health, down};
 use test_support::rig::{Rig, TTL, fresh, stale};
 use test_support::{Flavour, NANO, SECOND, WRITES, for_each_flavour};
 
@@ -105,9 +105,10 @@ fn a_failure_from_before_a_write_is_not_remembered(flavour: Flavour) {
     assert_eq!((caller.join(), rig.load(1)), (down(), Ok(Some(1))));
 }
 
-fn a_closures_failure_is_not_held_against_the_loader(flavour: Flavour) {
+fn a_failure_of_another_type_is_not_held_against_the_loader(flavour: Flavour) {
     let rig = flavour.rig(|cache| cache.backoff(FIRST, MAX));
-    assert_eq!((rig.get_or_load(&1, || Err(Down)), rig.load(1)), (down(), Ok(Some(1))));
+    assert!(rig.get_or_load(&1, || Err("a closure's")).is_err());
+    assert_eq!(rig.load(1), Ok(Some(1)));
 }
 
 fn reloads_back_off_alike_and_the_old_value_dies_on_time(flavour: Flavour) {
@@ -147,7 +148,7 @@ for_each_flavour!(
     a_long_quiet_resets_it,
     a_write_to_the_key_resets_it,
     a_failure_from_before_a_write_is_not_remembered,
-    a_closures_failure_is_not_held_against_the_loader,
+    a_failure_of_another_type_is_not_held_against_the_loader,
     reloads_back_off_alike_and_the_old_value_dies_on_time,
     a_remembered_failure_is_covered_by_a_stale_value,
 );

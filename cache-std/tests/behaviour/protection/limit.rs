@@ -70,10 +70,10 @@ fn a_full_queue_refuses_only_new_queries_and_brings_no_back_off(flavour: Flavour
     let callers = [rig.lead(|rig| rig.load(1)), rig.follow(|rig| rig.load(1))];
     assert_eq!((rig.load(2), rig.load_many(&[2, 4])), (Err(Overloaded), Err(Overloaded)));
     assert_eq!(rig.load_with_freshness(3), stale(55));
-    assert_eq!(rig.get_or_load(&5, || Ok::<_, Down>(5)), Ok(5));
+    assert_eq!(rig.get_or_load(&5, || Ok::<_, Down>(5)), Err(Overloaded));
     rig.db.release();
     assert_eq!(callers.map(Task::join), [Ok(Some(1)), Ok(Some(1))]);
-    assert_eq!((rig.load(2), rig.counts().overloads), (Ok(Some(2)), 3));
+    assert_eq!((rig.load(2), rig.counts().overloads), (Ok(Some(2)), 4));
 }
 
 fn callers_go_ahead_of_refreshes(flavour: Flavour) {

@@ -3,6 +3,7 @@
 mod absences;
 mod api;
 mod backoff;
+mod closures;
 mod combined;
 mod config;
 mod limit;

@@ -150,6 +150,8 @@ fn a_loader_that_waits_for_a_closure_lends_its_place_to_that_closures_loads() {
     tasks.run();
     db.release();
     tasks.run();
+    let closure = closure.waits();
+    tasks.run();
     assert_eq!(closure.finish(), Ok(2));
     tasks.run();
     assert_eq!((parent.finish(), db.peak()), (Ok(Some(0)), 1));

@@ -150,10 +150,9 @@ fn an_entry_comes_due_exactly_at_its_age() {
 }
 
 #[test]
-fn only_load_loads_or_starts_a_refresh() {
+fn a_plain_read_neither_loads_nor_starts_a_refresh() {
     let rig = Rig::new();
     assert_eq!((rig.get(1), rig.cache.read(&Key(1), |value| *value)), (Some(OLD), Some(OLD)));
-    assert_eq!(rig.cache.get_or_insert_with(&Key(1), || NEW), OLD);
     rig.cache.run_maintenance();
     assert_eq!(rig.get(50), None);
     rig.settle();

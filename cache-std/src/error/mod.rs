@@ -1,11 +1,17 @@
 //! Why a setting was refused, a load gave no value, a write failed, or a fleet was not reached.
 
+mod any;
+mod cause;
+
 use std::error::Error;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use cache_core::ConfigError;
+
+pub use self::any::AnyError;
+use self::cause::{Chained, details};
 
 /// Refuses a `size` of zero for `setting`.
 pub(crate) fn at_least_one(setting: &'static str, size: usize) -> Result<(), ConfigError> {
@@ -21,7 +27,9 @@ pub(crate) fn not_zero(setting: &'static str, time: Option<Duration>) -> Result<
 /// Why a load gave no value. Nothing is stored, so unless the cache has a `backoff`, the next call
 /// loads again.
 ///
-/// It is an [`Error`] for any `E` that can be printed, so `anyhow::Error` and `String` both fit.
+/// It is an [`Error`] for any `E` that can be printed, so `anyhow::Error` and `String` both fit. A
+/// report of it with its sources keeps the root cause, as text. For the loader's error itself as the
+/// source, see [`chained`](Self::chained).
 #[derive(Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum LoadError<E> {
@@ -43,6 +51,48 @@ impl<E> LoadError<E> {
     pub(crate) fn failed(error: E) -> Self {
         Self::Failed(Arc::new(error))
     }
+
+    /// The loader's own error, if nobody shares it.
+    ///
+    /// ```
+    /// let cache: cache_std::Cache<u8, u8> = cache_std::Cache::new(100);
+    /// let error = cache.get_or_load(&1, || Err("down")).unwrap_err();
+    /// assert_eq!(error.into_inner(), Ok("down"));
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// This error again, if it is of another kind, or another caller or a
+    /// [`backoff`](crate::Builder::backoff) has it too.
+    pub fn into_inner(self) -> Result<E, Self> {
+        match self {
+            Self::Failed(error) => Arc::try_unwrap(error).map_err(Self::Failed),
+            other => Err(other),
+        }
+    }
+
+    /// The same error, with the loader's own as its [`source`](Error::source).
+    ///
+    /// ```
+    /// use std::error::Error;
+    /// use std::num::ParseIntError;
+    ///
+    /// let cache: cache_std::Cache<u8, u8> = cache_std::Cache::new(100);
+    /// let error = cache.get_or_load(&1, || "x".parse()).unwrap_err().chained();
+    /// assert!(error.source().unwrap().is::<ParseIntError>());
+    /// ```
+    pub fn chained(self) -> impl Error + Send + Sync + 'static
+    where
+        E: Error + Send + Sync + 'static,
+    {
+        Chained::<_, E> {
+            error: self,
+            split: |error| match error {
+                Self::Failed(source) => Some(("the loader failed", source)),
+                _ => None,
+            },
+        }
+    }
 }
 
 impl<E> Clone for LoadError<E> {
@@ -60,10 +110,7 @@ impl<E> Clone for LoadError<E> {
 impl<E: fmt::Display> fmt::Display for LoadError<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Failed(error) => {
-                f.write_str("the loader failed: ")?;
-                error.fmt(f)
-            }
+            Self::Failed(error) => write!(f, "the loader failed: {error:#}"),
             Self::Panicked => f.write_str("the loader panicked"),
             Self::Cycle => f.write_str("the load would wait for itself, in a cycle of loaders"),
             Self::TimedOut => f.write_str("the load, or the wait for it, timed out"),
@@ -72,7 +119,11 @@ impl<E: fmt::Display> fmt::Display for LoadError<E> {
     }
 }
 
-impl<E: fmt::Debug + fmt::Display> Error for LoadError<E> {}
+impl<E: fmt::Debug + fmt::Display + 'static> Error for LoadError<E> {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        if let Self::Failed(error) = self { details::<E>(error) } else { None }
+    }
+}
 
 /// Why a write, a delete or a flush did not succeed. Like [`LoadError`], it is an [`Error`] for any
 /// `E` that can be printed.
@@ -107,6 +158,42 @@ pub enum WriteError<E> {
     Unannounced(FleetError),
 }
 
+impl<E> WriteError<E> {
+    /// The store's own error, if nobody shares it.
+    ///
+    /// # Errors
+    ///
+    /// This error again, if it is of another kind, or is that of other writes too.
+    pub fn into_inner(self) -> Result<E, Self> {
+        match self {
+            Self::Failed(error) => Arc::try_unwrap(error).map_err(Self::Failed),
+            other => Err(other),
+        }
+    }
+
+    /// The same error, with the store's own as its [`source`](Error::source).
+    pub fn chained(self) -> impl Error + Send + Sync + 'static
+    where
+        E: Error + Send + Sync + 'static,
+    {
+        Chained::<_, E> {
+            error: self,
+            split: |error| match error {
+                Self::Failed(source) => Some(("the store failed", source)),
+                lost => Some(("writes were given up because the store failed", lost.of_store()?)),
+            },
+        }
+    }
+
+    fn of_store(&self) -> Option<&E> {
+        match self {
+            Self::Failed(error) => Some(error),
+            Self::Lost { last, .. } => last.of_store(),
+            _ => None,
+        }
+    }
+}
+
 impl<E> Clone for WriteError<E> {
     fn clone(&self) -> Self {
         match self {
@@ -126,10 +213,7 @@ impl<E> Clone for WriteError<E> {
 impl<E: fmt::Display> fmt::Display for WriteError<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Failed(error) => {
-                f.write_str("the store failed: ")?;
-                error.fmt(f)
-            }
+            Self::Failed(error) => write!(f, "the store failed: {error:#}"),
             Self::Panicked => f.write_str("the store panicked"),
             Self::Abandoned => f.write_str("the write was abandoned before the store confirmed it"),
             Self::Cycle => f.write_str("the write or flush would wait for itself"),
@@ -147,7 +231,11 @@ impl<E: fmt::Display> fmt::Display for WriteError<E> {
     }
 }
 
-impl<E: fmt::Debug + fmt::Display> Error for WriteError<E> {}
+impl<E: fmt::Debug + fmt::Display + 'static> Error for WriteError<E> {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        details(self.of_store()?)
+    }
+}
 
 /// Why a call did not reach the other instances. Its text names the cause, and never a password.
 #[cfg(feature = "redis")]
