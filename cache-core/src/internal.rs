@@ -8,9 +8,10 @@ use core::hash::{BuildHasher, Hash};
 use core::time::Duration;
 
 use crate::cache::Cache;
+pub use crate::config::Timeout;
 use crate::config::{Config, ConfigError};
 use crate::engine::claims::{Claim, Failure, Flight, Outcome, Recalled, Ticket};
-pub use crate::engine::claims::{Hit, Joining};
+pub use crate::engine::claims::{Computing, Hit, Joining, Turn};
 use crate::platform::Platform;
 pub use crate::platform::{LoadId, MAX_CLOCK_LAG, Waited};
 pub use crate::time::Backoff;
@@ -75,6 +76,16 @@ where
     /// Has the load `id` of `key` count as overdue, so that the next claim makes another.
     pub fn give_up_on<Q: Hash + ?Sized>(&self, key: &Q, id: LoadId) {
         self.engine.give_up_on(self.hash(key), id);
+    }
+
+    /// Joins the line of those who compute `key`.
+    pub fn take_turn(&self, key: K) -> Turn<'_, K, V, P> {
+        Turn::take(&self.engine, self.hash(&key), key.into())
+    }
+
+    /// Changes one of the cache's times, for new values and for those that it holds.
+    pub fn retime(&self, which: Timeout, time: Duration) -> Result<(), ConfigError> {
+        self.engine.retime(which, time.into())
     }
 
     /// Makes one of this cache's tickets independent of its caller, for another thread or task to

@@ -44,7 +44,7 @@
 //!
 //! | Feature | Adds |
 //! | --- | --- |
-//! | `tokio` | [`Spawner`] for `tokio::runtime::Handle` |
+//! | `tokio` | [`Spawner`] for `tokio::runtime::Handle`, and `Builder::tokio_clock` for tests that pause time |
 //! | `metrics` | `Cache::report_metrics`, which exports [`Stats`] through the `metrics` crate |
 //! | `tracing` | A span for each load, and events for failed refreshes and panicking callbacks |
 //! | `redis` | `Builder::fleet`, which shares values and invalidations between processes |

@@ -1,6 +1,7 @@
 //! A cache's settings, and the checks on them.
 
 pub(crate) mod bytes;
+mod timeouts;
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
@@ -9,6 +10,8 @@ use core::error::Error;
 use core::fmt;
 use core::time::Duration;
 
+pub use self::timeouts::Timeout;
+use self::timeouts::{Timeouts, check_order};
 use crate::outcome::RemovalCause;
 use crate::raw::memory::Source;
 use crate::time::Backoff;
@@ -40,6 +43,7 @@ pub struct Config<K, V> {
     pub(crate) rule: Option<LifetimeRule<K, V>>,
     pub(crate) lifetime: Lifetime,
     pub(crate) after_access: Option<Span>,
+    timeouts: Timeouts,
     pub(crate) counts_writes: bool,
     pub(crate) source: Source,
     pub(crate) jitter: Option<f64>,
@@ -66,6 +70,7 @@ impl<K, V> Config<K, V> {
             rule: None,
             lifetime: Lifetime::new(),
             after_access: None,
+            timeouts: Timeouts::default(),
             counts_writes: false,
             source: Source::Global,
             jitter: None,
@@ -94,19 +99,22 @@ impl<K, V> Config<K, V> {
         Self { max_weight: Some(weight), weigher: Some(Box::new(weigher)), ..self }
     }
 
-    /// Expires an entry this long after its value was written.
+    /// Expires an entry this long after its value was written. Zero turns caching off.
     pub fn expire_after_write(self, lifetime: Duration) -> Self {
+        self.timeouts.set(Timeout::ExpireAfterWrite, lifetime.into());
         Self { lifetime: self.lifetime.expire_after(lifetime), ..self }
     }
 
     /// Expires an entry this long after it was last written or read, or up to 1% later.
     pub fn expire_after_access(self, idle: Duration) -> Self {
+        self.timeouts.set(Timeout::ExpireAfterAccess, idle.into());
         Self { after_access: Some(idle.into()), ..self }
     }
 
     /// Makes [`claim`](crate::Cache::claim) report an entry as due for a reload this long after
     /// its value was written.
     pub fn refresh_after_write(self, age: Duration) -> Self {
+        self.timeouts.set(Timeout::RefreshAfterWrite, age.into());
         Self { lifetime: self.lifetime.refresh_after(age), ..self }
     }
 
@@ -241,7 +249,6 @@ impl<K, V> Config<K, V> {
             }
         };
         for (setting, span) in [
-            ("expire_after_write", self.lifetime.expire),
             ("expire_after_access", self.after_access),
             ("refresh_after_write", self.lifetime.refresh),
             ("keep_stale", self.stale_window),
@@ -252,17 +259,7 @@ impl<K, V> Config<K, V> {
                 return fault(setting, "must be longer than zero");
             }
         }
-        if self
-            .lifetime
-            .refresh
-            .zip(self.lifetime.expire)
-            .is_some_and(|(refresh, expiry)| refresh >= expiry)
-        {
-            return fault(
-                "refresh_after_write",
-                "must be shorter than `expire_after_write`, or entries would expire first",
-            );
-        }
+        check_order(self.lifetime)?;
         if self.jitter.is_some_and(|fraction| !(0.0..=1.0).contains(&fraction)) {
             return fault("ttl_jitter", "must be a fraction from 0 to 1");
         }

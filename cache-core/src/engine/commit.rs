@@ -14,6 +14,7 @@ use crate::platform::{MAX_CLOCK_LAG, Platform};
 use crate::raw::blob::{as_bytes, is_bytes};
 use crate::raw::slot::{Draft, Shape};
 use crate::raw::table::Position;
+use crate::sync::Ordering;
 use crate::time::{Lifetime, Span, Tick};
 
 /// All that is stored beside a key and its value.
@@ -154,7 +155,7 @@ impl<K, V> Config<K, V> {
                 | Shape::IDLE.when(self.after_access.is_some())
                 | Shape::STALE.when(keeps_stale),
             deadline: Tick::ZERO.after(lifetime.expire.unwrap_or(Span::FOREVER)),
-            idle: self.after_access.unwrap_or(Span::FOREVER),
+            idle: self.idle(),
             refresh: lifetime.refresh.unwrap_or(Span::FOREVER),
             stale: self.stale_window.unwrap_or(Span(0)),
             ..draft
@@ -205,7 +206,7 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
         if own.is_none() && self.has_nothing_to_prepare() {
             return;
         }
-        if self.has_rules || own.is_some() {
+        if self.has_rules.load(Ordering::Relaxed) || own.is_some() {
             self.apply_rules(write, key, value, own.unwrap_or(&Own::default()));
         }
         let draft = &mut write.draft;
@@ -285,7 +286,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     /// A value's times. They share one draw of jitter, so that they keep their order.
     pub(crate) fn draw_lifetime(&self, key: &K, value: &V, own: Lifetime) -> Lifetime {
         let ruled = self.config.rule.as_ref().map_or(Lifetime::new(), |rule| rule(key, value));
-        let (lifetime, jitter) = (own.or(ruled).or(self.config.lifetime), self.jitter());
+        let (lifetime, jitter) = (own.or(ruled).or(self.config.current_lifetime()), self.jitter());
         Lifetime { expire: lifetime.expire.map(&jitter), refresh: lifetime.refresh.map(&jitter) }
     }
 

@@ -21,6 +21,7 @@ mod invalidate;
 mod maintain;
 mod read;
 mod reclaim;
+mod retime;
 mod scan;
 mod shard;
 mod tags;
@@ -83,7 +84,8 @@ pub(crate) struct Engine<K, V, P: Platform> {
     needs: AtomicU8,
     /// That of an entry with the cache's own lifetime, at time zero.
     usual_draft: Draft,
-    has_rules: bool,
+    /// Whether each write must work out its own draft.
+    has_rules: core::sync::atomic::AtomicBool,
     /// Whether removals are counted or reported.
     is_observed: bool,
     backlog: Lock<P::Lock, Backlog>,
@@ -119,7 +121,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             tag_hasher: DefaultHashBuilder::with_seed(seed.into()),
             last_shard: shards - 1,
             usual_draft: config.draft(config.lifetime),
-            has_rules: config.has_rules(),
+            has_rules: config.has_rules().into(),
             is_observed: config.counts_writes || config.listener.is_some(),
             backlog: Lock::new(None),
             has_backlog: false.into(),

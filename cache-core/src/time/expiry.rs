@@ -153,6 +153,13 @@ impl Refresh {
         self.store(at, self.failures());
     }
 
+    /// Moves the time, unless a reload is running or has put it off.
+    pub(crate) fn retime(&self, change: impl FnOnce(Tick) -> Tick) {
+        if self.state.load(Ordering::Relaxed) == 0 {
+            self.set(change(self.idle_time()));
+        }
+    }
+
     /// When it is due if no reload comes to anything.
     fn idle_time(&self) -> Tick {
         // A reload that is running holds the true time.

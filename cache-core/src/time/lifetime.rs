@@ -26,7 +26,7 @@ impl Lifetime {
         Self { expire: Some(lifetime.into()), ..self }
     }
 
-    /// Makes the value due for a reload this long from now. Only a loader acts on that.
+    /// Makes the value due for a reload this long from now. Only a loading call acts on that.
     pub fn refresh_after(self, age: Duration) -> Self {
         Self { refresh: Some(age.into()), ..self }
     }

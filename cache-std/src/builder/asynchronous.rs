@@ -36,6 +36,15 @@ where
 {
     /// Makes the cache an [`AsyncLoadingCache`], whose loads run on `spawner`. `loader` returns
     /// `None` for a key that does not exist.
+    ///
+    /// ```
+    /// # let builder = cache_std::Cache::<u8, u8>::builder().max_entries(100);
+    /// # let spawner = |task| _ = std::thread::spawn(|| futures_executor::block_on(task));
+    /// let double = async |key: u8| Ok::<_, String>(key.checked_mul(2));
+    /// let doubles = builder.async_loader(spawner, double).build()?;
+    /// assert_eq!(futures_executor::block_on(doubles.load(&2)), Ok(Some(4)));
+    /// # Ok::<(), cache_std::ConfigError>(())
+    /// ```
     pub fn async_loader<E, F>(
         self,
         spawner: impl Spawner,
@@ -52,6 +61,24 @@ where
 
     /// Makes the cache an [`AsyncLoadingCache`] with an [`AsyncLoader`], which can do more than a
     /// closure.
+    ///
+    /// ```
+    /// # let builder = cache_std::Cache::<u8, u8>::builder().max_entries(100);
+    /// # let spawner = |task| _ = std::thread::spawn(|| futures_executor::block_on(task));
+    /// struct Doubles;
+    ///
+    /// impl cache_std::AsyncLoader<u8, u8> for Doubles {
+    ///     type Error = String;
+    ///
+    ///     async fn load(&self, key: &u8) -> Result<Option<u8>, String> {
+    ///         Ok(key.checked_mul(2))
+    ///     }
+    /// }
+    ///
+    /// let doubles = builder.async_load_with(spawner, Doubles).build()?;
+    /// assert_eq!(futures_executor::block_on(doubles.load(&2)), Ok(Some(4)));
+    /// # Ok::<(), cache_std::ConfigError>(())
+    /// ```
     pub fn async_load_with<T: AsyncLoader<K, V>>(
         self,
         spawner: impl Spawner,
@@ -76,6 +103,15 @@ where
     /// The most reloads at one time, 64 by default. An entry that finds no place stays due, and a
     /// later `load` tries again. A reload that has run for 30 s goes on, but no longer counts: at most
     /// 16 such for each of `tasks`.
+    ///
+    /// ```
+    /// # let builder = cache_std::Cache::<u8, u8>::builder().max_entries(100);
+    /// # let spawner = |task| _ = std::thread::spawn(|| futures_executor::block_on(task));
+    /// let hang = |_| std::future::pending::<Result<Option<u8>, String>>();
+    /// let cache = builder.async_loader(spawner, hang).refresh_tasks(1).build()?;
+    /// assert_eq!((cache.refresh(&1), cache.refresh(&2)), (true, false));
+    /// # Ok::<(), cache_std::ConfigError>(())
+    /// ```
     pub fn refresh_tasks(mut self, tasks: usize) -> Self {
         self.loading.kind.refresh_tasks = tasks;
         self

@@ -39,6 +39,13 @@ where
     S: BuildHasher + Send + Sync + 'static,
 {
     /// Makes the cache a [`LoadingCache`]. `loader` returns `None` for a key that does not exist.
+    ///
+    /// ```
+    /// # let builder = cache_std::Cache::<u8, u8>::builder().max_entries(100);
+    /// let doubles = builder.loader(|key| Ok::<_, String>(key.checked_mul(2))).build()?;
+    /// assert_eq!((doubles.load(&2), doubles.load(&200)), (Ok(Some(4)), Ok(None)));
+    /// # Ok::<(), cache_std::ConfigError>(())
+    /// ```
     pub fn loader<E: Send + Sync + 'static>(
         self,
         loader: impl Fn(&K) -> Result<Option<V>, E> + Send + Sync + 'static,
@@ -49,6 +56,22 @@ where
     }
 
     /// Makes the cache a [`LoadingCache`] with a [`Loader`], which can do more than a closure.
+    ///
+    /// ```
+    /// # let builder = cache_std::Cache::<u8, u8>::builder().max_entries(100);
+    /// struct Doubles;
+    ///
+    /// impl cache_std::Loader<u8, u8> for Doubles {
+    ///     type Error = String;
+    ///
+    ///     fn load(&self, key: &u8) -> Result<Option<u8>, String> {
+    ///         Ok(key.checked_mul(2))
+    ///     }
+    /// }
+    ///
+    /// assert_eq!(builder.load_with(Doubles).build()?.load(&2), Ok(Some(4)));
+    /// # Ok::<(), cache_std::ConfigError>(())
+    /// ```
     pub fn load_with<T: Loader<K, V>>(
         self,
         loader: T,
@@ -68,6 +91,13 @@ where
     /// The most threads that reload entries, 4 by default. They start when needed, and end
     /// when idle. A reload that has run for 30 s keeps its thread, and another takes its place: at most
     /// 16 more for each of `threads`.
+    ///
+    /// ```
+    /// # let builder = cache_std::Cache::<u8, u8>::builder().max_entries(100);
+    /// let cache = builder.loader(|key| Ok::<_, String>(Some(*key))).refresh_threads(2).build()?;
+    /// assert!(cache.refresh(&1));
+    /// # Ok::<(), cache_std::ConfigError>(())
+    /// ```
     pub fn refresh_threads(mut self, threads: usize) -> Self {
         self.loading.kind.pool.threads = threads;
         self
@@ -75,6 +105,13 @@ where
 
     /// The most reloads that wait for a thread, 1,024 by default. An entry that finds no place
     /// stays due, and a later `load` tries again.
+    ///
+    /// ```
+    /// # let builder = cache_std::Cache::<u8, u8>::builder().max_entries(100);
+    /// let cache = builder.loader(|key| Ok::<_, String>(Some(*key))).refresh_queue(100).build()?;
+    /// assert!(cache.refresh(&1));
+    /// # Ok::<(), cache_std::ConfigError>(())
+    /// ```
     pub fn refresh_queue(mut self, reloads: usize) -> Self {
         self.loading.kind.pool.queue = reloads;
         self

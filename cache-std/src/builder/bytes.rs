@@ -53,12 +53,25 @@ impl<L> BytesBuilder<L> {
     ///
     /// It must be at least 64 of the system's pages, which is usually 256 KiB, and the system must be
     /// willing to reserve twice as much address space.
+    ///
+    /// ```
+    /// let pages = cache_std::BytesCache::builder().max_bytes(1 << 20).build()?;
+    /// assert_eq!(pages.capacity(), 1 << 20);
+    /// # Ok::<(), cache_std::ConfigError>(())
+    /// ```
     pub fn max_bytes(self, bytes: u64) -> Self {
         Self { max_bytes: Some(bytes), ..self }
     }
 
     /// The most by which a slot size exceeds the one before, from 0.01 to 0.125, and 0.0625 by
     /// default. A finer step loses less inside slots, and more in partly used pages.
+    ///
+    /// ```
+    /// let pages = cache_std::BytesCache::builder().max_bytes(1 << 20).class_step(0.125).build()?;
+    /// pages.insert(b"/", &[0; 1000])?;
+    /// assert!((1000..1200).contains(&pages.weight()));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn class_step(self, fraction: f64) -> Self {
         self.map(|typed| Builder { config: typed.config.class_step(fraction), ..typed })
     }
@@ -77,6 +90,12 @@ impl<L> BytesBuilder<L> {
         listener: impl Fn(&[u8], &[u8], RemovalCause) + Send + Sync + 'static,
     ) -> Self {
         self.map(|typed| typed.on_removal(move |key, value, cause| listener(key, value, cause)))
+    }
+
+    /// As [`Builder::tokio_clock`].
+    #[cfg(feature = "tokio")]
+    pub fn tokio_clock(self, runtime: tokio::runtime::Handle) -> Self {
+        self.map(|typed| typed.tokio_clock(runtime))
     }
 
     /// As [`Builder::existence_filter`].

@@ -35,20 +35,20 @@ where
     /// does not wait for a connection. `insert`, `compute`, `invalidate_if` and closures given to
     /// `get_or_load` still concern only this instance.
     ///
-    /// ```no_run
+    /// ```
     /// use std::time::Duration;
     /// use cache_std::{Cache, RedisTier};
     ///
+    /// # let silent = std::net::TcpListener::bind("127.0.0.1:0")?;
+    /// # let url = format!("redis://{}", silent.local_addr()?);
     /// let names = Cache::<u64, String>::builder()
     ///     .max_entries(10_000)
     ///     .expire_after_write(Duration::from_secs(300))
     ///     .loader(|id| Ok::<_, String>(Some(format!("#{id}"))))
     ///     .max_concurrent_loads(8)
-    ///     .fleet(RedisTier::new("redis://127.0.0.1:6379", "names"))
+    ///     .fleet(RedisTier::new(&url, "names"))
     ///     .build()?;
-    /// names.check_fleet()?;
-    /// names.load(&42)?;
-    /// names.invalidate(&42)?;
+    /// assert_eq!(names.load(&42)?.as_deref(), Some("#42")); // whether or not Redis is there
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn fleet(mut self, redis: RedisTier) -> Loading<K, V, S, OnThreads<K, V, E>, W, Fleet> {
@@ -66,6 +66,20 @@ where
 {
     /// Shares values with the cache's other instances through Redis, as for a blocking loader. The
     /// connections have a thread of their own, so any executor will do, and none is blocked.
+    ///
+    /// ```
+    /// # let silent = std::net::TcpListener::bind("127.0.0.1:0")?;
+    /// # let url = format!("redis://{}", silent.local_addr()?);
+    /// # let spawner = |task| _ = std::thread::spawn(|| futures_executor::block_on(task));
+    /// let names = cache_std::Cache::<u64, String>::builder()
+    ///     .max_entries(10_000)
+    ///     .expire_after_write(std::time::Duration::from_secs(300))
+    ///     .async_loader(spawner, async |id| Ok::<_, String>(Some(format!("#{id}"))))
+    ///     .fleet(cache_std::RedisTier::new(&url, "names"))
+    ///     .build()?;
+    /// assert_eq!(futures_executor::block_on(names.load(&42))?.as_deref(), Some("#42"));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn fleet(mut self, redis: RedisTier) -> Loading<K, V, S, OnTasks<K, V, E>, W, Fleet> {
         self.loading.kind.extras.tier = Some(joining(redis));
         self.common.rejoin = Some(Rejoin::default());

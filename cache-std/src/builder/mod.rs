@@ -36,7 +36,8 @@ type Listener<K, V> = Box<dyn Fn(&K, &V, RemovalCause) + Send + Sync>;
 /// The settings of a cache. Start with [`Cache::builder`].
 ///
 /// One of [`max_entries`](Self::max_entries) and [`max_weight`](Self::max_weight) is required.
-/// Durations must be longer than zero, and those of 584 years or more mean never.
+/// Durations must be longer than zero, but for `expire_after_write`. Those of 584 years or more
+/// mean never.
 ///
 /// Settings come in any order, and the origin's defences cover closures as they do a loader. Only those
 /// of a loader's own threads, tasks and store need to follow it:
@@ -101,12 +102,27 @@ where
 
 impl<K, V, S, L> Builder<K, V, S, L> {
     /// Bounds the number of entries. Memory follows the contents, so a generous bound is free.
+    ///
+    /// ```
+    /// let cache = cache_std::Cache::builder().max_entries(10).build()?;
+    /// (0..100).for_each(|key| _ = cache.insert(key, ()));
+    /// assert_eq!(cache.len(), 10);
+    /// # Ok::<(), cache_std::ConfigError>(())
+    /// ```
     pub fn max_entries(self, entries: u64) -> Self {
         Self { config: self.config.max_entries(entries), ..self }
     }
 
     /// Bounds the sum of the entries' weights, in any unit. An entry is weighed once, as it is
     /// written, and a weight of zero counts as one.
+    ///
+    /// ```
+    /// let builder = cache_std::Cache::<u8, String>::builder();
+    /// let pages = builder.max_weight(1 << 20, |_, page| page.len() as u64).build()?;
+    /// pages.insert(1, "<html>".to_owned());
+    /// assert_eq!(pages.weight(), 6);
+    /// # Ok::<(), cache_std::ConfigError>(())
+    /// ```
     pub fn max_weight(
         self,
         weight: u64,
@@ -116,12 +132,39 @@ impl<K, V, S, L> Builder<K, V, S, L> {
     }
 
     /// Expires an entry this long after its value was written.
+    ///
+    /// Zero turns caching off: calls still share loads, but no absence is kept, and no value unless it has
+    /// a lifetime of its own.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # let clock = cache_std::ManualClock::new();
+    /// # let builder = cache_std::Cache::<u8, u32>::builder().max_entries(100).clock(clock.clone());
+    /// let rates = builder.expire_after_write(Duration::from_secs(60)).build()?;
+    /// rates.insert(1, 90);
+    /// clock.advance(Duration::from_secs(60));
+    /// assert_eq!(rates.get(&1), None);
+    /// # Ok::<(), cache_std::ConfigError>(())
+    /// ```
     pub fn expire_after_write(mut self, lifetime: Duration) -> Self {
         self.common.ttl = Some(lifetime);
         Self { config: self.config.expire_after_write(lifetime), ..self }
     }
 
     /// Expires an entry this long after it was last written or read, or up to 1% later.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # let clock = cache_std::ManualClock::new();
+    /// # let builder = cache_std::Cache::<u8, u32>::builder().max_entries(100).clock(clock.clone());
+    /// let sessions = builder.expire_after_access(Duration::from_secs(60)).build()?;
+    /// sessions.insert(1, 7);
+    /// for (idle, found) in [(50, Some(7)), (50, Some(7)), (70, None)] {
+    ///     clock.advance(Duration::from_secs(idle));
+    ///     assert_eq!(sessions.get(&1), found);
+    /// }
+    /// # Ok::<(), cache_std::ConfigError>(())
+    /// ```
     pub fn expire_after_access(self, idle: Duration) -> Self {
         Self { config: self.config.expire_after_access(idle), ..self }
     }
@@ -202,6 +245,16 @@ impl<K, V, S, L> Builder<K, V, S, L> {
     ///
     /// It may use the cache, through a [`WeakCache`](crate::WeakCache). If it panics, the panic
     /// hook reports that and the cache goes on.
+    ///
+    /// ```
+    /// # let builder = cache_std::Cache::<u8, u32>::builder().max_entries(100);
+    /// let (removed, removals) = std::sync::mpsc::channel();
+    /// let cache = builder.on_removal(move |_, old, cause| _ = removed.send((*old, cause))).build()?;
+    /// cache.insert(1, 10);
+    /// cache.insert(1, 11);
+    /// assert_eq!(removals.recv(), Ok((10, cache_std::RemovalCause::Replaced)));
+    /// # Ok::<(), cache_std::ConfigError>(())
+    /// ```
     pub fn on_removal(
         mut self,
         listener: impl Fn(&K, &V, RemovalCause) + Send + Sync + 'static,
@@ -211,12 +264,53 @@ impl<K, V, S, L> Builder<K, V, S, L> {
     }
 
     /// Replaces the system's clock, such as with a [`ManualClock`](crate::ManualClock).
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # let builder = cache_std::Cache::<u8, u32>::builder().max_entries(100);
+    /// let clock = cache_std::ManualClock::new();
+    /// let cache = builder.clock(clock.clone()).build()?;
+    /// cache.insert_for(1, 90, Duration::from_secs(60));
+    /// clock.advance(Duration::from_secs(60));
+    /// assert_eq!(cache.get(&1), None);
+    /// # Ok::<(), cache_std::ConfigError>(())
+    /// ```
     pub fn clock(mut self, clock: impl Clock) -> Self {
         self.common.time = TimeSource::Custom(Arc::new(clock));
         self
     }
 
+    /// Runs the cache by the time of a tokio `runtime`, so that lifetimes and time-outs follow
+    /// `tokio::time::pause` and `advance`. The runtime must have its timer enabled. It is meant for
+    /// tests, since each reading of the time costs more than the rest of a hit.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() -> Result<(), cache_std::ConfigError> {
+    /// # let builder = cache_std::Cache::<u8, u32>::builder().max_entries(100);
+    /// let rates = builder.tokio_clock(tokio::runtime::Handle::current()).build()?;
+    /// rates.insert_for(1, 90, Duration::from_secs(3600));
+    /// tokio::time::advance(Duration::from_secs(3600)).await;
+    /// assert_eq!(rates.get(&1), None);
+    /// # Ok(()) }
+    /// ```
+    #[cfg(feature = "tokio")]
+    pub fn tokio_clock(mut self, runtime: tokio::runtime::Handle) -> Self {
+        let time = crate::platform::tokio_time::TokioTime::new(runtime);
+        self.common.time = TimeSource::Tokio(Arc::new(time));
+        self
+    }
+
     /// Keeps the statistics that [`Cache::stats`] returns. Loads are then timed by the cache's clock.
+    ///
+    /// ```
+    /// # let builder = cache_std::Cache::<u8, u32>::builder().max_entries(100);
+    /// let cache = builder.record_stats().build()?;
+    /// cache.get(&1);
+    /// assert_eq!(cache.stats().unwrap().misses, 1);
+    /// # Ok::<(), cache_std::ConfigError>(())
+    /// ```
     pub fn record_stats(mut self) -> Self {
         self.common.stats = true;
         self
@@ -224,6 +318,12 @@ impl<K, V, S, L> Builder<K, V, S, L> {
 
     /// Names the cache in metrics and traces, where it is otherwise `cache`. Two caches that report
     /// metrics need different names.
+    ///
+    /// ```
+    /// # let builder = cache_std::Cache::<u8, u32>::builder().max_entries(100);
+    /// let rates = builder.name("rates").record_stats().build()?;
+    /// # Ok::<(), cache_std::ConfigError>(())
+    /// ```
     pub fn name(mut self, name: &str) -> Self {
         self.common.name = name.into();
         self

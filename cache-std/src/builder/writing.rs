@@ -66,6 +66,14 @@ where
     /// let builder = cache_std::Cache::<u8, u8>::builder().max_entries(10);
     /// builder.loader(|_| Ok::<_, ()>(None)).build().unwrap().write(1, 2);
     /// ```
+    ///
+    /// ```
+    #[doc = include_str!("example_store.txt")]
+    /// let rows = blocking.write_through(Table).build()?;
+    /// rows.write(1, 2)?;
+    /// assert_eq!(rows.get(&1), Some(2));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn write_through(
         mut self,
         store: impl Store<K, V, Error = E>,
@@ -127,6 +135,14 @@ where
 {
     /// Gives the cache async `write` and `delete`, which change `store` and then the cache.
     /// [`AsyncStore`] has an example.
+    ///
+    /// ```
+    #[doc = include_str!("example_store.txt")]
+    /// let rows = on_tasks.write_through(Table).build()?;
+    /// futures_executor::block_on(rows.write(1, 2))?;
+    /// assert_eq!(rows.get(&1), Some(2));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn write_through(
         mut self,
         store: impl AsyncStore<K, V, Error = E>,
@@ -140,6 +156,14 @@ where
     ///
     /// `on_lost` gets each change that is given up, with `None` for a delete. If the executor drops
     /// the task, that is all of them, and the cache is closed to writes.
+    ///
+    /// ```
+    #[doc = include_str!("example_store.txt")]
+    /// let rows = on_tasks.write_behind(Table, |id, _, _| eprintln!("lost {id}")).build()?;
+    /// futures_executor::block_on(async { rows.write(1, 2).await.and(rows.close().await) })?;
+    /// assert_eq!(rows.pending_writes(), 0);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn write_behind(
         mut self,
         store: impl AsyncStore<K, V, Error = E>,
@@ -152,6 +176,14 @@ where
 
 impl<K, V, S, Kind, T> Builder<K, V, S, WithLoader<K, Kind, WriteBehind, T>> {
     /// The most keys in one batch, 500 by default. As soon as this many are pending, they are sent.
+    ///
+    /// ```
+    #[doc = include_str!("example_store.txt")]
+    /// let rows = behind.flush_size(100).build()?;
+    /// (100..=255).try_for_each(|id| rows.write(id, 0))?;
+    /// rows.flush()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn flush_size(mut self, keys: usize) -> Self {
         self.loading.behind.flush_size = keys;
         self
@@ -159,12 +191,28 @@ impl<K, V, S, Kind, T> Builder<K, V, S, WithLoader<K, Kind, WriteBehind, T>> {
 
     /// Sends a batch once the oldest pending write is this old, a second by default. Writing a key
     /// again does not put that off.
+    ///
+    /// ```
+    #[doc = include_str!("example_store.txt")]
+    /// let rows = behind.flush_after(Duration::from_secs(3600)).build()?;
+    /// rows.write(1, 2)?;
+    /// assert_eq!(rows.pending_writes(), 1);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn flush_after(mut self, age: Duration) -> Self {
         self.loading.behind.flush_after = age;
         self
     }
 
     /// The most keys with a pending write, 10,000 by default. A write to one more waits for room.
+    ///
+    /// ```
+    #[doc = include_str!("example_store.txt")]
+    /// let rows = behind.write_queue(2).build()?;
+    /// (1..10).try_for_each(|id| rows.write(id, 0))?;
+    /// assert!(rows.pending_writes() <= 2);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn write_queue(mut self, keys: usize) -> Self {
         self.loading.behind.queue = keys;
         self
@@ -172,6 +220,16 @@ impl<K, V, S, Kind, T> Builder<K, V, S, WithLoader<K, Kind, WriteBehind, T>> {
 
     /// A write that has waited this long for room fails with [`WriteError::Full`]. With zero it
     /// never waits, and by default it waits as long as it takes.
+    ///
+    /// ```
+    #[doc = include_str!("example_store.txt")]
+    /// let rows = behind.write_queue(1).write_queue_timeout(Duration::ZERO);
+    /// # let rows = rows.drop_timeout(Duration::from_millis(1));
+    /// let rows = rows.build()?;
+    /// rows.write(13, 0)?; // The store keeps refusing this one.
+    /// assert_eq!(rows.write(14, 0), Err(WriteError::Full));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn write_queue_timeout(mut self, limit: Duration) -> Self {
         self.loading.behind.queue_timeout = Some(limit);
         self
@@ -182,6 +240,14 @@ impl<K, V, S, Kind, T> Builder<K, V, S, WithLoader<K, Kind, WriteBehind, T>> {
     ///
     /// By default there is no count: a write is given up only if the store keeps refusing it while
     /// it takes others.
+    ///
+    /// ```
+    #[doc = include_str!("example_store.txt")]
+    /// let rows = behind.write_retries(0).build()?;
+    /// rows.write(13, 0)?; // The store refuses this one.
+    /// assert!(matches!(rows.flush(), Err(WriteError::Lost { writes: 1, .. })));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn write_retries(mut self, retries: u32) -> Self {
         self.loading.behind.retries = Some(retries);
         self
@@ -189,6 +255,15 @@ impl<K, V, S, Kind, T> Builder<K, V, S, WithLoader<K, Kind, WriteBehind, T>> {
 
     /// Waits `first` before a batch's first retry, and twice as long before each next, up to `max`.
     /// A random part of up to half is taken off each. By default it goes from 100 ms to 5 s.
+    ///
+    /// ```
+    #[doc = include_str!("example_store.txt")]
+    /// let pause = Duration::from_millis(1);
+    /// let rows = behind.write_backoff(pause, pause * 4).write_retries(3).build()?;
+    /// rows.write(13, 0)?; // The store refuses this one.
+    /// assert!(rows.flush().is_err());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn write_backoff(mut self, first: Duration, max: Duration) -> Self {
         (self.loading.behind.first_backoff, self.loading.behind.max_backoff) = (first, max);
         self
@@ -199,6 +274,14 @@ impl<K, V, S, Kind, T> Builder<K, V, S, WithLoader<K, Kind, WriteBehind, T>> {
     ///
     /// The drop blocks until then. An async cache's returns early, and leaves the rest to its task, if
     /// that has not run within a 50th of this time (at most 1 s), or pauses for half of it (at most 3 s).
+    ///
+    /// ```
+    #[doc = include_str!("example_store.txt")]
+    /// let rows = behind.drop_timeout(Duration::from_millis(10)).build()?;
+    /// rows.write(13, 0)?; // The store keeps refusing this one.
+    /// drop(rows);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn drop_timeout(mut self, limit: Duration) -> Self {
         self.loading.behind.drop_timeout = limit;
         self

@@ -32,6 +32,8 @@ pub(crate) enum TimeSource {
     #[default]
     System,
     Custom(Arc<dyn Clock>),
+    #[cfg(feature = "tokio")]
+    Tokio(Arc<super::tokio_time::TokioTime>),
 }
 
 impl TimeSource {
@@ -42,6 +44,8 @@ impl TimeSource {
             Self::System if cfg!(loom) => Tick::default(),
             Self::System => system_time(),
             Self::Custom(clock) => clock.now(),
+            #[cfg(feature = "tokio")]
+            Self::Tokio(time) => time.now(),
         }
     }
 

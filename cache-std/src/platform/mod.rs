@@ -11,6 +11,8 @@ pub(crate) mod locals;
 pub(crate) mod lock;
 pub(crate) mod random;
 pub(crate) mod tally;
+#[cfg(feature = "tokio")]
+pub(crate) mod tokio_time;
 
 #[cfg(all(test, loom))]
 use self::lane_models::barrier;

@@ -98,6 +98,11 @@ impl Timer {
 
     /// Wakes `waker` at `deadline`, unless the alarm is dropped first.
     pub(super) fn alarm(&self, deadline: Duration, waker: Waker) -> Alarm {
+        #[cfg(feature = "tokio")]
+        let _in_runtime = match &self.clock.time {
+            TimeSource::Tokio(time) => time.alarm(deadline, waker.clone()),
+            _ => None,
+        };
         let shared = self.shared();
         let mut state = shared.lock();
         state.serial += 1;
@@ -110,7 +115,12 @@ impl Timer {
         } else if state.sleepers.keys().next() == Some(&key) {
             shared.changed.notify_one();
         }
-        Alarm { shared: Arc::clone(shared), key }
+        Alarm {
+            shared: Arc::clone(shared),
+            key,
+            #[cfg(feature = "tokio")]
+            _in_runtime,
+        }
     }
 }
 
@@ -124,6 +134,9 @@ impl Drop for Timer {
 pub(super) struct Alarm {
     shared: Arc<Shared>,
     key: Key,
+    /// Beside the thread's, which serves a caller that blocks the runtime.
+    #[cfg(feature = "tokio")]
+    _in_runtime: Option<crate::platform::tokio_time::TokioAlarm>,
 }
 
 impl Alarm {
@@ -154,10 +167,8 @@ impl Shared {
     }
 
     fn work(&self, clock: &TimerClock) {
-        let longest_rest = match clock.time {
-            TimeSource::System => KEEP_ALIVE,
-            TimeSource::Custom(_) => CUSTOM_CLOCK_POLL,
-        };
+        let is_steady = matches!(clock.time, TimeSource::System);
+        let longest_rest = if is_steady { KEEP_ALIVE } else { CUSTOM_CLOCK_POLL };
         loop {
             // The clock may have a lock, and an idle cache's timer reads it too.
             let now = (fork::delay(), clock.now_in_background()).1;

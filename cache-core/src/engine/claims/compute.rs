@@ -11,6 +11,9 @@
 //!
 //! Other computes never bring it to that. One that its own closure makes is overwritten. One that
 //! could not wait for the turn has made progress, and sends it back to the queue.
+//!
+//! A closure that must run only once takes the turn from the start ([`Computing`]), and loses to any
+//! other write that comes meanwhile.
 
 use alloc::borrow::ToOwned;
 use alloc::sync::Arc;
@@ -64,6 +67,8 @@ enum Stage {
     /// was wrong to say that it replaced a value. That beats the last run's eviction.
     Late,
     Last,
+    /// The only run, which began at this mark [between sweeps](super::Claims::between_sweeps).
+    Once(Option<u32>),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -132,9 +137,15 @@ impl<K: Eq, V: Clone, P: Platform> Engine<K, V, P> {
 
         let mut runs_left = RUNS_IN_TURN;
         loop {
-            let (mut turn, before) = (!is_nested).then(|| Turn::take(self, hash, owned())).unzip();
+            let mut turn = (!is_nested).then(|| Turn::take(self, hash, owned()));
             let _holding = turn.as_ref().map(|turn| self.platform.hold(turn.id));
-            is_nested |= before.flatten().is_some_and(|turn| self.wait_for(turn) == Waited::Cycle);
+            let mut waited = Waited::Done;
+            while waited == Waited::Done
+                && let Some(before) = turn.as_ref().and_then(Turn::before)
+            {
+                waited = self.wait_for(before);
+            }
+            is_nested |= waited == Waited::Cycle;
             loop {
                 let stage = match runs_left {
                     1 => Stage::Last,
@@ -181,12 +192,24 @@ impl<K: Eq, V: Clone, P: Platform> Engine<K, V, P> {
         turn: &mut Option<Turn<'e, K, V, P>>,
         decide: &mut dyn FnMut(Option<&V>) -> Change<V>,
     ) -> Result<Option<V>, Option<Revoker>> {
-        let (hash, mut verdict) = (ticket.hash(), Verdict::Commit);
+        let holding = (stage != Stage::Free).then(|| self.platform.hold(ticket.id));
+        let change = decide(seen.as_ref().map(|seen| &seen.value));
+        drop(holding);
+        self.apply(ticket, seen, stage, turn, change)
+    }
+
+    /// The rest of a [run](Self::run), once its closure has returned.
+    fn apply<'e>(
+        &'e self,
+        ticket: Ticket<'e, K, V, P>,
+        seen: Option<Seen<V>>,
+        stage: Stage,
+        turn: &mut Option<Turn<'e, K, V, P>>,
+        change: Change<V>,
+    ) -> Result<Option<V>, Option<Revoker>> {
+        let (hash, mut verdict, saw_value) = (ticket.hash(), Verdict::Commit, seen.is_some());
         let timed = seen.as_ref().is_some_and(|seen| seen.has_deadline);
         let seen = seen.map(|seen| seen.value);
-        let holding = (stage != Stage::Free).then(|| self.platform.hold(ticket.id));
-        let (change, saw_value) = (decide(seen.as_ref()), seen.is_some());
-        drop(holding);
         let inherits = saw_value && matches!(change, Change::Update(_));
         let run = Run { ticket, stage, saw_value, inherits, verdict: &mut verdict, turn };
         let (value, lifetime) = match change {
@@ -214,6 +237,38 @@ impl<K: Eq, V: Clone, P: Platform> Engine<K, V, P> {
     }
 }
 
+/// A key whose [`Turn`] has come, from the read of its value until its one change.
+#[doc(hidden)]
+pub struct Computing<'e, K, V, P: Platform> {
+    ticket: Ticket<'e, K, V, P>,
+    seen: Option<Seen<V>>,
+    stage: Stage,
+    turn: Turn<'e, K, V, P>,
+}
+
+impl<'e, K: Eq, V: Clone, P: Platform> Computing<'e, K, V, P> {
+    /// Reads the value of `key`, which is that of `turn`.
+    pub fn begin(turn: Turn<'e, K, V, P>, key: K) -> Self {
+        let (engine, hash) = (turn.engine, turn.hash);
+        let mark = engine.shard(hash).lock().claims.between_sweeps();
+        let stage = Stage::Once(mark);
+        let (ticket, seen) = engine.claim_and_read(hash, Arc::new(key), stage);
+        Self { ticket, seen, stage, turn }
+    }
+
+    /// The value that was read.
+    pub fn value(&self) -> Option<&V> {
+        self.seen.as_ref().map(|seen| &seen.value)
+    }
+
+    /// Makes `change`, ends the turn, and returns the key's value.
+    pub fn commit(self, change: Change<V>) -> Option<V> {
+        let Self { ticket, seen, stage, turn } = self;
+        let (engine, mut turn) = (turn.engine, Some(turn));
+        engine.apply(ticket, seen, stage, &mut turn, change).ok().flatten()
+    }
+}
+
 impl<K: Eq, V, P: Platform> Run<'_, '_, K, V, P> {
     /// Decides the run of a change with `tags`, and revokes the key's claims if it commits.
     fn judge(&mut self, writer: &mut Writer<'_, K, V, P>, present: bool, tags: &Tags) {
@@ -226,9 +281,17 @@ impl<K: Eq, V, P: Platform> Run<'_, '_, K, V, P> {
             Stage::Free => as_seen && status.is_valid() && claims.turns.last(hash, key).is_none(),
             Stage::InTurn | Stage::Late => as_seen && (!present || status.revoker.is_none()),
             Stage::Last => true,
+            // It cannot run again, so it outlives the expiry or eviction of the value that it saw:
+            // unless it was to expire with that, or a sweep might have taken that.
+            Stage::Once(mark) => {
+                let is_unswept = mark.is_some() && mark == claims.between_sweeps();
+                let stands_alone = is_unswept && !self.inherits;
+                status.is_valid() && (as_seen || stands_alone)
+            }
         };
         *self.verdict = match status.revoker {
             _ if commits => Verdict::Commit,
+            _ if matches!(self.stage, Stage::Once(_)) => Verdict::Overwritten,
             Some(Revoker::Blind) if self.saw_value && self.stage != Stage::Free => {
                 Verdict::Overwritten
             }

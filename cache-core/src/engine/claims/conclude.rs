@@ -240,7 +240,7 @@ impl<K: Eq, V, P: Platform> Ticket<'_, K, V, P> {
         let Some(engine) = self.engine() else { return };
         let (hash, now, config) = (self.hash(), engine.now(), &engine.config);
         let ended_at = engine.load_end(now);
-        let absence = config.negative_ttl.map(engine.jitter());
+        let absence = config.negative_ttl.filter(|_| !config.is_off()).map(engine.jitter());
         let backoff = config.backoff.map(|backoff| (backoff, engine.platform.random()));
         let finding = |failures: u8| match (&what, absence, backoff) {
             (Recalled::Absent, Some(span), _) => Some(Finding::absent(now.after(span).min(expiry))),

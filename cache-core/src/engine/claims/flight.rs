@@ -50,12 +50,6 @@ pub(super) struct Waiters<V, R: RawMutex>(Option<Shared<V, R>>);
 /// A place on a flight, taken under the shard's lock.
 pub(super) struct Boarding<V, R>(Shared<V, R>, LoadId, Stamp);
 
-impl<V, R> Boarding<V, R> {
-    pub(super) fn id(&self) -> LoadId {
-        self.1
-    }
-}
-
 impl<V, R> Clone for Boarding<V, R> {
     fn clone(&self) -> Self {
         Self(Arc::clone(&self.0), self.1, self.2)

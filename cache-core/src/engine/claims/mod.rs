@@ -28,12 +28,13 @@ use core::fmt;
 use core::time::Duration;
 
 pub use self::absences::Recalled;
-pub use self::compute::Change;
+pub use self::compute::{Change, Computing};
 pub use self::flight::{Failure, Flight, Outcome};
 use self::records::Role;
 pub(crate) use self::records::{Claims, Revoker, Scope};
 use self::ticket::Predecessor;
 pub use self::ticket::Ticket;
+pub use self::turns::Turn;
 use crate::engine::Engine;
 use crate::hash::KeyHash;
 use crate::outcome::RemovalCause;

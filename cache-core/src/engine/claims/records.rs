@@ -120,6 +120,8 @@ pub(crate) struct Claims<K, V, R: RawMutex> {
     /// can be emptied with no memory.
     wide_sweeps: u32,
     swept_tags: Vec<Tag>,
+    /// How many have begun or ended.
+    sweep_events: u32,
     last: LoadId,
     overdue: u64,
 }
@@ -135,6 +137,7 @@ impl<K, V, R: RawMutex> Default for Claims<K, V, R> {
             log: TagLog::default(),
             wide_sweeps: 0,
             swept_tags: Vec::new(),
+            sweep_events: 0,
             last: LoadId { shard: SHARDS.fetch_add(1, Ordering::Relaxed), serial: 0 },
             overdue: 0,
         }
@@ -323,12 +326,14 @@ impl<K, V, R: RawMutex> Claims<K, V, R> {
     /// Until [`Self::end_sweep`], no load stores a value in `scope`: it may have been built from an
     /// entry that the sweep had not reached.
     pub(crate) fn begin_sweep(&mut self, scope: Scope) {
+        self.sweep_events = self.sweep_events.wrapping_add(1);
         let Scope::Tagged(tag) = scope else { return self.wide_sweeps += 1 };
         self.swept_tags.push(tag);
         self.log_invalidation(tag);
     }
 
     pub(crate) fn end_sweep(&mut self, scope: Scope) {
+        self.sweep_events = self.sweep_events.wrapping_add(1);
         if let Scope::Tagged(tag) = scope {
             let index = self.swept_tags.iter().position(|&swept| swept == tag);
             self.swept_tags.swap_remove(index.expect("a sweep ends once"));
@@ -342,6 +347,11 @@ impl<K, V, R: RawMutex> Claims<K, V, R> {
                 record.revoker.get_or_insert(Revoker::Observer);
             }
         }
+    }
+
+    /// A mark that is the same at two times only if no sweep ran in between. `None` during one.
+    pub(super) fn between_sweeps(&self) -> Option<u32> {
+        (self.wide_sweeps == 0 && self.swept_tags.is_empty()).then_some(self.sweep_events)
     }
 
     fn log_invalidation(&mut self, tag: Tag) {

@@ -4,6 +4,7 @@ mod loading;
 mod mapping;
 
 use std::fmt;
+use std::time::Duration;
 
 use cache_core::{Blob, ConfigError, EntryInfo, Lifetime, Memory, Refusal, Stored};
 
@@ -246,6 +247,24 @@ impl BytesCache {
     /// small to work.
     pub fn set_capacity(&self, max_bytes: u64) -> Result<(), ConfigError> {
         self.0.set_capacity(max_bytes)
+    }
+
+    /// Changes `expire_after_write`.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Cache::set_expire_after_write`].
+    pub fn set_expire_after_write(&self, lifetime: Duration) -> Result<(), ConfigError> {
+        self.0.set_expire_after_write(lifetime)
+    }
+
+    /// Changes `refresh_after_write`.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Cache::set_refresh_after_write`].
+    pub fn set_refresh_after_write(&self, age: Duration) -> Result<(), ConfigError> {
+        self.0.set_refresh_after_write(age)
     }
 
     /// The budget.

@@ -2,7 +2,9 @@
 
 use std::borrow::Borrow;
 use std::hash::{BuildHasher, Hash};
+use std::time::Duration;
 
+use cache_core::internal::Timeout;
 use cache_core::{ConfigError, Lifetime};
 
 use super::Cache;
@@ -40,6 +42,42 @@ where
         self.core.set_capacity(capacity)
     }
 
+    /// Changes [`expire_after_write`](crate::Builder::expire_after_write), for new values and for those
+    /// in the cache, which it visits. Those count from when they were written. One with a lifetime of its
+    /// own keeps it if that is longer than the old setting, or shorter than the new.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let hour = Duration::from_secs(3600);
+    /// let prices = cache_std::Cache::builder().max_entries(100).expire_after_write(hour).build()?;
+    /// prices.insert("kettle", 20);
+    /// prices.set_expire_after_write(Duration::ZERO)?;
+    /// assert_eq!(prices.get("kettle"), None);
+    /// prices.set_expire_after_write(hour / 2)?;
+    /// prices.insert("kettle", 25);
+    /// assert!(prices.entry_info("kettle").unwrap().expires_in <= Some(hour / 2));
+    /// # Ok::<(), cache_std::ConfigError>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If the builder would refuse it, or the cache was built without this setting, so that its entries
+    /// have no room for it. To keep the choice open, build it with [`Duration::MAX`].
+    pub fn set_expire_after_write(&self, lifetime: Duration) -> Result<(), ConfigError> {
+        self.core.retime(Timeout::ExpireAfterWrite, lifetime)
+    }
+
+    /// Changes [`refresh_after_write`](crate::Builder::refresh_after_write), as
+    /// [`set_expire_after_write`](Self::set_expire_after_write) does its setting.
+    ///
+    /// # Errors
+    ///
+    /// As for `set_expire_after_write`.
+    pub fn set_refresh_after_write(&self, age: Duration) -> Result<(), ConfigError> {
+        self.core.retime(Timeout::RefreshAfterWrite, age)
+    }
+
     /// Gives `key`'s value new times, counted from now. Says whether there was a live value.
     ///
     /// ```
@@ -55,8 +93,6 @@ where
     ///
     /// An entry has room only for the kinds of time that it was stored with, so that other caches
     /// pay nothing for them. To keep the choice open, store it with [`Duration::MAX`].
-    ///
-    /// [`Duration::MAX`]: std::time::Duration::MAX
     pub fn set_lifetime<Q>(
         &self,
         key: &Q,

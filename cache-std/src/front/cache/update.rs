@@ -4,8 +4,18 @@ use std::borrow::Borrow;
 use std::hash::{BuildHasher, Hash};
 
 use cache_core::Change;
+use cache_core::internal::{Computing, Turn};
 
 use super::{Cache, Inserted};
+use crate::runtime::platform::StdPlatform;
+use crate::runtime::{Running, block_on, inside, wait_on};
+
+/// Waits until `turn` has come, or its holder turns out to be what those before it wait for.
+async fn await_turn<K, V: Clone>(turn: &Turn<'_, K, V, StdPlatform>) {
+    while let Some(before) = turn.before()
+        && wait_on(before.id(), before).await.is_some()
+    {}
+}
 
 impl<K, V, S> Cache<K, V, S>
 where
@@ -43,7 +53,7 @@ where
     /// none, or the new one was refused. No load of `key` that began earlier will be stored.
     ///
     /// `decide` runs with no lock held, and runs again if the key was written or invalidated
-    /// meanwhile, so it should have no side effects. It runs at most eight times:
+    /// meanwhile, so leave side effects to [`compute_once`](Self::compute_once). It runs at most eight times:
     ///
     /// - From the third run, other computes of the key wait for this one. Nothing else ever waits.
     /// - If an insert or an invalidation then comes first, the new value counts as stored just before
@@ -74,6 +84,88 @@ where
         V: Clone,
     {
         self.core.compute(key, decide)
+    }
+
+    /// [`compute`](Self::compute) for a closure that must run exactly once. Such calls for one key take
+    /// turns, in the order that they came, so each sees what the one before left. Other keys, reads and
+    /// other kinds of write never wait for it.
+    ///
+    /// If an insert or an invalidation of the key comes while `decide` runs, that wins, as does a compute
+    /// of the key inside `decide`. The new value is then returned but not stored, and the listener hears
+    /// of it as [`NotStored`](crate::RemovalCause::NotStored). If the old value expires or is evicted
+    /// meanwhile, a [`Put`](Change::Put) is stored all the same, and an [`Update`](Change::Update) is not.
+    ///
+    /// To fail, keep the error and return [`Change::Keep`]:
+    ///
+    /// ```
+    /// use cache_std::{Cache, Change};
+    ///
+    /// let stock: Cache<String, u32> = Cache::new(100);
+    /// stock.insert("kettle".to_owned(), 1);
+    /// let sell = || {
+    ///     let mut sold = Err("sold out");
+    ///     stock.compute_once("kettle", |left| match left {
+    ///         Some(left @ 1..) => {
+    ///             sold = Ok(());
+    ///             Change::Put(left - 1)
+    ///         }
+    ///         _ => Change::Keep,
+    ///     });
+    ///     sold
+    /// };
+    /// assert_eq!((sell(), sell()), (Ok(()), Err("sold out")));
+    /// ```
+    pub fn compute_once<Q>(
+        &self,
+        key: &Q,
+        decide: impl FnOnce(Option<&V>) -> Change<V>,
+    ) -> Option<V>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
+        V: Clone,
+    {
+        let turn = self.core.take_turn(key.to_owned().into());
+        let _running = Running::with(&[turn.id()]);
+        block_on(await_turn(&turn));
+        let computing = Computing::begin(turn, key.to_owned().into());
+        let change = decide(computing.value());
+        computing.commit(change)
+    }
+
+    /// [`compute_once`](Self::compute_once) for tasks, which share their turns with threads. If it is
+    /// cancelled, nothing changes and the next has its turn. A thread that runs tasks must not make a
+    /// blocking compute of a key that one of them may be computing.
+    ///
+    /// ```
+    /// # futures_executor::block_on(async {
+    /// # async fn renew(_: Option<u32>) -> u32 { 7 }
+    /// use cache_std::{Cache, Change};
+    ///
+    /// let tokens: Cache<String, u32> = Cache::new(100);
+    /// let token = tokens.compute_once_async("api", async |old| Change::Put(renew(old).await)).await;
+    /// assert_eq!((token, tokens.get("api")), (Some(7), Some(7)));
+    /// # });
+    /// ```
+    pub async fn compute_once_async<Q, F>(
+        &self,
+        key: &Q,
+        decide: impl FnOnce(Option<V>) -> F,
+    ) -> Option<V>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
+        V: Clone,
+        F: Future<Output = Change<V>>,
+    {
+        let turn = self.core.take_turn(key.to_owned().into());
+        inside(&[turn.id()], async {
+            await_turn(&turn).await;
+            let computing = Computing::begin(turn, key.to_owned().into());
+            let change = decide(computing.value().cloned()).await;
+            computing.commit(change)
+        })
+        .await
     }
 
     /// Invalidates each key whose entry `matches`, and returns how many. It visits every entry.

@@ -37,7 +37,6 @@ fn two_bounds_conflict_in_either_order() {
 
 #[test]
 fn no_duration_may_be_zero() {
-    assert_blames(plain().expire_after_write(Duration::ZERO).build(), "expire_after_write");
     assert_blames(plain().expire_after_access(Duration::ZERO).build(), "expire_after_access");
     assert_blames(loading().refresh_after_write(Duration::ZERO).build(), "refresh_after_write");
 }
@@ -65,6 +64,6 @@ fn the_refresh_pool_needs_a_thread_and_a_queue() {
 
 #[test]
 fn the_last_value_of_a_setting_counts() {
-    let builder = plain().expire_after_write(Duration::ZERO).expire_after_write(SECOND);
+    let builder = plain().expire_after_access(Duration::ZERO).expire_after_access(SECOND);
     assert_eq!(builder.max_entries(3).build().unwrap().capacity(), 3);
 }

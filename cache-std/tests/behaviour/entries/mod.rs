@@ -3,6 +3,7 @@
 mod api;
 mod capacity;
 mod compute;
+mod compute_once;
 mod config;
 mod extremes;
 mod hit_ratio;

@@ -3,4 +3,7 @@
 mod jitter;
 mod lifetimes;
 mod maintenance;
+mod retiming;
 mod time;
+#[cfg(feature = "tokio")]
+mod tokio_time;
