@@ -13,7 +13,8 @@ use crate::config::{Config, ConfigError};
 use crate::engine::claims::{Claim, Failure, Flight, Outcome, Recalled, Ticket};
 pub use crate::engine::claims::{Computing, Hit, Joining, Turn};
 use crate::platform::Platform;
-pub use crate::platform::{LoadId, MAX_CLOCK_LAG, Waited};
+pub use crate::platform::{LoadId, MAX_CLOCK_LAG, ThreadIndex, Threads, Waited};
+pub use crate::raw::per_thread::PerThread;
 pub use crate::time::Backoff;
 use crate::time::{Lifetime, Span, Tick};
 
@@ -25,6 +26,12 @@ impl<K, V> Config<K, V> {
     /// Shows `hook` each key that a value is about to be stored for, with no lock held.
     pub fn on_store(mut self, hook: impl Fn(&K) + Send + Sync + 'static) -> Self {
         self.on_store = Some(Box::new(hook));
+        self
+    }
+
+    /// For this project's tests. Lowers the number of pages that a typed shard may keep.
+    pub fn __page_limit(mut self, pages: usize) -> Self {
+        self.page_limit = self.page_limit.min(pages);
         self
     }
 

@@ -13,7 +13,9 @@ mod real {
     pub(crate) use alloc::sync::{Arc, Weak};
     pub(crate) use core::cell::Cell;
     pub(crate) use core::hint::spin_loop;
-    pub(crate) use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicUsize};
+    pub(crate) use core::sync::atomic::{
+        AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicUsize, fence,
+    };
 
     pub(crate) use portable_atomic::AtomicU64;
 
@@ -35,7 +37,7 @@ mod model {
     pub(crate) use loom::cell::Cell;
     pub(crate) use loom::hint::spin_loop;
     pub(crate) use loom::sync::atomic::{
-        AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize,
+        AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, fence,
     };
 
     use super::Ordering;
@@ -81,7 +83,7 @@ mod model {
             // As in the real one, only the last drop acquires. More could hide a user's race.
             self.1.fetch_add(1, Ordering::Release);
             if alloc::sync::Arc::strong_count(&self.0) == 1 {
-                loom::sync::atomic::fence(Ordering::Acquire);
+                fence(Ordering::Acquire);
             }
         }
     }

@@ -127,10 +127,7 @@ impl<C: ByteCache> Contender for Kibibytes<C> {
     /// A refusal must not pass for a quick insert.
     #[inline]
     fn insert(&self, key: u64, _value: u64) {
-        while let Err(error) = self.0.insert(key, black_box(&[1; KIB])) {
-            // With more threads than cores, the scheduler can stall a reader for that long.
-            assert!(matches!(error.downcast_ref(), Some(Refusal::StalledReader)), "{error}");
-        }
+        self.0.insert(key, black_box(&[1; KIB])).expect("an insert was refused");
     }
 
     fn settle(&self) {

@@ -69,15 +69,19 @@ where
         self.read(key, V::clone)
     }
 
-    /// Lends `key`'s value to `with`, which may use the cache. No removed value is dropped while it
-    /// runs, so keep it short.
+    /// Lends `key`'s value to `with`, which may use the cache. If that value is removed meanwhile,
+    /// it is dropped after `with` returns.
     #[inline(always)]
     pub fn read<Q, R>(&self, key: &Q, with: impl FnOnce(&V) -> R) -> Option<R>
     where
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        self.engine.hit(self.hash(key), key, |entry, _| with(&entry.value()))
+        let found = self.engine.hit(self.hash(key), key, |entry, _| with(&entry.value()));
+        if found.is_none() {
+            self.engine.after_miss();
+        }
+        found
     }
 
     /// Stores `value`, evicting other entries if need be, and revokes any load of `key`.

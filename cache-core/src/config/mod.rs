@@ -4,7 +4,6 @@ pub(crate) mod bytes;
 mod timeouts;
 
 use alloc::boxed::Box;
-use alloc::sync::Arc;
 use core::alloc::GlobalAlloc;
 use core::error::Error;
 use core::fmt;
@@ -14,15 +13,19 @@ pub use self::timeouts::Timeout;
 use self::timeouts::{Timeouts, check_order};
 use crate::outcome::RemovalCause;
 use crate::raw::memory::Source;
+use crate::raw::slab::PAGE_LIMIT;
 use crate::time::Backoff;
 use crate::time::Lifetime;
 use crate::time::Span;
 
-const MAX_SHARDS: usize = 256;
+pub(crate) const MAX_SHARDS: usize = 256;
 /// With this many shards for each thread, two writers seldom meet.
 const SHARDS_PER_THREAD: usize = 8;
 /// A policy that sees fewer entries than this starts to lose hits.
 const LEAST_SHARE: u64 = 256;
+/// Past this many shards, each needs a larger share. A shard keeps two kilobytes however few its entries.
+const MANY_SHARDS: u64 = 32;
+const LEAST_SHARE_OF_MANY: u64 = 1024;
 
 pub(crate) type Weigher<K, V> = Box<dyn Fn(&K, &V) -> u64 + Send + Sync>;
 pub(crate) type LifetimeRule<K, V> = Box<dyn Fn(&K, &V) -> Lifetime + Send + Sync>;
@@ -55,6 +58,7 @@ pub struct Config<K, V> {
     pub(crate) tag_rule: Option<TagRule<K, V>>,
     pub(crate) on_store: Option<KeyHook<K>>,
     pub(crate) overdue_after: Option<Span>,
+    pub(crate) page_limit: usize,
 }
 
 impl<K, V> Config<K, V> {
@@ -82,6 +86,7 @@ impl<K, V> Config<K, V> {
             tag_rule: None,
             on_store: None,
             overdue_after: None,
+            page_limit: PAGE_LIMIT,
         }
     }
 
@@ -193,7 +198,7 @@ impl<K, V> Config<K, V> {
     /// It is called under a shard's lock, and must not use the cache. When it returns null, the
     /// insert is refused.
     pub fn page_source(self, source: impl GlobalAlloc + Send + Sync + 'static) -> Self {
-        Self { source: Source::Custom(Arc::new(source)), ..self }
+        Self { source: Source::custom(source), ..self }
     }
 
     /// Sets the number of shards, a power of two up to 256. By default it follows
@@ -296,7 +301,8 @@ fn default_shards(budget: u64, parallelism: usize) -> usize {
         return 1;
     }
     let wanted = parallelism.saturating_mul(SHARDS_PER_THREAD).min(MAX_SHARDS).next_power_of_two();
-    1 << (budget / LEAST_SHARE).clamp(1, wanted as u64).ilog2()
+    let afforded = (budget / LEAST_SHARE).min(MANY_SHARDS).max(budget / LEAST_SHARE_OF_MANY);
+    1 << afforded.clamp(1, wanted as u64).ilog2()
 }
 
 impl<K, V> Default for Config<K, V> {

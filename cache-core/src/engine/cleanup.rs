@@ -9,7 +9,7 @@ use core::mem::{forget, take};
 use core::sync::atomic::Ordering;
 
 use super::Engine;
-use super::maintain::Goal;
+use super::reclaim::Goal;
 use super::shard::Shard;
 use crate::hash::KeyHash;
 use crate::outcome::RemovalCause;
@@ -21,6 +21,24 @@ const MAX_DEPTH: u32 = 16;
 
 /// Cleanups that were put off, by the index of their shard. `None` unless a call is draining them.
 pub(super) type Backlog = Option<VecDeque<(usize, Notices)>>;
+
+/// A call that may run the listener or destructors.
+pub(super) struct Nested<'p, P: Platform>(&'p P);
+
+impl<'p, P: Platform> Nested<'p, P> {
+    /// Also returns how many this thread is inside already.
+    #[inline(always)]
+    fn enter(platform: &'p P) -> (u32, Self) {
+        (platform.enter_callback(), Self(platform))
+    }
+}
+
+impl<P: Platform> Drop for Nested<'_, P> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.leave_callback();
+    }
+}
 
 /// What is owed to one shard. If it is dropped by a panic, its notices are still delivered.
 #[must_use]
@@ -35,17 +53,7 @@ pub(super) struct Cleanup<'e, K, V, P: Platform> {
 impl<K, V, P: Platform> Cleanup<'_, K, V, P> {
     #[inline(never)]
     pub(super) fn run(mut self) {
-        struct Nested<'p, P: Platform>(&'p P);
-
-        impl<P: Platform> Drop for Nested<'_, P> {
-            #[inline]
-            fn drop(&mut self) {
-                self.0.leave_callback();
-            }
-        }
-
-        let platform = &self.engine.platform;
-        let (depth, _nested) = (platform.enter_callback(), Nested(platform));
+        let (depth, _nested) = Nested::enter(&self.engine.platform);
         if depth < MAX_DEPTH {
             self.run_here()
         } else {
@@ -58,7 +66,7 @@ impl<K, V, P: Platform> Cleanup<'_, K, V, P> {
     fn run_here(&mut self) {
         self.report();
         if let Some(goal) = self.reclaim {
-            self.engine.reclaim(self.shard, goal);
+            self.engine.reclaim_after_write(self.shard, goal);
         }
     }
 
@@ -70,8 +78,7 @@ impl<K, V, P: Platform> Cleanup<'_, K, V, P> {
         let queue = backlog.get_or_insert_default();
         self.engine.has_backlog.store(true, Ordering::Relaxed);
         if drain.0.is_none() && queue.try_reserve(1).is_ok() {
-            let index = self.engine.shards.element_offset(self.shard);
-            return queue.push_back((index.expect("the shard is ours"), take(&mut self.notices)));
+            return queue.push_back((self.shard.index, take(&mut self.notices)));
         }
         drop(backlog);
         self.run_here();
@@ -152,6 +159,12 @@ impl<'e, K, V, P: Platform> Cleanups<'e, K, V, P> {
 }
 
 impl<K, V, P: Platform> Engine<K, V, P> {
+    /// Begins upkeep that nobody is owed, unless the caller is a listener or a destructor itself.
+    pub(super) fn enter_upkeep(&self) -> Option<Nested<'_, P>> {
+        let (depth, nested) = Nested::enter(&self.platform);
+        (depth == 0).then_some(nested)
+    }
+
     /// Counts and reports a loaded or computed value that never became an entry.
     #[cold]
     pub(crate) fn report_not_stored(&self, hash: KeyHash, key: &K, value: &V) {

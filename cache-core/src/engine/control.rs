@@ -21,8 +21,9 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         self.budget.set_max(capacity).map_err(|_| {
             ConfigError::new("set_capacity", "cannot go below the weight of the pinned entries")
         })?;
+        self.shards.build_all();
         // Writers that lock a shard after this see the new maximum, and those before are counted.
-        for shard in &self.shards {
+        for shard in self.shards.iter() {
             let mut state = shard.lock();
             state.policy.set_share(self.share());
         }

@@ -67,7 +67,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     }
 
     #[inline]
-    fn has_timers_due(&self, now: Tick) -> bool {
+    pub(super) fn has_timers_due(&self, now: Tick) -> bool {
         self.next_expiry.load(Ordering::Relaxed) <= now.0
     }
 
@@ -127,17 +127,14 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         }
     }
 
-    /// Also brings the next expiry up to date. It is cleared first, so that a writer that lowers it
-    /// meanwhile is not overwritten, and with `Acquire`, to see the gauge of one that did before.
     fn pay_with_expired<'e>(
         &'e self,
         debt: &mut Debt,
         now: Tick,
         cleanups: &mut Cleanups<'e, K, V, P>,
     ) {
-        self.next_expiry.swap(Tick::NEVER.0, Ordering::Acquire);
-        let (mut earliest, mut holds) = (Tick::NEVER.0, 0);
-        for shard in &self.shards {
+        let mut holds = 0;
+        self.renew_next_expiry(|shard| {
             let due = || shard.gauges.due.load(Ordering::Relaxed);
             while holds < EXPIRY_HOLDS_PER_WRITE && debt.owed > 0 && due() <= now.0 {
                 let mut writer = self.writer(shard, now);
@@ -146,7 +143,17 @@ impl<K, V, P: Platform> Engine<K, V, P> {
                 debt.owed = debt.owed.saturating_sub(writer.credit);
                 cleanups.push(writer.release());
             }
-            earliest = earliest.min(due());
+        });
+    }
+
+    /// Brings the next expiry up to date, after a `visit` to each shard. It is cleared first, so that a writer
+    /// that lowers it meanwhile is not overwritten, and with `Acquire`, to see the gauge of one that did before.
+    pub(super) fn renew_next_expiry<'e>(&'e self, mut visit: impl FnMut(&'e Shard<K, V, P::Lock>)) {
+        self.next_expiry.swap(Tick::NEVER.0, Ordering::Acquire);
+        let mut earliest = Tick::NEVER.0;
+        for shard in self.shards.iter() {
+            visit(shard);
+            earliest = earliest.min(shard.gauges.due.load(Ordering::Relaxed));
         }
         self.next_expiry.fetch_min(earliest, Ordering::Release);
     }

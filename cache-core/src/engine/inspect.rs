@@ -26,7 +26,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         Q: Eq + ?Sized,
     {
         let now = self.now();
-        let state = self.shard(hash).lock();
+        let state = self.shards.get(hash)?.lock();
         let slot = state.slot(state.find(hash.short(), key)?.handle);
         // First, since a reader may mark the deadline dead at any moment.
         let age = state.age(slot, &self.config, now);
@@ -42,7 +42,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     pub(crate) fn write_counts(&self) -> Option<WriteCounts> {
         let (now, mut counts) =
             (self.config.counts_writes.then(|| self.load_time())?, WriteCounts::default());
-        for shard in &self.shards {
+        for shard in self.shards.iter() {
             let mut state = shard.lock();
             state.counters.add_to(&mut counts);
             counts.overdue_loads += state.claims.count_overdue(now);
@@ -51,12 +51,12 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     }
 
     pub(crate) fn memory(&self) -> Memory {
-        let other_bytes = size_of::<Self>() + size_of_val(&*self.shards);
+        let other_bytes = size_of::<Self>() + self.shards.bytes();
         let mut memory = Memory { other_bytes, ..Memory::default() };
-        for shard in &self.shards {
+        for shard in self.shards.iter() {
             let state = shard.lock();
             state.slab.report(&mut memory.classes);
-            memory.table_bytes += state.table.bytes() + state.retired.array_bytes();
+            memory.table_bytes += state.table.bytes() + state.outgrown.bytes();
             memory.policy_bytes += state.policy.bytes() + state.counters.bytes();
             memory.other_bytes += state.slab.overhead() + state.timers.bytes();
         }
@@ -70,8 +70,9 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     /// Has every structure recount itself, and checks that they agree. Returns the number of loads
     /// in flight. No other call may be in progress.
     pub(crate) fn validate(&self) -> usize {
+        self.finish_tidying();
         let (mut weight, mut pinned, mut loads) = (0, 0, 0);
-        for shard in &self.shards {
+        for shard in self.shards.iter() {
             let state = &mut *shard.lock();
             let slots = state.slab.slots();
             let sorted = |mut handles: Vec<_>| {
@@ -110,7 +111,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             }
             assert_eq!(sorted(owned), state.slab.validate(), "each slot in use has one owner");
 
-            let gauges = &*shard.gauges;
+            let gauges = &shard.gauges;
             assert_eq!(gauges.len.load(Ordering::Relaxed), state.len);
             assert_eq!(gauges.evictable.load(Ordering::Relaxed), state.policy.evictable());
             assert_eq!(gauges.due.load(Ordering::Relaxed), state.timers.earliest().0);

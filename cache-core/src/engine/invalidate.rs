@@ -22,6 +22,7 @@ pub(super) struct Sweep<'e, K, V, P: Platform>(&'e Engine<K, V, P>, Scope);
 
 impl<'e, K, V, P: Platform> Sweep<'e, K, V, P> {
     pub(super) fn begin(engine: &'e Engine<K, V, P>, scope: Scope) -> Self {
+        engine.shards.build_all();
         engine.shards.iter().for_each(|shard| shard.lock().claims.begin_sweep(scope));
         Self(engine, scope)
     }
@@ -29,16 +30,19 @@ impl<'e, K, V, P: Platform> Sweep<'e, K, V, P> {
 
 impl<K, V, P: Platform> Drop for Sweep<'_, K, V, P> {
     fn drop(&mut self) {
-        end_together(&self.0.shards, self.1);
+        end_together(&mut self.0.shards.iter(), self.1);
     }
 }
 
 /// Takes every lock before it releases any. Otherwise a load could begin where the sweep has ended,
 /// and join an older one where it has not. Nothing else holds two shards, so this cannot deadlock.
-fn end_together<K, V, R: RawMutex>(shards: &[Shard<K, V, R>], scope: Scope) {
-    if let Some((first, rest)) = shards.split_first() {
+fn end_together<K, V, R: RawMutex>(
+    shards: &mut dyn Iterator<Item = &Shard<K, V, R>>,
+    scope: Scope,
+) {
+    if let Some(first) = shards.next() {
         let mut state = first.lock();
-        end_together(rest, scope);
+        end_together(shards, scope);
         state.claims.end_sweep(scope);
     }
 }
@@ -69,22 +73,21 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         Q: Eq + ?Sized,
     {
         let (shard, now, mut result) = (self.shard(hash), self.now(), None);
-        let view = self.view(shard);
         let mut writer = self.writer(shard, now);
-        let entry = view.find(hash.short(), key);
+        let held =
+            writer.state.find(hash.short(), key).map(|old| self.hold(shard, &writer.state, old));
         let was_live = writer.invalidate(hash.short(), key, Revoker::Observer);
         let cleanup = writer.release();
-        if let Some(entry) = entry.filter(|_| was_live) {
-            result = Some(with(&entry.value()));
+        if let Some(held) = held.filter(|_| was_live) {
+            result = Some(with(&held.entry().value()));
         }
-        drop(view);
         cleanup.into_iter().for_each(Cleanup::run);
         result
     }
 
     pub(crate) fn invalidate_all(&self) {
         let (now, sweep) = (self.now(), Sweep::begin(self, Scope::All));
-        for shard in &self.shards {
+        for shard in self.shards.iter() {
             let (mut next, mut generation) = (0, None);
             loop {
                 let mut writer = self.writer(shard, now);
@@ -113,7 +116,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     pub(crate) fn invalidate_tag(&self, tag: Tag) -> usize {
         let (now, mut removed) = (self.now(), 0);
         let _sweep = Sweep::begin(self, Scope::Tagged(tag));
-        for shard in &self.shards {
+        for shard in self.shards.iter() {
             // Newer entries may stay, so writers that add more of the tag cannot keep this going.
             let (mut until, mut more) = (None, true);
             while more {

@@ -1,6 +1,6 @@
 //! The engine: shards under one budget.
 //!
-//! A read holds up reclamation and takes no lock ([`read`]). A write runs in three phases ([`commit`]).
+//! A read announces its entry and takes no lock ([`read`]). A write runs in three phases ([`commit`]).
 //! User code that prepares the entry runs first. Then a [`Writer`] changes one shard under its
 //! lock, where only key comparisons are user code, and they come before any change. Last, with the
 //! lock released, it pays for what it put over the budget ([`evict`]), reports removals and drops
@@ -12,6 +12,7 @@ mod budget;
 mod bytes;
 pub(crate) mod claims;
 mod cleanup;
+mod collect;
 mod commit;
 mod control;
 mod counters;
@@ -24,7 +25,10 @@ mod reclaim;
 mod retime;
 mod scan;
 mod shard;
+mod shards;
+mod shrink;
 mod tags;
+mod tidy;
 mod writer;
 
 use alloc::boxed::Box;
@@ -37,11 +41,13 @@ use self::cleanup::Backlog;
 pub(crate) use self::commit::Own;
 pub use self::scan::Iter;
 use self::shard::Shard;
+use self::shards::Shards;
+use self::tidy::Tidier;
 use self::writer::Writer;
 use crate::config::{Config, ConfigError};
 use crate::engine::budget::Budget;
 use crate::engine::bytes::ByteHeap;
-use crate::engine::reclaim::Grace;
+use crate::engine::reclaim::{Pins, Readers};
 use crate::engine::tags::Tag;
 use crate::hash::KeyHash;
 use crate::hasher::DefaultHashBuilder;
@@ -50,6 +56,7 @@ use crate::policy::Policy;
 use crate::raw::arena::Tenancy;
 use crate::raw::blob::is_bytes;
 use crate::raw::lock::Lock;
+use crate::raw::memory::Source;
 use crate::raw::slab::{Paging, Slab};
 use crate::raw::slot::Draft;
 use crate::sync::{AtomicU8, AtomicU64, Ordering};
@@ -73,9 +80,7 @@ impl Needs {
 
 pub(crate) struct Engine<K, V, P: Platform> {
     pub(crate) platform: P,
-    shards: Box<[Shard<K, V, P::Lock>]>,
-    /// The number of shards is a power of two, and this is one less.
-    last_shard: usize,
+    shards: Shards<K, V, P::Lock>,
     pub(crate) config: Config<K, V>,
     heap: Option<ByteHeap<P::Lock>>,
     tag_hasher: DefaultHashBuilder,
@@ -91,7 +96,9 @@ pub(crate) struct Engine<K, V, P: Platform> {
     backlog: Lock<P::Lock, Backlog>,
     /// Whether that is being drained. It is only a hint, and so not part of any loom model.
     has_backlog: core::sync::atomic::AtomicBool,
-    grace: CachePadded<Grace>,
+    readers: Readers<P::Lock>,
+    pins: Pins,
+    tidier: Tidier,
     /// No shard has a timer due before this.
     next_expiry: CachePadded<AtomicU64>,
 }
@@ -111,15 +118,21 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             (paging, pages) = (heap.paging(), heap.arena.source(Tenancy::Movable));
             config.source = heap.arena.source(Tenancy::Fixed);
         }
-        let shard = |index| {
-            let policy = Policy::new(budget / shards as u64, seed ^ index as u64);
-            Shard::new(policy, Slab::new(paging, &pages, &config.source))
+        let (share, records, page_limit) =
+            (budget / shards as u64, config.source.clone(), config.page_limit);
+        let blueprint = move |index| {
+            let slab = Slab::new(paging, &pages, &records).with_page_limit(page_limit);
+            (Policy::new(share, seed ^ index as u64), slab)
         };
+        let shards = Shards::new(shards, Box::new(blueprint));
+        // With memory of its own, a cache must not come to need the global heap for an insert.
+        if shards.len() == 1 || !matches!(config.source, Source::Global) || cfg!(loom) {
+            shards.build_all();
+        }
         Ok(Self {
-            shards: (0..shards).map(shard).collect(),
+            shards,
             needs: AtomicU8::new(Needs::of(&config).0),
             tag_hasher: DefaultHashBuilder::with_seed(seed.into()),
-            last_shard: shards - 1,
             usual_draft: config.draft(config.lifetime),
             has_rules: config.has_rules().into(),
             is_observed: config.counts_writes || config.listener.is_some(),
@@ -129,16 +142,17 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             config,
             heap,
             budget: Budget::new(budget),
-            grace: CachePadded::default(),
+            readers: Readers::default(),
+            pins: Pins::default(),
+            tidier: Tidier::default(),
             next_expiry: CachePadded::new(AtomicU64::new(Tick::NEVER.0)),
         })
     }
 
-    #[inline]
-    #[allow(unsafe_code)]
+    /// The shard of `hash`, for a write.
+    #[inline(always)]
     fn shard(&self, hash: KeyHash) -> &Shard<K, V, P::Lock> {
-        // SAFETY: the mask keeps the index at or below that of the last shard.
-        unsafe { self.shards.get_unchecked(hash.shard() & self.last_shard) }
+        self.shards.of(hash)
     }
 
     #[inline]
@@ -195,5 +209,11 @@ impl<K, V, P: Platform> Engine<K, V, P> {
 
     pub(crate) fn capacity(&self) -> u64 {
         self.heap().map_or(self.budget.max(), |heap| heap.arena.limit() as u64)
+    }
+}
+
+impl<K, V, P: Platform> Drop for Engine<K, V, P> {
+    fn drop(&mut self) {
+        self.finish_tidying();
     }
 }

@@ -4,6 +4,7 @@ use core::borrow::Borrow;
 
 use super::Engine;
 use super::claims::Stale;
+use super::shard::{Held, Shard};
 use crate::hash::KeyHash;
 use crate::platform::{MAX_CLOCK_LAG, Platform};
 use crate::raw::payload::Entry;
@@ -19,42 +20,69 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         &self,
         hash: KeyHash,
         key: &Q,
-        with: impl FnOnce(Entry<'_, K, V>, Tick) -> R,
+        with: impl FnOnce(&Entry<'_, K, V>, Tick) -> R,
     ) -> Option<R>
     where
-        K: Borrow<Q>,
+        K: Borrow<Q> + Eq,
         Q: Eq + ?Sized,
     {
-        if let Some(view) = self.quick_view(self.shard(hash)) {
-            match view.probe_first(hash.short(), key) {
-                FirstProbe::Found(entry) => {
-                    if let Some(now) = self.touch(entry.slot) {
-                        return Some(with(entry, now));
+        let shard = self.shards.get(hash)?;
+        match self.find_quickly(shard, hash.short(), key) {
+            FirstProbe::Found(held) => {
+                return match self.live_at_a_glance(held.slot()) {
+                    Some(now) => {
+                        held.slot().hit();
+                        Some(with(held.entry(), now))
                     }
-                }
-                FirstProbe::Missing => return None,
-                FirstProbe::Unsure => {}
+                    None => self.hit_held(shard, held, with),
+                };
             }
+            FirstProbe::Missing => return None,
+            FirstProbe::Unsure => {}
         }
         self.hit_slow(hash, key, with)
     }
 
-    /// For a key that the first probe leaves unsure, an entry that looks expired, or a platform that wants a pin.
+    /// For a key that the first probe leaves unsure, or a lane that is not open.
     #[inline(never)]
     fn hit_slow<Q, R>(
         &self,
         hash: KeyHash,
         key: &Q,
-        with: impl FnOnce(Entry<'_, K, V>, Tick) -> R,
+        with: impl FnOnce(&Entry<'_, K, V>, Tick) -> R,
     ) -> Option<R>
     where
-        K: Borrow<Q>,
+        K: Borrow<Q> + Eq,
         Q: Eq + ?Sized,
     {
-        let view = self.view(self.shard(hash));
-        let found = view.find(hash.short(), key)?;
-        let (entry, now) = view.follow(found, |slot| self.touch(slot)).ok()?;
-        Some(with(entry, now))
+        let shard = self.shards.get(hash)?;
+        self.hit_held(shard, self.find(shard, hash.short(), key)?, with)
+    }
+
+    /// The rest of a hit on an entry whose times need a closer look.
+    #[inline(never)]
+    fn hit_held<'e, R>(
+        &'e self,
+        shard: &'e Shard<K, V, P::Lock>,
+        held: Held<'e, K, V>,
+        with: impl FnOnce(&Entry<'_, K, V>, Tick) -> R,
+    ) -> Option<R>
+    where
+        K: Eq,
+    {
+        let found = self.follow(shard, held, |slot| self.touch(slot));
+        let (held, now) = found.inspect_err(|_| self.expect_upkeep()).ok()?;
+        Some(with(held.entry(), now))
+    }
+
+    /// About the time, if the entry is live and a hit has no deadline to check or to extend.
+    #[inline(always)]
+    fn live_at_a_glance(&self, slot: Slot<'_>) -> Option<Tick> {
+        match (slot.deadline(), slot.idle()) {
+            (None, _) => Some(Tick::ZERO),
+            (Some(deadline), None) => self.recent_before(deadline.get()),
+            (Some(_), Some(_)) => None,
+        }
     }
 
     /// Counts a hit and extends any idle deadline. Returns the time, or `None` if it has expired.
@@ -140,14 +168,15 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     /// Counts a hit on `key`'s entry if it has expired and is still kept.
     pub(crate) fn get_stale<Q>(&self, hash: KeyHash, key: &Q) -> Option<Stale<V>>
     where
-        K: Borrow<Q>,
+        K: Borrow<Q> + Eq,
         Q: Eq + ?Sized,
         V: Clone,
     {
         let window = self.config.stale_window?;
-        let view = self.view(self.shard(hash));
-        let (found, now) = (view.find(hash.short(), key)?, self.read_clock());
-        let entry = view.follow(found, |slot| slot.expiry(now)).err()?;
+        let shard = self.shards.get(hash)?;
+        let (found, now) = (self.find(shard, hash.short(), key)?, self.read_clock());
+        let held = self.follow(shard, found, |slot| slot.expiry(now)).err()?;
+        let entry = held.entry();
         let gone = entry.slot.stale_until().map(StaleUntil::get).filter(|&gone| now < gone)?;
         entry.slot.hit();
         let expiry = Tick(gone.0.saturating_sub(window.0));
@@ -158,17 +187,17 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     /// Lends `key`'s live value to `with`, and leaves the policy and the idle deadline alone.
     pub(crate) fn peek<Q, R>(&self, hash: KeyHash, key: &Q, with: impl FnOnce(&V) -> R) -> Option<R>
     where
-        K: Borrow<Q>,
+        K: Borrow<Q> + Eq,
         Q: Eq + ?Sized,
     {
-        let view = self.view(self.shard(hash));
+        let shard = self.shards.get(hash)?;
         let is_live = |slot: Slot<'_>| {
             slot.deadline().is_none()
                 || self.recent_before(slot.earlier_deadline()).is_some()
                 || slot.is_live(self.renew_clock())
         };
-        let found = view.find(hash.short(), key)?;
-        let (entry, ()) = view.follow(found, |slot| is_live(slot).then_some(())).ok()?;
-        Some(with(&entry.value()))
+        let found = self.find(shard, hash.short(), key)?;
+        let (held, ()) = self.follow(shard, found, |slot| is_live(slot).then_some(())).ok()?;
+        Some(with(&held.entry().value()))
     }
 }

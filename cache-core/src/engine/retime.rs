@@ -42,7 +42,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         self.has_rules.store(true, Ordering::Relaxed);
         self.enable(Needs::CHECKS);
         let retiming = Retiming { old, new, jitter: self.config.jitter.unwrap_or(0.0) };
-        for shard in &self.shards {
+        for shard in self.shards.iter() {
             let (mut next, mut generation) = (0, None);
             loop {
                 let mut writer = self.writer(shard, self.read_clock());

@@ -1,4 +1,4 @@
-//! Walks over the entries beside writers, a bucket's worth in each pin.
+//! Walks over the entries beside writers, holding those of one hash at a time.
 //!
 //! A walk goes in hash order, which a resize does not disturb, so it meets a key that stays in the
 //! cache throughout exactly once.
@@ -10,11 +10,11 @@ use core::iter::FusedIterator;
 
 use super::cleanup::Cleanups;
 use super::invalidate::Sweep;
+use super::shard::Held;
 use super::{Engine, Shard};
 use crate::engine::claims::{Revoker, Scope};
 use crate::hash::{KeyHash, ShortHash};
 use crate::platform::Platform;
-use crate::raw::payload::Entry;
 
 /// The first hash that a walk has not covered yet.
 #[derive(Clone, Copy)]
@@ -27,35 +27,42 @@ impl Cursor {
     const START: Self = Self { shard: 0, hash: ShortHash(0) };
 }
 
-/// Some entries of one shard, live or kept as fallbacks, which stay readable while the step lasts.
-struct Step<'v, 'e, K, V, P: Platform> {
+/// The entries of one hash, live or kept as fallbacks: nearly always one.
+struct Step<'e, K, V, P: Platform> {
     shard: &'e Shard<K, V, P::Lock>,
-    entries: Vec<Entry<'v, K, V>>,
+    entries: Vec<Held<'e, K, V>>,
 }
 
 impl<K, V, P: Platform> Engine<K, V, P> {
-    /// Shows `visit` the next few entries. `None` once the walk is over.
-    fn step<'e, R>(
-        &'e self,
-        cursor: &mut Cursor,
-        visit: impl FnOnce(Step<'_, 'e, K, V, P>) -> R,
-    ) -> Option<R>
-    where
-        K: Eq,
-    {
-        let shard = self.shards.get(cursor.shard)?;
-        let (now, view) = (self.now(), self.view(shard));
+    /// The entries of the next hash, if it is near the cursor. `None` once the walk is over.
+    fn step(&self, cursor: &mut Cursor) -> Option<Step<'_, K, V, P>> {
+        let shard = self.shards.next_from(cursor.shard)?;
+        let now = self.now();
+        let state = shard.lock();
+        let (mut lowest, from) = (None, cursor.hash);
+        let next_home = state.table.buckets().and_then(|buckets| {
+            buckets.scan(from, |handle, in_range| {
+                let hash = state.slot(handle).header().hash;
+                if in_range(hash) {
+                    lowest = Some(hash.0.min(lowest.unwrap_or(u32::MAX)));
+                }
+            })
+        });
+        *cursor = match lowest.map_or(next_home, |hash| hash.checked_add(1).map(ShortHash)) {
+            Some(hash) => Cursor { shard: shard.index, hash },
+            None => Cursor { shard: shard.index + 1, ..Cursor::START },
+        };
         let mut entries = Vec::new();
-        *cursor = match view.scan(cursor.hash, |entry| entries.push(entry)) {
-            Some(hash) => Cursor { hash, ..*cursor },
-            None => Cursor { shard: cursor.shard + 1, ..Cursor::START },
-        };
-        let kept = |entry| match view.follow(entry, |slot| slot.expiry(now)) {
-            Ok((live, _)) => Some(live),
-            Err(expired) => expired.slot.is_kept(now).then_some(expired),
-        };
-        let entries = entries.into_iter().filter_map(kept).collect();
-        Some(visit(Step { shard, entries }))
+        if let Some((hash, buckets)) = lowest.map(ShortHash).zip(state.table.buckets()) {
+            buckets.probe(hash, |position| {
+                let slot = state.slot(position.handle);
+                if slot.header().hash == hash && slot.is_kept(now) {
+                    entries.push(self.hold(shard, &state, position));
+                }
+                None::<()>
+            });
+        }
+        Some(Step { shard, entries })
     }
 
     pub(crate) fn iter(&self) -> Iter<'_, K, V, P> {
@@ -70,23 +77,24 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         // A load has no value to judge yet, so none of them may land.
         let _sweep = Sweep::begin(self, Scope::Matching);
         let (mut cursor, mut removed) = (Cursor::START, 0);
-        loop {
-            // Outlives the step, so that the listener runs unpinned.
+        while let Some(Step { shard, entries }) = self.step(&mut cursor) {
             let mut cleanups = Cleanups::default();
-            let more = self.step(&mut cursor, |Step { shard, entries }| {
-                for entry in entries.iter().filter(|entry| matches(&entry.key(), &entry.value())) {
-                    // By key, since a `compute` may have built on the value meanwhile.
-                    let mut writer = self.writer(shard, self.now());
-                    let (hash, key) = (entry.slot.header().hash, &*entry.key());
-                    removed += usize::from(writer.invalidate(hash, key, Revoker::Observer));
-                    cleanups.push(writer.release());
-                }
-            });
-            cleanups.run();
-            if more.is_none() {
-                return removed;
+            for entry in entries
+                .iter()
+                .map(Held::entry)
+                .filter(|entry| matches(&entry.key(), &entry.value()))
+            {
+                // By key, since a `compute` may have built on the value meanwhile.
+                let mut writer = self.writer(shard, self.now());
+                let (hash, key) = (entry.slot.header().hash, &*entry.key());
+                removed += usize::from(writer.invalidate(hash, key, Revoker::Observer));
+                cleanups.push(writer.release());
             }
+            // First, so that the cleanups can drop them.
+            drop(entries);
+            cleanups.run();
         }
+        removed
     }
 
     pub(crate) fn hottest(&self, count: usize) -> Vec<K>
@@ -94,13 +102,14 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         K: Clone + Eq,
     {
         let (mut best, mut serial) = (BTreeMap::new(), 0usize);
-        let mut rank = |Step { shard, mut entries }: Step<'_, '_, K, V, P>| {
+        let mut cursor = Cursor::START;
+        while let Some(Step { shard, entries }) = self.step(&mut cursor) {
             let now = self.now();
-            entries.retain(|entry| entry.slot.is_live(now));
-            let state = shard.lock();
-            let heats: Vec<_> = entries.iter().map(|entry| state.policy.heat(entry.slot)).collect();
-            drop(state);
-            for (entry, heat) in entries.iter().zip(heats) {
+            let live = entries
+                .into_iter()
+                .filter_map(|held| self.follow(shard, held, |slot| slot.expiry(now)).ok());
+            for (held, _) in live {
+                let (entry, heat) = (held.entry(), shard.lock().policy.heat(held.slot()));
                 let coldest = best.first_key_value().map(|(&(heat, _), _)| heat);
                 if best.len() < count || coldest.is_some_and(|coldest| heat > coldest) {
                     serial += 1;
@@ -110,9 +119,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
                     best.pop_first();
                 }
             }
-        };
-        let mut cursor = Cursor::START;
-        while self.step(&mut cursor, &mut rank).is_some() {}
+        }
         best.into_values().rev().collect()
     }
 }
@@ -135,16 +142,11 @@ impl<K: Clone + Eq, V: Clone, P: Platform> Iterator for Iter<'_, K, V, P> {
                     return Some((key, value));
                 }
             }
-            let shard = self.cursor.shard;
-            self.engine.step(&mut self.cursor, |step| {
-                for entry in step.entries {
-                    // A key that was removed and stored again during the step can be in it twice.
-                    if self.keys.iter().all(|(_, key)| *key != *entry.key()) {
-                        let hash = KeyHash::from_parts(shard, entry.slot.header().hash);
-                        self.keys.push((hash, K::clone(&entry.key())));
-                    }
-                }
-            })?;
+            let Step { shard, entries } = self.engine.step(&mut self.cursor)?;
+            for entry in entries.iter().map(Held::entry) {
+                let hash = KeyHash::from_parts(shard.index, entry.slot.header().hash);
+                self.keys.push((hash, K::clone(&entry.key())));
+            }
         }
     }
 }

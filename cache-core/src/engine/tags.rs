@@ -65,15 +65,28 @@ pub(crate) struct Lineage(u64);
 /// Which of a shard's resident entries have which tags. Untagged entries are not in it.
 #[derive(Default)]
 pub(crate) struct TagIndex {
+    /// `None` while no entry has a tag.
+    maps: Option<Box<TagMaps>>,
+    newest: Lineage,
+}
+
+#[derive(Default)]
+struct TagMaps {
     by_entry: BTreeMap<Handle, (Lineage, Tags)>,
     by_tag: BTreeMap<(Tag, Lineage), Handle>,
-    newest: Lineage,
+}
+
+impl TagMaps {
+    fn insert(&mut self, handle: Handle, lineage: Lineage, tags: Tags) {
+        self.by_tag.extend(tags.iter().map(|tag| ((tag, lineage), handle)));
+        self.by_entry.insert(handle, (lineage, tags));
+    }
 }
 
 impl TagIndex {
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
-        self.by_entry.is_empty()
+        self.maps.is_none()
     }
 
     pub(crate) fn newest(&self) -> Lineage {
@@ -84,50 +97,57 @@ impl TagIndex {
     pub(crate) fn insert(&mut self, handle: Handle, tags: Tags) {
         self.newest.0 += 1;
         let lineage = tags.0.as_ref().and_then(|lists| lists.lineage).unwrap_or(self.newest);
-        self.by_tag.extend(tags.iter().map(|tag| ((tag, lineage), handle)));
-        self.by_entry.insert(handle, (lineage, tags));
+        self.maps.get_or_insert_default().insert(handle, lineage, tags);
     }
 
     #[inline(never)]
     pub(crate) fn remove(&mut self, handle: Handle) {
-        if let Some((lineage, tags)) = self.by_entry.remove(&handle) {
-            tags.iter().for_each(|tag| _ = self.by_tag.remove(&(tag, lineage)));
+        if let Some(maps) = &mut self.maps
+            && let Some((lineage, tags)) = maps.by_entry.remove(&handle)
+        {
+            tags.iter().for_each(|tag| _ = maps.by_tag.remove(&(tag, lineage)));
+            self.maps.take_if(|maps| maps.by_entry.is_empty());
         }
     }
 
     /// Follows an entry to another slot.
     pub(crate) fn rename(&mut self, old: Handle, new: Handle) {
-        if let Some((lineage, tags)) = self.by_entry.remove(&old) {
-            self.by_tag.extend(tags.iter().map(|tag| ((tag, lineage), new)));
-            self.by_entry.insert(new, (lineage, tags));
+        if let Some(maps) = &mut self.maps
+            && let Some((lineage, tags)) = maps.by_entry.remove(&old)
+        {
+            maps.insert(new, lineage, tags);
         }
     }
 
+    fn get(&self, handle: Handle) -> Option<&(Lineage, Tags)> {
+        self.maps.as_ref()?.by_entry.get(&handle)
+    }
+
     pub(crate) fn given(&self, handle: Handle) -> &[Tag] {
-        let lists = self.by_entry.get(&handle).and_then(|(_, tags)| tags.0.as_ref());
+        let lists = self.get(handle).and_then(|(_, tags)| tags.0.as_ref());
         lists.map_or(&[], |lists| &lists.given)
     }
 
     pub(crate) fn lineage(&self, handle: Handle) -> Option<Lineage> {
-        self.by_entry.get(&handle).map(|&(lineage, _)| lineage)
+        self.get(handle).map(|&(lineage, _)| lineage)
     }
 
     /// Any entry with `tag` whose lineage is no later than `until`.
     pub(crate) fn any(&self, tag: Tag, until: Lineage) -> Option<Handle> {
-        self.by_tag
-            .range((tag, Lineage::default())..=(tag, until))
-            .next()
-            .map(|(_, &handle)| handle)
+        let mut tagged = self.maps.as_ref()?.by_tag.range((tag, Lineage::default())..=(tag, until));
+        tagged.next().map(|(_, &handle)| handle)
     }
 
     /// Checks that the two directions agree, and returns the tagged entries.
     pub(crate) fn validate(&self) -> impl Iterator<Item = Handle> {
-        let pairs = self.by_entry.iter().flat_map(|(&handle, (lineage, tags))| {
-            tags.iter().map(move |tag| ((tag, *lineage), handle))
-        });
-        let pairs: BTreeSet<_> = pairs.collect();
-        assert!(pairs.into_iter().eq(self.by_tag.clone()), "the tag index agrees with itself");
-        self.by_entry.keys().copied()
+        self.maps.iter().flat_map(|maps| {
+            let pairs = maps.by_entry.iter().flat_map(|(&handle, (lineage, tags))| {
+                tags.iter().map(move |tag| ((tag, *lineage), handle))
+            });
+            let pairs: BTreeSet<_> = pairs.collect();
+            assert!(pairs.into_iter().eq(maps.by_tag.clone()), "the tag index agrees with itself");
+            maps.by_entry.keys().copied()
+        })
     }
 }
 
@@ -164,7 +184,9 @@ impl TagLog {
     /// For when no stamp is held any more.
     #[inline]
     pub(crate) fn clear(&mut self) {
-        self.recent.clear();
+        if !self.recent.is_empty() {
+            self.recent = VecDeque::new();
+        }
     }
 
     /// The last stamp before any of `tags` was invalidated after `since`, if one may have been.

@@ -7,7 +7,7 @@ use super::budget::Overflow;
 use super::cleanup::Cleanup;
 use super::commit::Write;
 use super::evict::Debt;
-use super::maintain::Goal;
+use super::reclaim::Goal;
 use super::shard::{Shard, State, Vacant};
 use crate::hash::ShortHash;
 use crate::outcome::{Refusal, RemovalCause, Stored};
@@ -340,7 +340,7 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         let len = state.len as usize;
         if len == state.table.capacity() {
             self.uneven = true;
-            self.shard.resize_table(state, len + 1, &engine.grace, &engine.config.source)?;
+            self.shard.resize_table(state, len + 1, &engine.readers, &engine.config.source)?;
         }
         state.policy.reserve(len + 1, draft.weight, &engine.config.source)
     }
@@ -463,6 +463,12 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         self.needs_cleanup().then(|| self.unlock())
     }
 
+    /// Goes on with the bare hold, for a caller that has removed nothing.
+    pub(super) fn into_state(mut self) -> Locked<'e, P::Lock, State<K, V, P::Lock>> {
+        self.publish();
+        self.state
+    }
+
     #[inline(always)]
     fn needs_cleanup(&self) -> bool {
         !self.notices.is_empty() || self.state.retired.needs_collect()
@@ -486,7 +492,7 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
             engine.budget.refund(take(&mut self.credit));
         }
         // Each store is skipped if it can be, to leave the line shared.
-        let gauges = &*shard.gauges;
+        let gauges = &shard.gauges;
         if gauges.len.load(Ordering::Relaxed) != state.len {
             gauges.len.store(state.len, Ordering::Relaxed);
         }

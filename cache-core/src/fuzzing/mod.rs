@@ -6,7 +6,6 @@
 mod slab;
 mod table;
 
-use alloc::sync::Arc;
 use core::alloc::GlobalAlloc;
 
 pub use self::slab::{Geometry, Lease, SlabRig};
@@ -14,5 +13,5 @@ pub use self::table::{Item, TableRig};
 use crate::raw::memory::Source;
 
 fn source(source: impl GlobalAlloc + Send + Sync + 'static) -> Source {
-    Source::Custom(Arc::new(source))
+    Source::custom(source)
 }

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 mod spin;
+mod threads;
 
 use core::borrow::Borrow;
 use core::pin::pin;
@@ -16,6 +17,8 @@ use rand_xoshiro::SplitMix64;
 use rand_xoshiro::rand_core::{Rng, SeedableRng};
 
 pub use self::spin::{SpinLock, SpinPlatform};
+use self::threads::Anonymous;
+pub use self::threads::{ThreadIndex, Threads};
 use crate::time::Tick;
 
 /// Tells one load from all others, in every cache.
@@ -58,30 +61,21 @@ static CALLBACKS: AtomicU32 = AtomicU32::new(0);
 ///
 /// Each value that [`pin`](Self::pin) returns must hold a guard that stays pinned until the value
 /// is dropped, and must always lend that same guard. All guards from one platform value must belong
-/// to the same [`Collector`](crossbeam_epoch::Collector). What [`begin_hit`](Self::begin_hit)
-/// returns must hold such a guard too, or else be answered for by
-/// [`unpinned_hits_ended`](Self::unpinned_hits_ended).
+/// to the same [`Collector`](crossbeam_epoch::Collector).
 pub unsafe trait Platform: Send + Sync + 'static {
     /// The lock of each shard. The cache never takes one twice.
     type Lock: RawMutex + Send + Sync;
-    /// Keeps what a reader can see from being freed.
+    /// Keeps a table from being freed while a reader searches it.
     type Pin<'a>: Borrow<Guard>;
 
     /// Pins the calling thread. Calls may nest.
     fn pin(&self) -> Self::Pin<'_>;
 
-    /// Protects a lookup until the result is dropped, by default with a pin. A platform may have a
-    /// cheaper way, and return `None` when that is not open, to have the lookup pin. Calls may nest.
+    /// The threads that use the cache.
     #[inline(always)]
-    fn begin_hit(&self) -> Option<impl Sized> {
-        Some(self.pin())
-    }
-
-    /// For a platform whose lookups do not all pin. It may return `true` only if each one that does
-    /// not has either ended before the return, or sees every write that came before the call. It
-    /// must not wait for one.
-    fn unpinned_hits_ended(&self) -> bool {
-        true
+    #[doc(hidden)]
+    fn threads(&self) -> &impl Threads {
+        &Anonymous
     }
 
     /// The time, as a [`Clock`](crate::Clock) gives it. Only called if entries can expire or

@@ -1,7 +1,7 @@
 //! Turns a 32-bit [`Handle`] into the address of its slot.
 //!
 //! The directory is an array of page addresses. It grows by publishing a larger copy, and the
-//! older copies stay allocated until the slab is dropped: together they are smaller than the
+//! older copies stay allocated until the slab has no page: together they are smaller than the
 //! newest. A reader loads a handle first and the directory second, both with `Acquire`, so its
 //! directory is at least as new as its handle. An element changes only while its page has no slot
 //! in use, so elements need not be atomic.
@@ -21,7 +21,7 @@ pub(crate) const SLOT_UNIT: usize = 8;
 const OFFSET_BITS: u32 = 14;
 /// How far into its page a handle can point: 128 KiB.
 pub(crate) const PAGE_REACH: usize = SLOT_UNIT << OFFSET_BITS;
-const MAX_PAGES: usize = 1 << (u32::BITS - OFFSET_BITS);
+pub(crate) const MAX_PAGES: usize = 1 << (u32::BITS - OFFSET_BITS);
 
 /// A page's place in the directory. There is no page zero, so that no handle is zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,6 +48,10 @@ pub(crate) struct Handle(NonZeroU32);
 
 impl Handle {
     const LOWEST: u32 = 1 << OFFSET_BITS;
+    /// Stands in the table for an entry that is being moved, and names no slot.
+    pub(crate) const MOVING: Self = Self(NonZeroU32::MIN);
+    /// The same, once a reader has taken the entry for gone.
+    pub(super) const ABANDONED: Self = Self(NonZeroU32::new(2).unwrap());
 
     pub(super) fn new(page: PageId, offset: usize) -> Self {
         debug_assert!(offset < PAGE_REACH && offset.is_multiple_of(SLOT_UNIT));
@@ -58,6 +62,12 @@ impl Handle {
     #[inline]
     pub(crate) fn from_bits(bits: u32) -> Option<Self> {
         NonZeroU32::new(bits).map(Self)
+    }
+
+    /// `None` for the low numbers that name no slot.
+    #[inline]
+    pub(crate) fn of_entry(bits: u32) -> Option<Self> {
+        Self::from_bits(bits).filter(|_| bits >= Self::LOWEST)
     }
 
     #[inline]
@@ -71,7 +81,7 @@ impl Handle {
     }
 
     #[inline]
-    pub(super) fn page(self) -> PageId {
+    pub(crate) fn page(self) -> PageId {
         PageId(NonZeroU32::new(self.bits() >> OFFSET_BITS).expect("there is no page zero"))
     }
 }
@@ -115,13 +125,20 @@ impl Directory {
         if index < self.current.len() {
             return Ok(());
         }
-        self.outgrown.try_reserve(1)?;
-        let larger = Buffer::from_fn(source, (2 * index).max(8), |index| {
+        self.outgrown.try_reserve_exact(usize::from(!self.current.is_empty()))?;
+        let larger = Buffer::from_fn(source, (2 * index).max(4), |index| {
             Cell::new(self.current.get(index).map_or(NonNull::dangling(), Cell::get))
         })?;
         shared.0.store(larger.start().as_ptr(), Ordering::Release);
-        self.outgrown.push(core::mem::replace(&mut self.current, larger));
+        let old = core::mem::replace(&mut self.current, larger);
+        self.outgrown.extend((!old.is_empty()).then_some(old));
         Ok(())
+    }
+
+    /// Frees the arrays of a slab that has no page, and so no handle that a reader could look up.
+    pub(super) fn clear(&mut self, shared: &SharedDirectory) {
+        shared.0.store(core::ptr::null_mut(), Ordering::Relaxed);
+        *self = Self::default();
     }
 
     /// Records the address that offset zero of `page` stands for.

@@ -33,6 +33,15 @@ mod real {
         pub(crate) fn lock(&self) -> Locked<'_, R, T> {
             Locked { held: ManuallyDrop::new(self.raw.lock()), lock: self, data: PhantomData }
         }
+
+        #[inline]
+        pub(crate) fn try_lock(&self) -> Option<Locked<'_, R, T>> {
+            Some(Locked {
+                held: ManuallyDrop::new(self.raw.try_lock()?),
+                lock: self,
+                data: PhantomData,
+            })
+        }
     }
 
     impl<R, T> Lock<R, T> {
@@ -90,6 +99,10 @@ mod model {
 
         pub(crate) fn lock(&self) -> Locked<'_, R, T> {
             Locked(self.0.lock().unwrap_or_else(|poisoned| poisoned.into_inner()), PhantomData)
+        }
+
+        pub(crate) fn try_lock(&self) -> Option<Locked<'_, R, T>> {
+            Some(Locked(self.0.try_lock().ok()?, PhantomData))
         }
 
         pub(crate) fn get_mut(&mut self) -> &mut T {

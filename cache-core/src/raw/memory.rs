@@ -1,5 +1,6 @@
 //! Fallible allocation from the page source, released on drop.
 
+use alloc::boxed::Box;
 use alloc::sync::Arc;
 use core::alloc::{GlobalAlloc, Layout};
 use core::ops::{Deref, DerefMut};
@@ -30,7 +31,14 @@ impl From<allocator_api2::collections::TryReserveError> for OutOfMemory {
 pub(crate) enum Source {
     #[default]
     Global,
-    Custom(Arc<dyn GlobalAlloc + Send + Sync>),
+    /// Boxed, to be one word in each of a shard's many tables.
+    Custom(Arc<Box<dyn GlobalAlloc + Send + Sync>>),
+}
+
+impl Source {
+    pub(crate) fn custom(source: impl GlobalAlloc + Send + Sync + 'static) -> Self {
+        Self::Custom(Arc::new(Box::new(source)))
+    }
 }
 
 // SAFETY: blocks come from one `GlobalAlloc`, which clones share, and go back to it.
@@ -100,7 +108,7 @@ impl Drop for Block {
 /// readers may hold pointers into it. It never drops its items.
 pub(crate) struct Buffer<T> {
     items: NonNull<[T]>,
-    _block: Option<Block>,
+    source: Source,
 }
 
 // SAFETY: a buffer owns its items.
@@ -112,13 +120,13 @@ impl<T> Buffer<T> {
         len: usize,
         mut item: impl FnMut(usize) -> T,
     ) -> Result<Self, OutOfMemory> {
-        let block = Block::new(source, Layout::array::<T>(len).map_err(|_| OutOfMemory)?)?;
-        let start = block.start().cast::<T>();
+        let layout = Layout::array::<T>(len).map_err(|_| OutOfMemory)?;
+        let start = source.allocate(layout).map_err(|_| OutOfMemory)?.cast::<T>();
         for index in 0..len {
-            // SAFETY: the block has room for `len` items.
+            // SAFETY: there is room for `len` items.
             unsafe { start.add(index).write(item(index)) };
         }
-        Ok(Self { items: NonNull::slice_from_raw_parts(start, len), _block: Some(block) })
+        Ok(Self { items: NonNull::slice_from_raw_parts(start, len), source: source.clone() })
     }
 
     #[inline]
@@ -133,7 +141,20 @@ impl<T> Buffer<T> {
 
 impl<T> Default for Buffer<T> {
     fn default() -> Self {
-        Self { items: NonNull::slice_from_raw_parts(NonNull::dangling(), 0), _block: None }
+        Self {
+            items: NonNull::slice_from_raw_parts(NonNull::dangling(), 0),
+            source: Source::Global,
+        }
+    }
+}
+
+impl<T> Drop for Buffer<T> {
+    fn drop(&mut self) {
+        let layout = Layout::for_value::<[T]>(self);
+        if layout.size() > 0 {
+            // SAFETY: this source allocated the items with this layout.
+            unsafe { self.source.deallocate(self.items.cast(), layout) }
+        }
     }
 }
 
@@ -142,7 +163,7 @@ impl<T> Deref for Buffer<T> {
 
     #[inline]
     fn deref(&self) -> &[T] {
-        // SAFETY: the items are initialised, and live as long as the block.
+        // SAFETY: the items are initialised, and live as long as the buffer.
         unsafe { self.items.as_ref() }
     }
 }

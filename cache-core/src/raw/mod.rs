@@ -10,6 +10,7 @@ pub(crate) mod list;
 pub(crate) mod lock;
 pub(crate) mod memory;
 pub(crate) mod payload;
+pub(crate) mod per_thread;
 mod poison;
 pub(crate) mod prefetch;
 pub(crate) mod slab;

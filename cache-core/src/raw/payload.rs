@@ -74,6 +74,23 @@ impl<'a> Slot<'a> {
         Entry { slot: self, payload: PhantomData }
     }
 
+    /// Moves a typed entry, with all its parts, to the slot at `address`. Its links stay readable here.
+    ///
+    /// # Safety
+    ///
+    /// The slot was written with a `K` and a `V`, which nothing will use here again, and no other thread
+    /// can reach it. The one at `address` is unused, and of the same class.
+    pub(crate) unsafe fn move_to<K, V>(self, address: NonNull<u8>) {
+        self.header().payload.write();
+        let lead = self.header().shape.lead();
+        // SAFETY: each slot has the parts before its header, and the body from there on.
+        unsafe {
+            address
+                .sub(lead)
+                .copy_from_nonoverlapping(self.address().sub(lead), lead + size_of::<Body<K, V>>())
+        };
+    }
+
     /// Drops the key and the value, even if one of them panics. The metadata stays readable.
     ///
     /// # Safety

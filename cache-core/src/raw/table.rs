@@ -205,7 +205,17 @@ impl<'a> Buckets<'a> {
     pub(crate) fn probe<T>(
         self,
         hash: ShortHash,
-        accept: impl Fn(Position) -> Option<T>,
+        accept: impl FnMut(Position) -> Option<T>,
+    ) -> Option<T> {
+        self.probe_here(hash, accept)
+    }
+
+    /// [`Self::probe`], for a caller that is on a rare path itself.
+    #[inline(always)]
+    pub(crate) fn probe_here<T>(
+        self,
+        hash: ShortHash,
+        mut accept: impl FnMut(Position) -> Option<T>,
     ) -> Option<T> {
         for passed in 0..=self.last() {
             let index = (self.home(hash) + passed) & self.last();
@@ -219,6 +229,23 @@ impl<'a> Buckets<'a> {
             }
         }
         None
+    }
+
+    /// Takes an entry that a search found moving for gone, which obliges the mover to evict it. `false` if
+    /// the move has ended.
+    #[cold]
+    pub(crate) fn abandon(self, position: Position) -> bool {
+        let found = self.exchange(position, Handle::MOVING, Handle::ABANDONED);
+        found == Handle::MOVING.bits() || found == Handle::ABANDONED.bits()
+    }
+
+    /// Puts `new` at `position` if `old` is there. Returns what was there.
+    fn exchange(self, position: Position, old: Handle, new: Handle) -> u32 {
+        // SAFETY: the mask keeps the index inside the array.
+        let place = &unsafe { self.at(position.bucket() & self.last()) }.handles[position.way()];
+        let exchanged =
+            place.compare_exchange(old.bits(), new.bits(), Ordering::AcqRel, Ordering::Acquire);
+        exchanged.unwrap_or_else(|found| found)
     }
 
     /// Offers `visit` every entry that has the same home as `from` and is not before it, and some others, with a test
@@ -244,8 +271,24 @@ impl<'a> Buckets<'a> {
 }
 
 /// The readers' half: the current array, with the logarithm of its length in the low bits.
-#[derive(Default)]
 pub(crate) struct SharedTable(AtomicPtr<Bucket>);
+
+impl Default for SharedTable {
+    /// An empty bucket that all share, which spares each hit a test. loom's atomics cannot be static.
+    fn default() -> Self {
+        core::cfg_select! {
+            loom => Self(AtomicPtr::default()),
+            _ => {
+                static EMPTY_BUCKET: Bucket = Bucket {
+                    control: [const { AtomicUsize::new(0) }; _],
+                    handles: [const { AtomicU32::new(0) }; _],
+                    memory: RaceCheck {},
+                };
+                Self(AtomicPtr::new((&raw const EMPTY_BUCKET).cast_mut()))
+            }
+        }
+    }
+}
 
 impl SharedTable {
     #[inline]
@@ -253,12 +296,11 @@ impl SharedTable {
         if cfg!(loom) {
             return;
         }
-        // It only takes an address, which may be null.
         let buckets = Self::untag(self.0.load(Ordering::Relaxed));
         prefetch(buckets.first.wrapping_add(buckets.home(hash)));
     }
 
-    /// `None` until the first insert.
+    /// `None` is a table with no entry.
     ///
     /// # Safety
     ///
@@ -266,7 +308,16 @@ impl SharedTable {
     #[inline]
     pub(crate) unsafe fn buckets<'a>(&self) -> Option<Buckets<'a>> {
         let tagged = self.0.load(Ordering::Acquire);
-        (!tagged.is_null()).then(|| Self::untag(tagged))
+        (cfg!(not(loom)) || !tagged.is_null()).then(|| Self::untag(tagged))
+    }
+
+    /// Whether the entry that a search found in `buckets` is in the table now.
+    #[inline]
+    pub(crate) fn still_has(&self, buckets: Buckets<'_>, position: Position) -> bool {
+        // An outgrown array goes on showing what it had.
+        Self::untag(self.0.load(Ordering::Acquire)).first == buckets.first
+            // SAFETY: the mask keeps the index inside the array.
+            && unsafe { buckets.at(position.bucket() & buckets.last()) }.handle(position.way()) == Some(position.handle)
     }
 
     #[inline]
@@ -302,6 +353,8 @@ pub(crate) struct Table {
     array: Array,
     log_len: u32,
     generation: u32,
+    /// The entries with which it last failed to shrink, or zero.
+    crowded_at: usize,
 }
 
 impl Table {
@@ -337,7 +390,25 @@ impl Table {
     /// Whether `len` entries would be at ease in a table of half the size.
     #[inline]
     pub(crate) fn is_oversized_for(&self, len: usize) -> bool {
-        self.bucket_count() > 1 && 3 * len < self.capacity()
+        let has_changed = || !(self.crowded_at / 2..2 * self.crowded_at).contains(&len);
+        3 * len < self.capacity() && self.bucket_count() > 1 && has_changed()
+    }
+
+    /// The entries to size a smaller array for, if `len` entries call for one and would not crowd it.
+    ///
+    /// A walk removes entries in hash order, and those that it has not reached would all fall in one
+    /// part of a smaller array. Then this waits until half of them have gone.
+    pub(crate) fn plan_shrink(&mut self, len: usize) -> Option<usize> {
+        const LONGEST_OVERFLOW: usize = 8 * WAYS;
+        let entries = self.is_oversized_for(len).then_some(len + len / 4 + 1)?;
+        self.crowded_at = len.max(1);
+        let load = |bucket: &Bucket| WAYS - bucket.matching(EMPTY, EMPTY).0.count();
+        let mut merged = self.array.0.chunks(self.bucket_count() / Self::buckets_for(entries));
+        let overflow = merged.try_fold(0, |passed: usize, old| {
+            let entries = passed + old.iter().map(load).sum::<usize>();
+            Some(entries.saturating_sub(WAYS)).filter(|&overflow| overflow <= LONGEST_OVERFLOW)
+        });
+        overflow.map(|_| entries)
     }
 
     /// The size of the smallest array with room for `entries`.
@@ -361,6 +432,7 @@ impl Table {
             array: Array(Buffer::from_fn(source, len, |_| Bucket::default())?),
             log_len: len.trailing_zeros(),
             generation: self.generation.wrapping_add(1),
+            crowded_at: 0,
         };
         for handle in self.array.0.iter().flat_map(Bucket::entries) {
             moved(handle, resized.insert(hash_of(handle), handle));
@@ -394,6 +466,13 @@ impl Table {
         let bucket = self.array.0.get(position.bucket());
         let place = bucket.and_then(|bucket| bucket.handles.get(position.way()));
         place.expect("it is in the table").store(handle.bits(), Ordering::Release);
+    }
+
+    /// Publishes `handle` in place of [`Handle::MOVING`]. If a reader has abandoned the entry, this returns
+    /// where it is instead, for the caller to remove.
+    pub(crate) fn end_move(&mut self, position: Position, handle: Handle) -> Option<Position> {
+        let found = self.buckets()?.exchange(position, Handle::MOVING, handle);
+        (found != Handle::MOVING.bits()).then_some(Position { handle, ..position })
     }
 
     #[inline]

@@ -5,7 +5,8 @@ use std::task::{Context, Waker};
 
 use cache_core::{Claim, Outcome, Ticket};
 use test_support::models::explore::{Value, model, race, reach, reach_if};
-use test_support::models::fixtures::{Cache, ReadyHandles, block_on, build, get, put, roomy};
+use test_support::models::fixtures::{Cache, block_on, build, get, put, roomy};
+use test_support::models::platform::ReadyHandles;
 
 const KEY: u32 = 1;
 

@@ -2,17 +2,15 @@
 
 #![allow(unsafe_code)]
 
-use std::borrow::Borrow;
 use std::ops::Range;
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use cache_core::crossbeam_epoch::Guard;
-use cache_core::{Blob, BytesCache, Config, Lifetime, Platform, Region, RemovalCause, Tick};
+use cache_core::{Blob, BytesCache, Config, Lifetime, Region, RemovalCause};
 use test_support::models::explore::{model, race, reach, reach_if};
-use test_support::models::fixtures::{ReadyHandles, hasher};
+use test_support::models::fixtures::hasher;
+use test_support::models::platform::{ReadyHandles, model_each_way};
 
 const PAGE: usize = 1024;
 const REGION: usize = 128 * PAGE;
@@ -52,60 +50,9 @@ impl Drop for Pages {
     }
 }
 
-/// A move comes with many turns of the epoch, which the models of reclamation explore. Here no
-/// thread is preempted while it is pinned, unless it reads.
-struct Brisk {
-    handles: ReadyHandles,
-    is_reader_next: AtomicBool,
-    /// Pins during which loom does not explore.
-    unexplored: AtomicUsize,
-}
-
-/// The guard comes first, to be dropped before loom explores again.
-struct BriskPin<'a> {
-    guard: Guard,
-    _unexplored: Option<Unexplored<'a>>,
-}
-
-struct Unexplored<'a>(&'a AtomicUsize);
-
-impl Drop for Unexplored<'_> {
-    fn drop(&mut self) {
-        if self.0.fetch_sub(1, Relaxed) == 1 {
-            loom::explore();
-        }
-    }
-}
-
-impl Borrow<Guard> for BriskPin<'_> {
-    fn borrow(&self) -> &Guard {
-        &self.guard
-    }
-}
-
-// SAFETY: the guards are those of one `ReadyHandles`.
-unsafe impl Platform for Brisk {
-    type Lock = <ReadyHandles as Platform>::Lock;
-    type Pin<'a> = BriskPin<'a>;
-
-    fn pin(&self) -> BriskPin<'_> {
-        let unexplored = (!self.is_reader_next.swap(false, Relaxed)).then(|| {
-            if self.unexplored.fetch_add(1, Relaxed) == 0 {
-                loom::stop_exploring();
-            }
-            Unexplored(&self.unexplored)
-        });
-        BriskPin { guard: self.handles.pin(), _unexplored: unexplored }
-    }
-
-    fn now(&self) -> Tick {
-        self.handles.now()
-    }
-}
-
 /// A cache in which the next maintenance moves [`KEY`], whose value is all ones.
 struct Rig {
-    cache: BytesCache<Brisk>,
+    cache: BytesCache<ReadyHandles>,
     first_address: usize,
     notices: Arc<Mutex<Vec<(u8, RemovalCause)>>>,
 }
@@ -125,12 +72,8 @@ impl Rig {
                 heard.lock().unwrap().push((byte_of(value), cause));
             }
         });
-        let platform = Brisk {
-            handles: ReadyHandles::new(2),
-            is_reader_next: false.into(),
-            unexplored: 0.into(),
-        };
-        let cache = BytesCache::new(config, platform, hasher()).unwrap();
+        let cache = BytesCache::new(config, ReadyHandles::new(2), hasher()).unwrap();
+        cache.platform().ready_lanes(|| _ = cache.peek_with(KEY, |_| ()));
         for key in [KEY, b"b", b"c"] {
             cache.insert_bytes(key, &[1; LEN], Lifetime::new()).unwrap();
         }
@@ -148,7 +91,6 @@ impl Rig {
 
     /// Says in which slot the value was, and notes that as reached.
     fn read(&self) -> Option<&'static str> {
-        self.cache.platform().is_reader_next.store(true, Relaxed);
         let read = |value: &Blob| {
             assert_eq!(byte_of(value), 1);
             if value.as_ptr().addr() == self.first_address { "original" } else { "copy" }
@@ -169,7 +111,7 @@ impl Rig {
     }
 
     fn set_time(&self, nanos: u64) {
-        self.cache.platform().handles.set_time(nanos);
+        self.cache.platform().set_time(nanos);
     }
 }
 
@@ -183,7 +125,7 @@ fn idling() -> Config<Blob, Blob> {
 
 #[test]
 fn a_read_finds_an_entry_that_moves() {
-    model(&["original", "copy"], || {
+    model_each_way(&["original", "copy"], || {
         let rig = Rig::new(Config::new());
         assert!(rig.against_the_move(|| rig.read()).is_some());
         assert_eq!((rig.peek(), rig.notices()), (Some(1), vec![]));
@@ -192,7 +134,7 @@ fn a_read_finds_an_entry_that_moves() {
 
 #[test]
 fn a_read_does_not_take_a_moved_deadline_for_one_that_passed() {
-    model(&["original", "copy"], || {
+    model_each_way(&["original", "copy"], || {
         let rig = Rig::new(mortal());
         assert!(rig.against_the_move(|| rig.read()).is_some());
         rig.set_time(LIFE);

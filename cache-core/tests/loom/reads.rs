@@ -1,7 +1,7 @@
 //! A read against each way in which a writer publishes something.
 //!
-//! To loom, a pin's fence orders all that came before any earlier fence. These writers either do not
-//! pin, or can be preempted before they do, so that only the publication itself orders the read.
+//! To loom, a fence orders all that came before any earlier fence. These writers either do not
+//! fence, or can be preempted before they do, so that only the publication itself orders the read.
 
 use std::hash::{BuildHasherDefault, Hasher};
 use std::mem::MaybeUninit;
@@ -132,7 +132,7 @@ fn a_walk_meets_each_key_once_while_the_table_grows() {
 #[test]
 fn reads_find_old_and_new_pages_while_the_directory_grows() {
     /// As many pages as the first directory holds.
-    const PAGES: u32 = 7;
+    const PAGES: u32 = 3;
     type PageOfItsOwn = (Value, MaybeUninit<[u8; 17 << 10]>);
     model(&["before", "after"], || {
         on_large_stack(|| {

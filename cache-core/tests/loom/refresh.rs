@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use cache_core::{Claim, Reload, Ticket};
 use test_support::models::explore::{Value, model, race, reach, reach_if};
-use test_support::models::fixtures::{Cache, ReadyHandles, build, get, put, roomy};
+use test_support::models::fixtures::{Cache, build, get, put, roomy};
+use test_support::models::platform::ReadyHandles;
 
 const KEY: u32 = 1;
 

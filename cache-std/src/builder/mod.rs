@@ -101,6 +101,12 @@ where
 }
 
 impl<K, V, S, L> Builder<K, V, S, L> {
+    /// For this project's tests. Changes the engine's settings, such as the number of shards.
+    #[doc(hidden)]
+    pub fn __engine(self, change: impl FnOnce(Config<K, V>) -> Config<K, V>) -> Self {
+        Self { config: change(self.config), ..self }
+    }
+
     /// Bounds the number of entries. Memory follows the contents, so a generous bound is free.
     ///
     /// ```

@@ -87,7 +87,7 @@ impl<'c, K, V, S> Loads<'c, K, V, S> {
 
     #[inline(always)]
     pub(super) fn count(self, lookup: Lookup) {
-        self.core.platform().locals.count(lookup);
+        self.core.platform().count(lookup);
     }
 
     #[inline]

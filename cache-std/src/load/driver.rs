@@ -64,7 +64,7 @@ where
         K: Borrow<Q>,
     {
         let hit = core.lookup(key)?;
-        core.platform().locals.count(Lookup::Hit);
+        core.platform().count(Lookup::Hit);
         let reloader = hit.due.then(|| self.reload_due(core, key));
         Some((hit.value, reloader.unwrap_or(Reloader::NotTheCaller)))
     }
@@ -78,7 +78,7 @@ where
     where
         K: Borrow<Q>,
     {
-        core.peek_with(key, V::clone).inspect(|_| core.platform().locals.count(Lookup::Hit))
+        core.peek_with(key, V::clone).inspect(|_| core.platform().count(Lookup::Hit))
     }
 
     /// [`miss`](Self::miss) for a thread. If nothing stands between it and the loader, and nobody

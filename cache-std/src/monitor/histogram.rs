@@ -4,6 +4,8 @@ use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use once_cell::race::OnceBox;
+
 /// Each doubling is split into 2^3 buckets, so a bucket is at most 12.5% wide.
 const PRECISION: u32 = 3;
 const BUCKETS: usize = bucket(u64::MAX) + 1;
@@ -20,18 +22,15 @@ fn ceiling(bucket: usize) -> u64 {
     leading << shift | ((1 << shift) - 1)
 }
 
+/// Buckets are allocated this many at a time. Most durations fall in one or two such groups.
+const GROUP: usize = 64;
+
+#[derive(Default)]
 pub(super) struct Recorder {
-    counts: Box<[AtomicU64]>,
+    groups: [OnceBox<[AtomicU64; GROUP]>; BUCKETS.div_ceil(GROUP)],
     /// Wraps after 584 years, which the difference of two snapshots survives.
     total: AtomicU64,
     max: AtomicU64,
-}
-
-impl Default for Recorder {
-    fn default() -> Self {
-        let counts = (0..BUCKETS).map(|_| AtomicU64::new(0)).collect();
-        Self { counts, total: AtomicU64::new(0), max: AtomicU64::new(0) }
-    }
 }
 
 impl Recorder {
@@ -42,13 +41,18 @@ impl Recorder {
         if nanos > self.max.load(Ordering::Relaxed) {
             self.max.fetch_max(nanos, Ordering::Relaxed);
         }
+        let group = self.groups[bucket(nanos) / GROUP]
+            .get_or_init(|| Box::new([const { AtomicU64::new(0) }; GROUP]));
         // Last, so that a snapshot's maximum covers all that it counts.
-        self.counts[bucket(nanos)].fetch_add(1, Ordering::Release);
+        group[bucket(nanos) % GROUP].fetch_add(1, Ordering::Release);
     }
 
     pub(super) fn snapshot(&self) -> Histogram {
+        let count = |bucket: usize| {
+            Some(self.groups[bucket / GROUP].get()?[bucket % GROUP].load(Ordering::Acquire))
+        };
         Histogram {
-            counts: self.counts.iter().map(|count| count.load(Ordering::Acquire)).collect(),
+            counts: (0..BUCKETS).map(|bucket| count(bucket).unwrap_or(0)).collect(),
             total: self.total.load(Ordering::Relaxed),
             max: self.max.load(Ordering::Relaxed),
         }

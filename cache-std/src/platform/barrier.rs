@@ -4,21 +4,15 @@
 #![allow(unsafe_code)]
 
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicBool, Ordering, compiler_fence};
-
-pub(super) const MAY_EXIST: bool = cfg!(all(target_os = "linux", not(any(loom, miri))));
+use std::sync::atomic::{AtomicBool, Ordering};
 
 /// Registering takes some milliseconds in a process that has threads.
 static WORKS: LazyLock<AtomicBool> = LazyLock::new(|| AtomicBool::new(system::register()));
 
 /// Whether [`heavy`] can be counted on. The first call registers the process for it.
+#[inline]
 pub(super) fn is_available() -> bool {
     WORKS.load(Ordering::Relaxed)
-}
-
-#[inline(always)]
-pub(super) fn light() {
-    compiler_fence(Ordering::SeqCst);
 }
 
 /// `false` if the call was refused, as by a filter installed since.

@@ -39,7 +39,11 @@ pub(super) fn renew(clock: impl FnOnce() -> Tick) -> Tick {
 #[inline(always)]
 fn recent_at(count: u64) -> Option<Tick> {
     let last = LAST.get();
-    (count.wrapping_sub(last.count) < last.span).then_some(last.time)
+    if count.wrapping_sub(last.count) >= last.span {
+        std::hint::cold_path();
+        return None;
+    }
+    Some(last.time)
 }
 
 fn renew_at(count: u64, clock: impl FnOnce() -> Tick) -> Tick {

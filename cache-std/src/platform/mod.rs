@@ -1,21 +1,14 @@
-//! The parts of the engine's platform on `std`: the shards' lock, each thread's records, and the clock.
+//! The parts of the engine's platform on `std`: the shards' lock, the threads and their fences, and the clock.
 
-#[cfg(not(all(test, loom)))]
 mod barrier;
 pub(crate) mod clock;
 mod counter;
-#[cfg(all(test, loom))]
-mod lane_models;
-mod lanes;
-pub(crate) mod locals;
 pub(crate) mod lock;
 pub(crate) mod random;
 pub(crate) mod tally;
+pub(crate) mod threads;
 #[cfg(feature = "tokio")]
 pub(crate) mod tokio_time;
-
-#[cfg(all(test, loom))]
-use self::lane_models::barrier;
 
 use std::sync::LazyLock;
 use std::thread;

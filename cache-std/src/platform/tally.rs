@@ -1,14 +1,14 @@
 //! Counts of hits and misses, one pair for each thread, so that a hit writes no shared line.
 //!
-//! A thread leases a tally by holding a second reference to it. When the thread ends, the tally
-//! keeps its counts and goes to the next thread that asks.
+//! When a thread ends, its tally keeps its counts and goes to the next thread with that index.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
 
+use cache_core::internal::{PerThread, Threads};
 use crossbeam_utils::CachePadded;
 
-use crate::sync::unpoisoned;
+use super::lock::ShardLock;
+use super::threads::StdThreads;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Lookup {
@@ -16,34 +16,44 @@ pub(crate) enum Lookup {
     Miss,
 }
 
-#[derive(Default)]
-pub(crate) struct Tally(CachePadded<[AtomicU64; 2]>);
+/// By [`Lookup`].
+type Tally = [AtomicU64; 2];
 
-impl Tally {
-    /// Only the leaseholder writes, so this needs no atomic addition.
-    #[inline]
-    pub(crate) fn count(&self, lookup: Lookup) {
-        let count = &self.0[lookup as usize];
-        count.store(count.load(Ordering::Relaxed) + 1, Ordering::Relaxed);
-    }
+#[derive(Default)]
+pub(crate) struct Tallies {
+    own: PerThread<CachePadded<Tally>, ShardLock>,
+    /// For threads that have given their index back, and are running their last destructors.
+    shared: Tally,
 }
 
-#[derive(Default)]
-pub(crate) struct Tallies(Mutex<Vec<Arc<Tally>>>);
-
 impl Tallies {
-    pub(crate) fn lease(&self) -> Arc<Tally> {
-        let mut tallies = unpoisoned(self.0.lock());
-        let free = tallies.iter_mut().position(|tally| Arc::get_mut(tally).is_some());
-        let index = free.unwrap_or_else(|| {
-            tallies.push(Arc::default());
-            tallies.len() - 1
-        });
-        Arc::clone(&tallies[index])
+    #[inline(always)]
+    pub(crate) fn count(&self, lookup: Lookup, threads: &StdThreads) {
+        match self.own.get(threads.current()) {
+            Some(tally) => add_one(&tally[lookup as usize]),
+            None => self.count_first(lookup, threads),
+        }
+    }
+
+    #[cold]
+    fn count_first(&self, lookup: Lookup, threads: &StdThreads) {
+        // A model would take the lock for an order between its threads.
+        let own = cfg!(not(loom))
+            .then(|| self.own.get_or_insert(threads.register(), CachePadded::default));
+        match own.flatten() {
+            Some(tally) => add_one(&tally[lookup as usize]),
+            None => _ = self.shared[lookup as usize].fetch_add(1, Ordering::Relaxed),
+        }
     }
 
     pub(crate) fn total(&self, lookup: Lookup) -> u64 {
-        let tallies = unpoisoned(self.0.lock());
-        tallies.iter().map(|tally| tally.0[lookup as usize].load(Ordering::Relaxed)).sum()
+        let tallies = self.own.iter().map(|(_, tally)| &**tally).chain([&self.shared]);
+        tallies.map(|tally| tally[lookup as usize].load(Ordering::Relaxed)).sum()
     }
+}
+
+/// Only one thread writes, so this needs no atomic addition.
+#[inline(always)]
+fn add_one(count: &AtomicU64) {
+    count.store(count.load(Ordering::Relaxed) + 1, Ordering::Relaxed);
 }

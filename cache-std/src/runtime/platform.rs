@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::Duration;
 
-use cache_core::internal::{LoadId, Waited};
+use cache_core::internal::{LoadId, Threads, Waited};
 use cache_core::{Platform, Tick};
 use crossbeam_epoch::Guard;
 
@@ -16,8 +16,8 @@ use super::timer::Timer;
 use super::{Running, block_on, end_load, is_inside, wait_on};
 use crate::monitor::Monitor;
 use crate::platform::clock::TimeSource;
-use crate::platform::locals::Locals;
-use crate::platform::tally::Tallies;
+use crate::platform::tally::{Lookup, Tallies};
+use crate::platform::threads::StdThreads;
 use crate::platform::{PARALLELISM, lock, random};
 
 std::thread_local! {
@@ -25,14 +25,16 @@ std::thread_local! {
     static CALLBACKS: Cell<u32> = const { Cell::new(0) };
 }
 
-/// A wait for a reader yields this often, and then naps, for longer in all than a busy scheduler
+/// A wait for another writer yields this often, and then naps, for longer in all than a busy scheduler
 /// keeps a thread off its core.
 const YIELDS: u32 = 16;
 const NAPS: u32 = 200;
 const NAP: Duration = Duration::from_millis(1);
 
 pub(crate) struct StdPlatform {
-    pub(crate) locals: Locals,
+    threads: StdThreads,
+    tallies: Tallies,
+    keeps_stats: bool,
     pub(crate) time: TimeSource,
     pub(crate) monitor: Arc<Monitor>,
     pub(crate) maintainer: Option<MaintenanceThread>,
@@ -51,9 +53,10 @@ impl StdPlatform {
         maintainer: Option<MaintenanceThread>,
         rejoin: Option<Rejoin>,
     ) -> Self {
-        let tallies = monitor.keeps_stats().then(Tallies::default);
         Self {
-            locals: Locals::new(tallies),
+            threads: StdThreads::new(),
+            tallies: Tallies::default(),
+            keeps_stats: monitor.keeps_stats(),
             has_plain_clock: matches!(time, TimeSource::System) && rejoin.is_none(),
             time,
             monitor,
@@ -61,6 +64,18 @@ impl StdPlatform {
             rejoin,
             pending_writes: OnceLock::new(),
         }
+    }
+
+    #[inline(always)]
+    pub(crate) fn count(&self, lookup: Lookup) {
+        if self.keeps_stats {
+            self.tallies.count(lookup, &self.threads);
+        }
+    }
+
+    /// `None` without statistics.
+    pub(crate) fn tallies(&self) -> Option<&Tallies> {
+        self.keeps_stats.then_some(&self.tallies)
     }
 
     /// A new timer on the cache's clock.
@@ -85,31 +100,19 @@ impl StdPlatform {
 }
 
 #[allow(unsafe_code)]
-// SAFETY: `Locals` returns plain guards, and only from handles of its own collector. A read
-// without one is in a lane, which `Lanes::clear` sees to.
+// SAFETY: the pins are plain guards, and all of one collector in each process.
 unsafe impl Platform for StdPlatform {
     type Lock = lock::ShardLock;
     type Pin<'a> = Guard;
 
     #[inline]
     fn pin(&self) -> Guard {
-        self.locals.pin()
+        self.threads.pin()
     }
 
     #[inline(always)]
-    fn begin_hit(&self) -> Option<impl Sized> {
-        core::cfg_select! {
-            all(target_os = "linux", not(any(loom, miri))) => self.locals.enter_lane(),
-            // No lane ever opens here. Naming the way in keeps it from being dead code.
-            _ => {
-                _ = Locals::enter_lane;
-                Some(self.locals.pin())
-            }
-        }
-    }
-
-    fn unpinned_hits_ended(&self) -> bool {
-        self.locals.clear_lanes()
+    fn threads(&self) -> &impl Threads {
+        &self.threads
     }
 
     #[inline]
@@ -119,7 +122,12 @@ unsafe impl Platform for StdPlatform {
 
     #[inline(always)]
     fn recent(&self) -> Option<Tick> {
-        self.read_clock(TimeSource::recent)
+        // Not `read_clock`, whose two results would meet in one register, to be tested again.
+        let time = match self.has_plain_clock {
+            true => TimeSource::System.recent()?,
+            false => self.read_other_clock(TimeSource::recent)?,
+        };
+        Some(time)
     }
 
     #[inline]
@@ -166,8 +174,7 @@ unsafe impl Platform for StdPlatform {
     }
 
     fn pause(&self, count: u32) -> bool {
-        // A writer inside its own `read` would be waiting for itself.
-        if cfg!(loom) || count >= YIELDS + NAPS || self.locals.is_reading() {
+        if cfg!(loom) || count >= YIELDS + NAPS {
             return false;
         }
         if count < YIELDS {

@@ -5,7 +5,7 @@ use std::sync::mpsc::{Receiver, channel};
 use std::sync::{Arc, Barrier};
 use std::thread;
 
-use cache_std::{BytesCache, ManualClock, Refusal, RemovalCause};
+use cache_std::{BytesCache, ManualClock, RemovalCause};
 use test_support::bytes::*;
 use test_support::{Rng, SECOND};
 
@@ -44,11 +44,10 @@ fn work(cache: &BytesCache, clock: &ManualClock, start: &Barrier, thread: u64) -
                     hits += u64::from(cache.read(&key(number), check_twice).is_some());
                 }
                 _ => {
-                    match cache.insert(&key(number), value(number, most / 2 + rng.index(most / 2)))
-                    {
-                        Ok(_) => stored += 1,
-                        Err(refusal) => assert_eq!(refusal, Refusal::StalledReader),
-                    }
+                    cache
+                        .insert(&key(number), value(number, most / 2 + rng.index(most / 2)))
+                        .unwrap();
+                    stored += 1;
                 }
             }
         }

@@ -3,68 +3,16 @@
 #![allow(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::RefCell;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Context, Poll, Wake, Waker};
 
-use cache_core::crossbeam_epoch::{Collector, Guard, LocalHandle};
-use cache_core::{Config, DefaultHashBuilder, Platform, RemovalCause, SpinPlatform, Tick};
-use loom::sync::atomic::{AtomicU64, Ordering};
-use loom::thread::{self, Thread, ThreadId};
+use cache_core::{Config, DefaultHashBuilder, Platform, RemovalCause};
+use loom::thread::{self, Thread};
 
 use super::explore::{Value, model};
+use super::platform::ReadyHandles;
 
 pub type Cache<V = Value, S = DefaultHashBuilder> = cache_core::Cache<u32, V, ReadyHandles, S>;
-
-/// A platform with a ready epoch handle for each thread, and a clock that models set.
-///
-/// Registering handles during a race would multiply its executions. Sharing them, as
-/// [`SpinPlatform`] does, orders the threads, which could hide a missing `Release`.
-pub struct ReadyHandles {
-    handles: Vec<LocalHandle>,
-    /// Whose each handle is, in the order in which they first pinned.
-    owners: RefCell<Vec<ThreadId>>,
-    nanos: AtomicU64,
-}
-
-// SAFETY: loom runs a model on one real thread, and `pin` gives each modelled one its own handle.
-unsafe impl Send for ReadyHandles {}
-// SAFETY: as for `Send`.
-unsafe impl Sync for ReadyHandles {}
-
-impl ReadyHandles {
-    pub fn new(threads: usize) -> Self {
-        let collector = Collector::new();
-        let handles: Vec<_> = (0..threads).map(|_| collector.register()).collect();
-        // A handle's first pin also collects.
-        handles.iter().for_each(|handle| drop(handle.pin()));
-        Self { handles, owners: RefCell::default(), nanos: AtomicU64::new(0) }
-    }
-
-    pub fn set_time(&self, nanos: u64) {
-        self.nanos.store(nanos, Ordering::Relaxed);
-    }
-}
-
-// SAFETY: the handles belong to one collector, and a pin is a plain guard.
-unsafe impl Platform for ReadyHandles {
-    type Lock = <SpinPlatform<fn() -> Tick> as Platform>::Lock;
-    type Pin<'a> = Guard;
-
-    fn pin(&self) -> Guard {
-        let (thread, mut owners) = (thread::current().id(), self.owners.borrow_mut());
-        let own = owners.iter().position(|&owner| owner == thread).unwrap_or_else(|| {
-            owners.push(thread);
-            owners.len() - 1
-        });
-        drop(owners);
-        self.handles[own].pin()
-    }
-
-    fn now(&self) -> Tick {
-        Tick::from_nanos(self.nanos.load(Ordering::Relaxed))
-    }
-}
 
 /// Keeps freed memory intact until the cache is gone, so that loom reports a late access to it,
 /// where the real allocator would hand it garbage.
@@ -106,18 +54,15 @@ pub fn build_with<V: Send + Sync + 'static, S: std::hash::BuildHasher>(
     hasher: S,
     threads: usize,
 ) -> Cache<V, S> {
-    Cache::new(config.page_source(Quarantine::default()), ReadyHandles::new(threads), hasher)
-        .unwrap()
+    let config = config.page_source(Quarantine::default());
+    let cache = Cache::new(config, ReadyHandles::new(threads), hasher).unwrap();
+    cache.platform().ready_lanes(|| _ = cache.peek_with(&0, |_| ()));
+    cache
 }
 
-/// One shard with room to spare, where removed values wait for maintenance.
+/// One shard with room to spare.
 pub fn roomy<V>() -> Config<u32, V> {
     Config::new().max_entries(100)
-}
-
-/// A weight budget so small that each write tries to drop what it removed.
-pub fn eager() -> Config<u32, Value> {
-    Config::new().max_weight(20, |_, _| 1)
 }
 
 pub fn put<P: Platform, S: std::hash::BuildHasher>(

@@ -2,7 +2,8 @@
 //! growing table: by emptying sparse pages, evicting, and clearing a run of frames.
 
 use super::{ByteHeap, Evictor};
-use crate::engine::maintain::Goal;
+use crate::engine::collect::Leftover;
+use crate::engine::reclaim::Goal;
 use crate::engine::shard::{State, Vacant};
 use crate::engine::{Engine, Writer};
 use crate::outcome::Refusal;
@@ -20,10 +21,6 @@ const LIST_FRACTION: usize = 8;
 const MAX_ATTEMPTS: usize = 128;
 /// After this many, something may be stuck in the emptiest run, and each of the others is tried.
 const ATTEMPTS_AT_EMPTIEST: usize = 8;
-/// Times that a shard's retired slots are asked for, while readers come and go.
-const RECLAIM_TRIES: u32 = 4;
-/// Rounds of the collector after each pause, of which two end a period that no reader holds up.
-const PROBE_ROUNDS: u32 = 3;
 
 /// What a write found no memory for.
 #[derive(Clone, Copy, PartialEq)]
@@ -79,7 +76,8 @@ impl<K, V, P: Platform> Engine<K, V, P> {
                     match may_grow.then(|| self.free_frames(heap, evictor, request, site, now)) {
                         None | Some(Err(Refusal::OutOfMemory)) => {
                             self.vacate_page(shard, now);
-                            self.await_retired().map(|()| None)
+                            self.reclaim_all();
+                            Ok(None)
                         }
                         Some(way) => way,
                     }
@@ -101,12 +99,17 @@ impl<K, V, P: Platform> Engine<K, V, P> {
                 (Err(next), _) => shortage = next,
             }
         }
-        writer.holding(Err(self.why_full(heap)))
+        let leftover = if self.tidier.has_work() { Leftover::Held } else { Leftover::Nothing };
+        writer.holding(Err(self.why_full(heap, leftover)))
     }
 
-    fn why_full(&self, heap: &ByteHeap<P::Lock>) -> Refusal {
+    fn why_full(&self, heap: &ByteHeap<P::Lock>, leftover: Leftover) -> Refusal {
         let pinned = self.budget.pinned() > (heap.arena.limit() / FLOOR_FRACTION) as u64;
-        if pinned { Refusal::Pinned } else { Refusal::OutOfMemory }
+        match leftover {
+            _ if pinned => Refusal::Pinned,
+            Leftover::Held => Refusal::StalledReader,
+            _ => Refusal::OutOfMemory,
+        }
     }
 
     /// Frees enough frames in a row for `request`. A fence keeps them for it, if they were taken.
@@ -124,7 +127,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         }
         let fence = heap.arena.fence(request, site).ok_or(Refusal::OutOfMemory)?;
         self.clear_addresses(&fence.addresses, now);
-        self.await_retired()?;
+        self.reclaim_all();
         Ok(Some(fence))
     }
 
@@ -139,7 +142,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         let least = heap.headroom().min(MAX_STEP) / 4;
         let (mut allowance, mut pauses) = (heap.arena.limit().max(heap.arena.used()), 0);
         while heap.lack(bytes) > 0 && allowance > 0 {
-            self.await_retired()?;
+            let leftover = self.reclaim_all();
             let compact = |shard| heap.lack(bytes) > 0 && self.compact(shard, 0, now);
             if self.shards.iter().filter(|&shard| compact(shard)).count() > 0 {
                 allowance = allowance.saturating_sub(heap.arena.frame() / 2);
@@ -151,7 +154,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             };
             if self.evict_bytes(heap, step, now) {
                 allowance = allowance.saturating_sub(step / 2);
-            } else if self.why_full(heap) == Refusal::Pinned {
+            } else if self.why_full(heap, leftover) == Refusal::Pinned {
                 let pinned = self.budget.pinned();
                 self.expire_all(now);
                 if self.budget.pinned() >= pinned {
@@ -161,40 +164,20 @@ impl<K, V, P: Platform> Engine<K, V, P> {
                 // Other calls have evicted the rest, and will soon let go of it.
                 pauses = pauses.saturating_add(1);
             } else {
-                return Err(Refusal::OutOfMemory);
+                return Err(self.why_full(heap, leftover));
             }
         }
         Ok(())
     }
 
-    /// Gets back the slots that are retired now, waiting a little for the readers in the way.
-    fn await_retired(&self) -> Result<(), Refusal> {
-        self.await_readers()?;
-        for shard in &self.shards {
-            for _ in 0..RECLAIM_TRIES {
-                if self.reclaim(shard, Goal::Everything) {
-                    break;
-                }
-                self.await_readers()?;
-            }
-        }
-        Ok(())
-    }
-
-    fn await_readers(&self) -> Result<(), Refusal> {
-        let Err(stall) = self.grace.probe(&self.platform) else { return Ok(()) };
-        let mut pauses = 0;
-        // One wait is enough to show that this reader is not coming back soon.
-        while !self.grace.was_given_up(stall) && self.platform.pause(pauses) {
-            if self.grace.advance(stall, PROBE_ROUNDS, &self.platform) {
-                return Ok(());
-            }
-            pauses = pauses.saturating_add(1);
-        }
-        if pauses > 0 {
-            self.grace.give_up(stall);
-        }
-        Err(Refusal::StalledReader)
+    /// Gets back every retired slot that no reader or listener has.
+    fn reclaim_all(&self) -> Leftover {
+        self.finish_tidying();
+        let held = self
+            .shards
+            .iter()
+            .filter(|shard| self.reclaim(shard, Goal::Everything) == Leftover::Held);
+        if held.count() > 0 { Leftover::Held } else { Leftover::Nothing }
     }
 }
 
@@ -226,10 +209,9 @@ impl<K, V, P: Platform> Writer<'_, K, V, P> {
 
     #[inline]
     fn fit_tables(&mut self, draft: &Draft) -> Result<(), OutOfMemory> {
-        let (engine, state) = (self.engine, &mut *self.state);
-        let len = state.len as usize;
-        if !state.policy.is_sized_for(len + 1) || state.table.is_oversized_for(len) {
-            engine.trim_tables(self.shard, state);
+        let len = self.state.len as usize;
+        if !self.state.policy.is_sized_for(len + 1) || self.state.table.is_oversized_for(len) {
+            self.trim_tables();
         }
         self.reserve_tables(draft)
     }

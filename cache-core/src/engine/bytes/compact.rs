@@ -3,11 +3,11 @@
 //! A move is an update that nobody is told of: copy the entry, swap the handle, retire the old slot.
 //! Readers also write to deadlines, and what they wrote to the old slot after the copy would be lost.
 //! So the copy takes each deadline with a swap that leaves it dead. A reader that then finds it dead
-//! looks again, in `View::follow`.
+//! looks again, in `Engine::follow`.
 
 use core::ops::Range;
 
-use crate::engine::maintain::Goal;
+use crate::engine::reclaim::Goal;
 use crate::engine::{Engine, Shard, Writer};
 use crate::outcome::RemovalCause;
 use crate::platform::Platform;
@@ -25,7 +25,8 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     ) -> bool {
         let mut writer = self.writer(shard, now);
         let slab = &writer.state.slab;
-        let Some(page) = (slab.loose_bytes() > tolerance).then(|| slab.sparse_page()).flatten()
+        let Some(page) =
+            (slab.loose_bytes() > tolerance).then(|| slab.sparse_page(|_| true)).flatten()
         else {
             return false;
         };
@@ -39,7 +40,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     pub(in crate::engine) fn vacate_page(&self, shard: &Shard<K, V, P::Lock>, now: Tick) {
         let mut writer = self.writer(shard, now);
         let slab = &writer.state.slab;
-        if let Some(page) = slab.sparse_page().or_else(|| slab.lightest_page()) {
+        if let Some(page) = slab.sparse_page(|_| true).or_else(|| slab.lightest_page()) {
             writer.evacuate(page);
         }
         writer.finish();
@@ -47,7 +48,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
 
     /// Empties every page that overlaps `addresses`, as far as the first that cannot be.
     pub(in crate::engine) fn clear_addresses(&self, addresses: &Range<usize>, now: Tick) {
-        for shard in &self.shards {
+        for shard in self.shards.iter() {
             let mut position = 0;
             loop {
                 let mut writer = self.writer(shard, now);

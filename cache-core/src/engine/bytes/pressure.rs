@@ -11,8 +11,6 @@ use core::cell::Cell;
 use super::allocate::Tables;
 use super::{ByteHeap, Evictor};
 use crate::config::ConfigError;
-use crate::engine::maintain::Goal;
-use crate::engine::shard::State;
 use crate::engine::{Engine, Shard, Writer};
 use crate::outcome::Refusal;
 use crate::platform::Platform;
@@ -93,13 +91,10 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     #[cold]
     fn compact_if_sparse(&self, heap: &ByteHeap<P::Lock>, home: &Shard<K, V, P::Lock>, now: Tick) {
         let state = home.lock();
-        let is_sparse =
-            state.slab.loose_bytes() > self.tolerance() && state.slab.sparse_page().is_some();
+        let is_sparse = state.slab.loose_bytes() > self.tolerance()
+            && state.slab.sparse_page(|_| true).is_some();
         drop(state);
-        if is_sparse
-            && let Some(_evictor) = heap.evictors.only()
-            && self.grace.probe(&self.platform).is_ok()
-        {
+        if is_sparse && let Some(_evictor) = heap.evictors.only() {
             self.compact(home, self.tolerance(), now);
         }
     }
@@ -117,10 +112,6 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         slot: usize,
         now: Tick,
     ) {
-        // Behind a stalled reader, moving or evicting would free nothing.
-        if self.grace.probe(&self.platform).is_err() {
-            return;
-        }
         // Half of the headroom stays, for the writes of the listener and of other threads.
         let spared = heap.headroom() / 2;
         if slot > spared {
@@ -130,7 +121,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             return;
         }
         let tolerance = self.tolerance();
-        let mut shards = [home].into_iter().chain(&self.shards);
+        let mut shards = [home].into_iter().chain(self.shards.iter());
         if !shards.any(|shard| self.compact(shard, tolerance, now)) {
             self.evict_bytes(heap, heap.lack(heap.headroom()).min(MAX_STEP), now);
         }
@@ -202,7 +193,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             heap.arena.set_limit(step);
             self.set_weight_budget(heap, self.budget.max());
             self.evict_while(|| self.budget.excess(), now);
-            // Behind a stalled reader the excess stays, and later writes see to it.
+            // What readers hold stays, and later writes see to it.
             if let Some(evictor) = heap.evictors.wait(&self.platform) {
                 _ = self.free_bytes(heap, &evictor, heap.headroom(), now);
             }
@@ -213,34 +204,10 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         }
     }
 
-    /// Gives back all that the entries do not need.
-    pub(in crate::engine) fn shrink_to_fit(&self, heap: &ByteHeap<P::Lock>) {
-        let now = self.now();
-        for shard in &self.shards {
-            // Bounded, since writers may make pages sparse as fast as this empties them.
-            let pages = shard.lock().slab.page_count();
-            let passing = || self.grace.probe(&self.platform).is_ok();
-            _ = (0..pages).all(|_| passing() && self.compact(shard, 0, now));
-            let mut writer = self.writer(shard, now);
-            self.trim_tables(shard, &mut writer.state);
-            writer.finish();
-            self.reclaim(shard, Goal::Everything);
-        }
-        heap.arena.trim();
-    }
-
-    #[cold]
-    pub(in crate::engine) fn trim_tables(
-        &self,
-        shard: &Shard<K, V, P::Lock>,
-        state: &mut State<K, V, P::Lock>,
-    ) {
-        let (len, source) = (state.len as usize, &self.config.source);
-        if state.table.is_oversized_for(len) {
-            // Without memory for a smaller one, the old one will do.
-            _ = shard.resize_table(state, len + len / 4 + 1, &self.grace, source);
-        }
-        state.policy.trim(len, source);
-        state.counters.trim(len);
+    /// Empties every sparse page of a shard.
+    pub(in crate::engine) fn compact_fully(&self, shard: &Shard<K, V, P::Lock>) {
+        // Bounded, since writers may make pages sparse as fast as this empties them.
+        let (now, pages) = (self.now(), shard.lock().slab.page_count());
+        _ = (0..pages).all(|_| self.compact(shard, 0, now));
     }
 }

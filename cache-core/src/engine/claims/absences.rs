@@ -195,7 +195,12 @@ impl<K> Absences<K> {
             || evict(absence)
         {
             self.order.pop_front();
-            return Some(entry.remove().0);
+            let gone = entry.remove().0;
+            if 8 * self.order.len() < self.order.capacity() {
+                self.table.shrink_to(2 * self.order.len(), |absence| absence.hash.widen());
+                self.order.shrink_to(2 * self.order.len());
+            }
+            return Some(gone);
         }
         None
     }

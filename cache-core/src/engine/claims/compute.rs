@@ -86,7 +86,7 @@ struct Seen<V> {
 }
 
 impl<V: Clone> Seen<V> {
-    fn of<K>(entry: Entry<'_, K, V>) -> Self {
+    fn of<K>(entry: &Entry<'_, K, V>) -> Self {
         Self { has_deadline: entry.slot.deadline().is_some(), value: V::clone(&entry.value()) }
     }
 }
@@ -170,13 +170,19 @@ impl<K: Eq, V: Clone, P: Platform> Engine<K, V, P> {
         key: Arc<K>,
         stage: Stage,
     ) -> (Ticket<'_, K, V, P>, Option<Seen<V>>) {
-        let view = self.view(self.shard(hash));
-        let mut state = self.shard(hash).lock();
-        let found = view.find::<K>(hash.short(), &key).filter(|_| stage != Stage::Last);
+        let shard = self.shard(hash);
+        let mut state = shard.lock();
+        let found = state.find::<K>(hash.short(), &key).filter(|_| stage != Stage::Last);
+        let found = found.map(|position| self.hold(shard, &state, position));
         let id = state.claims.register(hash.short(), &key, Role::Computing, Tick::NEVER);
         drop(state);
         let ticket = Ticket::new(self, id, hash, key);
-        (ticket, found.filter(|entry| self.touch(entry.slot).is_some()).map(Seen::of))
+        (
+            ticket,
+            found
+                .filter(|held| self.touch(held.slot()).is_some())
+                .map(|held| Seen::of(held.entry())),
+        )
     }
 
     fn wait_for(&self, turn: Flight<V, P>) -> Waited {

@@ -17,6 +17,9 @@ use crate::platform::LoadId;
 use crate::raw::spare_arc::SpareArc;
 use crate::time::Tick;
 
+/// Room for this many is kept, so that ordinary loads allocate none.
+const FEW_RECORDS: usize = 32;
+
 /// What a ticket's holder is doing.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Role {
@@ -381,12 +384,23 @@ impl<K, V, R: RawMutex> Claims<K, V, R> {
         let entry = self.records.find_entry(hash.widen(), |record| record.serial == id.serial);
         let mut record = entry.ok().expect("a ticket has its record").remove().0;
         self.overdue += record.age(now);
+        if self.records.num_buckets() > FEW_RECORDS {
+            self.shrink();
+        }
         if !self.records.is_empty() {
             let _stranded = self.take_stranded(hash, id);
             return Some(Ended { waiters: record.waiters, _stranded });
         }
         self.log.clear();
         record.waiters.map(|waiters| Ended { waiters: Some(waiters), _stranded: Vec::new() })
+    }
+
+    /// Gives back the room that a bulk load has left.
+    #[inline(never)]
+    fn shrink(&mut self) {
+        if 8 * self.records.len() < self.records.num_buckets() {
+            self.records.shrink_to(2 * self.records.len(), |record| record.hash.widen());
+        }
     }
 
     /// The waiters of the overdue loads before `id`. Keys are not compared: those of another key only

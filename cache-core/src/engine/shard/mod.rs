@@ -1,34 +1,34 @@
 //! One shard's memory, and the only place where slots get their types and lose their contents.
 //!
 //! ```text
-//! vacant -> resident -> retired -> reclaimable -> spare or free
+//! vacant -> resident -> retired -> collected -> spare or free
 //! ```
 //!
-//! A key and value may be read in three ways. A [view](view::View) is pinned, and reaches what was
-//! resident at any time since. The lock's holder reaches what is resident now. The call that removed
-//! an entry reaches it until it has [reported](Shard::report) it. Only [`Reclaimable`], which comes from
-//! the end of a grace period, drops them.
+//! A key and value may be read in three ways. A reader reaches the entry that it [holds](Held). The lock's
+//! holder reaches what is resident now. The call that removed an entry reaches it until it has
+//! [reported](Shard::report) it. Only [`Shard::empty`] drops them, once their epoch has been passed.
 
 #![allow(unsafe_code)]
 
+mod relocate;
 mod removed;
 mod view;
 
 use alloc::collections::BTreeMap;
 use core::borrow::Borrow;
 use core::marker::PhantomData;
-use core::mem::take;
+use core::ops::Deref;
 use core::time::Duration;
 
-use crossbeam_utils::CachePadded;
 use lock_api::RawMutex;
 
-pub(super) use self::removed::Reports;
-use self::removed::{Reclaimable, Unreported};
+use self::removed::Lingering;
+pub(super) use self::removed::{Collected, Reports};
+pub(super) use self::view::Held;
 use super::counters::Counters;
 use crate::config::Config;
 use crate::engine::claims::Claims;
-use crate::engine::reclaim::{Grace, Period, Quota, Retired};
+use crate::engine::reclaim::{Outgrown, Readers, Retired};
 use crate::engine::tags::TagIndex;
 use crate::hash::ShortHash;
 use crate::policy::Policy;
@@ -37,23 +37,42 @@ use crate::raw::directory::{Handle, SharedDirectory, Slots};
 use crate::raw::list::Chain;
 use crate::raw::lock::{Lock, Locked};
 use crate::raw::memory::{OutOfMemory, Source};
-use crate::raw::payload::{BYTES_OFFSET, Entry, needs_drop};
+use crate::raw::payload::{BYTES_OFFSET, needs_drop};
 use crate::raw::slab::{SizeClass, Slab};
 use crate::raw::slot::{Draft, Shape, Slot};
 use crate::raw::table::{FirstProbe, Position, SharedTable, Table};
 use crate::sync::{AtomicU32, AtomicU64};
 use crate::time::{Span, Tick, Timers};
 
-/// The most reclaimed slots kept for the next writes, which then leave the pages' lists alone.
-const MAX_SPARE: u32 = 512;
-/// Slots given back to their pages in one hold of the lock.
-const FREES_PER_HOLD: u32 = 128;
-
+/// Each part has cache lines of its own. Lines are fetched in pairs, so the readers' lies beside the
+/// end of the state, which is seldom written.
+#[repr(C)]
 pub(crate) struct Shard<K, V, R: RawMutex> {
-    /// All that readers load, on a line that writers seldom dirty.
-    shared: CachePadded<(SharedTable, SharedDirectory)>,
-    pub(super) gauges: CachePadded<Gauges>,
-    state: CachePadded<Lock<R, State<K, V, R>>>,
+    pub(super) gauges: Gauges,
+    pub(super) index: usize,
+    state: OwnLines<Lock<R, State<K, V, R>>>,
+    /// All that readers load.
+    shared: OwnLines<Shared>,
+}
+
+#[derive(Default)]
+struct Shared {
+    table: SharedTable,
+    directory: SharedDirectory,
+}
+
+/// `CachePadded` takes two lines, and a cache that holds little is mostly shards.
+#[derive(Default)]
+#[repr(align(64))]
+struct OwnLines<T>(T);
+
+impl<T> Deref for OwnLines<T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        &self.0
+    }
 }
 
 /// Copies of the shard's figures, for other shards' writers to consult without its lock.
@@ -64,22 +83,23 @@ pub(super) struct Gauges {
 }
 
 /// What the lock guards. An update writes only the first cache line, which the lock word shares,
-/// and an insert also writes the fourth, where the policy's queues lie.
+/// and an insert also writes those where the policy's queues lie.
 #[repr(C)]
 pub(crate) struct State<K, V, R: RawMutex> {
     spare: Chain,
     pub(super) len: u32,
     pub(super) retired: Retired,
-    /// When those entries were written whose deadline no longer tells, since it was changed.
-    pub(super) retimed: BTreeMap<Handle, Tick>,
     pub(super) policy: Policy,
     pub(super) table: Table,
     pub(super) slab: Slab,
     pub(crate) claims: Claims<K, V, R>,
     pub(super) timers: Timers<Source>,
     pub(crate) tags: TagIndex,
+    /// When those entries were written whose deadline no longer tells, since it was changed.
+    pub(super) retimed: BTreeMap<Handle, Tick>,
     pub(super) counters: Counters,
-    unreported: Unreported,
+    pub(super) outgrown: Outgrown,
+    lingering: Lingering,
     /// The pages own keys and values, and the types can be neither widened nor narrowed.
     entries: PhantomData<*mut (K, V)>,
 }
@@ -98,7 +118,7 @@ impl Vacant {
 }
 
 impl<K, V, R: RawMutex> Shard<K, V, R> {
-    pub(super) fn new(policy: Policy, slab: Slab) -> Self {
+    pub(super) fn new(index: usize, policy: Policy, slab: Slab) -> Self {
         let gauges = Gauges {
             len: AtomicU32::new(0),
             evictable: AtomicU64::new(0),
@@ -107,7 +127,7 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
         let state = State {
             spare: Chain::default(),
             len: 0,
-            retired: Retired::default(),
+            retired: Retired::new(),
             policy,
             table: Table::default(),
             slab,
@@ -116,14 +136,11 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
             retimed: BTreeMap::new(),
             tags: TagIndex::default(),
             counters: Counters::default(),
-            unreported: Unreported::default(),
+            outgrown: Outgrown::default(),
+            lingering: Lingering::default(),
             entries: PhantomData,
         };
-        Self {
-            shared: CachePadded::default(),
-            gauges: CachePadded::new(gauges),
-            state: CachePadded::new(Lock::new(state)),
-        }
+        Self { shared: OwnLines::default(), state: OwnLines(Lock::new(state)), gauges, index }
     }
 
     #[inline]
@@ -131,10 +148,15 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
         self.state.lock()
     }
 
+    #[inline]
+    pub(super) fn try_lock(&self) -> Option<Locked<'_, R, State<K, V, R>>> {
+        self.state.try_lock()
+    }
+
     /// Starts on a write's first cache misses, to overlap them with that of the lock.
     #[inline(always)]
     pub(super) fn prefetch(&self, hash: ShortHash) {
-        self.shared.0.prefetch(hash);
+        self.shared.table.prefetch(hash);
     }
 
     /// Makes the table fit `entries`, which are more than it has. `state` is this shard's.
@@ -143,7 +165,7 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
         &self,
         state: &mut State<K, V, R>,
         entries: usize,
-        grace: &Grace,
+        readers: &Readers<R>,
         source: &Source,
     ) -> Result<(), OutOfMemory> {
         // A cache of bytes might find no memory for timers later, when it is full.
@@ -154,8 +176,13 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
         let moved = |handle, bucket| {
             timers.iter_mut().for_each(|it| _ = it.lower(bucket, slots.get(handle).removal_time()));
         };
-        let resize = || state.table.resize(entries, &self.shared.0, source, hash_of, moved);
-        state.retired.outgrow(grace, resize)?;
+        state.outgrown.keep(|| {
+            let old = state.table.resize(entries, &self.shared.table, source, hash_of, moved)?;
+            Ok((old.bytes() > 0).then(|| (readers.stamp(), old)))
+        })?;
+        if state.outgrown.oldest().is_some() {
+            state.retired.collect_soon();
+        }
         state.timers = timers.unwrap_or_default();
         Ok(())
     }
@@ -183,10 +210,14 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
     ) -> Result<Vacant, OutOfMemory> {
         // A spare slot of another shape would otherwise block those under it for ever.
         if let Some(misfit) = state.spare.pop(state.slab.slots()).map(Slot::handle) {
-            // SAFETY: a spare slot is past its grace period, and was on no other list.
+            // SAFETY: no reader can reach a spare slot, and it was on no other list.
             unsafe { state.slab.free(misfit) };
         }
-        Ok(Vacant(state.slab.allocate(class, &self.shared.1)?, shape))
+        let handle = state.slab.allocate(class, &self.shared.directory)?;
+        if !is_bytes::<K, V>() && state.slab.is_past_limit() {
+            state.retired.hurry();
+        }
+        Ok(Vacant(handle, shape))
     }
 
     /// Copies a resident entry of bytes to another slot, and leaves it looking expired if it has a
@@ -210,56 +241,9 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
         Ok(copy)
     }
 
-    /// Collects the retired entries, and drops those that it can with no lock held. Returns the
-    /// period that must end for the rest to come within their quota.
-    pub(super) fn reclaim(
-        &self,
-        grace: &Grace,
-        config: &Config<K, V>,
-        reports: Reports,
-        quota: impl FnOnce(&State<K, V, R>) -> Quota,
-    ) -> Option<Period> {
-        let mut state = self.lock();
-        let quota = quota(&state);
-        let (mut whole, awaited) = state.retired.collect(grace, quota);
-        if config.listener.is_some() {
-            let again = state.unreported.take_if_due(whole.len(), reports);
-            whole.append(again, state.slab.slots());
-        } else if !needs_drop::<K, V>() {
-            state.keep_spare(&mut whole);
-        }
-        drop(state);
-        if !whole.is_empty() {
-            Reclaimable::new(self, whole, reports).empty();
-        }
-        awaited
-    }
-
-    /// Gives the spare slots back to their pages, so that empty pages go back to the source.
-    pub(super) fn release_spare(&self) {
-        let spare = take(&mut self.lock().spare);
-        self.release(spare);
-    }
-
-    /// `slots` are past their grace period, and their keys and values have been dropped.
-    fn release(&self, mut slots: Chain) {
-        while !slots.is_empty() {
-            let slab = &mut self.lock().slab;
-            for _ in 0..FREES_PER_HOLD {
-                let Some(handle) = slots.pop(slab.slots()).map(Slot::handle) else { return };
-                // SAFETY: the chain owned the slot, and no reader can reach it.
-                unsafe { slab.free(handle) };
-            }
-        }
-    }
-
-    /// # Safety
-    ///
-    /// `handle` was loaded from this shard's table during a pin that outlasts the result.
-    #[inline]
-    unsafe fn pinned_entry(&self, handle: Handle) -> Entry<'_, K, V> {
-        // SAFETY: the entry was resident during the pin, so it is not reclaimed before the pin ends.
-        unsafe { self.shared.1.slots().get(handle).entry() }
+    /// Gives up the lists of pages that have gone. `state` is this shard's.
+    pub(super) fn trim_lists(&self, state: &mut State<K, V, R>) {
+        state.slab.trim_lists(&self.shared.directory);
     }
 
     /// # Safety
@@ -267,7 +251,7 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
     /// The result is used only for slots that the caller already owns, and while it owns them.
     unsafe fn owned_slots(&self) -> Slots<'_> {
         // SAFETY: an owned slot is not freed, and its handle is older than this call.
-        unsafe { self.shared.1.slots() }
+        unsafe { self.shared.directory.slots() }
     }
 }
 
@@ -409,7 +393,7 @@ impl<K, V, R: RawMutex> State<K, V, R> {
     /// The entries that have left the table, and still have their keys and values.
     pub(super) fn removed(&self) -> [&Chain; 3] {
         let [open, sealed] = self.retired.chains();
-        [open, sealed, &self.unreported.entries]
+        [open, sealed, &self.lingering.entries]
     }
 
     pub(super) fn give_back(&mut self, vacant: Vacant) {
@@ -417,12 +401,10 @@ impl<K, V, R: RawMutex> State<K, V, R> {
         unsafe { self.slab.free(vacant.0) };
     }
 
-    /// Takes `slots`, which hold nothing to drop, unless there are enough spare ones. Slots of bytes
-    /// are of too many sizes to keep.
-    fn keep_spare(&mut self, slots: &mut Chain) {
-        if !is_bytes::<K, V>() && self.spare.len() + slots.len() <= MAX_SPARE {
-            self.spare.append(take(slots), self.slab.slots());
-        }
+    /// How many reclaimed slots to keep for the next writes, which then leave the pages' lists alone.
+    #[inline]
+    pub(super) fn most_spare(&self) -> u32 {
+        3 * (self.retired.batch().len + 1)
     }
 
     pub(super) fn spare(&self) -> &Chain {
@@ -441,7 +423,7 @@ impl<K, V, R: RawMutex> Drop for Shard<K, V, R> {
             }
         }
 
-        let state = self.state.get_mut();
+        let state = self.state.0.get_mut();
         if !needs_drop::<K, V>() {
             return;
         }

@@ -4,11 +4,16 @@ use core::mem::take;
 
 use lock_api::RawMutex;
 
-use super::Shard;
+use super::{Shard, State};
+use crate::engine::reclaim::{Amount, Epoch};
 use crate::outcome::RemovalCause;
+use crate::raw::directory::Handle;
 use crate::raw::list::{Chain, Notices};
 use crate::raw::payload::needs_drop;
 use crate::raw::slot::Slot;
+
+/// Slots given back to their pages in one hold of the lock.
+const FREES_PER_HOLD: u32 = 160;
 
 impl<K, V, R: RawMutex> Shard<K, V, R> {
     /// Shows `listener` each of this shard's `notices`. After a panic, a second call goes on.
@@ -45,72 +50,132 @@ pub(in crate::engine) enum Reports {
     Backlogged,
 }
 
-/// Entries past their grace period whose notices may be in a backlog. They can be very many, so
-/// while that lasts they are looked at again only after half as many others have been reclaimed.
+/// Entries that were due to be dropped while a reader or the listener still had them.
 #[derive(Default)]
-pub(super) struct Unreported {
+pub(super) struct Lingering {
     pub(super) entries: Chain,
-    reclaimed_since: u32,
+    /// The latest of their epochs.
+    epoch: Epoch,
+    collected_since: u32,
 }
 
-impl Unreported {
-    pub(super) fn take_if_due(&mut self, reclaimed: u32, reports: Reports) -> Chain {
-        self.reclaimed_since = self.reclaimed_since.saturating_add(reclaimed);
-        let is_due = reports == Reports::Prompt || self.reclaimed_since >= self.entries.len() / 2;
-        if is_due { take(self).entries } else { Chain::default() }
-    }
-}
-
-/// Retired entries whose grace period is over.
-pub(super) struct Reclaimable<'s, K, V, R: RawMutex> {
-    shard: &'s Shard<K, V, R>,
-    whole: Chain,
-    /// Those that the listener is not done with, which must wait again.
-    unreported: Chain,
-    emptied: Chain,
-    reports: Reports,
-}
-
-impl<'s, K, V, R: RawMutex> Reclaimable<'s, K, V, R> {
-    pub(super) fn new(shard: &'s Shard<K, V, R>, whole: Chain, reports: Reports) -> Self {
-        Self { shard, whole, reports, unreported: Chain::default(), emptied: Chain::default() }
-    }
-
-    /// Drops the keys and values, and frees their slots.
-    pub(super) fn empty(mut self) {
-        // SAFETY: the entries are ours until `self` is dropped.
-        let slots = unsafe { self.shard.owned_slots() };
-        let is_reported = |handle| slots.get(handle).header().fate.unreported().is_none();
-        if !needs_drop::<K, V>() && self.whole.iter(slots).all(is_reported) {
-            self.emptied = take(&mut self.whole);
+impl Lingering {
+    /// Those whose notices are in a backlog can be very many, so while that lasts they are looked at
+    /// again only after half as many others.
+    #[inline]
+    fn take_if_due(&mut self, collected: u32, reports: Reports) -> Option<Self> {
+        if self.entries.is_empty() {
+            return None;
         }
-        while let Some(slot) = self.whole.pop(slots) {
-            if is_reported(slot.handle()) {
-                self.emptied.push(slot);
+        self.collected_since = self.collected_since.saturating_add(collected);
+        let is_due = reports == Reports::Prompt || self.collected_since >= self.entries.len() / 2;
+        is_due.then(|| take(self))
+    }
+}
+
+/// Entries that one call has taken from a shard to drop, until it gives their slots back.
+#[derive(Default)]
+pub(in crate::engine) struct Collected {
+    whole: Chain,
+    lingering: Chain,
+    emptied: Chain,
+    /// The latest of their epochs.
+    pub(in crate::engine) epoch: Epoch,
+    /// What they count for in the shard's quota.
+    amount: Amount,
+}
+
+impl Collected {
+    #[inline]
+    pub(in crate::engine) fn has_whole(&self) -> bool {
+        !self.whole.is_empty()
+    }
+
+    #[inline]
+    pub(in crate::engine) fn is_empty(&self) -> bool {
+        self.whole.is_empty() && self.lingering.is_empty() && self.emptied.is_empty()
+    }
+
+    /// For entries that have nothing to drop, and that nobody can reach.
+    #[inline]
+    pub(in crate::engine) fn count_as_emptied(&mut self) {
+        debug_assert!(self.emptied.is_empty());
+        self.emptied = take(&mut self.whole);
+    }
+}
+
+impl<K, V, R: RawMutex> State<K, V, R> {
+    /// Takes retired `entries` for a call to drop, and with them any that linger.
+    #[inline]
+    pub(in crate::engine) fn lend(
+        &mut self,
+        (mut whole, amount, mut epoch): (Chain, Amount, Epoch),
+        reports: Reports,
+    ) -> Collected {
+        if let Some(again) = self.lingering.take_if_due(whole.len(), reports) {
+            whole.append(again.entries, self.slab.slots());
+            epoch = epoch.max(again.epoch);
+        }
+        Collected { whole, epoch, amount, ..Collected::default() }
+    }
+
+    /// Takes back what came from [`Self::lend`]. The emptied slots become spare.
+    #[inline]
+    pub(in crate::engine) fn take_back(&mut self, collected: &mut Collected) {
+        let Collected { whole, lingering, emptied, epoch, amount } = take(collected);
+        let slots = self.slab.slots();
+        // Some are still whole if their epoch could not be passed, or a destructor panicked.
+        for entries in [whole, lingering].into_iter().filter(|entries| !entries.is_empty()) {
+            self.lingering.entries.append(entries, slots);
+            self.lingering.epoch = self.lingering.epoch.max(epoch);
+        }
+        self.spare.append(emptied, slots);
+        self.retired.dropped(amount);
+    }
+
+    /// Whether entries or tables were left to a reader or the listener.
+    #[inline]
+    pub(in crate::engine) fn is_held_up(&self) -> bool {
+        !self.lingering.entries.is_empty() || self.outgrown.oldest().is_some()
+    }
+
+    /// Gives spare slots back to their pages until `kept` are left, but only as many as suit one hold of
+    /// the lock. Says whether it got there.
+    #[inline]
+    pub(in crate::engine) fn release_spare(&mut self, kept: u32) -> bool {
+        for _ in kept..self.spare.len().min(kept + FREES_PER_HOLD) {
+            let handle = self.spare.pop(self.slab.slots()).expect("it was counted").handle();
+            // SAFETY: the chain owned the slot, and no reader can reach it.
+            unsafe { self.slab.free(handle) };
+        }
+        self.spare.len() <= kept
+    }
+}
+
+impl<K, V, R: RawMutex> Shard<K, V, R> {
+    /// Drops the keys and values of this shard's `collected` entries, whose epoch has been passed. Those
+    /// linger that are `held` by a reader, or that the listener is not done with.
+    #[inline]
+    pub(in crate::engine) fn empty(
+        &self,
+        collected: &mut Collected,
+        held: impl Fn(Handle) -> bool,
+    ) {
+        // SAFETY: the entries are ours until they are taken back.
+        let slots = unsafe { self.owned_slots() };
+        let is_free =
+            |handle| slots.get(handle).header().fate.unreported().is_none() && !held(handle);
+        if !needs_drop::<K, V>() && collected.whole.iter(slots).all(is_free) {
+            return collected.count_as_emptied();
+        }
+        while let Some(slot) = collected.whole.pop(slots) {
+            if is_free(slot.handle()) {
+                collected.emptied.push(slot);
                 // SAFETY: no reader or listener can reach the entry, and it has left `whole` for good.
                 unsafe { slot.drop_payload::<K, V>() };
             } else {
-                self.unreported.push(slot);
+                collected.lingering.push(slot);
             }
         }
-    }
-}
-
-impl<K, V, R: RawMutex> Drop for Reclaimable<'_, K, V, R> {
-    fn drop(&mut self) {
-        let mut locked = self.shard.lock();
-        let state = &mut *locked;
-        if self.reports == Reports::Backlogged {
-            state.unreported.entries.append(take(&mut self.unreported), state.slab.slots());
-        }
-        // Some are still whole if a destructor panicked. They wait too, since a second would abort.
-        for waiting in [&mut self.whole, &mut self.unreported] {
-            while let Some(slot) = waiting.pop(state.slab.slots()) {
-                state.retired.push(slot);
-            }
-        }
-        state.keep_spare(&mut self.emptied);
-        drop(locked);
-        self.shard.release(take(&mut self.emptied));
     }
 }

@@ -1,138 +1,264 @@
 //! A reader's way into a shard, which takes no lock.
 
 use core::borrow::Borrow;
+use core::ptr;
 
 use lock_api::RawMutex;
 
-use super::Shard;
+use super::{Shard, State};
 use crate::engine::Engine;
+use crate::engine::reclaim::{Announcement, ShardId};
 use crate::hash::ShortHash;
-use crate::platform::Platform;
+use crate::platform::{Platform, Threads};
 use crate::raw::blob::is_bytes;
+use crate::raw::directory::Handle;
+use crate::raw::lock::Locked;
 use crate::raw::payload::Entry;
 use crate::raw::slot::Slot;
-use crate::raw::table::{Buckets, FirstProbe, Position};
+use crate::raw::table::{FirstProbe, Position};
 
-/// A reader's access to one shard, which lasts as long as its pin.
-pub(in crate::engine) struct View<'e, K, V, R: RawMutex, Pin> {
-    shard: &'e Shard<K, V, R>,
-    _pin: Pin,
+/// Entries with the key's fingerprint that a search in a lane can compare. More are very rare.
+const MAX_CANDIDATES: usize = 2;
+
+/// An entry that is announced, and so is neither dropped nor moved in place while this lasts.
+pub(in crate::engine) struct Held<'e, K, V> {
+    entry: Entry<'e, K, V>,
+    _announcement: Announcement<'e>,
 }
 
+impl<K, V> Held<'_, K, V> {
+    #[inline(always)]
+    pub(in crate::engine) fn entry(&self) -> &Entry<'_, K, V> {
+        &self.entry
+    }
+
+    #[inline(always)]
+    pub(in crate::engine) fn slot(&self) -> Slot<'_> {
+        self.entry.slot
+    }
+}
+
+/// Why a search with no lock stopped.
+enum Stop<'e, K, V> {
+    Found(Held<'e, K, V>),
+    Changed,
+    Moving,
+}
+
+impl<K, V, R: RawMutex> Shard<K, V, R> {
+    #[inline(always)]
+    pub(in crate::engine) fn id(&self) -> ShardId {
+        ShardId(ptr::from_ref(self).addr())
+    }
+
+    /// # Safety
+    ///
+    /// `announcement` is of `handle` in this shard, and came in time to protect it.
+    #[inline(always)]
+    unsafe fn held<'e>(&'e self, handle: Handle, announcement: Announcement<'e>) -> Held<'e, K, V> {
+        // SAFETY: the entry is not reclaimed while it is announced, and `Held` lends it for no longer.
+        Held {
+            entry: unsafe { self.shared.directory.slots().get(handle).entry() },
+            _announcement: announcement,
+        }
+    }
+}
+
+/// In each of these, `shard` is one of the engine's own.
 impl<K, V, P: Platform> Engine<K, V, P> {
-    /// `shard` is one of this engine's.
+    /// The first step of a search in an open lane, which settles nearly every lookup.
     #[inline(always)]
-    pub(in crate::engine) fn view<'e>(
+    pub(in crate::engine) fn find_quickly<'e, Q>(
         &'e self,
         shard: &'e Shard<K, V, P::Lock>,
-    ) -> View<'e, K, V, P::Lock, impl Sized> {
-        View { shard, _pin: self.platform.pin() }
-    }
-
-    /// A view that may be had more cheaply, or not at all.
-    #[inline(always)]
-    pub(in crate::engine) fn quick_view<'e>(
-        &'e self,
-        shard: &'e Shard<K, V, P::Lock>,
-    ) -> Option<View<'e, K, V, P::Lock, impl Sized>> {
-        Some(View { shard, _pin: self.platform.begin_hit()? })
-    }
-}
-
-impl<K, V, R: RawMutex, Pin> View<'_, K, V, R, Pin> {
-    #[inline]
-    fn buckets(&self) -> Option<Buckets<'_>> {
-        // SAFETY: an outgrown array is dropped only after a grace period, which the pin holds up.
-        unsafe { self.shard.shared.0.buckets() }
-    }
-
-    /// The entry at `position`, if it has `key`.
-    #[inline(always)]
-    fn matching<Q: Eq + ?Sized>(&self, position: Position, key: &Q) -> Option<Entry<'_, K, V>>
-    where
-        K: Borrow<Q>,
-    {
-        // SAFETY: only the buckets make positions, and the pin lasts as long as `self`.
-        let entry = unsafe { self.shard.pinned_entry(position.handle) };
-        (K::borrow(&entry.key()) == key).then_some(entry)
-    }
-
-    /// Finds an entry, live or expired, that was resident at some time during the call.
-    #[inline(always)]
-    pub(in crate::engine) fn find<Q>(&self, hash: ShortHash, key: &Q) -> Option<Entry<'_, K, V>>
-    where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
-    {
-        self.buckets()?.find(hash, |position| self.matching(position, key))
-    }
-
-    /// The first step of [`Self::find`], which settles nearly every lookup.
-    #[inline(always)]
-    pub(in crate::engine) fn probe_first<Q>(
-        &self,
         hash: ShortHash,
         key: &Q,
-    ) -> FirstProbe<Entry<'_, K, V>>
+    ) -> FirstProbe<Held<'e, K, V>>
     where
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        let Some(buckets) = self.buckets() else { return FirstProbe::Missing };
-        buckets.probe_first(hash, |position| self.matching(position, key))
-    }
-
-    /// Returns `entry` with what `if_live` finds in it, or else as an error, since it has expired.
-    ///
-    /// In a cache of bytes, one that looks expired may only have [moved](crate::engine::bytes), so
-    /// this goes on to any that took its place.
-    #[inline(always)]
-    pub(in crate::engine) fn follow<'v, T>(
-        &'v self,
-        mut entry: Entry<'v, K, V>,
-        if_live: impl Fn(Slot<'_>) -> Option<T>,
-    ) -> Result<(Entry<'v, K, V>, T), Entry<'v, K, V>> {
-        loop {
-            if let Some(found) = if_live(entry.slot) {
-                return Ok((entry, found));
-            }
-            match is_bytes::<K, V>().then(|| self.successor(&entry)).flatten() {
-                Some(next) => entry = next,
-                None => return Err(entry),
-            }
+        let Some(search) = self.readers.search(self.platform.threads()) else {
+            return FirstProbe::Unsure;
+        };
+        // SAFETY: no table is freed during a search, and the buckets are not used after it.
+        let Some(buckets) = (unsafe { shard.shared.table.buckets() }) else {
+            return FirstProbe::Missing;
+        };
+        let handle =
+            match buckets.probe_first(hash, |position| Handle::of_entry(position.handle.bits())) {
+                FirstProbe::Found(handle) => handle,
+                FirstProbe::Missing => return FirstProbe::Missing,
+                FirstProbe::Unsure => return FirstProbe::Unsure,
+            };
+        if !search.announce(shard.id(), handle) {
+            return FirstProbe::Unsure;
+        }
+        // SAFETY: the search found the handle, and vouches for the announcement.
+        let held = unsafe { shard.held(handle, search.into_announcement()) };
+        if K::borrow(&held.entry.key()) == key {
+            FirstProbe::Found(held)
+        } else {
+            FirstProbe::Unsure
         }
     }
 
-    /// The entry of bytes that took over from `dead`. A mover holds the lock until it is in the table.
-    #[cold]
-    fn successor(&self, dead: &Entry<'_, K, V>) -> Option<Entry<'_, K, V>> {
-        let (key, _) = dead.bytes()?;
-        let other = || {
-            self.buckets()?.find(dead.slot.header().hash, |position| {
-                // SAFETY: the handle comes from the buckets, and the pin lasts as long as `self`.
-                let entry = unsafe { self.shard.pinned_entry(position.handle) };
-                // The pin also keeps the dead one's handle from being used again.
-                (position.handle != dead.slot.handle() && entry.bytes()?.0 == key).then_some(entry)
-            })
-        };
-        other().or_else(|| {
-            drop(self.shard.lock());
-            other()
-        })
+    /// Finds an entry, live or expired, that was resident at some time during the call. It locks the
+    /// shard only if an entry that may be the key's is being moved.
+    #[inline(always)]
+    pub(in crate::engine) fn find<'e, Q>(
+        &'e self,
+        shard: &'e Shard<K, V, P::Lock>,
+        hash: ShortHash,
+        key: &Q,
+    ) -> Option<Held<'e, K, V>>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        match self.find_in_lane(shard, hash, key) {
+            FirstProbe::Found(held) => Some(held),
+            FirstProbe::Missing => None,
+            FirstProbe::Unsure => self.find_pinned(shard, hash, key),
+        }
     }
 
-    /// Shows `visit` the entries of a few hashes, starting at `from`. Returns the next hash.
-    pub(in crate::engine) fn scan<'v>(
-        &'v self,
-        from: ShortHash,
-        mut visit: impl FnMut(Entry<'v, K, V>),
-    ) -> Option<ShortHash> {
-        self.buckets()?.scan(from, |handle, in_range| {
-            // SAFETY: the handle comes from the buckets, and the pin lasts as long as `self`.
-            let entry = unsafe { self.shard.pinned_entry(handle) };
-            if in_range(entry.slot.header().hash) {
-                visit(entry);
+    /// A whole search in an open lane, if few entries may be the key's.
+    #[inline(always)]
+    fn find_in_lane<'e, Q>(
+        &'e self,
+        shard: &'e Shard<K, V, P::Lock>,
+        hash: ShortHash,
+        key: &Q,
+    ) -> FirstProbe<Held<'e, K, V>>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        let Some(search) = self.readers.search(self.platform.threads()) else {
+            return FirstProbe::Unsure;
+        };
+        // SAFETY: no table is freed during a search, and the buckets are not used once it announces.
+        let Some(buckets) = (unsafe { shard.shared.table.buckets() }) else {
+            return FirstProbe::Missing;
+        };
+        let mut candidates = [None; MAX_CANDIDATES];
+        let mut places = candidates.iter_mut();
+        let too_many = buckets.probe_here(hash, |position| match places.next() {
+            Some(place) if Handle::of_entry(position.handle.bits()).is_some() => {
+                place.replace(position.handle)
             }
-        })
+            _ => Some(position.handle),
+        });
+        for handle in candidates.into_iter().map_while(|handle| handle) {
+            if !search.announce(shard.id(), handle) {
+                return FirstProbe::Unsure;
+            }
+            // SAFETY: the search found the handle, and vouches for it until its next announcement.
+            let entry = unsafe { shard.shared.directory.slots().get(handle).entry::<K, V>() };
+            if K::borrow(&entry.key()) == key {
+                return FirstProbe::Found(Held {
+                    entry,
+                    _announcement: search.into_announcement(),
+                });
+            }
+        }
+        if too_many.is_some() { FirstProbe::Unsure } else { FirstProbe::Missing }
+    }
+
+    #[inline(never)]
+    fn find_pinned<'e, Q>(
+        &'e self,
+        shard: &'e Shard<K, V, P::Lock>,
+        hash: ShortHash,
+        key: &Q,
+    ) -> Option<Held<'e, K, V>>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        let (reader, pin) = (self.readers.reader(self.platform.threads()), self.platform.pin());
+        loop {
+            // SAFETY: no table is freed during a pin that began before it was outgrown.
+            let buckets = unsafe { shard.shared.table.buckets() }?;
+            let stop = buckets.find(hash, |position| {
+                if Handle::of_entry(position.handle.bits()).is_none() {
+                    return match self.platform.threads().may_block_in_reads() {
+                        true => Some(Stop::Moving),
+                        false => (!buckets.abandon(position)).then_some(Stop::Changed),
+                    };
+                }
+                let announcement = reader.announce(shard.id(), position.handle);
+                if !shard.shared.table.still_has(buckets, position) {
+                    return Some(Stop::Changed);
+                }
+                // SAFETY: it was resident after it was announced.
+                let held = unsafe { shard.held(position.handle, announcement) };
+                (K::borrow(&held.entry.key()) == key).then_some(Stop::Found(held))
+            });
+            match stop? {
+                Stop::Found(held) => return Some(held),
+                Stop::Changed => {}
+                Stop::Moving => break,
+            }
+        }
+        drop(pin);
+        self.find_locked(shard, hash, key)
+    }
+
+    #[cold]
+    fn find_locked<'e, Q>(
+        &'e self,
+        shard: &'e Shard<K, V, P::Lock>,
+        hash: ShortHash,
+        key: &Q,
+    ) -> Option<Held<'e, K, V>>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        let state = shard.lock();
+        Some(self.hold(shard, &state, state.find(hash, key)?))
+    }
+
+    /// Keeps the entry that is at `position` of the shard's locked `state` readable after the hold.
+    pub(in crate::engine) fn hold<'e>(
+        &'e self,
+        shard: &'e Shard<K, V, P::Lock>,
+        _state: &Locked<'e, P::Lock, State<K, V, P::Lock>>,
+        position: Position,
+    ) -> Held<'e, K, V> {
+        let reader = self.readers.reader(self.platform.threads());
+        // SAFETY: whoever removes the entry takes the lock after this.
+        unsafe { shard.held(position.handle, reader.announce_locked(shard.id(), position.handle)) }
+    }
+
+    /// Returns `held` with what `if_live` finds in it, or else as an error, since it has expired.
+    ///
+    /// In a cache of bytes, one that looks expired may only have [moved](crate::engine::bytes), so this
+    /// goes on to any that took its place. A mover holds the lock until that is in the table.
+    #[inline(always)]
+    pub(in crate::engine) fn follow<'e, T>(
+        &'e self,
+        shard: &'e Shard<K, V, P::Lock>,
+        mut held: Held<'e, K, V>,
+        if_live: impl Fn(Slot<'_>) -> Option<T>,
+    ) -> Result<(Held<'e, K, V>, T), Held<'e, K, V>>
+    where
+        K: Eq,
+    {
+        loop {
+            if let Some(found) = if_live(held.slot()) {
+                return Ok((held, found));
+            }
+            let resident =
+                || self.find_locked::<K>(shard, held.slot().header().hash, &held.entry.key());
+            // The announcement keeps the dead one's handle from being used again.
+            let is_other = |next: &Held<'_, K, V>| next.slot().handle() != held.slot().handle();
+            match is_bytes::<K, V>().then(resident).flatten().filter(is_other) {
+                Some(next) => held = next,
+                None => return Err(held),
+            }
+        }
     }
 }

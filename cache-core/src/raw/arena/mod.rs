@@ -127,7 +127,7 @@ impl<R: RawMutex> Arena<R> {
     where
         R: Send + Sync + 'static,
     {
-        Source::Custom(Arc::new(Tenant(Arc::clone(self), tenancy)))
+        Source::custom(Tenant(Arc::clone(self), tenancy))
     }
 
     pub(crate) fn frame(&self) -> usize {

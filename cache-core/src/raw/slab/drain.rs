@@ -8,6 +8,7 @@ use crate::raw::payload::BYTES_OFFSET;
 
 /// Pages of one class among which the emptiest is taken.
 const PAGES_COMPARED: usize = 16;
+const FEW_BYTES: usize = 1024;
 /// Enough for a bit for each slot of any page.
 const SLOT_WORDS: usize = (PAGE_REACH / BYTES_OFFSET).div_ceil(u32::BITS as usize);
 
@@ -17,6 +18,23 @@ impl Slab {
         self.loose_bytes
     }
 
+    /// Whether over two thirds of the pages are free slots, and that is worth a page's while.
+    #[inline]
+    pub(crate) fn is_sparse(&self) -> bool {
+        self.loose_bytes > (self.page_bytes - self.loose_bytes).saturating_mul(2).max(FEW_BYTES)
+    }
+
+    #[inline]
+    pub(crate) fn is_past_limit(&self) -> bool {
+        self.page_count() > self.page_limit
+    }
+
+    /// The slots of a page of the average size, for entries that number `len`.
+    pub(crate) fn slots_per_page(&self, len: usize) -> usize {
+        len.div_ceil(self.page_count().max(1))
+    }
+
+    #[inline]
     pub(crate) fn page_count(&self) -> usize {
         self.pages.len() - self.vacant.len()
     }
@@ -35,18 +53,19 @@ impl Slab {
         PageId::from_position(lightest?.0).ok()
     }
 
-    /// A page whose entries fit in the free slots of its class, or in a page of half its size.
-    pub(crate) fn sparse_page(&self) -> Option<PageId> {
+    /// A page whose entries fit in the free slots of its class, or in a page of half its size, and
+    /// that the caller `accepts`.
+    pub(crate) fn sparse_page(&self, accepts: impl Fn(PageId) -> bool) -> Option<PageId> {
         let candidates = self.classes.iter().filter_map(|class| {
             let listed = core::iter::successors(class.with_room, |&id| self.page(id).next);
             let worthwhile = listed.take(PAGES_COMPARED).filter(|&id| {
                 let Page { class: size, capacity, .. } = *self.page(id);
                 let capacity = usize::from(capacity);
-                let oversized = || 2 * self.paging.capacity(size, class.used) <= capacity;
-                capacity <= class.free
+                let oversized = || 2 * self.paging.capacity(size, class.used as usize) <= capacity;
+                capacity <= class.free as usize
                     || 2 * usize::from(self.page(id).used) <= capacity && oversized()
             });
-            worthwhile.min_by_key(|&id| self.page(id).fullness())
+            worthwhile.filter(|&id| accepts(id)).min_by_key(|&id| self.page(id).fullness())
         });
         candidates.min_by_key(|&id| self.page(id).fullness())
     }
@@ -76,9 +95,11 @@ impl Slab {
         in_use.map(move |slot| Handle::new(id, slot * stride))
     }
 
-    /// Takes a page that could not be emptied back into use.
+    /// Takes a page back into use, if it has not gone back to the source.
     pub(crate) fn undrain(&mut self, id: PageId) {
-        self.set_role(id, Role::Serving);
+        if self.pages[id.position()].as_ref().is_some_and(|page| page.role == Role::Draining) {
+            self.set_role(id, Role::Serving);
+        }
     }
 
     fn set_role(&mut self, id: PageId, role: Role) {

@@ -2,8 +2,8 @@
 //!
 //! A page hands out its freed slots first, and then those never used, so untouched memory stays
 //! untouched. Each class lists its pages that have room, and a page goes back to the source when its
-//! last slot is freed. The slab knows nothing of readers: the engine frees a slot only after its
-//! grace period.
+//! last slot is freed. The slab knows nothing of readers: the engine frees a slot only when none
+//! can reach it.
 
 mod drain;
 mod paging;
@@ -13,12 +13,14 @@ use core::alloc::Layout;
 use core::ptr::NonNull;
 
 pub(crate) use self::paging::Paging;
-use super::directory::{Directory, Handle, PageId, SLOT_UNIT, SharedDirectory, Slots};
+use super::directory::{Directory, Handle, MAX_PAGES, PageId, SLOT_UNIT, SharedDirectory, Slots};
 use super::memory::{Block, List, OutOfMemory, Source};
 use super::poison::{poison, unpoison};
 use crate::report::ClassMemory;
 
 const CACHE_LINE: usize = 64;
+/// The pages that a shard may keep. The few more that handles can name serve while it makes room.
+pub(crate) const PAGE_LIMIT: usize = MAX_PAGES - 2048;
 
 /// The geometry of a slot. A handle points `lead` bytes into it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,9 +63,9 @@ impl SizeClass {
 #[derive(Default)]
 struct Class {
     with_room: Option<PageId>,
-    used: usize,
+    used: u32,
     /// Free slots in the listed pages.
-    free: usize,
+    free: u32,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -103,6 +105,8 @@ pub(crate) struct Slab {
     vacant: List<PageId>,
     classes: List<Class>,
     loose_bytes: usize,
+    page_bytes: usize,
+    page_limit: usize,
     paging: Paging,
     source: Source,
 }
@@ -116,9 +120,15 @@ impl Slab {
             vacant: List::new_in(records.clone()),
             classes: List::new_in(records.clone()),
             loose_bytes: 0,
+            page_bytes: 0,
+            page_limit: PAGE_LIMIT,
             paging,
             source: source.clone(),
         }
+    }
+
+    pub(crate) fn with_page_limit(self, page_limit: usize) -> Self {
+        Self { page_limit, ..self }
     }
 
     #[inline]
@@ -197,6 +207,7 @@ impl Slab {
         let counts = &mut self.classes[usize::from(page.class.id)];
         counts.used -= 1;
         if page.used == 1 {
+            self.page_bytes -= page.block.size();
             self.withdraw(id);
             self.pages[id.position()] = None;
             return self.vacant.push(id);
@@ -224,18 +235,20 @@ impl Slab {
         shared: &SharedDirectory,
     ) -> Result<PageId, OutOfMemory> {
         let class_count = self.classes.len().max(usize::from(class.id) + 1);
-        self.classes.try_reserve(class_count - self.classes.len())?;
+        self.classes.try_reserve_exact(class_count - self.classes.len())?;
         self.classes.resize_with(class_count, Class::default);
         if self.vacant.is_empty() {
             let id = PageId::from_position(self.pages.len())?;
-            self.pages.try_reserve(1)?;
-            self.vacant.try_reserve(self.pages.len() + 1)?;
+            // From one, where a vector would start at four.
+            let places = (self.pages.len() + 1).next_power_of_two();
+            self.pages.try_reserve_exact(places - self.pages.len())?;
+            self.vacant.try_reserve_exact(places)?;
             self.directory.reserve(id, shared, self.pages.allocator())?;
             self.pages.push(None);
             self.vacant.push(id);
         }
 
-        let wanted = self.paging.capacity(class, self.classes[usize::from(class.id)].used);
+        let wanted = self.paging.capacity(class, self.classes[usize::from(class.id)].used as usize);
         // A source that is nearly spent may still have a smaller page.
         let mut capacities = core::iter::successors(Some(wanted), |&n| (n > 1).then_some(n / 2));
         let page = |capacity: usize| {
@@ -245,6 +258,7 @@ impl Slab {
         };
         let (capacity, block) = capacities.find_map(page).ok_or(OutOfMemory)?;
         poison(block.start(), block.size());
+        self.page_bytes += block.size();
 
         let id = self.vacant.pop().expect("a place was made above");
         // SAFETY: the lead is shorter than one slot, and the block holds at least one.
@@ -290,7 +304,7 @@ impl Slab {
         }
         self.loose_bytes += free * class.stride;
         let counts = &mut self.classes[usize::from(class.id)];
-        counts.free += free;
+        counts.free += free as u32;
         let next = counts.with_room.replace(id);
         let page = self.page_mut(id);
         (page.prev, page.next) = (None, next);
@@ -304,7 +318,7 @@ impl Slab {
         let (class, free) = (self.page(id).class, self.page(id).offered());
         if free > 0 {
             self.loose_bytes -= free * class.stride;
-            self.classes[usize::from(class.id)].free -= free;
+            self.classes[usize::from(class.id)].free -= free as u32;
             self.unlist(id);
         }
     }
@@ -317,6 +331,16 @@ impl Slab {
         }
         if let Some(next) = next {
             self.page_mut(next).prev = prev;
+        }
+    }
+
+    /// Gives up the lists once there is no page, unless they are short.
+    pub(crate) fn trim_lists(&mut self, shared: &SharedDirectory) {
+        const SHORT: usize = 4;
+        if self.page_count() == 0 && self.pages.len() > SHORT {
+            let records = self.pages.allocator().clone();
+            (self.pages, self.vacant) = (List::new_in(records.clone()), List::new_in(records));
+            self.directory.clear(shared);
         }
     }
 
@@ -381,8 +405,14 @@ impl Slab {
             })
         });
         assert_eq!(listed.take(with_room + 1).count(), with_room, "pages with room");
-        assert!(self.classes.iter().map(|class| (class.used, class.free)).eq(counts));
+        assert!(
+            self.classes.iter().map(|class| (class.used as usize, class.free as usize)).eq(counts)
+        );
         assert_eq!(self.loose_bytes, loose_bytes);
+        assert_eq!(
+            self.page_bytes,
+            self.pages.iter().flatten().map(|page| page.block.size()).sum()
+        );
         in_use
     }
 }

@@ -137,7 +137,7 @@ impl<K, V, S> Cache<K, V, S> {
     /// ```
     pub fn stats(&self) -> Option<Stats> {
         let platform = self.core.platform();
-        monitor::snapshot(&self.core, &platform.monitor, platform.locals.tallies.as_ref()?)
+        monitor::snapshot(&self.core, &platform.monitor, platform.tallies()?)
     }
 
     /// Hands the [statistics](Self::stats), if there are any, to the `metrics` recorder, with the

@@ -104,10 +104,10 @@ where
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        let (found, locals) = (self.core.read(key, with), &self.core.platform().locals);
+        let (found, platform) = (self.core.read(key, with), self.core.platform());
         match found {
-            Some(_) => locals.count(Lookup::Hit),
-            None => locals.count(Lookup::Miss),
+            Some(_) => platform.count(Lookup::Hit),
+            None => platform.count(Lookup::Miss),
         }
         found
     }

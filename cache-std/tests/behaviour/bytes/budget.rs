@@ -52,7 +52,7 @@ fn an_eighth_fits_for_each_of_many_threads_at_once() {
                 let len = if thread < 8 { budget / 8 - KEY_BYTES } else { 2000 };
                 // On a busy machine, a thread can lose its core for long while it is pinned.
                 let stored = cache.insert(&key(number), value(number, len));
-                assert!(matches!(stored, Ok(_) | Err(Refusal::StalledReader)), "{stored:?}");
+                assert!(stored.is_ok(), "{stored:?}");
             }
         };
         thread::scope(|scope| {

@@ -8,17 +8,12 @@ use std::thread;
 use cache_std::{BytesCache, Refusal, WeakBytesCache};
 use test_support::bytes::*;
 
-/// Writes until the cache refuses, and checks that it stays within its budget, and nearly full.
-fn run_into_a_reader(cache: &BytesCache) {
-    let before = cache.len();
-    for (number, len) in (10_000..12_000).zip([1000, 1000, 5000, MIB / 10].into_iter().cycle()) {
-        if let Err(refusal) = cache.insert(&key(number), value(number, len)) {
-            assert_eq!(refusal, Refusal::StalledReader);
-        }
+/// Writes several cachefuls, of which none is refused, and checks that the cache stays nearly full.
+fn write_past_a_reader(cache: &BytesCache) {
+    for (number, len) in (10_000..10_400).zip([1000, 1000, 5000, MIB / 10].into_iter().cycle()) {
+        put(cache, number, len);
     }
-    let refusal = cache.insert(b"", value(0, 5000)).unwrap_err();
-    assert!(refusal.to_string().contains("reader"), "{refusal}");
-    assert!(cache.len() > before * 3 / 4, "{} of {before} entries stayed", cache.len());
+    assert!(cache.weight() > MIB as u64 / 2, "emptied to {} bytes", cache.weight());
     audit(cache);
 }
 
@@ -36,7 +31,7 @@ fn full() -> BytesCache {
 }
 
 #[test]
-fn a_stalled_reader_fails_inserts_and_keeps_its_bytes() {
+fn a_stalled_reader_keeps_its_bytes_and_fails_no_insert() {
     let cache = full();
     let ((entered, has_entered), (release, released)) = (channel(), channel::<()>());
     thread::scope(|scope| {
@@ -51,21 +46,37 @@ fn a_stalled_reader_fails_inserts_and_keeps_its_bytes() {
         let _release = release;
         has_entered.recv().unwrap();
         cache.invalidate(&key(0));
-        run_into_a_reader(&cache);
+        write_past_a_reader(&cache);
         cache.run_maintenance();
     });
     recovers(&cache);
 }
 
 #[test]
-fn inserts_inside_a_read_work_while_there_is_room_and_then_fail() {
+fn inserts_inside_a_read_are_not_refused() {
     let cache = full();
     let read = cache.read(&key(0), |bytes| {
         cache.insert(&key(0), &bytes[..10]).unwrap();
-        run_into_a_reader(&cache);
+        write_past_a_reader(&cache);
         assert!(bytes == value(0, 1000));
     });
     assert_eq!(read, Some(()));
+    recovers(&cache);
+}
+
+#[test]
+fn an_insert_is_refused_only_when_readers_hold_the_budget_itself() {
+    fn hold_another(cache: &BytesCache, held: u64) -> (u64, Refusal) {
+        if let Err(refusal) = cache.insert(&key(held), value(held, MIB / 10)) {
+            return (held, refusal);
+        }
+        let removed = |_: &[u8]| (cache.invalidate(&key(held)), hold_another(cache, held + 1)).1;
+        cache.read(&key(held), removed).expect("it has just been stored")
+    }
+
+    let cache = cache(MIB);
+    let (held, refusal) = hold_another(&cache, 0);
+    assert!((8..10).contains(&held) && refusal == Refusal::StalledReader, "{held}: {refusal}");
     recovers(&cache);
 }
 

@@ -1,12 +1,12 @@
-//! A thread that has read much stops pinning. Its values must be as safe, and dropped as soon.
+//! A thread that has read much stops fencing. Its values must be as safe, and dropped as soon.
 
 use std::cell::RefCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{Sender, channel};
 use std::thread;
 
-use cache_std::{BytesCache, Cache, Refusal};
-use test_support::{Census, Counted, Task, explode, receive, spawn, watchdog};
+use cache_std::Cache;
+use test_support::{Census, Counted, Task, explode, receive, spawn};
 
 /// More than it takes to open a lane.
 const MANY_READS: u32 = if cfg!(debug_assertions) { 200 } else { 1 << 21 };
@@ -72,7 +72,7 @@ fn a_parked_reader_delays_no_drop() {
     let reader = Reader::start(&cache, |_, stop| stop());
     for id in 0..1_000 {
         cache.insert(0, census.value(id));
-        assert!(census.live() <= 64);
+        assert!(census.live() == 1);
     }
     assert_eq!(left_after_clearing(&cache, &census), 0);
     reader.finish();
@@ -87,7 +87,7 @@ fn a_stalled_reader_keeps_its_value_until_it_leaves() {
         id
     });
     (0..1_000).for_each(|id| _ = cache.insert(0, census.value(100 + id)));
-    assert_eq!(left_after_clearing(&cache, &census), 1_001);
+    assert_eq!(left_after_clearing(&cache, &census), 1);
     reader.run_to_next_stop();
     assert_eq!(left_after_clearing(&cache, &census), 0);
     assert_eq!(reader.finish(), Some(7));
@@ -99,8 +99,7 @@ fn reads_inside_a_read_do_not_end_it() {
     let reader = Reader::start(&cache, |cache, stop| {
         cache.read(&0, |value| {
             stop();
-            // Enough that one of them takes over the thread's shortcut to `cache`.
-            let others: Vec<_> = (0..100).map(|_| holding_one().0).collect();
+            let others: Vec<_> = (0..3).map(|_| holding_one().0).collect();
             others.iter().for_each(|other| _ = other.get(&0));
             drop(others);
             read_much(cache);
@@ -164,32 +163,6 @@ fn a_read_in_a_thread_local_destructor_keeps_its_value() {
     }
 }
 
-#[test]
-fn a_byte_insert_inside_a_read_fails_instead_of_waiting_for_itself() {
-    watchdog(|| {
-        let (cache, page) = (BytesCache::new(1 << 20).unwrap(), [7; 10_000]);
-        cache.insert(b"held", &page).unwrap();
-        (0..MANY_READS).for_each(|_| _ = cache.read(b"held", |_| ()));
-        let read = cache.read(b"held", |bytes| {
-            let before = naps();
-            let refusal = (0..1_000).find_map(|_| cache.insert(b"held", &[8; 10_000]).err());
-            (refusal, naps() - before, bytes == page)
-        });
-        let (refusal, naps, whole) = read.unwrap();
-        assert!(refusal == Some(Refusal::StalledReader) && whole, "{refusal:?}");
-        // A wait for a reader is 200 naps. Page faults can account for a few.
-        assert!(naps < 100, "{naps} naps");
-        cache.insert(b"held", &page).unwrap();
-    });
-}
-
-/// How often this thread has gone to sleep, where the system says.
-fn naps() -> u64 {
-    let status = std::fs::read_to_string("/proc/thread-self/status").unwrap_or_default();
-    let count = status.lines().find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"));
-    count.map_or(0, |count| count.trim().parse().unwrap())
-}
-
 #[cfg(target_os = "linux")]
 mod sandboxed {
     use test_support::alone;
@@ -216,10 +189,24 @@ mod sandboxed {
     }
 
     #[test]
-    fn with_no_barrier_from_the_start_a_parked_reader_delays_no_drop() {
+    fn with_no_barrier_from_the_start_readers_hold_back_no_more() {
         alone(|| {
             forbid_the_barrier();
             a_parked_reader_delays_no_drop();
+            a_stalled_reader_keeps_its_value_until_it_leaves();
+            reads_inside_a_read_do_not_end_it();
+        });
+    }
+
+    #[test]
+    fn once_the_barrier_is_refused_a_thread_that_has_ended_delays_no_drop() {
+        alone(|| {
+            let (cache, census) = holding_one();
+            // So that this thread does not take over the other's index.
+            cache.get(&0);
+            thread::scope(|scope| scope.spawn(|| read_much(&cache)).join().unwrap());
+            forbid_the_barrier();
+            assert_eq!(left_after_clearing(&cache, &census), 0);
         });
     }
 

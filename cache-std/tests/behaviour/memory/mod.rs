@@ -2,4 +2,5 @@
 
 mod footprint;
 mod lanes;
+mod misses;
 mod reclamation;

@@ -1,4 +1,4 @@
-//! Removed values are dropped soon, and memory follows the contents.
+//! Removed values are dropped soon, whatever readers and the scheduler do.
 
 use std::sync::mpsc::channel;
 use std::sync::{Arc, Barrier};
@@ -7,10 +7,6 @@ use cache_std::{Builder, Cache, ManualClock};
 use test_support::{
     Census, Counted, Rng, SECOND, Site, fire, hooked, in_parallel, receive, spawn, watchdog,
 };
-
-fn most_waiting(capacity: u64) -> u64 {
-    (capacity * 3 / 100).max(64)
-}
 
 fn builders() -> [Builder<u64, Counted>; 2] {
     [Cache::builder(), Cache::builder().on_removal(|_, _, _| {})]
@@ -35,7 +31,10 @@ fn few_values_await_their_drop_at_any_capacity() {
                     clock.advance(SECOND);
                 }
                 let waiting = census.live() - cache.len() as u64;
-                assert!(waiting < most_waiting(capacity), "{waiting} wait at capacity {capacity}");
+                assert!(
+                    32 * waiting <= cache.len() as u64,
+                    "{waiting} wait at capacity {capacity}"
+                );
             }
         }
     }
@@ -52,7 +51,7 @@ fn little_weight_awaits_its_drop_at_any_budget() {
                 let weight = (weight >> rng.pick(&[0, 0, 0, 8])).max(1);
                 cache.insert(rng.below(4_000), census.weighing(0, weight));
                 let waiting = census.live_weight() - cache.weight();
-                assert!(waiting * 100 < budget * 3, "{waiting} waits of a budget of {budget}");
+                assert!(32 * waiting <= cache.weight(), "{waiting} waits of a budget of {budget}");
             }
         }
     }
@@ -64,7 +63,7 @@ fn light_values_do_not_pile_up_under_a_huge_weight_budget() {
     let cache = Cache::builder().max_weight(1 << 40, |_, _| 1).build().unwrap();
     for step in 0..10_000 {
         cache.insert(step % 100, census.value(step));
-        assert!(census.live() < 100 + 64);
+        assert!(census.live() <= 103);
     }
 }
 
@@ -94,7 +93,6 @@ fn one_maintenance_call_drops_what_parked_threads_removed() {
 fn maintenance_drops_what_was_retired_while_other_threads_came_and_went() {
     let (cache, census) = (Cache::new(100_000), Census::default());
     let (shared, values) = (cache.clone(), census.clone());
-    // Each thread leaves a record in the collector when it ends.
     let visit = move |key| {
         shared.insert(key, values.value(key));
         assert!(shared.read(&key, |_| ()).is_some() && shared.invalidate(&key));
@@ -113,18 +111,13 @@ fn maintenance_drops_what_was_retired_while_other_threads_came_and_went() {
 #[test]
 fn live_values_level_off_under_overwrites_from_many_threads() {
     let (cache, census, meeting) = (Cache::new(1_000), Census::default(), Barrier::new(4));
-    in_parallel(4, move |thread| {
+    in_parallel(4, move |_| {
         for _ in 0..5 {
             (0..3_000).for_each(|step| _ = cache.insert(step % 100, census.value(step)));
-            // A thread that is preempted while pinned may hold drops up, so the bound is checked
-            // when none is, after a few more writes.
             meeting.wait();
-            let live = (thread == 0).then(|| {
-                (0..100).for_each(|key| _ = cache.insert(key, census.value(key)));
-                census.live()
-            });
+            let live = census.live();
             meeting.wait();
-            assert!(live < Some(100 + most_waiting(1_000)), "{live:?}");
+            assert!(live <= 100 + 100 / 32 + 2 * 4, "{live}");
         }
     });
 }
@@ -147,7 +140,9 @@ fn a_stalled_reader_keeps_its_value_and_blocks_no_one() {
     watchdog(move || {
         shared.invalidate_all();
         (0..2_000).for_each(|key| _ = shared.insert(key, values.value(0)));
+        assert!(values.live() <= 100 + 100 / 32 + 1, "{} are alive", values.live());
         shared.run_maintenance();
+        assert_eq!(values.live(), 101);
 
         let (other, census) = (Cache::new(1), Census::default());
         (0..9).for_each(|key| _ = other.insert(key, census.value(key)));
@@ -158,6 +153,78 @@ fn a_stalled_reader_keeps_its_value_and_blocks_no_one() {
     assert_eq!(reader.join(), Some(7));
     cache.run_maintenance();
     assert_eq!((census.live(), cache.__validate()), (100, 0));
+}
+
+#[test]
+fn a_call_that_stalls_in_user_code_holds_back_only_its_own_entry() {
+    type Call = fn(&Cache<u64, Counted>);
+    let calls: [Call; 6] = [
+        |cache| _ = cache.get(&0),
+        |cache| _ = cache.peek(&0),
+        |cache| _ = cache.remove(&0),
+        |cache| _ = cache.iter().next(),
+        |cache| _ = cache.compute(&0, |_| cache_std::Change::Keep),
+        |cache| _ = cache.invalidate_if(|_, value| value.clone().id == u64::MAX),
+    ];
+    for (nth, call) in calls.into_iter().enumerate() {
+        let (cache, census) = (Cache::new(1_000), Census::default());
+        (0..1_000).for_each(|key| _ = cache.insert(key, census.value(key)));
+        let (shared, (report, reports)) = (cache.clone(), channel());
+        let first = std::cell::Cell::new(true);
+        let hook = move |site| {
+            if site == Site::ValueClone && first.replace(false) {
+                let (cache, census) = (shared.clone(), census.clone());
+                let empty =
+                    move || (cache.invalidate_all(), census.live(), cache.memory().table_bytes);
+                report.send(watchdog(empty)).unwrap();
+            }
+        };
+        hooked(hook, || call(&cache));
+        let ((), live, table_bytes) = receive(&reports);
+        assert!(
+            live == 1 && table_bytes <= 256,
+            "call {nth}: {live} values, {table_bytes} bytes of tables"
+        );
+    }
+}
+
+#[test]
+fn writers_that_stall_in_a_destructor_leave_the_others_no_more_to_keep() {
+    let (cache, census) = (
+        Cache::builder().max_entries(6_400).__engine(|config| config.shards(1)),
+        Census::default(),
+    );
+    let cache = cache.build().unwrap();
+    (0..6_400).for_each(|key| _ = cache.insert(key, census.value(key)));
+    let stalled: Vec<_> = (0..8)
+        .map(|_| {
+            let (cache, census, (stop, stopped), (go_on, resumed)) =
+                (cache.clone(), census.clone(), channel(), channel::<()>());
+            let writer = spawn(move || {
+                let is_first = std::rc::Rc::new(std::cell::Cell::new(true));
+                let first = is_first.clone();
+                let hook = move |site| {
+                    if site == Site::ValueDrop && first.replace(false) {
+                        stop.send(()).unwrap();
+                        _ = resumed.recv();
+                    }
+                };
+                hooked(hook, || {
+                    (0..)
+                        .take_while(|_| is_first.get())
+                        .for_each(|key| _ = cache.insert(key, census.value(0)))
+                });
+            });
+            receive(&stopped);
+            (writer, go_on)
+        })
+        .collect();
+    for key in 0..1_000 {
+        cache.insert(key, census.value(key));
+        assert!(census.live() <= 6_400 + 6_400 / 32 + 2 * 9, "{} are alive", census.live());
+    }
+    stalled.into_iter().for_each(|(writer, go_on)| (drop(go_on), writer.join()).1);
+    cache.__validate();
 }
 
 #[test]
