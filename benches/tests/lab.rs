@@ -33,6 +33,11 @@ fn a_budget_must_be_a_workable_size_and_belongs_to_fragmentation() {
 }
 
 #[test]
+fn closures_belong_to_the_scenarios_of_loads() {
+    assert_fails("lab write-behind --calls closures", "from stampede to stale-set");
+}
+
+#[test]
 fn a_plot_must_be_named_as_svg() {
     assert_fails("lab scan --plot scan.png", "must end in .svg");
 }

@@ -5,6 +5,7 @@
 //! machine does not fail them. Each scenario also checks that the harm shows with the defence off.
 
 mod callers;
+mod calls;
 #[cfg(feature = "redis")]
 pub mod fleet;
 pub mod fragmentation;
@@ -18,6 +19,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
+use self::calls::Calls;
 use self::report::Report;
 use self::scenarios::Scenario;
 use crate::output::PlotFile;
@@ -31,6 +33,10 @@ pub struct Args {
     #[arg(long, value_name = "FILE.svg")]
     plot: Option<PathBuf>,
 
+    /// How the cache reaches its origin, in the scenarios from stampede to stale-set
+    #[arg(long, value_enum, default_value_t)]
+    calls: Calls,
+
     #[command(flatten)]
     fragmentation: fragmentation::Options,
 }
@@ -41,8 +47,16 @@ pub fn run(args: &Args) -> Result<Report> {
             || args.fragmentation == Default::default(),
         "--budget and --only are options of the fragmentation scenario"
     );
+    ensure!(
+        args.calls == Calls::Loader
+            || !matches!(
+                args.scenario,
+                Scenario::Fragmentation | Scenario::WriteBehind | Scenario::Fleet
+            ),
+        "--calls closures is an option of the scenarios from stampede to stale-set"
+    );
     let plot_file = args.plot.as_deref().map(PlotFile::open).transpose()?;
-    let report = args.scenario.run(&args.fragmentation)?;
+    let report = args.scenario.run(args.calls, &args.fragmentation)?;
     if let Some(file) = plot_file {
         file.write(&plot::svg(&report)?)?;
     }

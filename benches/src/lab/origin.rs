@@ -4,8 +4,10 @@
 //! So the origin works at its stated rate however late the machine wakes its callers.
 
 use std::collections::HashMap;
+use std::future::poll_fn;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::task::Poll;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -74,6 +76,23 @@ impl Origin {
         let query = self.pool().admit(key, self.now());
         self.sleep_until(query.ended);
         if query.failed { Err(Down) } else { Ok(query.ended) }
+    }
+
+    /// [`query`](Self::query) for a task. The origin goes on with one that is cancelled.
+    pub async fn query_async(&self, key: u64) -> Result<Duration, Down> {
+        let query = self.pool().admit(key, self.now());
+        poll_fn(|context| {
+            if self.now() >= query.ended {
+                return Poll::Ready(if query.failed { Err(Down) } else { Ok(query.ended) });
+            }
+            let (origin, waker) = (self.clone(), context.waker().clone());
+            thread::spawn(move || {
+                origin.sleep_until(query.ended);
+                waker.wake();
+            });
+            Poll::Pending
+        })
+        .await
     }
 
     pub fn queries(&self) -> usize {

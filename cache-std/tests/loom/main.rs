@@ -6,6 +6,7 @@
 #![cfg(loom)]
 
 mod bulk;
+mod closures;
 mod controls;
 mod epochs;
 mod invalidation;

@@ -62,6 +62,7 @@ pub fn cache(
     b = apply(b, set.backoff, |b, (first, times)| {
         b.backoff(first.get(), first.get() * times.get().into())
     });
+    b = apply(b, set.max_batch, |b, few| b.max_batch_size(few.get().into()));
     b = apply(b, set.wait_timeout, |b, span| b.wait_timeout(span.get()));
     b = apply(b, set.load_timeout, |b, span| b.load_timeout(span.get()));
     b = apply(b, set.limit, |b, (limit, queue)| {

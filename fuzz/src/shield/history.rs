@@ -6,7 +6,7 @@
 use std::task::Waker;
 use std::time::Duration;
 
-use super::input::{Answer, KEYS, Settings, Span};
+use super::input::{Answer, KEYS, Settings, Signature, Span, Under};
 
 /// An idle deadline may be late by this fraction.
 const IDLE_SLACK: u32 = 100;
@@ -47,6 +47,8 @@ pub struct Finding {
     pub landed: Moment,
     pub given_tag: Option<u8>,
     pub bypassed: bool,
+    /// The start of the one caller that may be given it, if it is private.
+    pub private_to: Option<u64>,
     pub earliest_expiry: Duration,
     pub latest_expiry: Duration,
 }
@@ -68,14 +70,15 @@ pub struct Cause {
     pub bypassing: bool,
     /// `refresh` asks the origin whatever is remembered.
     pub forced: bool,
-    /// Only a task can be a reload.
-    pub is_task: bool,
+    /// A task or a closure can be a reload.
+    pub may_reload: bool,
+    pub signature: Signature,
 }
 
 pub struct Call {
     id: usize,
     keys: Vec<u8>,
-    cause: Cause,
+    pub cause: Cause,
     pub began: Moment,
     answers: Option<[Answer; 2]>,
     waker: Waker,
@@ -95,6 +98,10 @@ pub struct KeyState {
     disturbed: u64,
     /// Until when the origin is to be left alone.
     quiet_until: Duration,
+    /// Whether that is for an absence, and not a failure.
+    is_absent: bool,
+    /// Whether a waiter may have begun a load beside another, which can then revoke it.
+    pub may_overlap: bool,
     /// Its live value after the last step.
     pub resident: Option<Value>,
     /// What this step must have left it with.
@@ -177,6 +184,7 @@ impl History {
             landed: self.now,
             given_tag: None,
             bypassed: false,
+            private_to: None,
             earliest_expiry: life.map_or(Duration::MAX, |life| now + set.shortest(life)),
             latest_expiry: Duration::MAX,
         };
@@ -201,10 +209,19 @@ impl History {
         if let Some((limit, _)) = self.settings.limit {
             assert!(self.calls.len() < limit.get().into(), "the load limit was passed");
         }
+        let most = self.settings.max_batch.map_or(KEYS, |few| few.get());
+        assert!(keys.len() <= most.into(), "the largest batch size was passed");
         for &key in keys.iter().filter(|&&key| self.is_valid(key, cause)) {
             let rival = |call: &Call| call.keys.contains(&key) && self.is_valid(key, call.cause);
-            assert!(!self.calls.iter().any(rival), "key {key} has two valid loads");
-            let quiet = self.now.time < self.keys[usize::from(key)].quiet_until;
+            let state = self.keys[usize::from(key)];
+            let has_rival = self.calls.iter().any(rival) && !state.may_overlap;
+            assert!(!has_rival, "key {key} has two valid loads");
+            let can_report = match cause.signature {
+                Signature::Anything => true,
+                Signature::Value => false,
+                _ => !state.is_absent,
+            };
+            let quiet = self.now.time < state.quiet_until && can_report;
             assert!(cause.forced || !quiet, "key {key} was loaded inside its absence or back-off");
         }
         self.serial += 1;
@@ -230,6 +247,11 @@ impl History {
         let call = self.calls.iter_mut().find(|call| call.id == id).expect("the call is open");
         call.waker.clone_from(waker);
         let (answers, call) = (call.answers?, self.hang_up(id)?);
+        let answers = answers.map(|answer| match (answer, call.cause.signature) {
+            (_, Signature::Anything) => answer,
+            (Answer::Absent, _) | (Answer::Error, Signature::Value) => Answer::Value(Under(0)),
+            _ => answer,
+        });
         let failed = matches!(answers[0], Answer::Error);
         let mut values = Vec::new();
         for (&key, answer) in call.keys.iter().zip(answers.into_iter().cycle()) {
@@ -249,6 +271,9 @@ impl History {
 
     fn land(&mut self, call: &Call, key: u8, what: Found) {
         let (set, valid) = (self.settings, self.is_valid(key, call.cause));
+        if self.key(key).may_overlap {
+            self.disturb(key);
+        }
         let outcome = match what {
             Found::Value(value) if valid && !call.cause.bypassing => Some(Some(value)),
             Found::Absent if valid => Some(None),
@@ -258,8 +283,11 @@ impl History {
         let began = if outcome.is_some() { self.now.step } else { call.began.step };
         let finding = self.record(key, what, began);
         (finding.given_tag, finding.bypassed) = (given_tag, call.cause.bypassing);
+        if call.cause.signature == Signature::PrivateValueOrError {
+            finding.private_to = Some(call.cause.step);
+        }
         // A reload keeps the old value's idle deadline, and is not stored if that has passed.
-        if call.cause.is_task && set.after_access.is_some() && matches!(what, Found::Value(_)) {
+        if call.cause.may_reload && set.after_access.is_some() && matches!(what, Found::Value(_)) {
             finding.earliest_expiry = Duration::ZERO;
         } else if outcome.is_some() {
             self.barriers.push((began, Barrier::Key(key)));
@@ -268,10 +296,13 @@ impl History {
         let quiet = match what {
             Found::Value(_) => None,
             Found::Absent => set.negative_ttl.map(|span| set.shortest(span.get())),
+            // A batch's failure is held against none of its keys.
+            Found::Failed(_) if call.keys.len() > 1 => None,
             Found::Failed(_) => set.backoff.map(|(first, _)| first.get() / 2),
         };
         if let Some(quiet) = quiet.filter(|_| valid && set.max_absences.is_none()) {
             self.key(key).quiet_until = self.now.time + quiet;
+            self.key(key).is_absent = what == Found::Absent;
         }
     }
 }

@@ -73,6 +73,7 @@ pub struct Settings {
     pub filter: Option<u8>,
     pub tag_rule: bool,
     pub batches: bool,
+    pub max_batch: Option<Few>,
 }
 
 impl Settings {
@@ -101,12 +102,26 @@ pub enum Answer {
     Error,
 }
 
+/// What a call with a closure can return.
+#[derive(Arbitrary, Clone, Copy, Debug, Default, PartialEq)]
+pub enum Signature {
+    #[default]
+    Anything,
+    ValueOrError,
+    PrivateValueOrError,
+    Value,
+}
+
 #[derive(Arbitrary, Clone, Copy, Debug)]
 pub enum Request {
     Load(Key),
     WithFreshness(Key),
     Bypassing(Key),
     Many([Key; 3]),
+    Each([Key; 3]),
+    Closure(Signature, Key),
+    ClosureMany([Key; 3]),
+    ClosureEach([Key; 3]),
     WarmUp { keys: [Key; 3], batch_size: Few, concurrency: Few },
 }
 

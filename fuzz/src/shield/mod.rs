@@ -1,5 +1,5 @@
 //! An async loading cache with any combination of the origin's defences, on one thread. The script
-//! is its callers, its executor, its origin and its clock.
+//! is its callers, its executor, its origin and its clock. Callers use the cache's loader, or closures.
 //!
 //! Jitter and XFetch draw real random numbers, so an input that uses them may need several replays.
 
@@ -19,7 +19,7 @@ use cache_std::{Change, ManualClock, Task};
 use self::build::{Filter, Shielded};
 use self::history::{Barrier, Cause, History};
 pub use self::input::Input;
-use self::input::{Answer, Decision, KEYS, Op, Request, Settings, TAGS, Under};
+use self::input::{Answer, Decision, KEYS, Op, Request, Settings, Signature, TAGS, Under};
 use self::job::{Caller, Job, Reply};
 use self::origin::Origin;
 
@@ -158,8 +158,10 @@ impl Rig {
         let mut start = self.origin.history().now;
         // That of its first poll.
         start.step += 1;
-        let denied = (0..KEYS).filter(|&key| self.denies(key)).collect();
-        self.jobs.push(Job::caller(self.cache.clone(), Caller { request, start, denied }));
+        let can_deny = request.signature() == Signature::Anything;
+        let denied = (0..KEYS).filter(|&key| can_deny && self.denies(key)).collect();
+        let caller = Caller { request, start, denied };
+        self.jobs.push(Job::caller(self.cache.clone(), self.origin.clone(), caller));
         self.poll(self.jobs.len() - 1);
     }
 
@@ -170,7 +172,16 @@ impl Rig {
             let mut history = self.origin.history();
             (history.now.step, history.cause) = (history.now.step + 1, cause);
             let keys = job.caller.iter().flat_map(|caller| caller.request.keys());
-            keys.for_each(|key| history.touch(key));
+            let has_waited = history.now.step > cause.step;
+            let may_overlap = match cause.signature {
+                Signature::PrivateValueOrError => has_waited,
+                Signature::Value => has_waited && self.settings.wait_timeout.is_some(),
+                _ => false,
+            };
+            for key in keys {
+                history.touch(key);
+                history.key(key).may_overlap |= may_overlap && job.caller.is_some();
+            }
         }
         let poll = job.poll();
         if let Some(caller) = &job.caller {
@@ -186,15 +197,27 @@ impl Rig {
         let (history, keys) = (self.origin.history(), caller.request.keys());
         match poll {
             Poll::Ready(Ok(answers)) => {
-                for (key, &given) in keys.iter().zip(answers) {
-                    history.check_given(*key, given, caller.start, caller.denied.contains(key));
+                for (&key, answer) in keys.iter().zip(answers) {
+                    let denied = caller.denied.contains(&key);
+                    match answer {
+                        Ok(given) => history.check_given(key, *given, caller.start, denied),
+                        Err(error) => history.check_error(&[key], error, caller.start),
+                    }
                 }
             }
             Poll::Ready(Err(error)) => history.check_error(&keys, error, caller.start),
             Poll::Pending if matches!(caller.request, Request::WarmUp { .. }) => {}
             Poll::Pending => {
                 let late = history.has_outlasted(caller.start, self.settings.wait_timeout);
-                assert!(!late, "a caller waits past its time-out");
+                // A closure's own run is no wait, and a batch's rounds each have the whole time-out.
+                let is_exempt = match caller.request {
+                    Request::Closure(Signature::Value, _) => true,
+                    Request::Closure(..) => {
+                        history.calls.iter().any(|call| call.cause.step == caller.start.step)
+                    }
+                    request => request.has_closure(),
+                };
+                assert!(!late || is_exempt, "a caller waits past its time-out");
                 let denied = keys.iter().all(|key| caller.denied.contains(key));
                 assert!(!denied, "a caller waits for keys that the filter denies");
             }
@@ -210,7 +233,7 @@ impl Rig {
         }
         let history = self.origin.history();
         assert_eq!(self.jobs.is_empty(), history.calls.is_empty(), "jobs wait for an idle origin");
-        for call in &history.calls {
+        for call in history.calls.iter().filter(|call| call.cause.signature != Signature::Value) {
             let late = history.has_outlasted(call.began, self.settings.load_timeout);
             assert!(!late, "a load runs past its time-out");
         }
@@ -219,7 +242,7 @@ impl Rig {
     /// Takes in the tasks that were spawned, and checks what the cache holds.
     fn end_step(&mut self, cause: Cause) {
         let mut history = self.origin.history();
-        let cause = Cause { step: history.now.step, is_task: true, ..cause };
+        let cause = Cause { step: history.now.step, may_reload: true, ..cause };
         self.jobs.extend(self.spawned.try_iter().map(|task| Job::task(task, cause)));
         for key in 0..KEYS {
             let resident = self.cache.peek(&key);

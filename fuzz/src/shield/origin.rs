@@ -29,7 +29,7 @@ impl Origin {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    async fn call(&self, keys: &[u8]) -> Result<Vec<(u8, Value)>, Fault> {
+    pub async fn call(&self, keys: &[u8]) -> Result<Vec<(u8, Value)>, Fault> {
         let id = self.history().begin_call(keys);
         let _hangup = Hangup(self, id);
         poll_fn(|context| {

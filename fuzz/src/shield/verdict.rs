@@ -38,6 +38,8 @@ impl History {
     fn check_value(&self, key: u8, value: Value, start: Moment, grace: Duration) {
         let finding = &self.findings[value.id];
         assert_eq!(finding.key, key, "a value of another key");
+        let is_own = finding.private_to.is_none_or(|caller| caller == start.step);
+        assert!(is_own, "a private value reached another caller: {finding:?}");
         if let Some(barrier) = self.beaten(finding, start.step) {
             panic!("an invalidated value was served: {finding:?} after {barrier:?}, at {start:?}");
         }

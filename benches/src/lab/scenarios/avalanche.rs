@@ -7,6 +7,7 @@ use cache_std::Cache;
 
 use super::run_all;
 use crate::lab::callers::Crowd;
+use crate::lab::calls::Calls;
 use crate::lab::origin::{CONNECTIONS, Origin, QUERY_TIME};
 use crate::lab::report::{Check, Report};
 use crate::lab::trial::Trial;
@@ -37,8 +38,9 @@ struct Figures {
     deepest_queue: usize,
 }
 
-pub fn run() -> Result<Report> {
-    let trials = run_all([Variant::Off, Variant::Jitter, Variant::Limit], trial)?;
+pub fn run(calls: Calls) -> Result<Report> {
+    let trials =
+        run_all([Variant::Off, Variant::Jitter, Variant::Limit], |variant| trial(calls, variant))?;
     let names = ["off", "ttl_jitter", "max_concurrent_loads"];
     let runs = trials.iter().zip(names).map(|(trial, name)| trial.summary(name)).collect();
     let checks = judge(trials.map(|trial| Figures {
@@ -54,19 +56,17 @@ pub fn run() -> Result<Report> {
     Ok(Report { setup, x_axis: "seconds", runs, checks })
 }
 
-fn trial(variant: Variant) -> Result<Trial> {
+fn trial(calls: Calls, variant: Variant) -> Result<Trial> {
     let origin = Origin::new(QUERY_TIME);
     let source = origin.clone();
-    let builder = Cache::<u64, Duration>::builder()
-        .max_entries(KEYS.into())
-        .expire_after_write(TTL)
-        .loader(move |key| source.query(*key).map(Some));
-    let cache = match variant {
+    let builder =
+        Cache::<u64, Duration>::builder().max_entries(KEYS.into()).expire_after_write(TTL);
+    let builder = match variant {
         Variant::Off => builder,
         Variant::Jitter => builder.ttl_jitter(JITTER),
         Variant::Limit => builder.max_concurrent_loads(CONNECTIONS),
-    }
-    .build()?;
+    };
+    let cache = calls.build(builder, move |key| source.query(*key).map(Some))?;
     for key in 0..KEYS {
         cache.insert(key.into(), Duration::ZERO);
     }

@@ -11,6 +11,7 @@ mod write_behind;
 use anyhow::Result;
 
 use super::callers::side_by_side;
+use super::calls::Calls;
 use super::fragmentation;
 use super::report::Report;
 
@@ -37,15 +38,15 @@ pub enum Scenario {
 }
 
 impl Scenario {
-    pub fn run(self, options: &fragmentation::Options) -> Result<Report> {
+    pub fn run(self, calls: Calls, options: &fragmentation::Options) -> Result<Report> {
         match self {
             Self::Fragmentation => fragmentation::run(options),
-            Self::Stampede => stampede::run(),
-            Self::Avalanche => avalanche::run(),
-            Self::Penetration => penetration::run(),
-            Self::Outage => outage::run(),
-            Self::Scan => scan::run(),
-            Self::StaleSet => stale_set::run(),
+            Self::Stampede => stampede::run(calls),
+            Self::Avalanche => avalanche::run(calls),
+            Self::Penetration => penetration::run(calls),
+            Self::Outage => outage::run(calls),
+            Self::Scan => scan::run(calls),
+            Self::StaleSet => stale_set::run(calls),
             Self::WriteBehind => write_behind::run(),
             #[cfg(feature = "redis")]
             Self::Fleet => super::fleet::run(),

@@ -2,14 +2,16 @@
 
 use std::iter;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::Result;
-use cache_std::{Cache, Freshness};
+use cache_std::Cache;
+use futures_executor::block_on;
 
 use super::run_all;
 use crate::lab::callers::Crowd;
+use crate::lab::calls::{Calls, Subject};
 use crate::lab::origin::{CONNECTIONS, Faults, Origin, QUERY_TIME};
 use crate::lab::report::{Check, Report, Run};
 use crate::lab::trial::Trial;
@@ -46,7 +48,7 @@ struct Figures {
     retries: usize,
     /// Callers who got a value, from start to end of a call, in the second half of the hang.
     served_in_hang: usize,
-    /// Keys for which a caller got a fresh value that was read after the origin returned.
+    /// Keys for which a caller got a value that was read after the origin returned.
     recovered: usize,
 }
 
@@ -56,8 +58,8 @@ const VARIANTS: [(&str, Variant); 3] = [
     ("with time-outs, backoff and a limit", Variant::All),
 ];
 
-pub fn run() -> Result<Report> {
-    let trials = run_all(VARIANTS, |(name, variant)| trial(name, variant))?;
+pub fn run(calls: Calls) -> Result<Report> {
+    let trials = run_all(VARIANTS, |(name, variant)| trial(calls, name, variant))?;
     let [off, _, all] = trials.each_ref().map(|(_, figures)| *figures);
     let (runs, checks) = (trials.map(|(run, _)| run).into(), judge(off, all));
     let Crowd { callers, period, until, .. } = CROWD;
@@ -71,15 +73,13 @@ pub fn run() -> Result<Report> {
     Ok(Report { setup, x_axis: "seconds", runs, checks })
 }
 
-fn trial(name: &str, variant: Variant) -> Result<(Run, Figures)> {
+fn trial(calls: Calls, name: &str, variant: Variant) -> Result<(Run, Figures)> {
     let faults = Faults { failing: FAILS..HANGS, hanging: HANGS..RETURNS };
     let origin = Origin::with_faults(QUERY_TIME, faults);
     let source = origin.clone();
-    let builder = Cache::<u64, Duration>::builder()
-        .max_entries(100)
-        .expire_after_write(TTL)
-        .loader(move |key| source.query(*key).map(Some));
-    let cache = match variant {
+    let builder =
+        Cache::<u64, Duration>::builder().max_entries(100).expire_after_write(TTL).record_stats();
+    let builder = match variant {
         Variant::Off => builder,
         Variant::Stale => builder.stale_if_error(STALE_WINDOW),
         Variant::All => builder
@@ -88,24 +88,29 @@ fn trial(name: &str, variant: Variant) -> Result<(Run, Figures)> {
             .load_timeout(LOAD_TIMEOUT)
             .backoff(FIRST_BACKOFF, MAX_BACKOFF)
             .max_concurrent_loads(CONNECTIONS),
-    }
-    .build()?;
+    };
+    let cache = calls.build(builder, move |key| source.query(*key).map(Some))?;
+    let load = |key| match &cache {
+        Subject::Loader(cache) => cache.load(&key),
+        // Only an async closure can be given up on while it hangs.
+        Subject::Closures(cache, _) => {
+            block_on(cache.get_or_load_async(&key, || origin.query_async(key))).map(Some)
+        }
+    };
     for key in 0..KEYS as u64 {
         cache.insert(key, Duration::ZERO);
     }
 
-    let (errors, stale) = (Mutex::new(Vec::new()), AtomicUsize::new(0));
+    let errors = Mutex::new(Vec::new());
     let served_in_hang = [const { AtomicBool::new(false) }; CROWD.callers as usize];
     let recovered = [const { AtomicBool::new(false) }; KEYS];
     let latencies = CROWD.run(&origin, |caller, _| {
         let (key, began) = (caller as usize % KEYS, origin.now());
-        let Ok(Some((read_at, freshness))) = cache.load_with_freshness(&(key as u64)) else {
+        let Ok(Some(read_at)) = load(key as u64) else {
             errors.lock().expect("no caller panics").push(origin.now());
             return;
         };
-        if freshness == Freshness::Stale {
-            stale.fetch_add(1, Relaxed);
-        } else if read_at > RETURNS {
+        if read_at > RETURNS {
             recovered[key].store(true, Relaxed);
         }
         if began > (HANGS + RETURNS) / 2 && origin.now() < RETURNS {
@@ -118,7 +123,7 @@ fn trial(name: &str, variant: Variant) -> Result<(Run, Figures)> {
     let count = |flags: &[AtomicBool]| flags.iter().filter(|flag| flag.load(Relaxed)).count();
     let figures = Figures {
         errors: errors.len(),
-        stale: stale.into_inner(),
+        stale: cache.stats().expect("statistics are on").stale_served as usize,
         retries: trial.log.arrivals_in(FAILS..RETURNS),
         served_in_hang: count(&served_in_hang),
         recovered: count(&recovered),

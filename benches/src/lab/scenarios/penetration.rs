@@ -8,6 +8,7 @@ use cache_std::{Cache, ExistenceFilter};
 
 use super::run_all;
 use crate::lab::callers::Crowd;
+use crate::lab::calls::Calls;
 use crate::lab::origin::{CONNECTIONS, Origin, QUERY_TIME};
 use crate::lab::report::{Check, Report};
 use crate::lab::trial::Trial;
@@ -54,14 +55,14 @@ const VARIANTS: [(&str, Keys, Defence); 5] = [
     ("different, existence_filter", Keys::Different, Defence::Filter),
 ];
 
-pub fn run() -> Result<Report> {
+pub fn run(calls: Calls) -> Result<Report> {
     let filter = Arc::new(ExistenceFilter::new(REAL_KEYS)?);
     for key in 0..REAL_KEYS {
         filter.add(&key);
     }
     let denied = (0..REAL_KEYS).filter(|key| !filter.may_contain(key)).count();
 
-    let trials = run_all(VARIANTS, |(_, keys, defence)| trial(keys, defence, &filter))?;
+    let trials = run_all(VARIANTS, |(_, keys, defence)| trial(calls, keys, defence, &filter))?;
     let runs = trials.iter().zip(VARIANTS).map(|(trial, (name, ..))| trial.summary(name)).collect();
     let [off, negative, _, _, filtered] = trials.map(|trial| Figures {
         lookups: trial.latencies.count(),
@@ -77,18 +78,22 @@ pub fn run() -> Result<Report> {
     Ok(Report { setup, x_axis: "seconds", runs, checks: judge(off, negative, filtered, denied) })
 }
 
-fn trial(keys: Keys, defence: Defence, filter: &Arc<ExistenceFilter<u64>>) -> Result<Trial> {
+fn trial(
+    calls: Calls,
+    keys: Keys,
+    defence: Defence,
+    filter: &Arc<ExistenceFilter<u64>>,
+) -> Result<Trial> {
     let origin = Origin::new(QUERY_TIME);
     let source = origin.clone();
-    let builder = Cache::<u64, Duration>::builder()
-        .max_entries(REAL_KEYS)
-        .loader(move |key| source.query(*key).map(|row| (*key < REAL_KEYS).then_some(row)));
-    let cache = match defence {
+    let builder = Cache::<u64, Duration>::builder().max_entries(REAL_KEYS);
+    let builder = match defence {
         Defence::Off => builder,
         Defence::NegativeTtl => builder.negative_ttl(NEGATIVE_TTL),
         Defence::Filter => builder.existence_filter(Arc::clone(filter)),
-    }
-    .build()?;
+    };
+    let query = move |key: &u64| source.query(*key).map(|row| (*key < REAL_KEYS).then_some(row));
+    let cache = calls.build(builder, query)?;
     let until = match (keys, defence) {
         (_, Defence::Off) | (Keys::Different, Defence::NegativeTtl) => CUT_OFF,
         _ => WATCHDOG,

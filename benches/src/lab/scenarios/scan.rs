@@ -9,6 +9,7 @@ use lru::LruCache;
 
 use super::run_all;
 use crate::lab::callers::Latencies;
+use crate::lab::calls::Calls;
 use crate::lab::origin::Origin;
 use crate::lab::report::{Check, Curve, Report};
 use crate::lab::trial::Trial;
@@ -59,8 +60,8 @@ const VARIANTS: [(&str, Variant); 4] = [
     ("load_bypassing", Variant::Bypass),
 ];
 
-pub fn run() -> Result<Report> {
-    let measured = run_all(VARIANTS, |(_, variant)| trial(variant))?;
+pub fn run(calls: Calls) -> Result<Report> {
+    let measured = run_all(VARIANTS, |(_, variant)| trial(calls, variant))?;
     let [lru, _, load, bypass] = measured.each_ref().map(|measured| measured.hits);
     let fewest = measured.iter().map(|measured| measured.trial.queries()).min().unwrap_or(0);
     let mut checks = judge(lru, load, bypass);
@@ -78,7 +79,7 @@ pub fn run() -> Result<Report> {
     Ok(Report { setup, x_axis: "seconds", runs: runs.collect(), checks })
 }
 
-fn trial(variant: Variant) -> Result<Measured> {
+fn trial(calls: Calls, variant: Variant) -> Result<Measured> {
     let origin = Origin::new(QUERY_TIME);
     Ok(match variant {
         Variant::Lru => {
@@ -91,10 +92,8 @@ fn trial(variant: Variant) -> Result<Measured> {
         }
         Variant::Load | Variant::Bypass => {
             let source = origin.clone();
-            let cache = Cache::<u64, Duration>::builder()
-                .max_entries(CAPACITY)
-                .loader(move |key| source.query(*key).map(Some))
-                .build()?;
+            let builder = Cache::<u64, Duration>::builder().max_entries(CAPACITY);
+            let cache = calls.build(builder, move |key| source.query(*key).map(Some))?;
             measure(&origin, |key, read| match (variant, read) {
                 (Variant::Bypass, Read::Scan) => _ = cache.load_bypassing(&key),
                 _ => _ = cache.load(&key),

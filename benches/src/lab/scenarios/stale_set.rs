@@ -14,6 +14,7 @@ use cache_std::Cache;
 
 use super::run_all;
 use crate::lab::callers::{Latencies, side_by_side};
+use crate::lab::calls::Calls;
 use crate::lab::origin::{CONNECTIONS, Down, Origin};
 use crate::lab::report::{Check, Report};
 use crate::lab::trial::Trial;
@@ -74,8 +75,8 @@ const VARIANTS: [(&str, Reader, By); 5] = [
     ("by tag, load", Reader::Load, By::Tag),
 ];
 
-pub fn run() -> Result<Report> {
-    let trials = run_all(VARIANTS, |(_, reader, by)| trial(reader, by))?;
+pub fn run(calls: Calls) -> Result<Report> {
+    let trials = run_all(VARIANTS, |(_, reader, by)| trial(calls, reader, by))?;
     let (mut runs, mut checks) = (Vec::new(), Vec::new());
     for ((name, reader, _), (trial, figures)) in VARIANTS.into_iter().zip(trials) {
         let run = trial.summary(name).count("stale_rounds", figures.stale.len());
@@ -91,7 +92,7 @@ pub fn run() -> Result<Report> {
     Ok(Report { setup, x_axis: "seconds", runs, checks })
 }
 
-fn trial(reader: Reader, by: By) -> Result<(Trial, Figures)> {
+fn trial(calls: Calls, reader: Reader, by: By) -> Result<(Trial, Figures)> {
     let rows = [(); KEYS].map(|()| Row {
         version: AtomicU64::new(0),
         race: Mutex::new(None),
@@ -105,7 +106,7 @@ fn trial(reader: Reader, by: By) -> Result<(Trial, Figures)> {
         By::Tag => builder.tags(move |key, _| [tag(*key)]),
     };
     let source = Arc::clone(&database);
-    let cache = builder.loader(move |key| source.read(*key).map(Some)).build()?;
+    let cache = calls.build(builder, move |key| source.read(*key).map(Some))?;
     let moka = moka::sync::Cache::new(1_000);
 
     let read = |key| match reader {

@@ -11,6 +11,7 @@ use cache_std::Cache;
 
 use super::run_all;
 use crate::lab::callers::Crowd;
+use crate::lab::calls::Calls;
 use crate::lab::origin::{CONNECTIONS, Origin, QUERY_TIME};
 use crate::lab::report::{Check, Curve, Report};
 use crate::lab::trial::{STEP, Trial};
@@ -74,8 +75,8 @@ impl Variant {
     }
 }
 
-pub fn run() -> Result<Report> {
-    let trials = run_all(Variant::ALL, trial)?;
+pub fn run(calls: Calls) -> Result<Report> {
+    let trials = run_all(Variant::ALL, |variant| trial(calls, variant))?;
     let (mut runs, mut checks) = (Vec::new(), Vec::new());
     for (variant, (trial, waited, curve)) in Variant::ALL.into_iter().zip(trials) {
         let run = trial.summary(variant.name()).count("waited", waited);
@@ -84,32 +85,37 @@ pub fn run() -> Result<Report> {
         checks.extend(judge(variant, figures));
     }
     let Crowd { callers, period, until, .. } = CROWD;
+    let reloader = match calls {
+        Calls::Loader => "",
+        Calls::Closures => "\nThe caller whose closure makes a reload does not count as waiting.",
+    };
     let setup = format!(
         "One key with a TTL of {TTL:?} is loaded, and {callers} callers then read it every \
          {period:?} for {until:?}.\nThe origin has {CONNECTIONS} connections and {QUERY_TIME:?} \
-         queries. Refresh is at {REFRESH:?}."
+         queries. Refresh is at {REFRESH:?}.{reloader}"
     );
     Ok(Report { setup, x_axis: "seconds", runs, checks })
 }
 
 /// Also returns how many calls waited for the origin, in all and over time.
-fn trial(variant: Variant) -> Result<(Trial, usize, Curve)> {
+fn trial(calls: Calls, variant: Variant) -> Result<(Trial, usize, Curve)> {
     let origin = Origin::new(QUERY_TIME);
     let builder = Cache::<u64, Duration>::builder().max_entries(10).expire_after_write(TTL);
     let own_queries = Arc::new(AtomicUsize::new(0));
     let (source, counter) = (origin.clone(), Arc::clone(&own_queries));
     let query = move |key: &u64| {
+        let found = source.query(*key).map(Some);
         counter.fetch_add(IS_CALLER.get().into(), Relaxed);
-        source.query(*key).map(Some)
+        found
     };
-    let builder = builder.record_stats().loader(query.clone());
-    let cache = match variant {
+    let builder = builder.record_stats();
+    let builder = match variant {
         Variant::Off | Variant::Moka | Variant::Coalesced => builder,
         Variant::Refresh => builder.refresh_after_write(REFRESH),
         Variant::XFetch => builder.xfetch(),
         Variant::Revalidate => builder.stale_while_revalidate(TTL),
-    }
-    .build()?;
+    };
+    let cache = calls.build(builder, query.clone())?;
     let moka = moka::sync::Cache::builder().max_capacity(10).time_to_live(TTL).build();
 
     let moka_misses = AtomicUsize::new(0);
@@ -129,14 +135,17 @@ fn trial(variant: Variant) -> Result<(Trial, usize, Curve)> {
     };
     // A call waits if it makes a query or joins another's. A slow call proves nothing, and nor
     // does a miss, since a reload may land just after it. moka does not say who joined a query.
+    // The one caller whose closure makes a reload is not counted.
     let waits = || {
-        let joined = cache.stats().expect("statistics are on").coalesced_waits as usize;
-        own_queries.load(Relaxed) + joined + moka_misses.load(Relaxed)
+        let stats = cache.stats().expect("statistics are on");
+        let reloaders = if calls == Calls::Closures { stats.refreshes as usize } else { 0 };
+        let queried = own_queries.load(Relaxed).saturating_sub(reloaders);
+        queried + stats.coalesced_waits as usize + moka_misses.load(Relaxed)
     };
 
     call();
     let for_first_load = waits();
-    let waited = || waits() - for_first_load;
+    let waited = || waits().saturating_sub(for_first_load);
     let mut curve = Curve::new();
     let latencies = thread::scope(|scope| {
         scope.spawn(|| {
