@@ -1,2 +1,6 @@
-// A library with no code, so that `cargo test` runs the README's example as a doctest.
+// A library with no code, so that `cargo test` runs the examples of these pages as doctests.
 #![doc = include_str!("../../README.md")]
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/migrating.md")]
+struct Migrating;

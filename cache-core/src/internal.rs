@@ -7,14 +7,17 @@ use core::borrow::Borrow;
 use core::hash::{BuildHasher, Hash};
 use core::time::Duration;
 
+use equivalent::Equivalent;
+
 use crate::cache::Cache;
 pub use crate::config::Timeout;
 use crate::config::{Config, ConfigError};
 use crate::engine::claims::{Claim, Failure, Flight, Outcome, Recalled, Ticket};
-pub use crate::engine::claims::{Computing, Hit, Joining, Turn};
+pub use crate::engine::claims::{Computing, Hit, Joining, OwedNotice, Turn};
 use crate::platform::Platform;
 pub use crate::platform::{LoadId, MAX_CLOCK_LAG, ThreadIndex, Threads, Waited};
 pub use crate::raw::per_thread::PerThread;
+use crate::report::EntryInfo;
 pub use crate::time::Backoff;
 use crate::time::{Lifetime, Span, Tick};
 
@@ -95,6 +98,16 @@ where
         self.engine.retime(which, time.into())
     }
 
+    /// From the listener, keeps the loads of `key` waiting for `owed_by` until the result is dropped.
+    pub fn owe_notice(&self, key: &K, owed_by: LoadId) -> OwedNotice<K, V, P> {
+        OwedNotice::new(&self.engine, self.hash(key), owed_by)
+    }
+
+    /// Refuses every value from now on, and removes all entries.
+    pub fn close(&self) {
+        self.engine.close();
+    }
+
     /// Makes one of this cache's tickets independent of its caller, for another thread or task to
     /// load with, and gives the caller a flight to wait on. The ticket does not keep the cache alive.
     pub fn hand_off(
@@ -114,6 +127,71 @@ where
     /// Tells the listener and the statistics of a loaded value that no ticket was filled with.
     pub fn report_not_stored(&self, key: &K, value: &V) {
         self.engine.report_not_stored(self.hash(key), key, value);
+    }
+}
+
+/// Calls for a key that is named by an [`Equivalent`].
+#[doc(hidden)]
+impl<K, V, P: Platform, S> Cache<K, V, P, S>
+where
+    K: Hash + Eq + Send + Sync + 'static,
+    V: Send + Sync + 'static,
+    S: BuildHasher,
+{
+    /// [`read`](Self::read).
+    #[inline]
+    pub fn read_equivalent<Q, R>(&self, key: &Q, with: impl FnOnce(&V) -> R) -> Option<R>
+    where
+        Q: Hash + Equivalent<K> + ?Sized,
+    {
+        self.engine.hit(self.hash(key), key, |entry, _| with(&entry.value()))
+    }
+
+    /// [`lookup`](Self::lookup).
+    #[inline]
+    pub fn lookup_equivalent<Q>(&self, key: &Q) -> Option<Hit<V>>
+    where
+        Q: Hash + Equivalent<K> + ?Sized,
+        V: Clone,
+    {
+        self.engine.lookup(self.hash(key), key)
+    }
+
+    /// [`peek_with`](Self::peek_with).
+    #[inline]
+    pub fn peek_equivalent<Q, R>(&self, key: &Q, with: impl FnOnce(&V) -> R) -> Option<R>
+    where
+        Q: Hash + Equivalent<K> + ?Sized,
+    {
+        self.engine.peek(self.hash(key), key, with)
+    }
+
+    /// [`entry_info`](Self::entry_info).
+    #[inline]
+    pub fn info_of_equivalent<Q>(&self, key: &Q) -> Option<EntryInfo>
+    where
+        Q: Hash + Equivalent<K> + ?Sized,
+    {
+        self.engine.entry_info(self.hash(key), key)
+    }
+
+    /// [`invalidate`](Self::invalidate).
+    #[inline]
+    pub fn invalidate_equivalent<Q>(&self, key: &Q) -> bool
+    where
+        Q: Hash + Equivalent<K> + ?Sized,
+    {
+        self.engine.invalidate(self.hash(key), key)
+    }
+
+    /// [`remove`](Self::remove).
+    #[inline]
+    pub fn remove_equivalent<Q>(&self, key: &Q) -> Option<V>
+    where
+        Q: Hash + Equivalent<K> + ?Sized,
+        V: Clone,
+    {
+        self.engine.remove(self.hash(key), key, V::clone)
     }
 }
 
@@ -145,6 +223,11 @@ impl<K, V, P: Platform> Ticket<'_, K, V, P> {
     /// Whether the cache has been dropped, so that the load is of no use to anyone.
     pub fn is_orphaned(&self) -> bool {
         self.engine().is_none()
+    }
+
+    /// A notice of the key that a reload should wait for, before it asks again.
+    pub fn notice(&self) -> Option<Flight<V, P>> {
+        self.engine()?.notice_of(self.hash())
     }
 
     /// For a reload, how many of its entry's have failed in a row.

@@ -48,6 +48,7 @@ mod report;
 mod sync;
 mod time;
 
+pub use equivalent::Equivalent;
 pub use {crossbeam_epoch, lock_api};
 
 pub use self::cache::BytesCache;

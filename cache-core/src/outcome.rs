@@ -62,6 +62,8 @@ pub enum Refusal {
     Expired,
     /// It was only to be stored if the key had no live value, and that value stays.
     Occupied,
+    /// The cache has been shut down.
+    Closed,
 }
 
 impl fmt::Display for Refusal {
@@ -75,6 +77,7 @@ impl fmt::Display for Refusal {
             Self::OutOfMemory => "there is no memory for the entry",
             Self::Pinned => "pinned entries leave no room for the entry",
             Self::Expired => "the entry's lifetime is zero",
+            Self::Closed => "the cache has been shut down",
             Self::Occupied => "the key already has a value",
         })
     }

@@ -18,10 +18,10 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! [`Cache`] stores what you give it, and loads with a closure at the call. [`LoadingCache`] has a
-//! loader of its own, which lets it reload entries in the background. [`AsyncLoadingCache`] is the
-//! same for tasks. With a [`Store`], these two also write. [`Builder`] makes all three.
-//! [`BytesCache`] keeps bytes, under a budget of real memory.
+//! [`Cache`] stores what you give it, and loads with a closure at the call, under all of the origin's
+//! defences. [`LoadingCache`] has a loader of its own, which lets it reload entries in the background.
+//! [`AsyncLoadingCache`] is the same for tasks. With a [`Store`], these two also write. [`Builder`] makes
+//! all three. [`BytesCache`] keeps bytes, under a budget of real memory.
 //!
 //! # What you can rely on
 //!
@@ -32,8 +32,8 @@
 //! - A key has one load at a time, unless that hangs, and a failure is shared with its waiters but not stored.
 //! - A write beats every older load: after `insert` or `invalidate` returns, no load that began
 //!   earlier is stored, or given to a caller that comes later.
-//! - Your code runs with no lock held, so it may use the cache or panic. Only the key's `Eq` and
-//!   `Borrow` run under a lock, and must not use the cache.
+//! - Your code runs with no lock held, so it may use the cache or panic. Only the key's `Eq`,
+//!   `Borrow` and `Equivalent` run under a lock, and must not use the cache.
 //! - Each value is dropped once, and each removal is reported once, by the call that removed it.
 //!   So is each loaded value that is not stored.
 //! - No thread is started until a feature needs it, and all end with the cache.
@@ -63,8 +63,8 @@ mod store;
 mod sync;
 
 pub use cache_core::{
-    Change, ClassMemory, Clock, ConfigError, DefaultHashBuilder, EntryInfo, Lifetime, Memory,
-    RebuildError, Refusal, RemovalCause, Stored, Tick,
+    Change, ClassMemory, Clock, ConfigError, DefaultHashBuilder, EntryInfo, Equivalent, Lifetime,
+    Memory, RebuildError, Refusal, RemovalCause, Stored, Tick,
 };
 
 pub use self::builder::{Builder, BytesBuilder, NoLoader, OnTasks, OnThreads, WithLoader};
@@ -77,7 +77,7 @@ pub use self::front::bytes::{
     AsyncLoadingBytesCache, BytesCache, LoadingBytesCache, WeakAsyncLoadingBytesCache,
     WeakBytesCache, WeakLoadingBytesCache,
 };
-pub use self::front::cache::{Cache, Inserted, WeakCache};
+pub use self::front::cache::{ByEquivalent, Cache, Inserted, WeakCache};
 pub use self::front::loading::asynchronous::{AsyncLoadingCache, WeakAsyncLoadingCache};
 pub use self::front::loading::blocking::{LoadingCache, WeakLoadingCache};
 pub use self::load::access::Freshness;

@@ -175,6 +175,15 @@ where
         self.engine.invalidate_if(matches)
     }
 
+    /// Invalidates each key that `matches`, with its loads and absences, and leaves those of other
+    /// keys alone. Returns how many live entries were removed.
+    pub fn invalidate_keys_if(&self, matches: impl FnMut(&K) -> bool) -> usize
+    where
+        K: Clone,
+    {
+        self.engine.invalidate_keys_if(matches)
+    }
+
     /// Removes `key`, and revokes any load of it. Says whether it had a live value.
     pub fn invalidate<Q>(&self, key: &Q) -> bool
     where

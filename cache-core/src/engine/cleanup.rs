@@ -88,7 +88,8 @@ impl<K, V, P: Platform> Cleanup<'_, K, V, P> {
     #[inline(always)]
     fn report(&mut self) {
         if let Some(listener) = &self.engine.config.listener {
-            self.shard.report(&mut self.notices, listener);
+            let (engine, shard) = (self.engine, self.shard);
+            shard.report(&mut self.notices, listener, |hash| engine.end_notice(shard, hash));
         }
     }
 }

@@ -60,6 +60,15 @@ pub(super) trait Precondition<K, V, P: Platform> {
 
     fn key(&self) -> &K;
 
+    /// Whether it must [get its key back](Self::unshare_key) before it can give it up.
+    #[inline(always)]
+    fn is_key_lent(&self) -> bool {
+        false
+    }
+
+    /// Runs with no lock held.
+    fn unshare_key(&mut self) {}
+
     /// Judges the key's `old` entry, and revokes the key's claims if the write goes ahead. It may
     /// amend `write`, and then must remove no entry. It only borrows, since comparing keys can panic,
     /// and nothing of the user's may be dropped under the lock.
@@ -252,7 +261,14 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
         mut condition: C,
         value: V,
     ) -> Committed<K, V> {
-        let mut writer = self.writer_for(shard, &write.draft);
+        let mut writer = loop {
+            let writer = self.writer_for(shard, &write.draft);
+            if !condition.is_key_lent() {
+                break writer;
+            }
+            writer.finish();
+            condition.unshare_key();
+        };
         let old = writer.state.find(write.draft.hash, condition.key());
         let holds = condition.holds(&mut writer, old, write);
         let (key, rest) = condition.end(&mut writer);

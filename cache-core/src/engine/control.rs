@@ -32,6 +32,13 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         Ok(())
     }
 
+    /// Refuses every value from now on, and removes all entries.
+    pub(crate) fn close(&self) {
+        self.shards.build_all();
+        self.shards.iter().for_each(|shard| shard.lock().claims.is_closed = true);
+        self.invalidate_all();
+    }
+
     /// Says whether the key has a live entry, which is now pinned.
     pub(crate) fn pin<Q>(&self, hash: KeyHash, key: &Q) -> bool
     where

@@ -1,7 +1,8 @@
 //! Counts, measures and checks the whole cache.
 
 use alloc::vec::Vec;
-use core::borrow::Borrow;
+
+use equivalent::Equivalent;
 
 use super::Engine;
 use crate::hash::KeyHash;
@@ -22,8 +23,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
 
     pub(crate) fn entry_info<Q>(&self, hash: KeyHash, key: &Q) -> Option<EntryInfo>
     where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
+        Q: Equivalent<K> + ?Sized,
     {
         let now = self.now();
         let state = self.shards.get(hash)?.lock();

@@ -1,7 +1,6 @@
 //! Removes a key, or sweeps many out, a shard at a time in short holds of its lock.
 
-use core::borrow::Borrow;
-
+use equivalent::Equivalent;
 use lock_api::RawMutex;
 
 use super::cleanup::Cleanup;
@@ -51,8 +50,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     /// Says whether there was a live entry.
     pub(crate) fn invalidate<Q>(&self, hash: KeyHash, key: &Q) -> bool
     where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
+        Q: Equivalent<K> + ?Sized,
     {
         let mut writer = self.writer(self.shard(hash), self.now());
         let was_live = writer.invalidate(hash.short(), key, Revoker::Blind);
@@ -69,8 +67,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         with: impl FnOnce(&V) -> R,
     ) -> Option<R>
     where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
+        Q: Equivalent<K> + ?Sized,
     {
         let (shard, now, mut result) = (self.shard(hash), self.now(), None);
         let mut writer = self.writer(shard, now);
@@ -142,8 +139,7 @@ impl<K, V, P: Platform> Writer<'_, K, V, P> {
     /// Revokes the claims of `key` and removes its entry. Says whether that was live.
     pub(super) fn invalidate<Q>(&mut self, hash: ShortHash, key: &Q, by: Revoker) -> bool
     where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
+        Q: Equivalent<K> + ?Sized,
     {
         let old = self.state.find(hash, key);
         self.state.claims.revoke(hash, key, by);

@@ -1,6 +1,6 @@
 //! The hit path.
 
-use core::borrow::Borrow;
+use equivalent::Equivalent;
 
 use super::Engine;
 use super::claims::Stale;
@@ -10,7 +10,7 @@ use crate::platform::{MAX_CLOCK_LAG, Platform};
 use crate::raw::payload::Entry;
 use crate::raw::slot::Slot;
 use crate::raw::table::FirstProbe;
-use crate::time::{Deadline, Refresh, Span, StaleUntil, Tick};
+use crate::time::{Deadline, Refresh, StaleUntil, Tick};
 
 impl<K, V, P: Platform> Engine<K, V, P> {
     /// Counts a hit on `key`'s live entry, and lends it to `with`. If the entry has any time
@@ -23,8 +23,8 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         with: impl FnOnce(&Entry<'_, K, V>, Tick) -> R,
     ) -> Option<R>
     where
-        K: Borrow<Q> + Eq,
-        Q: Eq + ?Sized,
+        K: Eq,
+        Q: Equivalent<K> + ?Sized,
     {
         let shard = self.shards.get(hash)?;
         match self.find_quickly(shard, hash.short(), key) {
@@ -52,8 +52,8 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         with: impl FnOnce(&Entry<'_, K, V>, Tick) -> R,
     ) -> Option<R>
     where
-        K: Borrow<Q> + Eq,
-        Q: Eq + ?Sized,
+        K: Eq,
+        Q: Equivalent<K> + ?Sized,
     {
         let shard = self.shards.get(hash)?;
         self.hit_held(shard, self.find(shard, hash.short(), key)?, with)
@@ -133,7 +133,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         idle: &Deadline,
         stale_until: Option<&StaleUntil>,
     ) -> Option<Tick> {
-        let span = self.config.after_access.unwrap_or(Span::FOREVER);
+        let span = self.config.idle();
         // Until then, the idle deadline is far enough ahead as it is.
         let extend_at = Tick(idle.get().0.saturating_sub(span.0));
         if let Some(recent) = self.recent_before(extend_at.min(deadline.get())) {
@@ -168,8 +168,8 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     /// Counts a hit on `key`'s entry if it has expired and is still kept.
     pub(crate) fn get_stale<Q>(&self, hash: KeyHash, key: &Q) -> Option<Stale<V>>
     where
-        K: Borrow<Q> + Eq,
-        Q: Eq + ?Sized,
+        K: Eq,
+        Q: Equivalent<K> + ?Sized,
         V: Clone,
     {
         let window = self.config.stale_window?;
@@ -187,8 +187,8 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     /// Lends `key`'s live value to `with`, and leaves the policy and the idle deadline alone.
     pub(crate) fn peek<Q, R>(&self, hash: KeyHash, key: &Q, with: impl FnOnce(&V) -> R) -> Option<R>
     where
-        K: Borrow<Q> + Eq,
-        Q: Eq + ?Sized,
+        K: Eq,
+        Q: Equivalent<K> + ?Sized,
     {
         let shard = self.shards.get(hash)?;
         let is_live = |slot: Slot<'_>| {

@@ -70,12 +70,30 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     }
 
     /// Returns how many entries were removed.
-    pub(crate) fn invalidate_if(&self, mut matches: impl FnMut(&K, &V) -> bool) -> usize
+    pub(crate) fn invalidate_if(&self, matches: impl FnMut(&K, &V) -> bool) -> usize
     where
         K: Eq,
     {
         // A load has no value to judge yet, so none of them may land.
         let _sweep = Sweep::begin(self, Scope::Matching);
+        self.remove_matching(matches)
+    }
+
+    /// Shows `each` the keys of the entries with `hash` in the shard at `index`.
+    pub(super) fn keys_with_hash(&self, index: usize, hash: ShortHash, mut each: impl FnMut(&K)) {
+        let step = self.step(&mut Cursor { shard: index, hash });
+        for held in step.iter().flat_map(|step| &step.entries) {
+            if held.slot().header().hash == hash {
+                each(&held.entry().key());
+            }
+        }
+    }
+
+    /// Invalidates each key whose entry `matches`, and returns how many were live.
+    pub(super) fn remove_matching(&self, mut matches: impl FnMut(&K, &V) -> bool) -> usize
+    where
+        K: Eq,
+    {
         let (mut cursor, mut removed) = (Cursor::START, 0);
         while let Some(Step { shard, entries }) = self.step(&mut cursor) {
             let mut cleanups = Cleanups::default();

@@ -304,6 +304,9 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
     #[inline(always)]
     fn allocate(&mut self, draft: &Draft, unpinned: u64) -> Result<Vacant, Refusal> {
         let budget = &self.engine.budget;
+        if self.state.claims.is_closed {
+            return Err(Refusal::Closed);
+        }
         match budget.max().checked_sub(draft.weight) {
             None if is_bytes::<K, V>() => return Err(Refusal::TooLarge),
             None => return Err(Refusal::TooHeavy),
@@ -411,6 +414,7 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
             }
             if config.listener.is_some() {
                 self.notices.push(slot, cause);
+                self.engine.owe_notice(self.shard, &mut state.claims, slot.header().hash);
             }
         }
         state.retired.push(slot);

@@ -6,6 +6,7 @@ mod spin;
 mod threads;
 
 use core::borrow::Borrow;
+use core::num::NonZeroU32;
 use core::pin::pin;
 use core::sync::atomic::{AtomicU32, Ordering};
 use core::task::{Context, Waker};
@@ -132,6 +133,19 @@ pub unsafe trait Platform: Send + Sync + 'static {
     #[doc(hidden)]
     fn leave_callback(&self) {
         CALLBACKS.fetch_sub(1, Ordering::Relaxed);
+    }
+
+    /// Whether this thread is inside a [callback](Self::enter_callback).
+    #[doc(hidden)]
+    fn is_in_callback(&self) -> bool {
+        CALLBACKS.load(Ordering::Relaxed) > 0
+    }
+
+    /// A number for the calling thread. Only with one do loads wait for the listener. Called under a lock.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn thread(&self) -> Option<NonZeroU32> {
+        None
     }
 
     /// Notes that whoever waits for `id` waits for this thread, until the result is dropped.

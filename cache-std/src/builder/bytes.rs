@@ -92,6 +92,17 @@ impl<L> BytesBuilder<L> {
         self.map(|typed| typed.on_removal(move |key, value, cause| listener(key, value, cause)))
     }
 
+    /// As [`Builder::async_on_removal`]. The copies that wait for it are outside the budget.
+    pub fn async_on_removal<F: Future<Output = ()> + Send + 'static>(
+        self,
+        spawner: impl Spawner,
+        listener: impl Fn(Vec<u8>, Vec<u8>, RemovalCause) -> F + Send + Sync + 'static,
+    ) -> Self {
+        let listener =
+            move |key: Blob, value: Blob, cause| listener(key.into(), value.into(), cause);
+        self.map(|typed| typed.async_on_removal(spawner, listener))
+    }
+
     /// As [`Builder::tokio_clock`].
     #[cfg(feature = "tokio")]
     pub fn tokio_clock(self, runtime: tokio::runtime::Handle) -> Self {
@@ -117,6 +128,7 @@ impl<L> BytesBuilder<L> {
         ttl_jitter(fraction: f64);
         clock(clock: impl Clock);
         record_stats();
+        listener_tasks(tasks: usize);
         name(name: &str);
         maintenance_interval(interval: Duration);
         refresh_after_write(age: Duration);

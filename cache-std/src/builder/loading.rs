@@ -123,7 +123,6 @@ impl<K, Kind, W, T> WithLoader<K, Kind, W, T> {
     {
         let Parts { loader, runner, spawner, extras } = parts(self.kind);
         let (platform, shield) = (cache.core.platform(), shield_of(cache));
-        _ = &platform.pending_writes;
         let local = Arc::new(LocalCache::new(&cache.core, shield.settings.filter.clone()));
         let tier = extras.tier.map(|make| make(Arc::clone(&local), self.ttl)).transpose()?;
         if let Some((tier, rejoin)) =

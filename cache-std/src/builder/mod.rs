@@ -6,6 +6,7 @@ mod bytes;
 mod defences;
 #[cfg(feature = "redis")]
 mod fleet;
+mod listeners;
 mod loading;
 mod writing;
 
@@ -14,11 +15,12 @@ use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 use std::time::Duration;
 
-use cache_core::{Clock, Config, ConfigError, DefaultHashBuilder, Lifetime, RemovalCause};
+use cache_core::{Clock, Config, ConfigError, DefaultHashBuilder, Lifetime};
 
 pub use self::asynchronous::OnTasks;
 pub use self::blocking::OnThreads;
 pub use self::bytes::BytesBuilder;
+use self::listeners::Listeners;
 pub use self::loading::WithLoader;
 use crate::error::not_zero;
 use crate::front::cache::Cache;
@@ -30,8 +32,6 @@ use crate::platform::random;
 use crate::runtime::maintenance::MaintenanceThread;
 use crate::runtime::platform::StdPlatform;
 use crate::runtime::rejoin::Rejoin;
-
-type Listener<K, V> = Box<dyn Fn(&K, &V, RemovalCause) + Send + Sync>;
 
 /// The settings of a cache. Start with [`Cache::builder`].
 ///
@@ -57,7 +57,7 @@ pub struct Builder<K, V, S = DefaultHashBuilder, L = NoLoader> {
 struct CommonSettings<K, V> {
     name: Arc<str>,
     time: TimeSource,
-    listener: Option<Listener<K, V>>,
+    listeners: Listeners<K, V>,
     stats: bool,
     maintenance: Option<Duration>,
     /// A copy of `expire_after_write`, for a tier.
@@ -87,7 +87,7 @@ where
             common: CommonSettings {
                 name: "cache".into(),
                 time: TimeSource::default(),
-                listener: None,
+                listeners: Listeners::default(),
                 stats: false,
                 maintenance: None,
                 ttl: None,
@@ -245,30 +245,6 @@ impl<K, V, S, L> Builder<K, V, S, L> {
         Self { config: self.config.lifetime(rule), ..self }
     }
 
-    /// Calls `listener` once for each entry that leaves, from the call that removed it, but not
-    /// when the cache itself is dropped. A value that is loaded and never stored is reported once
-    /// too, as [`NotStored`](RemovalCause::NotStored).
-    ///
-    /// It may use the cache, through a [`WeakCache`](crate::WeakCache). If it panics, the panic
-    /// hook reports that and the cache goes on.
-    ///
-    /// ```
-    /// # let builder = cache_std::Cache::<u8, u32>::builder().max_entries(100);
-    /// let (removed, removals) = std::sync::mpsc::channel();
-    /// let cache = builder.on_removal(move |_, old, cause| _ = removed.send((*old, cause))).build()?;
-    /// cache.insert(1, 10);
-    /// cache.insert(1, 11);
-    /// assert_eq!(removals.recv(), Ok((10, cache_std::RemovalCause::Replaced)));
-    /// # Ok::<(), cache_std::ConfigError>(())
-    /// ```
-    pub fn on_removal(
-        mut self,
-        listener: impl Fn(&K, &V, RemovalCause) + Send + Sync + 'static,
-    ) -> Self {
-        self.common.listener = Some(Box::new(listener));
-        self
-    }
-
     /// Replaces the system's clock, such as with a [`ManualClock`](crate::ManualClock).
     ///
     /// ```
@@ -394,7 +370,7 @@ where
     ///
     /// If a setting makes no sense. The error names it.
     pub fn build(self) -> Result<Cache<K, V, S>, ConfigError> {
-        let CommonSettings { name, time, listener, stats, maintenance, ttl: _, rejoin, loads } =
+        let CommonSettings { name, time, listeners, stats, maintenance, ttl: _, rejoin, loads } =
             self.common;
         loads.check()?;
         not_zero("maintenance_interval", maintenance)?;
@@ -409,22 +385,18 @@ where
         if let Some(filter) = loads.filter.clone() {
             config = config.on_store(move |key| filter.ensure(key));
         }
-        if let Some(listener) = listener {
-            let monitor = Arc::clone(&monitor);
-            // The caller wrote some other key, and should not fail for this one.
-            config = config.on_removal(move |key, value, cause| {
-                monitor.catch_panic("listener", || listener(key, value, cause));
-            });
-        }
+        let (config, listener) = listeners.install(config, &monitor)?;
         let platform = StdPlatform::new(
             time,
             Arc::clone(&monitor),
             maintenance.map(MaintenanceThread::new),
             rejoin,
         );
-        let shield = |loads| Arc::new(Shield::new(loads, Arc::clone(&monitor), platform.timer()));
-        let shield = loads.any().then_some(loads).map(shield);
+        let shield = (loads.any() || listener.is_some()).then(|| {
+            Arc::new(Shield::new(loads, listener.clone(), monitor.clone(), platform.timer()))
+        });
         let cache = Cache { core: cache_core::Cache::new(config, platform, self.hasher)?, shield };
+        listener.inspect(|listener| listener.attach(&cache.core));
         if let Some(maintainer) = &cache.core.platform().maintainer {
             let cache = cache.downgrade();
             maintainer.assign(move || {

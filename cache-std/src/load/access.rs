@@ -3,7 +3,7 @@
 //! 1. a live value, which may be due for a reload;
 //! 2. an answer that needs no origin: a value that is stale while it is revalidated, the filter's
 //!    denial, or a remembered absence or failure;
-//! 3. another caller's load, for at most the wait time-out, or else a ticket to make one;
+//! 3. another caller's load or the listener, for at most the wait time-out, or else a ticket to make one;
 //! 4. after an error, a stale value.
 //!
 //! Who runs the loader under that ticket, and where, is for [`closure`](super::closure) and
@@ -93,6 +93,21 @@ impl<'c, K, V, S> Loads<'c, K, V, S> {
     #[inline]
     pub(super) fn pending_writes(self) -> Option<Arc<dyn PendingWrites<K, V>>> {
         self.shield?.pending_writes()
+    }
+
+    /// Whether a load should first wait for [room](Self::room).
+    #[inline]
+    pub(super) fn is_behind(self) -> bool {
+        self.shield.and_then(|shield| shield.listener.as_ref()).is_some_and(|it| it.is_behind())
+    }
+
+    /// Waits until an async listener has room for more notices, or at most until `deadline`.
+    pub(super) async fn room(self, deadline: Duration) {
+        if let Some(shield) = self.shield
+            && let Some(listener) = &shield.listener
+        {
+            shield.timer.before(deadline, listener.room_for_load()).await;
+        }
     }
 
     /// When a wait that starts now times out.
@@ -238,6 +253,7 @@ where
                 Ok(Some(Answer::Private)) if reports == Reports::OwnValueOrError => {
                     joining = Joining::Apart;
                 }
+                Ok(Some(Answer::ListenerWaits)) => joining = Joining::PastNotices,
                 Ok(_) => {}
                 Err(timed_out) => {
                     self.report(&timed_out);
@@ -245,6 +261,9 @@ where
                         return Ok(Err(timed_out));
                     } else if let Some((value, _)) = self.fallback(None) {
                         return Ok(Ok(Some(value)));
+                    }
+                    if id.is_notice() {
+                        joining = Joining::PastNotices;
                     }
                     loads.core.give_up_on(self.key, id);
                     deadline = loads.wait_deadline();
@@ -254,17 +273,21 @@ where
         }
     }
 
-    pub(super) fn count_wait(self, _flight: &Flight<V>) {
-        self.loads.monitor().count(Event::Coalesced);
+    pub(super) fn count_wait(self, flight: &Flight<V>) {
+        if !flight.id().is_notice() {
+            self.loads.monitor().count(Event::Coalesced);
+        }
     }
 
-    /// Waits for another caller's load.
+    /// Waits for another caller's load, or for the listener.
     pub(super) async fn wait_for<E: Send + Sync + 'static>(
         self,
         flight: Flight<V>,
     ) -> Option<Answer<V, E>> {
-        match wait_on(flight.id(), flight).await {
+        let id = flight.id();
+        match wait_on(id, flight).await {
             Some(outcome) => Answer::of_outcome(outcome),
+            None if id.is_notice() => Some(Answer::ListenerWaits),
             None => {
                 self.report::<E>(&LoadError::Cycle);
                 Some(Answer::Own(Err(LoadError::Cycle)))

@@ -11,6 +11,9 @@
 use std::borrow::Borrow;
 use std::collections::{HashMap, VecDeque};
 use std::hash::{BuildHasher, Hash};
+use std::time::Duration;
+
+use cache_core::internal::Joining;
 
 use super::access::{Loads, Reports};
 use super::call::Load;
@@ -90,6 +93,7 @@ pub(crate) struct Bulk<'c, 'q, K, V, E, S, Q: ?Sized> {
     /// The error of the last key to be answered, if it had one.
     last_error: Option<LoadError<E>>,
     lost_a_hand_off: bool,
+    joining: Joining,
     /// Set at the first miss.
     waiting: Option<WaitWatch<'c>>,
 }
@@ -118,7 +122,7 @@ where
                 match at_once(place, key) {
                     Some(Answer::Own(loaded)) => keys[place].1 = Some(loaded),
                     Some(Answer::BatchFailed(error)) => suspects.push((place, error)),
-                    None | Some(Answer::Private) => unclaimed.push_back(place),
+                    _ => unclaimed.push_back(place),
                 }
             }
             place
@@ -143,6 +147,7 @@ where
             failed: 0,
             last_error: None,
             lost_a_hand_off: false,
+            joining: Joining::Usual,
             waiting: None,
         }
     }
@@ -152,6 +157,9 @@ where
         &mut self,
         grouping: impl Fn() -> Grouping,
     ) -> Option<Vec<Load<'c, K, V, E>>> {
+        if !self.unclaimed.is_empty() && self.cache.is_behind() {
+            Box::pin(self.cache.room(Duration::MAX)).await;
+        }
         loop {
             let loads = self.claim(grouping());
             if !loads.is_empty() {
@@ -198,7 +206,7 @@ where
             }
             self.waiting.get_or_insert_with(|| monitor.begin_wait());
             let access = self.cache.access(key);
-            match self.cache.core.claim(key) {
+            match self.cache.core.claim_missing(key, self.joining) {
                 Claim::Hit(value) | Claim::Due(value) => self.keys[place].1 = Some(Ok(Some(value))),
                 // Under the ticket, since a load may have ended since the first look.
                 Claim::Load(ticket) => match access.recall(Reports::Anything).and_then(Answer::own)
@@ -272,6 +280,10 @@ where
     fn record(&mut self, place: usize, answer: Option<Answer<V, E>>) {
         match answer {
             None | Some(Answer::Private) => self.unclaimed.push_back(place),
+            Some(Answer::ListenerWaits) => {
+                self.joining = Joining::PastNotices;
+                self.unclaimed.push_back(place);
+            }
             Some(Answer::BatchFailed(error)) => self.suspects.push((place, error)),
             Some(Answer::Own(loaded)) => {
                 self.last_error = loaded.as_ref().err().cloned();

@@ -75,9 +75,10 @@ where
         }
     }
 
-    /// A queued ticket, unless another caller came first.
+    /// A queued ticket, unless another caller came first, or the listener has yet to finish with the key.
     pub(super) fn claim_reload(self) -> Option<Ticket<'static, K, V>> {
-        self.loads.core.claim_refresh(self.owned_key(), Reload::IfDue)
+        let ticket = self.loads.core.claim_refresh(self.owned_key(), Reload::IfDue);
+        ticket.filter(|ticket| ticket.notice().is_none())
     }
 
     #[inline]
@@ -156,6 +157,9 @@ where
             Start::Miss => {
                 _waiting = Some(self.loads.monitor().begin_wait());
                 deadline = self.loads.wait_deadline();
+                if self.loads.is_behind() {
+                    Box::pin(self.loads.room(deadline)).await;
+                }
                 let followed = match self.claim() {
                     Claim::Load(ticket) => self.recall_or(ticket, reports),
                     // Boxed, like the admission, so that the future of a hit stays small.

@@ -160,6 +160,9 @@ where
     where
         K: Borrow<Q>,
     {
+        if access.loads.is_behind() {
+            Box::pin(access.loads.room(Duration::MAX)).await;
+        }
         let mut detach = self.runner.detaches();
         loop {
             let ticket = match access.follow(access.claim(), Reports::Anything, Duration::MAX).await

@@ -21,7 +21,7 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use crate::monitor::Purpose;
-use crate::runtime::running::{nearest_permit, record_permit, running};
+use crate::runtime::running::{nearest_permit, record_permit, waiter};
 use crate::runtime::timer::Timer;
 use crate::runtime::wait_graph::{self, Graph, Limit, LimitId, PermitId, Vertex};
 use crate::sync::{Mutex, MutexGuard, unpoisoned};
@@ -185,7 +185,7 @@ impl Limiter {
         when_full: WhenFull,
         now: Duration,
     ) -> Result<Permit, Denial> {
-        let (caller, mut in_line) = (running(), InLine { limiter: self, turn: None });
+        let (caller, mut in_line) = (waiter(), InLine { limiter: self, turn: None });
         let mut check_at = wait_graph::change(|graph| {
             let (call, mut state) = (caller.vertex(graph), self.lock());
             self.serve(&mut state, graph, Some(now));

@@ -22,6 +22,7 @@ pub(crate) mod driver;
 pub(crate) mod erased;
 pub(crate) mod filter;
 pub(crate) mod limit;
+pub(crate) mod listener;
 pub(crate) mod loader;
 pub(crate) mod local;
 pub(crate) mod origin;
@@ -69,6 +70,8 @@ pub(crate) enum Answer<V, E> {
     BatchFailed(LoadError<E>),
     /// The load's closure kept its value to itself.
     Private,
+    /// The listener has yet to finish with the key, but is waiting for this caller.
+    ListenerWaits,
 }
 
 /// A [`Failure`] that is not one key's error from its loader.

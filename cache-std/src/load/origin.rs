@@ -21,7 +21,7 @@ use super::tier::{Boxed, Tier};
 use super::{Answer, Loaded, PendingWrites, Ticket};
 use crate::error::LoadError;
 use crate::monitor::{Ending, LoadWatch, Monitor, Purpose};
-use crate::runtime::{Running, inside};
+use crate::runtime::{Running, inside, wait_on};
 
 /// A cache's loader behind its defences: all that a load in the background needs, which is not the
 /// cache.
@@ -166,8 +166,13 @@ where
         .await;
     }
 
-    /// Waits for the permit, if there is a limit, of a reload. `None` if it is refused.
+    /// Waits for the keys' notices, and for a permit if there is a limit. `None` if that is refused.
     async fn admit_reload(&self, queued: &[Ticket<'_, K, V>]) -> Option<Option<Permit>> {
+        for ticket in queued {
+            while let Some(notice) = ticket.notice()
+                && wait_on(notice.id(), notice).await.is_some()
+            {}
+        }
         let permit = self.shield.admit::<E>(Purpose::Refresh, WhenFull::Wait).await;
         let report = |error| queued.iter().for_each(|it| self.shield.report(it.key(), &error));
         permit.map_err(report).ok()

@@ -5,25 +5,32 @@ use std::time::Duration;
 
 use super::PendingWrites;
 use super::limit::{Denial, Limiter, Permit, WhenFull};
+use super::listener::AsyncListener;
 use super::settings::LoadSettings;
 use crate::error::LoadError;
 use crate::monitor::{Event, Monitor, Purpose};
 use crate::runtime::timer::Timer;
 
-/// A cache with no loader and no defence has none.
+/// A cache with no loader, no defence and no async listener has none.
 pub(crate) struct Shield<K, V> {
     pub(crate) settings: LoadSettings<K>,
     pub(crate) monitor: Arc<Monitor>,
     pub(crate) timer: Timer,
+    pub(crate) listener: Option<Arc<AsyncListener<K, V>>>,
     pub(super) limiter: Option<Arc<Limiter>>,
     /// The write-behind queue, which this does not keep alive.
     pending: OnceLock<Weak<dyn PendingWrites<K, V>>>,
 }
 
 impl<K, V> Shield<K, V> {
-    pub(crate) fn new(settings: LoadSettings<K>, monitor: Arc<Monitor>, timer: Timer) -> Self {
+    pub(crate) fn new(
+        settings: LoadSettings<K>,
+        listener: Option<Arc<AsyncListener<K, V>>>,
+        monitor: Arc<Monitor>,
+        timer: Timer,
+    ) -> Self {
         let limiter = settings.limit_size().map(|size| Arc::new(Limiter::new(size)));
-        Self { settings, monitor, timer, limiter, pending: OnceLock::new() }
+        Self { settings, monitor, timer, listener, limiter, pending: OnceLock::new() }
     }
 
     /// Shows `pending` to the loads of every handle.

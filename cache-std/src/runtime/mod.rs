@@ -1,6 +1,7 @@
 //! Runs and waits, for threads and tasks alike. Nothing here knows of keys or values.
 
 mod block_on;
+pub(crate) mod callbacks;
 pub(crate) mod executor;
 pub(crate) mod maintenance;
 pub(crate) mod platform;

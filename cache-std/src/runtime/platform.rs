@@ -1,8 +1,7 @@
 //! The engine's platform on `std`.
 
-use std::any::Any;
-use std::cell::Cell;
-use std::sync::{Arc, OnceLock};
+use std::num::NonZeroU32;
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
@@ -13,17 +12,12 @@ use crossbeam_epoch::Guard;
 use super::maintenance::MaintenanceThread;
 use super::rejoin::Rejoin;
 use super::timer::Timer;
-use super::{Running, block_on, end_load, is_inside, wait_on};
+use super::{Running, block_on, callbacks, end_load, is_inside, wait_on};
 use crate::monitor::Monitor;
 use crate::platform::clock::TimeSource;
 use crate::platform::tally::{Lookup, Tallies};
 use crate::platform::threads::StdThreads;
 use crate::platform::{PARALLELISM, lock, random};
-
-std::thread_local! {
-    /// How many listeners and destructors of any cache this thread is inside.
-    static CALLBACKS: Cell<u32> = const { Cell::new(0) };
-}
 
 /// A wait for another writer yields this often, and then naps, for longer in all than a busy scheduler
 /// keeps a thread off its core.
@@ -42,8 +36,6 @@ pub(crate) struct StdPlatform {
     pub(crate) rejoin: Option<Rejoin>,
     /// The time is the system's, and there is no fleet. One test tells a hit both.
     has_plain_clock: bool,
-    /// The write-behind queue, for the closure loads of every handle. Its type names `K` and `V`.
-    pub(crate) pending_writes: OnceLock<Box<dyn Any + Send + Sync>>,
 }
 
 impl StdPlatform {
@@ -62,7 +54,6 @@ impl StdPlatform {
             monitor,
             maintainer,
             rejoin,
-            pending_writes: OnceLock::new(),
         }
     }
 
@@ -137,12 +128,21 @@ unsafe impl Platform for StdPlatform {
 
     #[inline]
     fn enter_callback(&self) -> u32 {
-        CALLBACKS.replace(CALLBACKS.get() + 1)
+        callbacks::enter()
     }
 
     #[inline]
     fn leave_callback(&self) {
-        CALLBACKS.set(CALLBACKS.get() - 1);
+        callbacks::leave();
+    }
+
+    fn is_in_callback(&self) -> bool {
+        callbacks::is_inside()
+    }
+
+    #[inline(always)]
+    fn thread(&self) -> Option<NonZeroU32> {
+        Some(callbacks::thread())
     }
 
     fn hold(&self, id: LoadId) -> impl Sized {

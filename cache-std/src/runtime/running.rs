@@ -23,6 +23,7 @@ use std::sync::Arc;
 use cache_core::internal::LoadId;
 use smallvec::SmallVec;
 
+use super::callbacks;
 use super::wait_graph::{self, Graph, LimitId, PermitId, Unseeded, Vertex};
 use crate::sync::{Mutex, MutexGuard, poll_with, thread_local, unpoisoned};
 
@@ -294,6 +295,17 @@ pub(crate) fn running() -> Caller {
     })
 }
 
+/// The innermost call, for a wait. A thread that is in a callback may owe notices, and whoever waits for
+/// those then waits for this call too.
+pub(crate) fn waiter() -> Caller {
+    let Caller(parent) = running();
+    if !callbacks::is_inside() {
+        return Caller(parent);
+    }
+    let loads = HashSet::from_iter([LoadId::of_thread(callbacks::thread())]);
+    Caller(Some(Node::new(Call { loads, parent, ..Call::default() })))
+}
+
 impl Caller {
     /// Goes on with the call on this thread.
     pub(crate) fn enter(self) -> Running {
@@ -355,7 +367,7 @@ pub(crate) struct HandOff(Caller);
 impl HandOff {
     pub(crate) fn new() -> Self {
         let link = |parent| Node::new(Call { parent: Some(parent), ..Call::default() });
-        Self(Caller(running().0.map(link)))
+        Self(Caller(waiter().0.map(link)))
     }
 
     pub(crate) fn caller(&self) -> Caller {
@@ -373,7 +385,7 @@ impl Drop for HandOff {
 
 /// Awaits `end`, which comes from whatever runs under `id`. `None` if that is waiting for the caller.
 pub(crate) async fn wait_on<T>(id: LoadId, end: impl Future<Output = T>) -> Option<T> {
-    let caller = running();
+    let caller = waiter();
     let mut waiting = scopeguard::guard(None, |call| {
         if let Some(call) = call {
             wait_graph::change(|graph| graph.end_wait(call, id));

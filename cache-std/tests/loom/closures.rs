@@ -110,3 +110,42 @@ fn a_compute_that_runs_once_loses_no_update_to_a_plain_one() {
         assert_eq!((cache.get(&1), cache.__validate()), (Some(2), 0));
     });
 }
+
+#[test]
+fn a_load_reads_what_the_listener_saved() {
+    long_model(&["the entry", "the saved row"], || {
+        let row = std::sync::Arc::new(AtomicU32::new(0));
+        let saved = std::sync::Arc::clone(&row);
+        let save = move |_: &u32, value: &u32, _| saved.store(*value + 1, Relaxed);
+        let cache = builder().on_removal(save).build().unwrap();
+        cache.insert(1, 10);
+
+        let load = || cache.get_or_insert_with(&1, || row.load(Relaxed));
+        reach(match race(load, || cache.invalidate(&1)) {
+            (10, true) => "the entry",
+            (11, true) => "the saved row",
+            other => panic!("{other:?}"),
+        });
+    });
+}
+
+#[test]
+fn a_key_sweep_beats_a_matching_load_and_spares_another() {
+    for doomed in [1, 2] {
+        long_model(&[], move || {
+            let (cache, row) = (builder().build().unwrap(), Mutex::new(10));
+            let change = || {
+                *row.lock().unwrap() = 11;
+                cache.invalidate_keys_if(|key| *key == doomed);
+            };
+
+            let (loaded, ()) =
+                race(|| cache.get_or_insert_with(&1, || *row.lock().unwrap()), change);
+
+            match doomed {
+                1 => assert_ne!(cache.get(&1), Some(10)),
+                _ => assert_eq!(cache.get(&1), Some(loaded)),
+            }
+        });
+    }
+}

@@ -157,6 +157,8 @@ pub enum Op {
     InvalidateAll,
     InvalidateTag(Tag),
     InvalidateIf(Tag),
+    /// A bit for each key.
+    InvalidateKeysIf(u8),
     Refresh(Key),
     Advance(Span),
     Tick,

@@ -104,6 +104,12 @@ impl Rig {
                 origin.history().invalidate(Barrier::Group(group.0));
                 cache.invalidate_if(|_, value| value.group == group.0);
             }
+            Op::InvalidateKeysIf(keys) => {
+                let matches = |key: &u8| keys >> key & 1 == 1;
+                let doomed = (0..KEYS).filter(matches);
+                doomed.for_each(|key| origin.history().invalidate(Barrier::Key(key)));
+                cache.invalidate_keys_if(matches);
+            }
             Op::Refresh(key) => _ = cache.refresh(&key.0),
             Op::Advance(span) => self.advance(span.get()),
             Op::Tick => self.advance(Duration::from_millis(1)),

@@ -6,9 +6,9 @@
 
 use alloc::collections::VecDeque;
 use alloc::sync::Arc;
-use core::borrow::Borrow;
 use core::mem::{replace, take};
 
+use equivalent::Equivalent;
 use hashbrown::HashTable;
 
 use super::flight::Failure;
@@ -79,24 +79,21 @@ impl<K> Absences<K> {
         self.table.len()
     }
 
-    fn find<Q: Eq + ?Sized>(&mut self, hash: ShortHash, key: &Q) -> Option<&mut Absence<K>>
-    where
-        K: Borrow<Q>,
-    {
-        self.table.find_mut(hash.widen(), |absence| {
-            absence.hash == hash && K::borrow(&absence.key) == key
-        })
+    fn find<Q: Equivalent<K> + ?Sized>(
+        &mut self,
+        hash: ShortHash,
+        key: &Q,
+    ) -> Option<&mut Absence<K>> {
+        self.table
+            .find_mut(hash.widen(), |absence| absence.hash == hash && key.equivalent(&absence.key))
     }
 
-    pub(crate) fn recall<Q: Eq + ?Sized>(
+    pub(crate) fn recall<Q: Equivalent<K> + ?Sized>(
         &mut self,
         hash: ShortHash,
         key: &Q,
         now: Tick,
-    ) -> Option<Recalled>
-    where
-        K: Borrow<Q>,
-    {
+    ) -> Option<Recalled> {
         let generation = self.generation;
         let absence = self.find(hash, key).filter(|absence| absence.generation == generation)?;
         if absence.finding.until <= now {
@@ -108,13 +105,16 @@ impl<K> Absences<K> {
         Some(absence.finding.what.clone())
     }
 
-    pub(super) fn void<Q: Eq + ?Sized>(&mut self, hash: ShortHash, key: &Q)
-    where
-        K: Borrow<Q>,
-    {
+    pub(super) fn void<Q: Equivalent<K> + ?Sized>(&mut self, hash: ShortHash, key: &Q) {
         if let Some(absence) = self.find(hash, key) {
             absence.generation = VOID;
         }
+    }
+
+    /// The keys of those that are not void.
+    pub(super) fn keys(&self) -> impl Iterator<Item = (ShortHash, &Arc<K>)> {
+        let valid = self.table.iter().filter(|absence| absence.generation == self.generation);
+        valid.map(|absence| (absence.hash, &absence.key))
     }
 
     pub(crate) fn void_all(&mut self) {

@@ -267,6 +267,16 @@ impl<'e, K: Eq, V: Clone, P: Platform> Computing<'e, K, V, P> {
         self.seen.as_ref().map(|seen| &seen.value)
     }
 
+    /// With no value, a notice of the key to wait for, as a load would.
+    pub fn notice(&self) -> Option<Flight<V, P>> {
+        self.seen.is_none().then(|| self.turn.engine.notice_of(self.turn.hash))?
+    }
+
+    /// Forgets the read, to begin again.
+    pub fn into_turn(self) -> Turn<'e, K, V, P> {
+        self.turn
+    }
+
     /// Makes `change`, ends the turn, and returns the key's value.
     pub fn commit(self, change: Change<V>) -> Option<V> {
         let Self { ticket, seen, stage, turn } = self;
@@ -317,7 +327,7 @@ impl<K: Eq, V, P: Platform> Run<'_, '_, K, V, P> {
         if *self.verdict == Verdict::Overwritten && self.stage == Stage::InTurn {
             *self.verdict = Verdict::Conflict(Some(Revoker::Blind));
         }
-        let ended = self.ticket.end(&mut writer, Tick::ZERO);
+        let ended = self.ticket.end_shared(&mut writer, Tick::ZERO);
         if let Some(old) = old.filter(|_| *self.verdict == Verdict::Commit) {
             writer.remove(old, RemovalCause::Explicit);
         }
@@ -337,6 +347,15 @@ impl<K: Eq, V, P: Platform> Precondition<K, V, P> for Run<'_, '_, K, V, P> {
 
     fn key(&self) -> &K {
         self.ticket.key()
+    }
+
+    #[inline(always)]
+    fn is_key_lent(&self) -> bool {
+        self.ticket.is_key_lent()
+    }
+
+    fn unshare_key(&mut self) {
+        self.ticket.unshare_key();
     }
 
     fn holds(

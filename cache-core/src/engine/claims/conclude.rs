@@ -71,6 +71,15 @@ impl<'a, K: Eq, V: Clone, P: Platform> Precondition<K, V, P> for Fill<'a, '_, K,
     }
 
     #[inline(always)]
+    fn is_key_lent(&self) -> bool {
+        self.ticket.is_key_lent()
+    }
+
+    fn unshare_key(&mut self) {
+        self.ticket.unshare_key();
+    }
+
+    #[inline(always)]
     fn holds(
         &mut self,
         writer: &mut Writer<'_, K, V, P>,
@@ -119,6 +128,15 @@ impl<K: Eq, V, P: Platform> Precondition<K, V, P> for WriteThrough<'_, '_, K, V,
 
     fn key(&self) -> &K {
         self.0.key()
+    }
+
+    #[inline(always)]
+    fn is_key_lent(&self) -> bool {
+        self.0.is_key_lent()
+    }
+
+    fn unshare_key(&mut self) {
+        self.0.unshare_key();
     }
 
     fn holds(
@@ -228,7 +246,7 @@ impl<K: Eq, V, P: Platform> Ticket<'_, K, V, P> {
         if status.revoker.is_none() && value.is_some() {
             writer.state.claims.absences.void(hash.short(), ticket.key());
         }
-        let (key, ended) = ticket.end(&mut writer, now);
+        let (key, ended) = ticket.end_shared(&mut writer, now);
         drop(writer);
         let valid_to = status.overtaken.filter(|_| value.is_some());
         let _unstored = value.map(|value| Unstored { engine: &engine, hash, key: &key, value });

@@ -16,6 +16,8 @@ mod absences;
 mod compute;
 mod conclude;
 mod flight;
+mod key_sweep;
+mod notices;
 mod records;
 mod ticket;
 mod turns;
@@ -27,9 +29,13 @@ use core::borrow::Borrow;
 use core::fmt;
 use core::time::Duration;
 
+use equivalent::Equivalent;
+
 pub use self::absences::Recalled;
 pub use self::compute::{Change, Computing};
 pub use self::flight::{Failure, Flight, Outcome};
+pub(crate) use self::notices::Board;
+pub use self::notices::OwedNotice;
 use self::records::Role;
 pub(crate) use self::records::{Claims, Revoker, Scope};
 use self::ticket::Predecessor;
@@ -92,10 +98,12 @@ pub enum Reload {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[doc(hidden)]
 pub enum Joining {
-    /// The key's load.
+    /// The key's load, or a [notice](notices) of it.
     Usual,
-    /// No load, and no other claim waits for this one.
+    /// Only a notice, and no other claim waits for this one.
     Apart,
+    /// Only the load, since the listener is waiting for this caller.
+    PastNotices,
 }
 
 impl<K, V, P: Platform> fmt::Debug for Claim<'_, K, V, P> {
@@ -113,8 +121,7 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
     #[inline(always)]
     pub(crate) fn lookup<Q>(&self, hash: KeyHash, key: &Q) -> Option<Hit<V>>
     where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
+        Q: Equivalent<K> + ?Sized,
         V: Clone,
     {
         self.hit(hash, key, |entry, now| Hit {
@@ -125,8 +132,7 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
 
     pub(crate) fn recall<Q>(&self, hash: KeyHash, key: &Q) -> Option<Recalled>
     where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
+        Q: Equivalent<K> + ?Sized,
     {
         let now = self.config.remembers_absences().then(|| self.now())?;
         self.shard(hash).lock().claims.absences.recall(hash.short(), key, now)
@@ -145,8 +151,7 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
     #[inline(always)]
     fn claim_live<Q>(&self, hash: KeyHash, key: &Q) -> Option<Claim<'_, K, V, P>>
     where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
+        Q: Equivalent<K> + ?Sized,
         V: Clone,
     {
         let Hit { value, due } = self.lookup(hash, key)?;
@@ -213,9 +218,10 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
             let tags = state.tags.given(old.handle).to_vec();
             predecessor = Some(Box::new(Predecessor { tags, ..Predecessor::default() }));
         }
-        if joining != Joining::Apart
-            && let Some(flight) = state.claims.join(hash.short(), &key, now)
-        {
+        let load = (joining != Joining::Apart).then(|| state.claims.join(hash.short(), &key, now));
+        let heeds_notices = joining != Joining::PastNotices;
+        let notice = || heeds_notices.then(|| self.await_notice(hash, &mut state.claims)).flatten();
+        if let Some(flight) = load.flatten().or_else(notice) {
             // Rust leaks a return value if a local's destructor then panics.
             drop(state);
             drop(key);

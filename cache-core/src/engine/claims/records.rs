@@ -1,15 +1,18 @@
 //! One shard's records of the claims on its keys.
 
+use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::borrow::Borrow;
 use core::sync::atomic::{AtomicUsize, Ordering};
 
+use equivalent::Equivalent;
 use hashbrown::HashTable;
 use lock_api::RawMutex;
 
 use super::absences::Absences;
 use super::flight::{Boarding, Waiters};
+use super::key_sweep::KeySweeps;
+use super::notices::Notices;
 use super::turns::Turns;
 use crate::engine::tags::{Stamp, Tag, TagLog, Tags};
 use crate::hash::ShortHash;
@@ -64,11 +67,8 @@ struct Record<K, V, R: RawMutex> {
 }
 
 impl<K, V, R: RawMutex> Record<K, V, R> {
-    fn is_valid_for<Q: Eq + ?Sized>(&self, hash: ShortHash, key: &Q) -> bool
-    where
-        K: Borrow<Q>,
-    {
-        self.revoker.is_none() && self.hash == hash && K::borrow(&self.key) == key
+    fn is_valid_for<Q: Equivalent<K> + ?Sized>(&self, hash: ShortHash, key: &Q) -> bool {
+        self.revoker.is_none() && self.hash == hash && key.equivalent(&self.key)
     }
 
     /// Marks a load as overdue if its time has come, and then returns one, to be counted.
@@ -118,6 +118,10 @@ pub(crate) struct Claims<K, V, R: RawMutex> {
     pub(crate) absences: Absences<K>,
     pub(super) turns: Turns<K, V, R>,
     pub(super) spare_key: SpareArc<K>,
+    pub(super) notices: Notices<V, R>,
+    pub(super) key_sweeps: Option<Box<KeySweeps<K>>>,
+    /// Set once the cache stores nothing more.
+    pub(crate) is_closed: bool,
     log: TagLog,
     /// The invalidations in progress. Those that cover every value are only counted, so that a cache
     /// can be emptied with no memory.
@@ -137,6 +141,9 @@ impl<K, V, R: RawMutex> Default for Claims<K, V, R> {
             absences: Absences::default(),
             turns: Turns::default(),
             spare_key: SpareArc::NONE,
+            notices: Notices::default(),
+            key_sweeps: None,
+            is_closed: false,
             log: TagLog::default(),
             wide_sweeps: 0,
             swept_tags: Vec::new(),
@@ -157,6 +164,16 @@ impl<K, V, R: RawMutex> Drop for Claims<K, V, R> {
 impl<K, V, R: RawMutex> Claims<K, V, R> {
     pub(crate) fn len(&self) -> usize {
         self.records.len()
+    }
+
+    /// The keys of the tickets that have not been revoked.
+    pub(super) fn keys(&self) -> impl Iterator<Item = (ShortHash, &Arc<K>)> {
+        self.records.iter().filter(|it| it.revoker.is_none()).map(|it| (it.hash, &it.key))
+    }
+
+    /// Gives a record another copy of its key. The old one must have another owner.
+    pub(super) fn set_key(&mut self, hash: ShortHash, id: LoadId, key: &Arc<K>) {
+        self.record(hash, id).key = Arc::clone(key);
     }
 
     /// How many loads have ever been overdue.
@@ -252,10 +269,12 @@ impl<K, V, R: RawMutex> Claims<K, V, R> {
 
     /// Revokes the tickets of `key`, and forgets its absence.
     #[inline(always)]
-    pub(crate) fn revoke<Q: Eq + ?Sized>(&mut self, hash: ShortHash, key: &Q, by: Revoker)
-    where
-        K: Borrow<Q>,
-    {
+    pub(crate) fn revoke<Q: Equivalent<K> + ?Sized>(
+        &mut self,
+        hash: ShortHash,
+        key: &Q,
+        by: Revoker,
+    ) {
         if self.records.len() + self.absences.len() > 0 {
             self.revoke_if(hash, key, by, move |role, _| {
                 by != Revoker::Load || role != Role::Writing
@@ -308,8 +327,7 @@ impl<K, V, R: RawMutex> Claims<K, V, R> {
         by: Revoker,
         picks: impl Fn(Role, LoadId) -> bool,
     ) where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
+        Q: Equivalent<K> + ?Sized,
     {
         self.absences.void(hash, key);
         let last = self.last;
@@ -384,6 +402,9 @@ impl<K, V, R: RawMutex> Claims<K, V, R> {
         let entry = self.records.find_entry(hash.widen(), |record| record.serial == id.serial);
         let mut record = entry.ok().expect("a ticket has its record").remove().0;
         self.overdue += record.age(now);
+        if let Some(sweeps) = &mut self.key_sweeps {
+            sweeps.log_end(hash);
+        }
         if self.records.num_buckets() > FEW_RECORDS {
             self.shrink();
         }

@@ -94,7 +94,7 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
     }
 
     #[inline]
-    pub(super) fn hash(&self) -> KeyHash {
+    pub(crate) fn hash(&self) -> KeyHash {
         self.hash
     }
 
@@ -161,6 +161,24 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
         engine.shard(self.hash).lock().claims.start(self.hash.short(), self.id, overdue_at)
     }
 
+    /// Whether a [key sweep](super::key_sweep) shares the key, beside the record. Asked under the lock,
+    /// a no holds until that is released.
+    #[inline(always)]
+    pub(super) fn is_key_lent(&self) -> bool {
+        Arc::strong_count(self.shared_key()) > 2
+    }
+
+    /// Leaves a lent key to its sweep, and goes on with a copy. No lock is held.
+    #[cold]
+    pub(super) fn unshare_key(&mut self) {
+        let Some(engine) = self.engine() else { return };
+        let shard = engine.shard(self.hash);
+        let clone = shard.lock().claims.key_sweeps.as_ref().map(|sweeps| sweeps.clone_key);
+        let copy = Arc::new(clone.expect("only a sweep borrows a key")(self.key()));
+        shard.lock().claims.set_key(self.hash.short(), self.id, &copy);
+        self.key = Some(copy);
+    }
+
     /// Removes the record. What it returns is to be dropped after the lock is released.
     #[inline(always)]
     pub(super) fn end_shared(
@@ -180,7 +198,7 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
         (key, state.claims.end(hash, self.id, now))
     }
 
-    /// [`Self::end_shared`] for a ticket that has shared its key with nothing but its record.
+    /// [`Self::end_shared`] for a ticket whose key is [not lent](Self::is_key_lent).
     #[inline(always)]
     pub(super) fn end(
         &mut self,
@@ -196,7 +214,7 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
         if let Some(engine) = self.engine() {
             // The clock is user code, and this may be a panic.
             let mut writer = engine.writer(engine.shard(self.hash), Tick::ZERO);
-            let (key, ended) = self.end(&mut writer, Tick::ZERO);
+            let (key, ended) = self.end_shared(&mut writer, Tick::ZERO);
             drop((writer, ended));
             if let Some(value) = loaded {
                 engine.platform.after_load(self.id);

@@ -15,11 +15,11 @@ mod removed;
 mod view;
 
 use alloc::collections::BTreeMap;
-use core::borrow::Borrow;
 use core::marker::PhantomData;
 use core::ops::Deref;
 use core::time::Duration;
 
+use equivalent::Equivalent;
 use lock_api::RawMutex;
 
 use self::removed::Lingering;
@@ -27,7 +27,7 @@ pub(super) use self::removed::{Collected, Reports};
 pub(super) use self::view::Held;
 use super::counters::Counters;
 use crate::config::Config;
-use crate::engine::claims::Claims;
+use crate::engine::claims::{Board, Claims};
 use crate::engine::reclaim::{Outgrown, Readers, Retired};
 use crate::engine::tags::TagIndex;
 use crate::hash::ShortHash;
@@ -50,6 +50,7 @@ use crate::time::{Span, Tick, Timers};
 pub(crate) struct Shard<K, V, R: RawMutex> {
     pub(super) gauges: Gauges,
     pub(super) index: usize,
+    pub(super) board: Board,
     state: OwnLines<Lock<R, State<K, V, R>>>,
     /// All that readers load.
     shared: OwnLines<Shared>,
@@ -140,7 +141,13 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
             lingering: Lingering::default(),
             entries: PhantomData,
         };
-        Self { shared: OwnLines::default(), state: OwnLines(Lock::new(state)), gauges, index }
+        Self {
+            board: Board::default(),
+            shared: OwnLines::default(),
+            state: OwnLines(Lock::new(state)),
+            gauges,
+            index,
+        }
     }
 
     #[inline]
@@ -290,8 +297,7 @@ impl<K, V, R: RawMutex> State<K, V, R> {
     #[inline(always)]
     pub(crate) fn find<Q>(&self, hash: ShortHash, key: &Q) -> Option<Position>
     where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
+        Q: Equivalent<K> + ?Sized,
     {
         match self.table.buckets()?.probe_first(hash, |at| self.matching(at, hash, key)) {
             FirstProbe::Found(position) => Some(position),
@@ -302,23 +308,22 @@ impl<K, V, R: RawMutex> State<K, V, R> {
 
     #[cold]
     #[inline(never)]
-    fn find_slow<Q: Eq + ?Sized>(&self, hash: ShortHash, key: &Q) -> Option<Position>
-    where
-        K: Borrow<Q>,
-    {
+    fn find_slow<Q: Equivalent<K> + ?Sized>(&self, hash: ShortHash, key: &Q) -> Option<Position> {
         self.table.buckets()?.probe(hash, |at| self.matching(at, hash, key))
     }
 
     #[inline(always)]
-    fn matching<Q: Eq + ?Sized>(&self, at: Position, hash: ShortHash, key: &Q) -> Option<Position>
-    where
-        K: Borrow<Q>,
-    {
+    fn matching<Q: Equivalent<K> + ?Sized>(
+        &self,
+        at: Position,
+        hash: ShortHash,
+        key: &Q,
+    ) -> Option<Position> {
         // SAFETY: the entry is resident, and stays so while the state is borrowed.
         let entry = unsafe { self.slot(at.handle).entry::<K, V>() };
         // With keys that are equal but hash apart, a slot would otherwise be counted under one
         // hash and removed under another.
-        (entry.slot.header().hash == hash && K::borrow(&entry.key()) == key).then_some(at)
+        (entry.slot.header().hash == hash && key.equivalent(&entry.key())).then_some(at)
     }
 
     #[inline(always)]

@@ -6,6 +6,7 @@ use lock_api::RawMutex;
 
 use super::{Shard, State};
 use crate::engine::reclaim::{Amount, Epoch};
+use crate::hash::ShortHash;
 use crate::outcome::RemovalCause;
 use crate::raw::directory::Handle;
 use crate::raw::list::{Chain, Notices};
@@ -16,26 +17,30 @@ use crate::raw::slot::Slot;
 const FREES_PER_HOLD: u32 = 160;
 
 impl<K, V, R: RawMutex> Shard<K, V, R> {
-    /// Shows `listener` each of this shard's `notices`. After a panic, a second call goes on.
+    /// Shows `listener` each of this shard's `notices`, and tells `done` of each. After a panic, a
+    /// second call goes on.
     #[inline]
     pub(in crate::engine) fn report(
         &self,
         notices: &mut Notices,
         listener: &dyn Fn(&K, &V, RemovalCause),
+        done: impl Fn(ShortHash),
     ) {
         /// Lets go of an entry even if the listener panics.
-        struct Reporting<'a>(Slot<'a>);
+        struct Reporting<'a, F: Fn(ShortHash)>(Slot<'a>, &'a F);
 
-        impl Drop for Reporting<'_> {
+        impl<F: Fn(ShortHash)> Drop for Reporting<'_, F> {
             #[inline]
             fn drop(&mut self) {
+                let hash = self.0.header().hash;
                 self.0.header().fate.set_reported();
+                self.1(hash);
             }
         }
 
         // SAFETY: an entry is not reclaimed while its removal is unreported.
         while let Some((slot, cause)) = notices.pop(unsafe { self.owned_slots() }) {
-            let _reporting = Reporting(slot);
+            let _reporting = Reporting(slot, &done);
             // SAFETY: as above.
             let entry = unsafe { slot.entry::<K, V>() };
             listener(&entry.key(), &entry.value(), cause);

@@ -1,8 +1,8 @@
 //! A reader's way into a shard, which takes no lock.
 
-use core::borrow::Borrow;
 use core::ptr;
 
+use equivalent::Equivalent;
 use lock_api::RawMutex;
 
 use super::{Shard, State};
@@ -75,8 +75,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         key: &Q,
     ) -> FirstProbe<Held<'e, K, V>>
     where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
+        Q: Equivalent<K> + ?Sized,
     {
         let Some(search) = self.readers.search(self.platform.threads()) else {
             return FirstProbe::Unsure;
@@ -96,11 +95,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         }
         // SAFETY: the search found the handle, and vouches for the announcement.
         let held = unsafe { shard.held(handle, search.into_announcement()) };
-        if K::borrow(&held.entry.key()) == key {
-            FirstProbe::Found(held)
-        } else {
-            FirstProbe::Unsure
-        }
+        if key.equivalent(&held.entry.key()) { FirstProbe::Found(held) } else { FirstProbe::Unsure }
     }
 
     /// Finds an entry, live or expired, that was resident at some time during the call. It locks the
@@ -113,8 +108,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         key: &Q,
     ) -> Option<Held<'e, K, V>>
     where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
+        Q: Equivalent<K> + ?Sized,
     {
         match self.find_in_lane(shard, hash, key) {
             FirstProbe::Found(held) => Some(held),
@@ -132,8 +126,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         key: &Q,
     ) -> FirstProbe<Held<'e, K, V>>
     where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
+        Q: Equivalent<K> + ?Sized,
     {
         let Some(search) = self.readers.search(self.platform.threads()) else {
             return FirstProbe::Unsure;
@@ -156,7 +149,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             }
             // SAFETY: the search found the handle, and vouches for it until its next announcement.
             let entry = unsafe { shard.shared.directory.slots().get(handle).entry::<K, V>() };
-            if K::borrow(&entry.key()) == key {
+            if key.equivalent(&entry.key()) {
                 return FirstProbe::Found(Held {
                     entry,
                     _announcement: search.into_announcement(),
@@ -174,8 +167,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         key: &Q,
     ) -> Option<Held<'e, K, V>>
     where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
+        Q: Equivalent<K> + ?Sized,
     {
         let (reader, pin) = (self.readers.reader(self.platform.threads()), self.platform.pin());
         loop {
@@ -194,7 +186,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
                 }
                 // SAFETY: it was resident after it was announced.
                 let held = unsafe { shard.held(position.handle, announcement) };
-                (K::borrow(&held.entry.key()) == key).then_some(Stop::Found(held))
+                (key.equivalent(&held.entry.key())).then_some(Stop::Found(held))
             });
             match stop? {
                 Stop::Found(held) => return Some(held),
@@ -214,8 +206,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         key: &Q,
     ) -> Option<Held<'e, K, V>>
     where
-        K: Borrow<Q>,
-        Q: Eq + ?Sized,
+        Q: Equivalent<K> + ?Sized,
     {
         let state = shard.lock();
         Some(self.hold(shard, &state, state.find(hash, key)?))

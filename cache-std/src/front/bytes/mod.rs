@@ -218,6 +218,21 @@ impl BytesCache {
         self.0.invalidate_if(|key, value| matches(key, value))
     }
 
+    /// Removes each key that `matches`, and leaves the loads of others alone. Returns how many.
+    pub fn invalidate_keys_if(&self, mut matches: impl FnMut(&[u8]) -> bool) -> usize {
+        self.0.invalidate_keys_if(|key| matches(key))
+    }
+
+    /// Closes the cache, and reports its entries to the listener.
+    pub fn shutdown(&self) {
+        self.0.shutdown();
+    }
+
+    /// [`shutdown`](Self::shutdown) for a task.
+    pub async fn shutdown_async(&self) {
+        self.0.shutdown_async().await;
+    }
+
     /// Whether `key` has a live value. It counts for nothing with the policy.
     pub fn contains_key(&self, key: &[u8]) -> bool {
         self.0.contains_key(key)
@@ -256,6 +271,15 @@ impl BytesCache {
     /// As for [`Cache::set_expire_after_write`].
     pub fn set_expire_after_write(&self, lifetime: Duration) -> Result<(), ConfigError> {
         self.0.set_expire_after_write(lifetime)
+    }
+
+    /// Changes `expire_after_access`.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Cache::set_expire_after_access`].
+    pub fn set_expire_after_access(&self, idle: Duration) -> Result<(), ConfigError> {
+        self.0.set_expire_after_access(idle)
     }
 
     /// Changes `refresh_after_write`.

@@ -8,6 +8,7 @@ use cache_core::internal::Timeout;
 use cache_core::{ConfigError, Lifetime};
 
 use super::Cache;
+use crate::runtime::block_on;
 
 impl<K, V, S> Cache<K, V, S>
 where
@@ -20,6 +21,38 @@ where
     /// is seldom written needs it, or a [thread](crate::Builder::maintenance_interval) to call it.
     pub fn run_maintenance(&self) {
         self.core.run_maintenance();
+    }
+
+    /// Closes the cache, through every handle, and reports its entries to the listener as
+    /// [`Explicit`](crate::RemovalCause::Explicit) removals, which dropping it would not. It returns
+    /// once an async listener is done with them.
+    ///
+    /// From then on it refuses every value. Loads still run and are shared. A store is not affected, so
+    /// `close` a write-behind cache first.
+    ///
+    /// ```
+    /// let (save, saved) = std::sync::mpsc::channel();
+    /// let drafts = cache_std::Cache::<u8, u32>::builder()
+    ///     .max_entries(100)
+    ///     .on_removal(move |_, draft, _| _ = save.send(*draft))
+    ///     .build()?;
+    /// drafts.insert(1, 10);
+    /// drafts.shutdown();
+    /// drafts.insert(2, 20);
+    /// assert_eq!((saved.try_recv(), drafts.len()), (Ok(10), 0));
+    /// # Ok::<(), cache_std::ConfigError>(())
+    /// ```
+    pub fn shutdown(&self) {
+        block_on(self.shutdown_async());
+    }
+
+    /// [`shutdown`](Self::shutdown) for tasks. Once it has been polled, the notices go on even if it is
+    /// cancelled.
+    pub async fn shutdown_async(&self) {
+        self.core.close();
+        if let Some(listener) = self.shield.as_ref().and_then(|shield| shield.listener.as_ref()) {
+            listener.drain().await;
+        }
     }
 
     /// Changes the most entries, or the most weight, and evicts down to it before returning.
@@ -66,6 +99,16 @@ where
     /// have no room for it. To keep the choice open, build it with [`Duration::MAX`].
     pub fn set_expire_after_write(&self, lifetime: Duration) -> Result<(), ConfigError> {
         self.core.retime(Timeout::ExpireAfterWrite, lifetime)
+    }
+
+    /// Changes [`expire_after_access`](crate::Builder::expire_after_access). A value in the cache has at
+    /// most `idle` left from now, and all of it after its next read.
+    ///
+    /// # Errors
+    ///
+    /// As for [`set_expire_after_write`](Self::set_expire_after_write).
+    pub fn set_expire_after_access(&self, idle: Duration) -> Result<(), ConfigError> {
+        self.core.retime(Timeout::ExpireAfterAccess, idle)
     }
 
     /// Changes [`refresh_after_write`](crate::Builder::refresh_after_write), as

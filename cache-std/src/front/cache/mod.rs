@@ -2,6 +2,7 @@
 
 mod bulk;
 mod control;
+mod equivalent;
 mod inspect;
 mod load;
 mod update;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 
 use cache_core::{DefaultHashBuilder, Lifetime, Refusal, Refused, Stored};
 
+pub use self::equivalent::ByEquivalent;
 pub use self::weak::WeakCache;
 use crate::load::Core;
 use crate::load::access::Loads;

@@ -8,13 +8,25 @@ use cache_core::internal::{Computing, Turn};
 
 use super::{Cache, Inserted};
 use crate::runtime::platform::StdPlatform;
-use crate::runtime::{Running, block_on, inside, wait_on};
+use crate::runtime::{Running, block_on, callbacks, inside, wait_on};
 
-/// Waits until `turn` has come, or its holder turns out to be what those before it wait for.
-async fn await_turn<K, V: Clone>(turn: &Turn<'_, K, V, StdPlatform>) {
+/// Waits for `turn`, and then as a load would for the listener, and reads the key. It waits for
+/// neither where that is waiting for the caller.
+async fn begin<'c, K: Eq, V: Clone>(
+    mut turn: Turn<'c, K, V, StdPlatform>,
+    key: impl Fn() -> K,
+) -> Computing<'c, K, V, StdPlatform> {
     while let Some(before) = turn.before()
         && wait_on(before.id(), before).await.is_some()
     {}
+    loop {
+        let computing = Computing::begin(turn, key());
+        let Some(notice) = computing.notice() else { return computing };
+        turn = computing.into_turn();
+        if wait_on(notice.id(), notice).await.is_none() {
+            return Computing::begin(turn, key());
+        }
+    }
 }
 
 impl<K, V, S> Cache<K, V, S>
@@ -127,8 +139,7 @@ where
     {
         let turn = self.core.take_turn(key.to_owned().into());
         let _running = Running::with(&[turn.id()]);
-        block_on(await_turn(&turn));
-        let computing = Computing::begin(turn, key.to_owned().into());
+        let computing = block_on(begin(turn, || key.to_owned().into()));
         let change = decide(computing.value());
         computing.commit(change)
     }
@@ -160,8 +171,7 @@ where
     {
         let turn = self.core.take_turn(key.to_owned().into());
         inside(&[turn.id()], async {
-            await_turn(&turn).await;
-            let computing = Computing::begin(turn, key.to_owned().into());
+            let computing = begin(turn, || key.to_owned().into()).await;
             let change = decide(computing.value().cloned()).await;
             computing.commit(change)
         })
@@ -171,6 +181,7 @@ where
     /// Invalidates each key whose entry `matches`, and returns how many. It visits every entry.
     ///
     /// No load that began before it returns is stored, for any key, since it has no value to judge yet.
+    /// If the key is enough to go by, [`invalidate_keys_if`](Self::invalidate_keys_if) spares the others.
     /// A value that replaces a matching one during the call may be removed in its place.
     ///
     /// ```
@@ -181,6 +192,28 @@ where
     /// assert_eq!(sessions.len(), 1);
     /// ```
     pub fn invalidate_if(&self, matches: impl FnMut(&K, &V) -> bool) -> usize {
-        self.core.invalidate_if(matches)
+        callbacks::around(|| self.core.invalidate_if(matches))
+    }
+
+    /// Invalidates each key that `matches`, and returns how many had a live value. It visits every entry,
+    /// and may be asked twice about a key.
+    ///
+    /// No earlier load of such a key is stored, and its absence or back-off is forgotten. The loads of
+    /// other keys are left alone, however often this is called.
+    ///
+    /// ```
+    /// let rows = cache_std::Cache::new(100);
+    /// rows.insert(("acme", 1), "old");
+    /// rows.get_or_insert_with(&("zenith", 1), || {
+    ///     assert_eq!(rows.invalidate_keys_if(|(tenant, _)| *tenant == "acme"), 1);
+    ///     "new"
+    /// });
+    /// assert_eq!(rows.get(&("zenith", 1)), Some("new"));
+    /// ```
+    pub fn invalidate_keys_if(&self, matches: impl FnMut(&K) -> bool) -> usize
+    where
+        K: Clone,
+    {
+        callbacks::around(|| self.core.invalidate_keys_if(matches))
     }
 }

@@ -10,7 +10,7 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, Weak};
 use std::task::Poll;
 
-use cache_core::{ConfigError, DefaultHashBuilder};
+use cache_core::{ConfigError, DefaultHashBuilder, Equivalent};
 
 use super::Backend;
 use crate::error::LoadError;
@@ -71,6 +71,22 @@ where
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
         without_freshness(self.load_with_freshness(key).await)
+    }
+
+    /// [`load`](Self::load) for a key that is named by something [equivalent](Cache::equivalent) to it.
+    ///
+    /// # Errors
+    ///
+    /// As for `load`.
+    pub async fn load_equivalent<'a, Q>(&'a self, query: &'a Q) -> Result<Option<V>, LoadError<E>>
+    where
+        K: From<&'a Q>,
+        Q: Hash + Equivalent<K> + ?Sized,
+    {
+        match self.cache.equivalent(query).hit() {
+            Ok(value) => Ok(Some(value)),
+            Err(key) => self.load::<K>(&key).await,
+        }
     }
 
     /// [`LoadingCache::load_with_freshness`](crate::LoadingCache::load_with_freshness) for tasks.

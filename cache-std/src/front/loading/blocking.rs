@@ -11,7 +11,7 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, Weak};
 use std::thread;
 
-use cache_core::{ConfigError, DefaultHashBuilder};
+use cache_core::{ConfigError, DefaultHashBuilder, Equivalent};
 
 use super::Backend;
 use crate::error::LoadError;
@@ -64,6 +64,22 @@ where
         match self.backend.driver.hit(&self.cache.core, key) {
             Some((value, _)) => Ok(Some(value)),
             None => without_freshness(self.miss(key, Keep::Insert)),
+        }
+    }
+
+    /// [`load`](Self::load) for a key that is named by something [equivalent](Cache::equivalent) to it.
+    ///
+    /// # Errors
+    ///
+    /// As for `load`.
+    pub fn load_equivalent<'a, Q>(&'a self, query: &'a Q) -> Result<Option<V>, LoadError<E>>
+    where
+        K: From<&'a Q> + Clone,
+        Q: Hash + Equivalent<K> + ?Sized,
+    {
+        match self.cache.equivalent(query).hit() {
+            Ok(value) => Ok(Some(value)),
+            Err(key) => self.load::<K>(&key),
         }
     }
 

@@ -90,6 +90,24 @@ fn a_new_refresh_time_holds_for_old_and_new_values() {
 }
 
 #[test]
+fn a_new_idle_time_holds_for_old_and_new_values() {
+    with_closures(
+        |cache| cache.expire_after_access(TTL),
+        |rig| {
+            (1..=2).for_each(|key| _ = rig.insert(key, key));
+            rig.set_expire_after_access(SECOND * 2).unwrap();
+            rig.insert(3, 3);
+            for (step, left) in [(SECOND, 3), (SECOND, 1), (SECOND * 3, 0)] {
+                rig.clock.advance(step);
+                rig.get(&1);
+                rig.run_maintenance();
+                assert_eq!(rig.len(), left);
+            }
+        },
+    );
+}
+
+#[test]
 fn a_cache_of_bytes_changes_its_lifetime_too() {
     let clock = ManualClock::new();
     let cache = BytesCache::builder().max_bytes(1 << 20).clock(clock.clone());
@@ -107,6 +125,7 @@ fn a_change_that_makes_no_sense_names_its_setting_and_changes_nothing() {
     let builder = Cache::<u8, u8>::builder().max_entries(9).clock(ManualClock::new());
     let cache = builder.expire_after_write(TTL).refresh_after_write(SECOND * 2).build().unwrap();
     let faults = [
+        (cache.set_expire_after_access(TTL), "expire_after_access"),
         (cache.set_expire_after_write(SECOND), "refresh_after_write"),
         (cache.set_refresh_after_write(TTL), "refresh_after_write"),
         (cache.set_refresh_after_write(Duration::ZERO), "refresh_after_write"),

@@ -1,0 +1,217 @@
+//! Which keys the listener has yet to hear of, so that their loads can wait for it. A listener that
+//! saves an evicted value must be done before the key is read from the origin again.
+//!
+//! A notice is recorded, by its key's hash, in the hold that removes the entry. It is owed by the
+//! thread that removed it, and struck off once the listener has returned. A claim of a key with a
+//! record gets a flight, which ends with that record. It passes over those of its own thread.
+//!
+//! So that a listener costs no second lock, a record is usually one word on the shard's [`Board`].
+//! Words are added only under the lock, and leave by compare-and-swap. One that is waited for, or that
+//! finds the board full, goes in the shard's [`Notices`], where its thread looks if the word is gone.
+//! That swap is a `Release`, and a claim reads the board with `Acquire`, so a load that finds no record
+//! sees what the listener did.
+
+use core::num::NonZeroU32;
+use core::sync::atomic::AtomicUsize;
+
+use hashbrown::HashTable;
+use lock_api::RawMutex;
+
+use super::flight::{Boarding, Flight, Waiters};
+use super::records::Claims;
+use crate::engine::tags::Stamp;
+use crate::engine::{Engine, Shard};
+use crate::hash::{KeyHash, ShortHash};
+use crate::platform::{LoadId, Platform};
+use crate::sync::{self, AtomicU64, Ordering};
+
+/// Threads that can be in the listener for one shard before they need its lock again.
+const BOARD_WORDS: usize = if cfg!(loom) { 1 } else { 4 };
+/// A table of notices that has grown past this is freed when it empties.
+const KEPT_CAPACITY: usize = 128;
+
+/// What a [`LoadId`] has for a shard if it stands for a thread's notices, or a listener's tasks.
+const OF_THREAD: usize = usize::MAX - 1;
+const OF_TASKS: usize = usize::MAX - 2;
+
+#[doc(hidden)]
+impl LoadId {
+    /// Stands for the notices that `thread` owes.
+    pub fn of_thread(thread: NonZeroU32) -> Self {
+        Self { shard: OF_THREAD, serial: thread.get().into() }
+    }
+
+    /// A new id, for the notices that one listener's tasks owe.
+    pub fn of_tasks() -> Self {
+        static LISTENERS: AtomicUsize = AtomicUsize::new(0);
+        Self { shard: OF_TASKS, serial: LISTENERS.fetch_add(1, Ordering::Relaxed) as u64 }
+    }
+
+    /// Whether it stands for notices, and not for a load.
+    pub fn is_notice(self) -> bool {
+        matches!(self.shard, OF_THREAD | OF_TASKS)
+    }
+}
+
+/// Each word is a hash and the thread that owes its notice, or zero.
+#[derive(Default)]
+pub(crate) struct Board([AtomicU64; BOARD_WORDS]);
+
+#[inline(always)]
+fn word(hash: ShortHash, thread: NonZeroU32) -> u64 {
+    u64::from(hash.0) << 32 | u64::from(thread.get())
+}
+
+impl Board {
+    /// Takes off a word that `picks`, and returns its thread.
+    #[inline(always)]
+    fn take(&self, picks: impl Fn(u64) -> bool) -> Option<NonZeroU32> {
+        self.0.iter().find_map(|place| {
+            let word = Some(place.load(Ordering::Acquire)).filter(|&word| picks(word))?;
+            let thread = NonZeroU32::new(word as u32)?;
+            place
+                .compare_exchange(word, 0, Ordering::AcqRel, Ordering::Acquire)
+                .ok()
+                .map(|_| thread)
+        })
+    }
+}
+
+struct Notice<V, R: RawMutex> {
+    hash: ShortHash,
+    owed_by: LoadId,
+    waiters: Option<Waiters<V, R>>,
+}
+
+/// The records that are not on the board.
+pub(super) struct Notices<V, R: RawMutex>(HashTable<Notice<V, R>>);
+
+impl<V, R: RawMutex> Default for Notices<V, R> {
+    fn default() -> Self {
+        Self(HashTable::new())
+    }
+}
+
+impl<V, R: RawMutex> Notices<V, R> {
+    /// With no memory for it, the notice is still delivered, and no load waits for it.
+    #[inline(never)]
+    fn add(&mut self, hash: ShortHash, owed_by: LoadId) {
+        let hasher = |notice: &Notice<V, R>| notice.hash.widen();
+        if self.0.try_reserve(1, hasher).is_ok() {
+            self.0.insert_unique(hash.widen(), Notice { hash, owed_by, waiters: None }, hasher);
+        }
+    }
+
+    /// What it returns wakes the waiters as it is dropped, which must be after the lock is released.
+    fn take(&mut self, hash: ShortHash, picks: impl Fn(LoadId) -> bool) -> Option<Notice<V, R>> {
+        let found = self.0.find_entry(hash.widen(), |it| it.hash == hash && picks(it.owed_by));
+        let notice = found.ok()?.remove().0;
+        if self.0.is_empty() && self.0.capacity() > KEPT_CAPACITY {
+            self.0 = HashTable::new();
+        }
+        Some(notice)
+    }
+}
+
+impl<K, V, P: Platform> Engine<K, V, P> {
+    /// Records that this thread owes a notice. `claims` are those of `shard`.
+    #[inline(always)]
+    pub(in crate::engine) fn owe_notice(
+        &self,
+        shard: &Shard<K, V, P::Lock>,
+        claims: &mut Claims<K, V, P::Lock>,
+        hash: ShortHash,
+    ) {
+        let Some(thread) = self.platform.thread() else { return };
+        // `Acquire`, so that the lock passes on what the word's last listener did.
+        match shard.board.0.iter().find(|place| place.load(Ordering::Acquire) == 0) {
+            Some(place) => place.store(word(hash, thread), Ordering::Relaxed),
+            None => claims.notices.add(hash, LoadId::of_thread(thread)),
+        }
+    }
+
+    /// Strikes off a notice that this thread has delivered. No lock is held.
+    #[inline(always)]
+    pub(in crate::engine) fn end_notice(&self, shard: &Shard<K, V, P::Lock>, hash: ShortHash) {
+        if let Some(thread) = self.platform.thread()
+            && shard.board.take(|found| found == word(hash, thread)).is_none()
+        {
+            Self::end_notice_slowly(shard, hash, thread);
+        }
+    }
+
+    #[inline(never)]
+    fn end_notice_slowly(shard: &Shard<K, V, P::Lock>, hash: ShortHash, thread: NonZeroU32) {
+        let mut state = shard.lock();
+        let notices = &mut state.claims.notices;
+        let mut _ended = notices.take(hash, |id| id == LoadId::of_thread(thread));
+        // One from the backlog has the name of the thread that put it there.
+        if _ended.is_none() && shard.board.take(|found| found >> 32 == hash.0.into()).is_none() {
+            _ended = notices.take(hash, |id| id.shard == OF_THREAD);
+        }
+        drop(state);
+    }
+
+    /// A place among those who wait for a notice of `hash`, if another thread or a task owes one.
+    #[inline]
+    pub(super) fn await_notice(
+        &self,
+        hash: KeyHash,
+        claims: &mut Claims<K, V, P::Lock>,
+    ) -> Option<Boarding<V, P::Lock>> {
+        self.config.listener.as_ref().and_then(|_| self.find_notice(hash, claims))
+    }
+
+    #[inline(never)]
+    fn find_notice(
+        &self,
+        hash: KeyHash,
+        claims: &mut Claims<K, V, P::Lock>,
+    ) -> Option<Boarding<V, P::Lock>> {
+        let (board, hash, own) = (&self.shard(hash).board, hash.short(), self.platform.thread()?);
+        // Any notice may be left to a thread that drains the backlog, which is deep in callbacks.
+        if self.has_backlog.load(Ordering::Relaxed) && self.platform.is_in_callback() {
+            return None;
+        }
+        let is_others = |found: u64| found >> 32 == hash.0.into() && found != word(hash, own);
+        if let Some(thread) = board.take(is_others) {
+            claims.notices.add(hash, LoadId::of_thread(thread));
+        }
+        let own = LoadId::of_thread(own);
+        let notice =
+            claims.notices.0.find_mut(hash.widen(), |it| it.hash == hash && it.owed_by != own)?;
+        Some(notice.waiters.get_or_insert_with(Waiters::new).board(notice.owed_by, Stamp::MAX))
+    }
+
+    /// [`Self::await_notice`] for a caller that does not hold the lock.
+    pub(crate) fn notice_of(&self, hash: KeyHash) -> Option<Flight<V, P>> {
+        self.config.listener.as_ref()?;
+        let boarding = self.find_notice(hash, &mut self.shard(hash).lock().claims);
+        boarding.map(Flight::new)
+    }
+}
+
+/// Keeps a notice owed, until it is dropped, for a listener that has passed it on to a task.
+#[doc(hidden)]
+pub struct OwedNotice<K, V, P: Platform> {
+    engine: sync::Weak<Engine<K, V, P>>,
+    hash: KeyHash,
+    owed_by: LoadId,
+}
+
+impl<K, V, P: Platform> OwedNotice<K, V, P> {
+    pub(crate) fn new(engine: &sync::Arc<Engine<K, V, P>>, hash: KeyHash, owed_by: LoadId) -> Self {
+        engine.shard(hash).lock().claims.notices.add(hash.short(), owed_by);
+        Self { engine: sync::Arc::downgrade(engine), hash, owed_by }
+    }
+}
+
+impl<K, V, P: Platform> Drop for OwedNotice<K, V, P> {
+    fn drop(&mut self) {
+        if let Some(engine) = self.engine.upgrade() {
+            let mut state = engine.shard(self.hash).lock();
+            let _ended = state.claims.notices.take(self.hash.short(), |id| id == self.owed_by);
+            drop(state);
+        }
+    }
+}

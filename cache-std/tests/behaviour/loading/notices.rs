@@ -1,0 +1,181 @@
+//! A load waits until the listener is done with its key, unless that would be waiting for itself.
+
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::{Arc, Barrier, Mutex, OnceLock};
+
+use cache_std::{
+    Builder, BytesCache, Cache, Change, Inserted, LoadError, ManualClock, Refusal, RemovalCause,
+    WeakCache,
+};
+use test_support::origin::{Down, Origin};
+use test_support::tasks::{Tasks, at_once, block_on, start};
+use test_support::{Notices, SECOND, in_parallel, receive, spawn, watchdog};
+
+/// A listener that saves each value to the origin, once it is let go.
+struct Saver {
+    db: Arc<Origin>,
+    entered: Receiver<()>,
+    go: Sender<()>,
+}
+
+fn saving(builder: Builder<u64, u64>) -> (Builder<u64, u64>, Saver) {
+    let ((enter, entered), (go, gone), db) = (channel(), channel(), Origin::new());
+    let (gone, rows) = (Mutex::new(gone), Arc::clone(&db));
+    let builder = builder.on_removal(move |&key, &value, cause| {
+        if cause == RemovalCause::NotStored {
+            return;
+        }
+        _ = enter.send(());
+        _ = gone.lock().unwrap().recv();
+        rows.set(&[(key, Some(value))]);
+    });
+    (builder, Saver { db, entered, go })
+}
+
+#[test]
+fn every_kind_of_load_reads_what_the_listener_saved() {
+    type Removal = fn(&Cache<u64, u64>, &ManualClock);
+    let removals: [Removal; 4] = [
+        |cache, _| cache.set_capacity(0).unwrap(),
+        |cache, _| _ = cache.invalidate(&1),
+        |cache, _| cache.invalidate_all(),
+        |cache, clock| (clock.advance(SECOND), cache.run_maintenance()).1,
+    ];
+    for remove in removals {
+        let (clock, tasks) = (ManualClock::new(), Tasks::default());
+        let builder = Cache::builder().max_entries(9).expire_after_write(SECOND);
+        let (builder, Saver { db, entered, go }) = saving(builder.clock(clock.clone()));
+        let cache = builder.async_load_with(tasks.clone(), Arc::clone(&db)).build().unwrap();
+        cache.insert(1, 77);
+        let shared = cache.clone();
+        let remover = spawn(move || remove(&shared, &clock));
+        receive(&entered);
+
+        assert!(cache.refresh(&1));
+        let closure = start(cache.get_or_load_async(&1, || db.fetch(1)));
+        let many = start(cache.get_or_load_many_async(&[1], |keys| db.fetch_many(keys)));
+        let own = start(cache.load(&1));
+        let keep = async |_| (assert_eq!(db.row(1), Some(77)), Change::Keep).1;
+        let compute = start(cache.compute_once_async(&1, keep));
+        tasks.run();
+        assert_eq!(db.queries(), 0);
+        drop(go);
+        remover.join();
+        compute.finish();
+        cache.set_capacity(9).unwrap();
+        assert_eq!((closure.finish(), many.finish()), (Ok(77), Ok(vec![Some(77)])));
+        assert_eq!(own.finish(), Ok(Some(77)));
+    }
+}
+
+#[test]
+fn each_of_many_notices_holds_up_its_own_key_alone_and_for_at_most_the_time_out() {
+    let clock = ManualClock::new();
+    let builder = Cache::builder().max_entries(100).wait_timeout(SECOND).clock(clock.clone());
+    let (builder, Saver { db, entered, go }) = saving(builder);
+    let cache = builder.build().unwrap();
+    (0..50).for_each(|key| _ = cache.insert(key, 77));
+    let shared = cache.clone();
+    let remover = spawn(move || shared.invalidate_all());
+    receive(&entered);
+    let (gone, db) = (Vec::from_iter((0..50).filter(|key| !cache.contains_key(key))), &db);
+    assert!(gone.len() > 20, "one hold removes many");
+    let load = |key| start(cache.get_or_load_async(key, move || db.fetch(*key)));
+    let late = load(&gone[0]);
+    assert_eq!(at_once(cache.get_or_load_async(&99, || db.fetch(99))), Ok(99));
+    clock.advance(SECOND);
+    assert_eq!(block_on(late.into_inner()), Err(LoadError::TimedOut));
+    let loads = Vec::from_iter(gone.iter().map(load));
+    drop(go);
+    remover.join();
+    assert!(loads.into_iter().all(|load| load.finish() == Ok(77)));
+}
+
+/// A cache of keys 0 and 1, whose listener is given it for their first values.
+fn reentrant(listener: impl Fn(&Cache<u64, u64>, u64) + Send + Sync + 'static) -> Cache<u64, u64> {
+    let own = Arc::new(OnceLock::<WeakCache<u64, u64>>::new());
+    let weak = Arc::clone(&own);
+    let cache = Cache::builder().max_entries(9).on_removal(move |&key, &value, _| {
+        if value == 77 {
+            listener(&weak.get().unwrap().upgrade().unwrap(), key);
+        }
+    });
+    let cache = cache.build().unwrap();
+    own.get_or_init(|| cache.downgrade());
+    (0..2).for_each(|key| _ = cache.insert(key, 77));
+    cache
+}
+
+fn load(cache: &Cache<u64, u64>, key: u64) -> Result<u64, LoadError<Down>> {
+    cache.get_or_load(&key, || Ok(key))
+}
+
+#[test]
+fn a_listener_loads_the_keys_whose_notices_its_thread_owes() {
+    let heard = Notices::new();
+    let log = heard.clone();
+    let cache = reentrant(move |cache, key| {
+        let sum = load(cache, 0).unwrap() + load(cache, 1).unwrap();
+        log.push((key, sum, RemovalCause::Explicit));
+    });
+    watchdog(move || cache.invalidate_all());
+    assert_eq!(heard.take().len(), 2);
+}
+
+#[test]
+fn listeners_on_two_threads_load_each_others_keys() {
+    let meeting = Barrier::new(2);
+    let cache = reentrant(move |cache, key| {
+        meeting.wait();
+        _ = load(cache, 1 - key);
+    });
+    let shared = cache.clone();
+    in_parallel(2, move |key| shared.invalidate(&key));
+    assert_eq!((cache.get(&0), cache.get(&1)), (Some(0), Some(1)));
+}
+
+#[test]
+fn a_listener_waits_for_its_own_loader_on_another_thread_which_loads_the_key() {
+    let own = Arc::new(OnceLock::<cache_std::WeakLoadingCache<u64, u64, Down>>::new());
+    let [listening, loading] = [(); 2].map(|()| Arc::clone(&own));
+    let cache = Cache::<u64, u64>::builder().max_entries(9).wait_timeout(SECOND * 999);
+    let cache =
+        cache.on_removal(move |_, _, _| _ = listening.get().unwrap().upgrade().unwrap().load(&2));
+    let cache = cache.loader(move |&key| match key {
+        2 => Ok(loading.get().unwrap().upgrade().unwrap().load(&1).unwrap()),
+        _ => Ok(Some(key)),
+    });
+    let cache = cache.build().unwrap();
+    own.get_or_init(|| cache.downgrade());
+    cache.insert(1, 77);
+    assert_eq!(watchdog(move || (cache.invalidate(&1), cache.get(&2))), (true, Some(1)));
+}
+
+#[test]
+fn a_shutdown_reports_every_entry_once_and_refuses_the_rest() {
+    let notices = Notices::new();
+    let cache = Cache::<u64, u64>::builder().max_entries(100_000).on_removal(notices.listener());
+    let cache = cache.build().unwrap();
+    cache.insert(u64::MAX, 0);
+    cache.pin(&u64::MAX);
+    let shared = cache.clone();
+    let stored = in_parallel(3, move |thread| {
+        let insert = |&n: &u64| {
+            if (thread, n) == (0, 1000) {
+                shared.shutdown();
+            }
+            shared.insert(n * 3 + thread, 0) == Inserted::Added
+        };
+        (0..5000).filter(insert).count()
+    });
+    assert_eq!(notices.take().len(), stored.iter().sum::<usize>() + 1);
+    assert_eq!(cache.insert(1, 1), Inserted::Refused(Refusal::Closed));
+    assert_eq!((load(&cache, 1), cache.len(), cache.__validate()), (Ok(1), 0, 0));
+    assert_eq!(notices.take(), [(1, 1, RemovalCause::NotStored)]);
+
+    let bytes = BytesCache::new(1 << 20).unwrap();
+    bytes.insert(b"key", b"").unwrap();
+    bytes.shutdown();
+    assert_eq!((bytes.insert(b"key", b""), bytes.__validate()), (Err(Refusal::Closed), 0));
+    assert!(bytes.is_empty());
+}
