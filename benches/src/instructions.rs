@@ -35,6 +35,7 @@ const LIMITS: &[(Call, Setup, Option<u64>)] = &[
     (Call::Hit, Setup::Plain, Some(105)),
     (Call::Hit, Setup::Ttl, Some(125)),
     (Call::Hit, Setup::Loader, Some(160)),
+    (Call::Hit, Setup::Closure, Some(125)),
     (Call::Update, Setup::QuickCache, None),
     (Call::Update, Setup::Plain, Some(320)),
     (Call::Update, Setup::Stats, Some(360)),
@@ -96,6 +97,8 @@ enum Setup {
     Configured,
     /// A loader, with a TTL, refresh and statistics
     Loader,
+    /// No settings, and a hit by a call that brings a closure
+    Closure,
 }
 
 #[derive(Serialize)]
@@ -182,7 +185,7 @@ impl Probe {
                 counted_calls(call, |key| cache.load(&key));
                 return Ok(());
             }
-            Setup::Plain => bounded(),
+            Setup::Plain | Setup::Closure => bounded(),
             Setup::Stats => bounded().record_stats(),
             Setup::Weigher => {
                 Ours::builder().max_weight(CAPACITY * MEAN_WEIGHT, |_, value| weight(*value))
@@ -191,12 +194,15 @@ impl Probe {
             Setup::Configured => (bounded().expire_after_write(TTL).record_stats())
                 .on_removal(|key, _, _| _ = black_box(key)),
         };
+        let brings_closure = cache == Setup::Closure;
         let cache = builder.build()?;
         keys.for_each(|key| _ = cache.insert(key, key));
         match call {
-            Call::Hit => counted_calls(call, |key| cache.get(&key)),
+            Call::Hit if !brings_closure => counted_calls(call, |key| cache.get(&key)),
             Call::Update | Call::Insert => counted_calls(call, |key| _ = cache.insert(key, key)),
-            Call::Miss => counted_calls(call, |key| cache.get_or_insert_with(&key, || key)),
+            Call::Hit | Call::Miss => {
+                counted_calls(call, |key| cache.get_or_insert_with(&key, || key))
+            }
         }
         Ok(())
     }

@@ -73,7 +73,7 @@ where
     }
 
     /// [`claim`](Self::claim) for a key that a lookup has just missed.
-    #[inline]
+    #[inline(always)]
     pub fn claim_missing<Q>(&self, key: &Q, joining: Joining) -> Claim<'_, K, V, P>
     where
         K: Borrow<Q>,

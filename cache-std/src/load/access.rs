@@ -210,7 +210,7 @@ where
     }
 
     /// The claim of a key that was just found missing.
-    #[inline]
+    #[inline(always)]
     pub(super) fn claim(self) -> Claim<'c, K, V> {
         self.loads.core.claim_missing(self.key, Joining::Usual)
     }

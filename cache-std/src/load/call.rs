@@ -115,7 +115,7 @@ impl<'c, K: Eq, V: Clone, E> Load<'c, K, V, E> {
 }
 
 /// Ends `ticket` with a value or an absence.
-#[inline]
+#[inline(always)]
 pub(super) fn end_with<K: Eq, V: Clone>(
     ticket: Ticket<'_, K, V>,
     value: Option<V>,

@@ -109,6 +109,31 @@ where
         reports: Reports,
         loader: impl FnOnce() -> Result<Found<V>, E>,
     ) -> Loaded<V, E> {
+        if self.loads.shield.is_some() || matches!(wanted, Wanted::Due(_)) {
+            return self.load_defended(wanted, reports, loader);
+        }
+        // What is left of the steps for a miss with no defence.
+        self.loads.count(Lookup::Miss);
+        let _waiting = self.loads.monitor().begin_wait();
+        let ticket = match self.claim() {
+            Claim::Load(ticket) => ticket,
+            claim => match self.wait_blocking(claim, reports, Duration::MAX) {
+                Ok(loaded) => return loaded,
+                Err(ticket) => ticket,
+            },
+        };
+        let _running = Running::with(&[ticket.id()]);
+        let result = call::run(&mut self.loads.monitor().begin_load(Purpose::Miss, 1), loader);
+        self.conclude(Lead { ticket, permit: None, is_deleted: false }, result)
+    }
+
+    #[inline(never)]
+    fn load_defended<E: Send + Sync + 'static>(
+        self,
+        wanted: Wanted<V>,
+        reports: Reports,
+        loader: impl FnOnce() -> Result<Found<V>, E>,
+    ) -> Loaded<V, E> {
         let (mut _waiting, mut deadline) = (None, Duration::MAX);
         let (ticket, old) = match self.start(wanted, reports) {
             Start::Answered(loaded) => return loaded,
@@ -202,8 +227,19 @@ where
     ) -> Result<Loaded<V, E>, Ticket<'c, K, V>> {
         match self.claim() {
             Claim::Load(ticket) => self.recall_or(ticket, reports),
-            claim => block_on(self.follow(claim, reports, deadline)),
+            claim => self.wait_blocking(claim, reports, deadline),
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn wait_blocking<E: Send + Sync + 'static>(
+        self,
+        claim: Claim<'c, K, V>,
+        reports: Reports,
+        deadline: Duration,
+    ) -> Result<Loaded<V, E>, Ticket<'c, K, V>> {
+        block_on(self.follow(claim, reports, deadline))
     }
 
     /// Whether nothing stands between a ticket and the closure.

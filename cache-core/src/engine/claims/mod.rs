@@ -159,7 +159,7 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
     }
 
     /// [`Self::claim`] for a key that is thought to have no live value.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn claim_missing<Q>(
         &self,
         hash: KeyHash,
@@ -171,12 +171,23 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
         Q: Eq + ToOwned<Owned: Into<K>> + ?Sized,
         V: Clone,
     {
+        match self.try_claim(hash, key, joining) {
+            Some(claim) => claim,
+            None => self.claim_again(hash, key, joining),
+        }
+    }
+
+    #[cold]
+    fn claim_again<Q>(&self, hash: KeyHash, key: &Q, joining: Joining) -> Claim<'_, K, V, P>
+    where
+        K: Borrow<Q>,
+        Q: Eq + ToOwned<Owned: Into<K>> + ?Sized,
+        V: Clone,
+    {
         loop {
-            if let Some(claim) = self.try_claim(hash, key, joining) {
+            let hit = self.claim_live(hash, key);
+            if let Some(claim) = hit.or_else(|| self.try_claim(hash, key, joining)) {
                 return claim;
-            }
-            if let Some(hit) = self.claim_live(hash, key) {
-                return hit;
             }
         }
     }

@@ -102,7 +102,10 @@ fn xfetch_reloads_a_slow_value_before_it_expires() {
         |cache| cache.expire_after_write(TTL).xfetch(),
         |rig| {
             let clock = rig.clock.clone();
-            rig.db.hook(move |_| Ok(clock.advance(SECOND)));
+            rig.db.hook(move |_| {
+                clock.advance(SECOND);
+                Ok(())
+            });
             rig.load(1).unwrap();
             rig.db.change();
             assert!((0..100).all(|_| rig.load(1) == Ok(1)));
