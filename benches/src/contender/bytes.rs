@@ -8,7 +8,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use cache_std::Refusal;
 
 use super::Contender;
 

@@ -7,7 +7,9 @@ use std::hash::{BuildHasherDefault, Hasher};
 use std::mem::MaybeUninit;
 
 use cache_core::Config;
-use test_support::models::explore::{Value, model, on_large_stack, race, reach, reach_if};
+use test_support::models::explore::{
+    Value, long_model, model, on_large_stack, race, reach, reach_if,
+};
 use test_support::models::fixtures::{Cache, build, build_with, get, pages, put, roomy};
 
 /// Notes whether a read of a key that was being set to `number` came before or after.
@@ -114,7 +116,7 @@ fn a_read_finds_its_key_while_the_table_grows() {
 
 #[test]
 fn a_walk_meets_each_key_once_while_the_table_grows() {
-    model(&["before", "after"], || {
+    long_model(&["before", "after"], || {
         let cache = build(roomy());
         (0..FULL).for_each(|key| put(&cache, key, key));
         let small = cache.memory().table_bytes;

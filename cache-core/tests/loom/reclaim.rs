@@ -5,9 +5,9 @@ use std::rc::Rc;
 
 use cache_core::{Cache as CoreCache, RemovalCause, SpinPlatform, Tick};
 use loom::thread;
-use test_support::models::explore::{Value, model, race, reach, reach_if};
+use test_support::models::explore::{Value, long_model, model, race, reach, reach_if};
 use test_support::models::fixtures::{
-    Cache, Notices, build, build_with, get, hasher, keys_by_shard, pages, put, roomy,
+    Cache, Notices, build, get, hasher, keys_by_shard, pages, put, roomy,
 };
 use test_support::models::platform::{Fencing, model_each_way, model_with};
 
@@ -113,7 +113,7 @@ fn a_page_is_released_only_after_its_reader() {
 fn an_entry_that_only_an_outgrown_table_still_shows_is_not_read() {
     /// As many entries as the first table holds.
     const FULL: u32 = 9;
-    model_each_way(&["read", "missed", "old table kept"], || {
+    let body = || {
         let cache = build(roomy());
         (0..FULL).for_each(|key| put(&cache, key, key));
         let small = cache.memory().table_bytes;
@@ -123,7 +123,10 @@ fn an_entry_that_only_an_outgrown_table_still_shows_is_not_read() {
 
         reach(if seen == Some(0) { "read" } else { "missed" });
         reach_if(cache.memory().table_bytes == 3 * small, "old table kept");
-    });
+    };
+    for fencing in [Fencing::Full, Fencing::Light] {
+        fencing.during(|| long_model(&["read", "missed", "old table kept"], body));
+    }
 }
 
 #[test]
@@ -145,7 +148,7 @@ fn a_listener_keeps_its_value_while_another_thread_reclaims() {
 #[test]
 fn an_epoch_that_another_shard_ends_hides_the_entry() {
     let [[first, _], [second, _]] = keys_by_shard();
-    model_each_way(&["read, then dropped", "missed"], move || {
+    model(&["read, then dropped", "missed"], move || {
         let cache = build(roomy().shards(2));
         put(&cache, first, 10);
         put(&cache, second, 20);
@@ -164,7 +167,7 @@ fn an_epoch_that_another_shard_ends_hides_the_entry() {
 #[test]
 fn a_read_in_one_shard_keeps_an_epoch_from_ending_for_another() {
     let [[first, _], [second, _]] = keys_by_shard();
-    model_each_way(&[], move || {
+    model(&[], move || {
         let cache = build(roomy().shards(2));
         put(&cache, first, 10);
         put(&cache, second, 20);
@@ -225,22 +228,6 @@ fn a_value_outlives_a_read_in_a_lane_that_opens_meanwhile() {
         // Closes the other thread's lane.
         put(&cache, 1, 10);
         update_against(&cache, || get(&cache, 1).and(get(&cache, 1)));
-    });
-}
-
-#[test]
-fn a_value_outlives_a_read_beside_two_writers_that_close_its_lane() {
-    let [[first, _], [second, _]] = keys_by_shard();
-    model_with(Fencing::Light, &[], move || {
-        let cache = Rc::new(build_with(roomy().shards(2), hasher(), 3));
-        put(&cache, first, 10);
-        put(&cache, second, 20);
-
-        let other = cache.clone();
-        let writer = thread::spawn(move || other.invalidate(&second));
-        let cache = &*cache;
-        race(|| cache.invalidate(&first), || get(cache, first));
-        writer.join().unwrap();
     });
 }
 

@@ -23,6 +23,15 @@ pub enum Fencing {
     Anonymous,
 }
 
+impl Fencing {
+    /// Has the caches that `models` build fence in this way.
+    pub fn during(self, models: impl FnOnce()) {
+        FENCING.set(self);
+        models();
+        FENCING.set(Self::Full);
+    }
+}
+
 thread_local! {
     static FENCING: Cell<Fencing> = const { Cell::new(Fencing::Full) };
 }
@@ -33,9 +42,7 @@ pub fn model_with(
     cases: &[&str],
     body: impl Fn() + Copy + Send + Sync + 'static,
 ) {
-    FENCING.set(fencing);
-    model(cases, body);
-    FENCING.set(Fencing::Full);
+    fencing.during(|| model(cases, body));
 }
 
 /// [`model`], once for each way of fencing.
@@ -62,6 +69,8 @@ pub struct ReadyHandles {
     /// later sees all that came before the earlier, and neither stands in for a fence.
     halves: AtomicU8,
     is_refusing: Cell<bool>,
+    /// The default count is shared with the models that run beside this one.
+    callbacks: Cell<u32>,
     nanos: AtomicU64,
 }
 
@@ -84,6 +93,7 @@ impl ReadyHandles {
             standing_in: None.into(),
             halves: AtomicU8::new(0),
             is_refusing: false.into(),
+            callbacks: 0.into(),
             nanos: AtomicU64::new(0),
         }
     }
@@ -136,6 +146,14 @@ unsafe impl Platform for ReadyHandles {
 
     fn threads(&self) -> &impl Threads {
         self
+    }
+
+    fn enter_callback(&self) -> u32 {
+        self.callbacks.replace(self.callbacks.get() + 1)
+    }
+
+    fn leave_callback(&self) {
+        self.callbacks.update(|depth| depth - 1);
     }
 
     fn now(&self) -> Tick {

@@ -130,10 +130,12 @@ impl Lane {
     #[cold]
     fn report(&self, epoch: &AtomicU64, threads: &impl Threads) {
         self.fenced_reads.store(0, Ordering::Relaxed);
-        if !self.record.is_free() || threads.reads_before_light_fences().is_none() {
-            return self.state.store(CLOSED, Ordering::Release);
+        let opens = self.record.is_free() && threads.reads_before_light_fences().is_some();
+        // A store would do, but loom would then let a writer's exchange pass over it.
+        self.state.swap(if opens { OPEN } else { CLOSED }, Ordering::AcqRel);
+        if !opens {
+            return;
         }
-        self.state.store(OPEN, Ordering::Release);
         let epoch = epoch.load(Ordering::Relaxed);
         fence(Ordering::SeqCst);
         self.reported.store(epoch, Ordering::Release);

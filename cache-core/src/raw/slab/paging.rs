@@ -4,8 +4,8 @@ use super::{SizeClass, Slab};
 use crate::raw::directory::PAGE_REACH;
 use crate::raw::memory::OutOfMemory;
 
-/// Small enough that an almost empty cache costs little in each shard and class.
-const FIRST_PAGE_BYTES: usize = 96;
+/// Small enough that an almost empty cache costs little in each shard and class. loom's slots are larger.
+const FIRST_PAGE_BYTES: usize = if cfg!(loom) { 256 } else { 96 };
 /// Pages double up to this, and grow further only in a class of more than [`MANY_PAGES`].
 const USUAL_PAGE_BYTES: usize = 32 << 10;
 const MANY_PAGES: usize = 1024;
