@@ -56,6 +56,9 @@ enum Command {
     /// One cache's part in `lab fragmentation`, in a process of its own
     #[command(name = lab::fragmentation::probe::PROBE_COMMAND, hide = true)]
     FragmentationProbe(lab::fragmentation::probe::Probe),
+    /// One run of `lab oversubscribed`, in a process of its own
+    #[command(name = lab::oversubscribed::probe::PROBE_COMMAND, hide = true)]
+    OversubscribedProbe(lab::oversubscribed::probe::Probe),
     /// One process of `lab fleet`
     #[cfg(feature = "redis")]
     #[command(name = lab::fleet::instance::COMMAND, hide = true)]
@@ -83,6 +86,7 @@ fn run(cli: Cli) -> Result<()> {
         Command::LatencyProbe(probe) => output::print_json(&probe.run_here()?),
         Command::InstructionsProbe(probe) => probe.run_here(),
         Command::FragmentationProbe(probe) => output::print_json(&probe.run_here()?),
+        Command::OversubscribedProbe(probe) => output::print_json(&probe.run_here()?),
         #[cfg(feature = "redis")]
         Command::FleetInstance(args) => lab::fleet::instance::serve(&args),
     }

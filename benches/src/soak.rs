@@ -10,9 +10,13 @@ use serde::Serialize;
 use test_support::workload::{RANDOM, SCENARIOS, Scenario};
 
 use crate::compare::memory::resident_bytes;
+use crate::lab::oversubscribed::probe::{Entrant, Probe, most_live_over_budget};
 use crate::output;
 
 const SAMPLES_PER_SCENARIO: u32 = 10;
+/// Live values are watched at the end, for this part of half the time again.
+const PARTS_FOR_LIVE_VALUES: u32 = 4;
+const THREADS_PER_CORE: u32 = 16;
 const MIB: f64 = (1 << 20) as f64;
 /// The largest cache holds a few MiB. The rest is for the allocator's arena in each thread.
 const MAX_GROWTH_MIB: f64 = 64.0;
@@ -32,6 +36,8 @@ pub struct Args {
 pub struct Report {
     seed: u32,
     scenarios: Vec<Run>,
+    /// The peak of the values not yet dropped, with many threads a core.
+    live_over_budget: f64,
 }
 
 #[derive(Serialize)]
@@ -66,7 +72,20 @@ pub fn run(args: &Args) -> Result<Report> {
         let tally = scenario.run(seed.into(), |_| watch.goes_on());
         scenarios.push(watch.finish(tally.operations)?);
     }
-    Ok(Report { seed, scenarios })
+    let live_over_budget = watch_live_values(half / PARTS_FOR_LIVE_VALUES)?;
+    Ok(Report { seed, scenarios, live_over_budget })
+}
+
+/// Fails if values that await their drop pass their bound, while readers are being preempted.
+fn watch_live_values(length: Duration) -> Result<f64> {
+    let threads = THREADS_PER_CORE * std::thread::available_parallelism()?.get() as u32;
+    let probe = Probe { entrant: Entrant::Ours, threads, millis: length.as_millis() as u64 };
+    let (live, bound) = (probe.run_in_child()?.live_over_budget, most_live_over_budget(threads));
+    ensure!(
+        live <= bound,
+        "a broken bound: live values reached {live:.2} times the budget, past {bound:.2}"
+    );
+    Ok(live)
 }
 
 /// Keeps the time of one scenario, and samples memory as it goes.
@@ -98,7 +117,7 @@ impl Watch {
     }
 }
 
-/// This finds the leaks that no count sees, such as of epoch handles or waiters.
+/// This finds the leaks that no count sees, such as of waiters.
 fn sample(name: &str, start: Instant, samples: &mut Vec<Sample>) -> Result<()> {
     let (seconds, resident_mib) = (start.elapsed().as_secs_f64(), resident_bytes()? as f64 / MIB);
     eprintln!("{seconds:8.1} s {resident_mib:8.1} MiB  {name}");
@@ -118,6 +137,10 @@ impl fmt::Display for Report {
             let figures = figures.into_iter().flatten().map(|mib| format!("{mib:.1}"));
             table.add_row([name.to_string(), operations.to_string()].into_iter().chain(figures));
         }
-        write!(f, "No fault with seed {}. Resident memory:\n\n{table}", self.seed)
+        let Self { seed, live_over_budget: live, .. } = self;
+        write!(
+            f,
+            "No fault with seed {seed}. Live values peaked at {live:.2} of a budget. Resident memory:\n\n{table}"
+        )
     }
 }

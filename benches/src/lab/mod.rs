@@ -10,8 +10,10 @@ mod calls;
 pub mod fleet;
 pub mod fragmentation;
 mod origin;
+pub mod oversubscribed;
 mod plot;
 mod report;
+mod resident;
 mod scenarios;
 mod trial;
 

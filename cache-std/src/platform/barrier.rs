@@ -7,7 +7,8 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 /// Registering takes some milliseconds in a process that has threads.
-static WORKS: LazyLock<AtomicBool> = LazyLock::new(|| AtomicBool::new(system::register()));
+static WORKS: LazyLock<AtomicBool> =
+    LazyLock::new(|| AtomicBool::new(!super::is_portable() && system::register()));
 
 /// Whether [`heavy`] can be counted on. The first call registers the process for it.
 #[inline]

@@ -1,14 +1,13 @@
 //! Puts one cache through the load, in a process that does nothing else.
 
-use std::fs;
-
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
 use super::load::{Item, LARGEST_VALUE, Load, MEAN_SIZES, PASSES, Role};
 use crate::contender::bytes::{ByteCache, Moka, Ours, QuickCache};
 use crate::lab::report::Curve;
+use crate::lab::resident::Resident;
 use crate::{child, output};
 
 /// The hidden command that the child runs.
@@ -125,24 +124,4 @@ fn request(cache: &impl ByteCache, item: Item, buffer: &mut [u8]) -> Result<Answ
     }
     value[..stamp.len()].copy_from_slice(&stamp);
     Ok(cache.insert(key, value).map_or_else(Answer::InsertFailed, |()| Answer::Inserted))
-}
-
-/// This process's memory, as the kernel counts it.
-struct Resident {
-    bytes: f64,
-    /// The high-water mark, which also covers the moments between samples.
-    peak_bytes: f64,
-}
-
-impl Resident {
-    fn now() -> Result<Self> {
-        let status = fs::read_to_string("/proc/self/status")
-            .context("cannot read /proc/self/status: this scenario needs Linux")?;
-        let field = |name: &str| {
-            let line = status.lines().find_map(|line| line.strip_prefix(name));
-            let kib = line.and_then(|line| line.strip_suffix("kB")?.trim().parse::<f64>().ok());
-            kib.map(|kib| kib * 1024.0).with_context(|| format!("/proc/self/status has no {name}"))
-        };
-        Ok(Self { bytes: field("VmRSS:")?, peak_bytes: field("VmHWM:")? })
-    }
 }

@@ -19,6 +19,8 @@ use super::report::Report;
 pub enum Scenario {
     /// Value sizes shift under a budget in bytes, with each cache in a process of its own
     Fragmentation,
+    /// 1 to 64 threads share a budget, with each cache in a process of its own
+    Oversubscribed,
     /// One hot key expires under 100 callers
     Stampede,
     /// 300 keys that were written together expire together
@@ -41,6 +43,7 @@ impl Scenario {
     pub fn run(self, calls: Calls, options: &fragmentation::Options) -> Result<Report> {
         match self {
             Self::Fragmentation => fragmentation::run(options),
+            Self::Oversubscribed => super::oversubscribed::run(),
             Self::Stampede => stampede::run(calls),
             Self::Avalanche => avalanche::run(calls),
             Self::Penetration => penetration::run(calls),

@@ -7,16 +7,16 @@ use std::ptr::{self, NonNull};
 use cache_core::{ConfigError, Region};
 use memmap2::{MmapOptions, MmapRaw};
 
-/// Where pages can be given back, spare address space costs nothing, and a large entry finds its run
-/// of pages without others having to move.
-const SPAN_FACTOR: usize =
-    if cfg!(all(target_os = "linux", target_pointer_width = "64")) { 2 } else { 1 };
+use crate::platform::is_portable;
 
 pub(crate) struct Mapping(MmapRaw);
 
 impl Mapping {
     pub(crate) fn for_budget(bytes: u64) -> Result<Self, ConfigError> {
-        let span = usize::try_from(bytes).ok().and_then(|bytes| bytes.checked_mul(SPAN_FACTOR));
+        // Where pages can be given back, spare address space costs nothing, and a large entry finds its
+        // run of pages without others having to move.
+        let factor = if is_portable() || usize::BITS < 64 { 1 } else { 2 };
+        let span = usize::try_from(bytes).ok().and_then(|bytes| bytes.checked_mul(factor));
         let map =
             span.and_then(|span| MmapOptions::new().len(span).no_reserve_swap().map_anon().ok());
         let map = MmapRaw::from(map.ok_or(ConfigError::new(
@@ -39,7 +39,7 @@ unsafe impl Region for Mapping {
 
     fn page_bytes(&self) -> Option<usize> {
         // Elsewhere the same advice is only a hint, which would not hold the bound.
-        cfg!(target_os = "linux").then(page_size::get)
+        (!is_portable()).then(page_size::get)
     }
 
     #[cfg(target_os = "linux")]
