@@ -52,7 +52,8 @@ pub enum Refusal {
     TooHeavy,
     /// In a cache of bytes, it is larger than an eighth of the budget, or its key is 16 MiB or more.
     TooLarge,
-    /// In a cache of bytes, the memory that it needs waits for a reader that has not returned.
+    /// In a cache of bytes, the memory that it needs is in removed entries that are still being read,
+    /// by readers or by the listener.
     StalledReader,
     /// There was no memory for its slot, or for a larger table.
     OutOfMemory,

@@ -25,8 +25,8 @@ use crate::time::Lifetime;
 /// # Ok::<(), Box<dyn core::error::Error>>(())
 /// ```
 ///
-/// Entries move from sparse pages to others. A read that finds its entry expired, or with a deadline
-/// and in mid-move, takes the shard's lock to tell which. So if entries can expire, an interrupt
+/// Entries move from sparse pages to others. Meanwhile, a read that finds a deadline passed takes
+/// the shard's lock, to tell an entry that has expired from one that has moved. So if entries can expire, an interrupt
 /// handler must not read a cache that the code it interrupts writes to.
 pub type BytesCache<P, S = DefaultHashBuilder> = Cache<Blob, Blob, P, S>;
 
@@ -35,7 +35,7 @@ impl<P: Platform, S: BuildHasher> BytesCache<P, S> {
     ///
     /// # Errors
     ///
-    /// If the entry is too large, or the memory for it is held up by a reader. The key's older
+    /// If the entry is too large, or readers hold removed entries that take up the budget. The key's older
     /// value is removed.
     #[inline]
     #[allow(unsafe_code)]

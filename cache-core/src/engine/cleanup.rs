@@ -62,6 +62,13 @@ impl<K, V, P: Platform> Cleanup<'_, K, V, P> {
         forget(self);
     }
 
+    /// Delivers the notices, and leaves the rest.
+    pub(super) fn run_notices(&mut self) {
+        if !self.notices.is_empty() {
+            Self { notices: take(&mut self.notices), reclaim: None, ..*self }.run();
+        }
+    }
+
     #[inline(always)]
     fn run_here(&mut self) {
         self.report();
@@ -154,6 +161,10 @@ impl<'e, K, V, P: Platform> Cleanups<'e, K, V, P> {
     }
 
     pub(super) fn run(mut self) {
+        // Notices first, or each collection would meet again all the entries that are still unreported.
+        if !self.rest.is_empty() {
+            self.first.iter_mut().flatten().chain(&mut self.rest).for_each(Cleanup::run_notices);
+        }
         self.first.iter_mut().filter_map(Option::take).for_each(Cleanup::run);
         self.rest.into_iter().for_each(Cleanup::run);
     }

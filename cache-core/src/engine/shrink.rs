@@ -71,8 +71,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             }
         }
         writer.state.retired.hurry();
-        // Dropping it delivers its notices. The caller collects.
-        drop(writer.release());
+        writer.finish_without_collecting();
     }
 
     /// Shrinks the shard, and frees the tables that no search is in. Returns its last hold of the lock.
@@ -102,8 +101,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             };
             let mut writer = self.writer_from(shard, state, Tick::ZERO);
             let any_moved = writer.move_out_of(page);
-            // Dropping it delivers any notices.
-            drop(writer.release());
+            writer.finish_without_collecting();
             state = lock()?;
             if !any_moved {
                 break;

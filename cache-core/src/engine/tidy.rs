@@ -1,7 +1,7 @@
 //! Upkeep that no write is there to do: what a reader held up, and the expiry of a cache that is only read.
 //!
 //! A shard that has such work left is listed. After its own collection a write visits one listed shard,
-//! and so does a miss now and then. Both only try the locks, and leave the work if one is held.
+//! and so does a miss now and then. Both only try the shards' locks, and leave the work if one is held.
 
 use core::sync::atomic::{AtomicU32, Ordering};
 
@@ -10,7 +10,7 @@ use super::reclaim::Goal;
 use super::shard::{Collected, Shard, State};
 use crate::config::MAX_SHARDS;
 use crate::platform::{Platform, SpinLock, Threads};
-use crate::raw::lock::Lock;
+use crate::raw::lock::{Lock, Locked};
 use crate::raw::payload::needs_drop;
 use crate::sync;
 use crate::time::Tick;
@@ -67,6 +67,12 @@ impl Tidier {
         self.untidy_len.fetch_add(if was_listed { u32::MAX } else { 1 }, Ordering::Relaxed);
     }
 
+    fn list(&self, shard: usize) {
+        if !self.is_listed(shard) {
+            self.flip(shard);
+        }
+    }
+
     #[inline]
     pub(super) fn has_work(&self) -> bool {
         self.untidy_len.load(Ordering::Relaxed) > 0
@@ -85,15 +91,28 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     /// Visits the next listed shard, but for one that the caller has just `seen_to`.
     #[cold]
     pub(super) fn tidy(&self, seen_to: Option<usize>) {
-        let len = self.shards.len();
-        let is_listed = |&shard: &usize| self.tidier.is_listed(shard) && Some(shard) != seen_to;
-        self.visit(Goal::WithinQuota, |last| {
-            (1..=len).map(|step| (last + step) % len).find(is_listed)
-        });
+        let Some(mut visit) = self.begin_visit() else { return };
+        let mut next = (1..=self.shards.len()).map(|step| (visit.shard + step) % self.shards.len());
+        if let Some(index) =
+            next.find(|&shard| self.tidier.is_listed(shard) && Some(shard) != seen_to)
+        {
+            self.visit(&mut visit, &self.shards[index], Goal::WithinQuota);
+        }
     }
 
-    /// Collects in the shard that `pick` finds, from the last one visited. It waits for no lock.
-    fn visit(&self, goal: Goal, pick: impl FnOnce(usize) -> Option<usize>) {
+    /// The right to visit a shard, if no other call has it and the last visit can be finished now.
+    fn begin_visit(&self) -> Option<Locked<'_, SpinLock, Visit>> {
+        let mut visit = self.tidier.visit.try_lock()?;
+        if !visit.collected.is_empty() {
+            let shard = &self.shards[visit.shard];
+            let mut state = shard.try_lock()?;
+            self.finish_visit(&mut visit, &mut state);
+        }
+        Some(visit)
+    }
+
+    /// Collects in `shard` for as long as its lock is free.
+    fn visit(&self, visit: &mut Visit, shard: &Shard<K, V, P::Lock>, goal: Goal) {
         /// Counts as a listed shard while the visit has slots to give back.
         struct Unfinished<'v>(&'v Tidier, &'v mut Collected);
 
@@ -105,21 +124,15 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             }
         }
 
-        let Some(mut visit) = self.tidier.visit.try_lock() else { return };
-        let unfinished = (!visit.collected.is_empty()).then_some(visit.shard);
-        let Some(index) = unfinished.or_else(|| pick(visit.shard)) else { return };
-        let shard = &self.shards[index];
-        if unfinished.is_some() {
-            let Some(mut state) = shard.try_lock() else { return };
-            self.finish_visit(&mut visit, &mut state);
-        }
-        visit.shard = index;
+        visit.shard = shard.index;
         let collected = Unfinished(&self.tidier, &mut visit.collected);
         self.collect(shard, goal, collected.1, || shard.try_lock());
     }
 
     fn finish_visit(&self, visit: &mut Visit, state: &mut State<K, V, P::Lock>) {
         self.take_back(&self.shards[visit.shard], state, &mut visit.collected);
+        // Its spare slots may be too many now.
+        self.tidier.list(visit.shard);
         self.tidier.untidy_len.fetch_sub(1, Ordering::Relaxed);
     }
 
@@ -146,7 +159,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         }
     }
 
-    /// Makes the miss in progress look for upkeep, since it has met an expired entry.
+    /// Makes the next miss to end look for upkeep, since entries have expired.
     pub(super) fn expect_upkeep(&self) {
         let lane = self.readers.lane(self.platform.threads());
         lane.inspect(|lane| lane.round_up_misses(MISSES_PER_LOOK));
@@ -163,10 +176,15 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         let Some(_nested) = self.enter_upkeep() else { return };
         if has_expired {
             self.expire_some(now);
+            self.expect_upkeep();
         }
-        if flushes && self.readers.is_quiet() {
-            let index = (misses / MISSES_PER_FLUSH) as usize % self.shards.len();
-            self.visit(Goal::Everything, |_| Some(self.shards.next_from(index)?.index));
+        if flushes
+            && self.readers.is_quiet()
+            && let Some(shard) =
+                self.shards.next_from((misses / MISSES_PER_FLUSH) as usize % self.shards.len())
+            && let Some(mut visit) = self.begin_visit()
+        {
+            self.visit(&mut visit, shard, Goal::Everything);
         }
         if self.tidier.has_work() {
             self.tidy(None);
@@ -175,6 +193,8 @@ impl<K, V, P: Platform> Engine<K, V, P> {
 
     /// Removes a few expired entries from a shard whose lock is free.
     fn expire_some(&self, now: Tick) {
+        // First, so that nothing is removed that could not be dropped.
+        let Some(mut visit) = self.begin_visit() else { return };
         let is_due =
             |shard: &&Shard<_, _, _>| shard.gauges.due.load(sync::Ordering::Relaxed) <= now.0;
         let mut due = self.shards.iter().filter(is_due);
@@ -183,14 +203,14 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         };
         let mut writer = self.writer_from(shard, state, now);
         writer.expire();
-        // In case the visit below finds its way barred.
-        if writer.state.retired.needs_collect() && !self.tidier.is_listed(shard.index) {
-            self.tidier.flip(shard.index);
-        }
-        // Dropping it delivers its notices, and takes no lock.
-        let collects = writer.release().is_some_and(|cleanup| cleanup.reclaim.is_some());
+        let collects = writer.state.retired.needs_collect();
         if collects {
-            self.visit(Goal::WithinQuota, |_| Some(shard.index));
+            // In case a writer has the lock by then, or the listener panics.
+            self.tidier.list(shard.index);
+        }
+        writer.finish_without_collecting();
+        if collects {
+            self.visit(&mut visit, shard, Goal::WithinQuota);
         }
     }
 }

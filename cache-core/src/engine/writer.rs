@@ -467,6 +467,11 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         self.needs_cleanup().then(|| self.unlock())
     }
 
+    /// Unlocks and delivers the notices, for a caller that has no debt and collects for itself.
+    pub(super) fn finish_without_collecting(self) {
+        self.release().iter_mut().for_each(Cleanup::run_notices);
+    }
+
     /// Goes on with the bare hold, for a caller that has removed nothing.
     pub(super) fn into_state(mut self) -> Locked<'e, P::Lock, State<K, V, P::Lock>> {
         self.publish();

@@ -50,7 +50,10 @@ impl<T, R: RawMutex> PerThread<T, R> {
 
     /// Gives `thread` a value, unless it has one. `None` for [`ThreadIndex::NONE`].
     #[cold]
-    pub fn get_or_insert(&self, thread: ThreadIndex, make: impl FnOnce() -> T) -> Option<&T> {
+    pub fn get_or_insert(&self, thread: ThreadIndex, make: impl FnOnce() -> T) -> Option<&T>
+    where
+        T: Send,
+    {
         let len = thread.0.checked_add(1)?;
         let mut arrays = self.arrays.lock();
         let old = arrays.last().map_or(&[][..], Vec::as_slice);

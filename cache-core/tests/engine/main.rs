@@ -8,4 +8,5 @@ mod model;
 mod platform;
 mod storage;
 mod support;
+mod upkeep;
 mod wakers;

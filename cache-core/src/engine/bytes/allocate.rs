@@ -122,13 +122,28 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         now: Tick,
     ) -> Result<Option<Fence<'s, P::Lock>>, Refusal> {
         self.free_bytes(heap, evictor, request.bytes, now)?;
-        if heap.arena.has_run_for(request) {
+        if heap.arena.has_run_for(request) || self.free_run_for_nothing(heap, request, now) {
             return Ok(None);
         }
         let fence = heap.arena.fence(request, site).ok_or(Refusal::OutOfMemory)?;
         self.clear_addresses(&fence.addresses, now);
         self.reclaim_all();
         Ok(Some(fence))
+    }
+
+    /// Gives up what has expired and empties sparse pages, until that leaves a run for `request`. Clearing
+    /// one by address would evict whatever has nowhere to go.
+    fn free_run_for_nothing(&self, heap: &ByteHeap<P::Lock>, request: Request, now: Tick) -> bool {
+        if self.has_timers_due(now) {
+            self.expire_all(now);
+        }
+        self.shards.iter().any(|shard| {
+            self.reclaim(shard, Goal::Everything);
+            let (pages, has_run) =
+                (shard.lock().slab.page_count(), || heap.arena.has_run_for(request));
+            _ = (0..pages).all(|_| !has_run() && self.compact(shard, 0, now));
+            has_run()
+        })
     }
 
     /// Compacts and evicts until `bytes` are free, or other writers have taken a cacheful.

@@ -13,6 +13,7 @@ use crate::outcome::RemovalCause;
 use crate::platform::Platform;
 use crate::raw::directory::{PAGE_REACH, PageId};
 use crate::raw::table::Position;
+use crate::sync::{Ordering, fence};
 use crate::time::{Span, Tick};
 
 impl<K, V, P: Platform> Engine<K, V, P> {
@@ -68,7 +69,10 @@ impl<K, V, P: Platform> Writer<'_, K, V, P> {
     /// Moves a page's entries, or evicts those that find no slot. Only a pinned one can stay, and
     /// then this returns `false`.
     fn evacuate(&mut self, page: PageId) -> bool {
-        let mut emptied = true;
+        let (mut emptied, is_copying) = (true, &self.shard.gauges.is_copying);
+        is_copying.store(true, Ordering::Relaxed);
+        // A reader that finds a deadline taken then sees the flag, or else what was published before it fell.
+        fence(Ordering::Release);
         for handle in self.state.slab.drain(page) {
             // The slot may be retired already.
             let hash = self.state.slot(handle).header().hash;
@@ -83,6 +87,7 @@ impl<K, V, P: Platform> Writer<'_, K, V, P> {
                 self.remove(position, RemovalCause::Evicted);
             }
         }
+        is_copying.store(false, Ordering::Release);
         if !emptied {
             self.state.slab.undrain(page);
         }

@@ -13,7 +13,7 @@ use super::record::ShardId;
 use crate::platform::Platform;
 use crate::raw::memory::OutOfMemory;
 use crate::raw::table::Array;
-use crate::sync::{AtomicU64, Ordering};
+use crate::sync::{AtomicU32, AtomicU64, Ordering};
 
 /// Two rounds of the collector run a closure, but a search that is passing through can spoil one.
 const ROUNDS: u32 = if cfg!(loom) { 2 } else { 4 };
@@ -22,6 +22,8 @@ const ROUNDS: u32 = if cfg!(loom) { 2 } else { 4 };
 #[derive(Default)]
 pub(crate) struct Pins {
     deferred: AtomicU64,
+    /// Calls in vain since that was deferred.
+    failures: AtomicU32,
     /// Shared with the closures, which may outlive the cache.
     unpinned: Arc<AtomicU64>,
 }
@@ -40,10 +42,10 @@ impl Pins {
             return false;
         }
         let is_unpinned = || self.unpinned.load(Ordering::Acquire) >= epoch.0;
-        let collect = |_| {
+        let collect = |round| {
             let pin = platform.pin();
             let guard: &crossbeam_epoch::Guard = pin.borrow();
-            if self.deferred.fetch_max(epoch.0, Ordering::Relaxed) < epoch.0 {
+            if round == 0 && self.should_defer(epoch) {
                 let unpinned = Arc::clone(&self.unpinned);
                 // Not `fetch_max`, whose ordering ThreadSanitizer cannot see.
                 let raise = move |last: u64| Some(last.max(epoch.0));
@@ -55,6 +57,16 @@ impl Pins {
             is_unpinned()
         };
         (is_unpinned() || (0..ROUNDS).any(collect)) && !readers.may_search(epoch)
+    }
+
+    /// A closure is lost if a `fork` leaves it in the parent's collector, so it is deferred again, but ever
+    /// more seldom: behind a stalled search they pile up.
+    fn should_defer(&self, epoch: Epoch) -> bool {
+        if self.deferred.fetch_max(epoch.0, Ordering::Relaxed) < epoch.0 {
+            self.failures.store(0, Ordering::Relaxed);
+            return true;
+        }
+        self.failures.fetch_add(1, Ordering::Relaxed).wrapping_add(1).is_power_of_two()
     }
 }
 

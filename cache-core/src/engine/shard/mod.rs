@@ -41,7 +41,7 @@ use crate::raw::payload::{BYTES_OFFSET, needs_drop};
 use crate::raw::slab::{SizeClass, Slab};
 use crate::raw::slot::{Draft, Shape, Slot};
 use crate::raw::table::{FirstProbe, Position, SharedTable, Table};
-use crate::sync::{AtomicU32, AtomicU64};
+use crate::sync::{AtomicBool, AtomicU32, AtomicU64};
 use crate::time::{Span, Tick, Timers};
 
 /// Each part has cache lines of its own. Lines are fetched in pairs, so the readers' lies beside the
@@ -76,11 +76,13 @@ impl<T> Deref for OwnLines<T> {
     }
 }
 
-/// Copies of the shard's figures, for other shards' writers to consult without its lock.
+/// Copies of the shard's figures, for others to consult without its lock.
 pub(super) struct Gauges {
     pub(super) len: AtomicU32,
     pub(super) evictable: AtomicU64,
     pub(super) due: AtomicU64,
+    /// Whether entries of bytes are being copied, which leaves them looking expired.
+    pub(super) is_copying: AtomicBool,
 }
 
 /// What the lock guards. An update writes only the first cache line, which the lock word shares,
@@ -124,6 +126,7 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
             len: AtomicU32::new(0),
             evictable: AtomicU64::new(0),
             due: AtomicU64::new(Tick::NEVER.0),
+            is_copying: AtomicBool::new(false),
         };
         let state = State {
             spare: Chain::default(),
@@ -236,7 +239,7 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
         stale_window: Span,
     ) -> Result<Handle, OutOfMemory> {
         let (shape, class) = (state.slot(handle).header().shape, state.slab.class_of(handle));
-        let Vacant(copy, _) = self.allocate_from_pages(state, shape, class)?;
+        let copy = state.slab.allocate(class, &self.shared.directory)?;
         let old = state.slab.slots().get(handle);
         // SAFETY: the entry is resident, and stays so while the state is borrowed.
         let (key, value) = unsafe { old.entry::<K, V>() }.bytes().expect("only bytes can move");

@@ -5,7 +5,7 @@
 //! It then passes an epoch, moves the entries that nobody has announced, and puts the handles back.
 //!
 //! Where a read may not wait for the lock, it takes the entry for gone, and the mover then evicts it. So
-//! entries move there only when the user asks for memory back, and pinned ones never do.
+//! entries move there only when the user asks for memory back or the shard can grow no more, and pinned ones never do.
 
 use lock_api::RawMutex;
 

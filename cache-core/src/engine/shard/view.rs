@@ -16,6 +16,7 @@ use crate::raw::lock::Locked;
 use crate::raw::payload::Entry;
 use crate::raw::slot::Slot;
 use crate::raw::table::{FirstProbe, Position};
+use crate::sync::{Ordering, fence};
 
 /// Entries with the key's fingerprint that a search in a lane can compare. More are very rare.
 const MAX_CANDIDATES: usize = 2;
@@ -227,7 +228,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     /// Returns `held` with what `if_live` finds in it, or else as an error, since it has expired.
     ///
     /// In a cache of bytes, one that looks expired may only have [moved](crate::engine::bytes), so this
-    /// goes on to any that took its place. A mover holds the lock until that is in the table.
+    /// goes on to any that took its place.
     #[inline(always)]
     pub(in crate::engine) fn follow<'e, T>(
         &'e self,
@@ -242,14 +243,31 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             if let Some(found) = if_live(held.slot()) {
                 return Ok((held, found));
             }
-            let resident =
-                || self.find_locked::<K>(shard, held.slot().header().hash, &held.entry.key());
+            let resident = || self.find_successor(shard, &held);
             // The announcement keeps the dead one's handle from being used again.
             let is_other = |next: &Held<'_, K, V>| next.slot().handle() != held.slot().handle();
             match is_bytes::<K, V>().then(resident).flatten().filter(is_other) {
                 Some(next) => held = next,
                 None => return Err(held),
             }
+        }
+    }
+
+    /// The resident entry with the key of `dead`. A mover holds the lock until its copy is in the table.
+    #[cold]
+    fn find_successor<'e>(
+        &'e self,
+        shard: &'e Shard<K, V, P::Lock>,
+        dead: &Held<'e, K, V>,
+    ) -> Option<Held<'e, K, V>>
+    where
+        K: Eq,
+    {
+        let (hash, key) = (dead.slot().header().hash, dead.entry.key());
+        fence(Ordering::Acquire);
+        match shard.gauges.is_copying.load(Ordering::Acquire) {
+            true => self.find_locked::<K>(shard, hash, &key),
+            false => self.find_pinned::<K>(shard, hash, &key),
         }
     }
 }

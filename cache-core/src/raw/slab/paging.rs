@@ -16,9 +16,9 @@ const SIZES_TRIED: usize = 32;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Paging {
-    /// For entries that never move.
+    /// For typed entries.
     Doubling,
-    /// For entries that can move, in pages that are runs of frames. A frame divides [`PAGE_REACH`].
+    /// For entries of bytes, in pages that are runs of frames. A frame divides [`PAGE_REACH`].
     Framed { frame: usize, largest: usize },
 }
 

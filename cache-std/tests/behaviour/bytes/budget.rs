@@ -90,7 +90,8 @@ fn sparse_pages_are_emptied_before_anything_is_evicted() {
     fill(&cache, 0..3000, 500);
     let kept = thin(&cache, 0..3000);
     fill(&cache, 3000..3120, 9000);
-    assert!(kept.into_iter().chain(3000..3120).all(|number| has(&cache, number)));
+    let gone: Vec<_> = kept.into_iter().chain(3000..3120).filter(|&it| !has(&cache, it)).collect();
+    assert!(gone.is_empty(), "{gone:?} were evicted");
     audit(&cache);
 }
 

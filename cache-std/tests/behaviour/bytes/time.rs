@@ -77,5 +77,6 @@ fn expired_entries_give_way_before_live_ones() {
     }
     clock.advance(SECOND);
     fill(&cache, 700..704, 120_000);
-    assert!((0..200).chain(700..704).all(|number| has(&cache, number)));
+    let gone: Vec<_> = (0..200).chain(700..704).filter(|&it| !has(&cache, it)).collect();
+    assert!(gone.is_empty(), "{gone:?} were evicted");
 }

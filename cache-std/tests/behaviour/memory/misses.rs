@@ -59,6 +59,26 @@ fn misses_drop_even_what_could_wait_once_the_writes_have_stopped() {
     assert_eq!(census.live(), 9_980);
 }
 
+#[test]
+fn misses_remove_no_more_while_another_miss_is_stalled_in_a_destructor() {
+    let (cache, census, _) = expiring(5_000);
+    let (shared, (report, reports), is_first) =
+        (cache.clone(), channel(), std::cell::Cell::new(true));
+    let hook = move |site| {
+        if site == Site::ValueDrop && is_first.replace(false) {
+            let (cache, census) = (shared.clone(), census.clone());
+            let miss = move || {
+                (0..5_000).for_each(|key| assert!(cache.get(&key).is_none()));
+                census.live() - cache.len() as u64
+            };
+            report.send(watchdog(miss)).unwrap();
+        }
+    };
+    hooked(hook, || (0..100).for_each(|key| _ = cache.get(&key)));
+    let waiting = receive(&reports);
+    assert!(waiting <= 5_000 / 32, "{waiting} values await their drop");
+}
+
 /// A key whose comparison tells of itself, and then waits to be told to go on.
 #[derive(Clone)]
 struct Key(u64, Option<Arc<dyn Fn() + Send + Sync>>);
