@@ -199,8 +199,11 @@ where
     }
 
     /// Removes all expired entries, drops the removed values that no reader can still see, and
-    /// gives back empty pages. It never waits. Writes do the same in small steps, so only a cache
-    /// that is seldom written needs it.
+    /// gives back all the memory that it can. It waits for no reader. Writes do the same in small steps,
+    /// so only a cache that is seldom written needs it.
+    ///
+    /// It moves entries out of sparse pages, as [`set_capacity`](Self::set_capacity) and
+    /// [`invalidate_all`](Self::invalidate_all) do. If a read meets an entry in mid-move, it is evicted.
     pub fn run_maintenance(&self) {
         self.engine.run_maintenance();
     }

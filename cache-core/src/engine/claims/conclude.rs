@@ -298,6 +298,8 @@ impl<K: Eq, V, P: Platform> Ticket<'_, K, V, P> {
             }
         }
         let (_key, ended) = self.end_shared(&mut writer, ended_at);
+        // Or a cache whose loads all fail would keep what has expired.
+        writer.expire();
         let landing = Landing { engine: &engine, id: self.id, ended, valid_to: None };
         match &what {
             Recalled::Absent => writer.finish_with(|| landing.land(|| Outcome::Absent)),

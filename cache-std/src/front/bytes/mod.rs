@@ -43,8 +43,7 @@ impl BytesCache {
 
     /// Lends `key`'s value to `with`, and copies nothing.
     ///
-    /// Keep `with` short. Until it returns, no memory can be used again, so inserts into a full cache
-    /// soon fail.
+    /// If the entry is removed meanwhile, its memory counts against the budget until `with` returns.
     #[inline(always)]
     pub fn read<R>(&self, key: &[u8], with: impl FnOnce(&[u8]) -> R) -> Option<R> {
         self.0.read(key, |value| with(value))
@@ -55,8 +54,8 @@ impl BytesCache {
     ///
     /// # Errors
     ///
-    /// If the entry is [too large](Refusal::TooLarge), or its memory has waited a fifth of a second for
-    /// [a reader](Refusal::StalledReader). The key's older value is removed all the same.
+    /// If the entry is [too large](Refusal::TooLarge), or [readers](Refusal::StalledReader) hold removed
+    /// entries that take up the budget. The key's older value is removed all the same.
     pub fn insert(&self, key: &[u8], value: &[u8]) -> Result<Stored, Refusal> {
         self.insert_for(key, value, Lifetime::new())
     }

@@ -17,8 +17,8 @@ where
     S: BuildHasher,
 {
     /// Removes all expired entries, drops the removed values that no reader can still see, and
-    /// frees empty pages. It never waits. Writes do the same in small steps, so only a cache that
-    /// is seldom written needs it, or a [thread](crate::Builder::maintenance_interval) to call it.
+    /// gives back all the memory that it can. It waits for no reader. Writes and misses do the same in small
+    /// steps, so only a cache that has neither needs it, or a [thread](crate::Builder::maintenance_interval) to call it.
     pub fn run_maintenance(&self) {
         self.core.run_maintenance();
     }

@@ -86,6 +86,8 @@ where
     S: BuildHasher,
 {
     /// A copy of `key`'s value, unless it is missing or has expired. Never loads or refreshes.
+    ///
+    /// A miss may remove a few expired entries, and so run the listener and destructors, as a write does.
     #[inline(always)]
     pub fn get<Q>(&self, key: &Q) -> Option<V>
     where
@@ -98,8 +100,7 @@ where
 
     /// Like [`get`](Self::get), but lends the value to `with` and copies nothing.
     ///
-    /// `with` may use the cache. Keep it short: until it returns, the cache can drop none of the
-    /// values that are removed.
+    /// `with` may use the cache. If the value is removed meanwhile, it is dropped after `with` returns.
     #[inline(always)]
     pub fn read<Q, R>(&self, key: &Q, with: impl FnOnce(&V) -> R) -> Option<R>
     where

@@ -39,6 +39,13 @@ fn misses_of_one_other_key_drop_what_has_expired() {
 }
 
 #[test]
+fn loads_that_store_nothing_drop_what_has_expired() {
+    let (cache, census, _) = expiring(2_000);
+    (2_000..6_000).for_each(|key| assert!(cache.get_or_load(&key, || Err(())).is_err()));
+    assert_eq!((cache.len(), census.live()), (0, 0));
+}
+
+#[test]
 fn misses_drop_a_value_once_its_reader_has_left() {
     let (cache, census) = (Cache::new(10), Census::default());
     cache.insert(0, census.value(0));
