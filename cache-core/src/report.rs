@@ -9,6 +9,8 @@ use core::time::Duration;
 pub struct EntryInfo {
     /// Its weight, which is one without a weigher.
     pub weight: u64,
+    /// What a miss of it would cost, in a cache that has costs.
+    pub cost: Option<u64>,
     /// The time since its value was written. `None` if it was stored with no time setting, for then
     /// no clock was read.
     pub age: Option<Duration>,

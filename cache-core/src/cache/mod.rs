@@ -77,9 +77,10 @@ where
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        let found = self.engine.hit(self.hash(key), key, |entry, _| with(&entry.value()));
+        let hash = self.hash(key);
+        let found = self.engine.hit(hash, key, |entry, _| with(&entry.value()));
         if found.is_none() {
-            self.engine.after_miss();
+            self.engine.after_miss(hash);
         }
         found
     }

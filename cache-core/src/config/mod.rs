@@ -33,6 +33,16 @@ pub(crate) type TagRule<K, V> = Box<dyn Fn(&K, &V, &mut dyn FnMut(&str)) + Send 
 pub(crate) type KeyHook<K> = Box<dyn Fn(&K) + Send + Sync>;
 pub(crate) type Listener<K, V> = Box<dyn Fn(&K, &V, RemovalCause) + Send + Sync>;
 
+/// What a miss of an entry would cost.
+pub(crate) enum Cost<K, V> {
+    Rule(Weigher<K, V>),
+    /// The typical time is a hint, and so not part of any loom model. Each load writes it, so it
+    /// lies apart from what hits read.
+    LoadTime {
+        typical: Box<portable_atomic::AtomicU64>,
+    },
+}
+
 /// The settings of a [`Cache`](crate::Cache). One of [`max_entries`](Self::max_entries) and
 /// [`max_weight`](Self::max_weight) is required, or for a cache of bytes a [`region`](Self::region).
 #[must_use]
@@ -42,6 +52,8 @@ pub struct Config<K, V> {
     shards: Option<usize>,
     pub(crate) bytes: bytes::Settings,
     pub(crate) weigher: Option<Weigher<K, V>>,
+    pub(crate) cost: Option<Cost<K, V>>,
+    pub(crate) by_recency: bool,
     pub(crate) listener: Option<Listener<K, V>>,
     pub(crate) rule: Option<LifetimeRule<K, V>>,
     pub(crate) lifetime: Lifetime,
@@ -70,6 +82,8 @@ impl<K, V> Config<K, V> {
             shards: None,
             bytes: bytes::Settings::default(),
             weigher: None,
+            cost: None,
+            by_recency: false,
             listener: None,
             rule: None,
             lifetime: Lifetime::new(),
@@ -102,6 +116,24 @@ impl<K, V> Config<K, V> {
         weigher: impl Fn(&K, &V) -> u64 + Send + Sync + 'static,
     ) -> Self {
         Self { max_weight: Some(weight), weigher: Some(Box::new(weigher)), ..self }
+    }
+
+    /// Keeps the entries that save the most cost for their weight. `rule` says what a miss of an
+    /// entry would cost, in any unit.
+    pub fn cost(self, rule: impl Fn(&K, &V) -> u64 + Send + Sync + 'static) -> Self {
+        Self { cost: Some(Cost::Rule(Box::new(rule))), ..self }
+    }
+
+    /// [`cost`](Self::cost), with the nanoseconds from each load's [claim](crate::Cache::claim) to
+    /// its end. A value that was not loaded takes the cost of the one it replaces, or a typical one.
+    pub fn cost_by_load_time(self) -> Self {
+        Self { cost: Some(Cost::LoadTime { typical: Box::default() }), ..self }
+    }
+
+    /// Admits every new key, and evicts about the least recently used, whatever its frequency or
+    /// weight.
+    pub fn evict_by_recency(self) -> Self {
+        Self { by_recency: true, ..self }
     }
 
     /// Expires an entry this long after its value was written. Zero turns caching off.
@@ -214,6 +246,11 @@ impl<K, V> Config<K, V> {
             || self.beta.is_some()
     }
 
+    #[inline]
+    pub(crate) fn measures_loads(&self) -> bool {
+        matches!(self.cost, Some(Cost::LoadTime { .. }))
+    }
+
     pub(crate) fn remembers_absences(&self) -> bool {
         self.negative_ttl.is_some() || self.backoff.is_some()
     }
@@ -223,10 +260,10 @@ impl<K, V> Config<K, V> {
         self.max_absences.unwrap_or(default)
     }
 
-    /// Whether entries can differ in their times or tags, or a hook wants to see them.
+    /// Whether entries can differ in their times, tags or costs, or a hook wants to see them.
     pub(crate) fn has_rules(&self) -> bool {
         let times = self.rule.is_some() || self.jitter.is_some();
-        times || self.tag_rule.is_some() || self.on_store.is_some()
+        times || self.tag_rule.is_some() || self.cost.is_some() || self.on_store.is_some()
     }
 
     /// Checks the settings, and returns the budget and the number of shards. A cache of bytes
@@ -265,6 +302,9 @@ impl<K, V> Config<K, V> {
             }
         }
         check_order(self.lifetime)?;
+        if self.by_recency && self.cost.is_some() {
+            return fault("evict_by_recency", "cannot be set with `cost` or `cost_by_load_time`");
+        }
         if self.jitter.is_some_and(|fraction| !(0.0..=1.0).contains(&fraction)) {
             return fault("ttl_jitter", "must be a fraction from 0 to 1");
         }

@@ -23,7 +23,15 @@ pub(crate) struct Budget<R> {
     pinned: AtomicU64,
     /// Held to change `max` or `pinned`, and never while taking another lock.
     limits: Lock<R, ()>,
-    used: CachePadded<AtomicU64>,
+    totals: CachePadded<Totals>,
+}
+
+/// What writes change.
+struct Totals {
+    used: AtomicU64,
+    /// The weight of all new entries so far, if they are evicted by recency. It wraps, and is only a
+    /// hint, and so not part of any loom model.
+    inserted: portable_atomic::AtomicU64,
 }
 
 impl<R: RawMutex> Budget<R> {
@@ -32,7 +40,7 @@ impl<R: RawMutex> Budget<R> {
             max: AtomicU64::new(max),
             pinned: AtomicU64::new(0),
             limits: Lock::new(()),
-            used: CachePadded::new(AtomicU64::new(0)),
+            totals: CachePadded::new(Totals { used: AtomicU64::new(0), inserted: 0.into() }),
         }
     }
 
@@ -43,7 +51,7 @@ impl<R: RawMutex> Budget<R> {
 
     #[inline]
     pub(crate) fn used(&self) -> u64 {
-        self.used.load(Ordering::Relaxed)
+        self.totals.used.load(Ordering::Relaxed)
     }
 
     #[inline]
@@ -70,14 +78,23 @@ impl<R: RawMutex> Budget<R> {
     #[inline]
     pub(crate) fn charge(&self, weight: u64) -> Result<u64, Overflow> {
         let add = |used: u64| used.checked_add(weight);
-        let before = self.used.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add);
+        let before = self.totals.used.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add);
         let used = before.map_err(|_| Overflow)? + weight;
         Ok(used.saturating_sub(self.max()).min(weight))
     }
 
     #[inline]
     pub(crate) fn refund(&self, weight: u64) {
-        self.used.fetch_sub(weight, Ordering::Relaxed);
+        self.totals.used.fetch_sub(weight, Ordering::Relaxed);
+    }
+
+    /// Counts a new entry, and returns the weight of all before it.
+    pub(crate) fn note_insert(&self, weight: u64) -> u64 {
+        self.totals.inserted.fetch_add(weight, Ordering::Relaxed)
+    }
+
+    pub(crate) fn inserted(&self) -> u64 {
+        self.totals.inserted.load(Ordering::Relaxed)
     }
 
     /// The caller evicts the excess.

@@ -146,7 +146,8 @@ impl<K, V> Config<K, V> {
     /// The draft of an entry with `lifetime` that is written at time zero.
     pub(super) fn draft(&self, lifetime: Lifetime) -> Draft {
         let mut draft = Draft::PLAIN;
-        draft.shape = Shape::WEIGHT.when(is_bytes::<K, V>() || self.weigher.is_some());
+        draft.shape = Shape::WEIGHT.when(is_bytes::<K, V>() || self.weigher.is_some())
+            | Shape::COST.when(self.cost.is_some());
         if !lifetime.is_set() && self.after_access.is_none() {
             return draft;
         }
@@ -292,6 +293,9 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
         write.draft = Draft { hash: write.draft.hash, ..self.config.draft(lifetime) };
         if write.draft.shape.has(Shape::DEADLINE) {
             self.enable(Needs::CLOCK);
+        }
+        if let Some(cost) = &self.config.cost {
+            write.draft.cost = self.estimate_cost(cost, write.hash, key, value);
         }
         write.tags = self.derive_tags(key, value);
         write.tags.give(own.tags);

@@ -6,7 +6,7 @@ use super::{Engine, Needs};
 use crate::config::ConfigError;
 use crate::hash::KeyHash;
 use crate::platform::Platform;
-use crate::raw::slot::{Segment, Slot};
+use crate::raw::slot::Slot;
 use crate::time::Lifetime;
 use crate::time::Span;
 
@@ -57,7 +57,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             if self.budget.repin(0, slot.weight()).is_err() {
                 return false;
             }
-            state.policy.move_to(slot, Segment::Pinned, slots);
+            state.policy.pin(slot, slots);
         }
         writer.finish();
         true
@@ -78,7 +78,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         let state = &mut *writer.state;
         self.budget.unpin(state.slot(position.handle).weight());
         let slots = state.slab.slots();
-        state.policy.move_to(slots.get(position.handle), Segment::Probation, slots);
+        state.policy.unpin(slots.get(position.handle), slots);
         writer.finish();
         true
     }

@@ -2,7 +2,7 @@
 
 use crate::hash::ShortHash;
 use crate::outcome::RemovalCause;
-use crate::policy::Ghosts;
+use crate::policy::{Ghost, Ghosts};
 use crate::raw::memory::Source;
 use crate::raw::slot::Slot;
 use crate::report::WriteCounts;
@@ -31,7 +31,7 @@ impl Counters {
     #[inline]
     pub(super) fn added(&mut self, hash: ShortHash) {
         self.added += 1;
-        if self.evicted.len() > 0 && self.evicted.take(hash) {
+        if self.evicted.len() > 0 && self.evicted.place(hash).take(Ghost::of(hash)) {
             self.returned += 1;
         }
     }
@@ -51,7 +51,7 @@ impl Counters {
         }
         self.evicted_unread += u64::from(slot.is_unread());
         if self.sized_for.contains(&len) || self.resize(len, source) {
-            self.evicted.remember(slot.header().hash);
+            *self.evicted.place(slot.header().hash) = Ghost::of(slot.header().hash);
         }
     }
 

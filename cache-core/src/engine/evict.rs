@@ -4,7 +4,9 @@
 //! Otherwise the entry goes in on debt, which the writer pays one shard at a time: from expired
 //! entries anywhere, and then by eviction. Where entries are alike, the fullest shard pays. Where
 //! they are few or their weights differ, a shard's size says little of their worth, so shards bid
-//! the frequency of their next victim, and the lowest bid pays.
+//! the worth of their next victim, and the lowest bid pays.
+//!
+//! A heavy entry pays its own debt, by leaving at once, unless it is worth what it would displace.
 
 use core::cmp::Reverse;
 use core::ptr;
@@ -14,20 +16,25 @@ use super::{Engine, Shard, Writer};
 use crate::hash::{KeyHash, ShortHash};
 use crate::outcome::RemovalCause;
 use crate::platform::Platform;
+use crate::policy::{Arrival, Bid, Density, FEWEST_TO_CHOOSE, Turn, is_watched};
+use crate::raw::blob::is_bytes;
 use crate::raw::directory::Handle;
-use crate::raw::slot::Segment;
 use crate::sync::Ordering;
 use crate::time::Tick;
 
 const EVICTIONS_PER_HOLD: u32 = 32;
 /// Holds that find nothing expired, after which a write stops looking for expired entries.
 const EXPIRY_HOLDS_PER_WRITE: u32 = 64;
-/// A shard with fewer entries has too little choice to pick a victim alone.
-const FEWEST_TO_CHOOSE: u32 = 32;
 /// An entry is small if this many fit in a shard's share.
 const SMALL_ENTRIES_PER_SHARE: u64 = 4;
+/// The same where entries are unequal, and so a shard's own victims may be far from the cheapest.
+const SMALL_UNEQUAL_ENTRIES_PER_SHARE: u64 = 16;
 /// Weighted shards hover around their share, so one that lacks only this fraction has it.
-const SHARE_TOLERANCE: u64 = 8;
+const SHARE_TOLERANCE: u64 = 32;
+/// An entry of more than the budget over this must be worth what it displaces.
+const HEAVY_FRACTION: u64 = 8;
+/// A cache with no more room than its budget over this may have been rejecting keys.
+const NEARLY_FULL_FRACTION: u64 = 4;
 
 /// Weight over the budget, and the entry that brought it, which its own write must not evict.
 #[derive(Clone, Copy)]
@@ -35,6 +42,13 @@ pub(super) struct Debt {
     pub(super) owed: u64,
     pub(super) hash: ShortHash,
     pub(super) handle: Handle,
+}
+
+/// What a [`Debt`]'s entry is like.
+#[derive(Clone, Copy)]
+pub(super) struct Debtor {
+    weight: u64,
+    density: Density,
 }
 
 /// Where room for an entry should come from, as its own shard sees it.
@@ -53,9 +67,11 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         let tolerance = if weighted { share / SHARE_TOLERANCE } else { 0 };
         // Entries that weigh the same are spread evenly, so even a few are a fair sample.
         let few = weighted && len < FEWEST_TO_CHOOSE;
+        let small =
+            if weighted { SMALL_UNEQUAL_ENTRIES_PER_SHARE } else { SMALL_ENTRIES_PER_SHARE };
         if self.shards.len() == 1 {
             Payer::Home
-        } else if few || incoming > share / SMALL_ENTRIES_PER_SHARE {
+        } else if few || incoming > share / small {
             Payer::LowestOfAll
         } else if weight >= share - tolerance {
             Payer::Home
@@ -77,6 +93,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     pub(super) fn pay<'e>(
         &'e self,
         mut debt: Debt,
+        debtor: Debtor,
         home: &'e Shard<K, V, P::Lock>,
         now: Tick,
         own: Option<Cleanup<'e, K, V, P>>,
@@ -86,10 +103,20 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         if self.has_timers_due(now) {
             self.pay_with_expired(&mut debt, now, &mut cleanups);
         }
+        if self.is_heavy(debtor.weight) && !self.is_worth_its_room(debt, home, now) {
+            let mut writer = self.writer(home, now);
+            writer.reject_debtor(debt);
+            debt.owed = debt.owed.saturating_sub(writer.credit);
+            cleanups.push(writer.release());
+        }
         let share = self.share();
         let evictable = |shard: &Shard<_, _, _>| shard.gauges.evictable.load(Ordering::Relaxed);
         let fullest = || self.shards.iter().max_by_key(|shard| evictable(shard)).unwrap_or(home);
         let mut last_paid = true;
+        let mut news = Some(Arrival {
+            elapsed: debt.owed / self.shards.len() as u64,
+            density: debtor.density,
+        });
         loop {
             let owed = debt.owed.min(self.budget.excess());
             if owed == 0 {
@@ -97,13 +124,12 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             }
             let spared = |shard| ptr::eq(shard, home).then_some(debt);
             let lowest = |shards: &mut dyn Iterator<Item = &'e Shard<K, V, P::Lock>>| {
-                let elapsed = owed / self.shards.len() as u64;
-                let bid = |shard| Some((self.bid(shard, spared(shard), elapsed, now)?, shard));
+                let bid = |shard| Some((self.bid(shard, spared(shard), news, now)?, shard));
                 shards.filter_map(bid).min_by_key(|&(bid, _)| bid).map(|(_, shard)| shard)
             };
             let len = home.gauges.len.load(Ordering::Relaxed);
             let before = evictable(home).saturating_sub(owed);
-            let payer = match self.payer(self.is_weighted(), len, before, share, owed) {
+            let payer = match self.payer(self.has_unequal_entries(), len, before, share, owed) {
                 Payer::Home if last_paid => Some(home),
                 Payer::Fullest if last_paid => Some(fullest()),
                 Payer::LowestOfFew if last_paid => {
@@ -121,10 +147,74 @@ impl<K, V, P: Platform> Engine<K, V, P> {
                 None if self.budget.excess() == 0 => {}
                 None => writer.evict_debtor(debt),
             }
-            last_paid = writer.credit > 0;
+            (last_paid, news) = (writer.credit > 0, None);
             debt.owed = debt.owed.saturating_sub(writer.credit);
             cleanups.push(writer.release());
         }
+    }
+
+    /// Whether an entry of `weight` must be worth what it displaces. One of the least weight displaces
+    /// only one other, and a cache of bytes has none so large.
+    #[inline]
+    fn is_heavy(&self, weight: u64) -> bool {
+        weight > self.budget.max() / HEAVY_FRACTION
+            && weight > 1
+            && self.config.weigher.is_some()
+            && !(is_bytes::<K, V>() || self.config.by_recency)
+    }
+
+    /// Whether a heavy debtor is worth the entries that would pay its debt.
+    #[cold]
+    fn is_worth_its_room(&self, debt: Debt, home: &Shard<K, V, P::Lock>, now: Tick) -> bool {
+        let owed = debt.owed.min(self.budget.excess());
+        let state = home.lock();
+        let debtor = state.table.locate(debt.hash, debt.handle).map(|it| state.slot(it.handle));
+        let Some(debtor) = debtor.filter(|slot| owed > 0 && !slot.is_pinned()) else { return true };
+        let (weight, mut appraisal) = (debtor.weight(), state.policy.appraise(debtor));
+        drop(state);
+        // A key that keeps coming back ages the residents by its weight, so that it outlasts any that
+        // are out of use. A stranger ages them as any entry does, or a run of strangers would too.
+        let usual = self.budget.used().saturating_sub(weight) / (self.len() as u64).max(2);
+        let elapsed = if appraisal.is_known() { weight } else { usual.min(weight) };
+        for shard in self.shards.iter() {
+            let spared = ptr::eq(shard, home).then_some(debt);
+            self.writer(shard, now).sparing(spared, |writer, _| {
+                let state = &mut *writer.state;
+                let is_other = |&handle: &Handle| spared.is_none_or(|debt| debt.handle != handle);
+                let others = state.table.handles().filter(is_other);
+                state.policy.testify(&mut appraisal, others, state.slab.slots());
+                state.policy.elapse(elapsed / self.shards.len() as u64);
+            });
+            while appraisal.is_known() && shard.lock().policy.age_some() {}
+        }
+        appraisal.outweighs(owed)
+    }
+
+    /// Lets the policy learn from a read that missed, unless that would mean waiting for a lock.
+    #[inline(always)]
+    pub(super) fn learn_from_miss(&self, hash: KeyHash) {
+        if is_watched(hash.short()) {
+            self.record_miss(hash);
+        }
+    }
+
+    #[inline(never)]
+    fn record_miss(&self, hash: KeyHash) {
+        // A cache with room to spare rejects nothing, and its misses need write no shared line.
+        if self.budget.room() <= self.budget.max() / NEARLY_FULL_FRACTION
+            && let Some(mut state) = self.shards.get(hash).and_then(Shard::try_lock)
+        {
+            let state = &mut *state;
+            state.policy.record_miss(hash.short(), state.len);
+        }
+    }
+
+    /// The turn of a new entry of `weight`, in a cache that evicts by recency. Where entries are
+    /// alike, a shard's size says enough, and time stands still.
+    #[inline(never)]
+    pub(super) fn next_turn(&self, weight: u64) -> Turn {
+        let inserted = self.has_unequal_entries().then(|| self.budget.note_insert(weight));
+        Turn::new(inserted.unwrap_or(0), self.budget.max())
     }
 
     fn pay_with_expired<'e>(
@@ -158,19 +248,24 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         self.next_expiry.fetch_min(earliest, Ordering::Release);
     }
 
-    /// The frequency of a shard's next victim. Between equals, the heavier shard bids lower.
+    /// The worth of a shard's next victim. Between equals, the heavier shard bids lower.
     fn bid(
         &self,
         shard: &Shard<K, V, P::Lock>,
         spared: Option<Debt>,
-        elapsed: u64,
+        news: Option<Arrival>,
         now: Tick,
-    ) -> Option<(u8, Reverse<u64>)> {
+    ) -> Option<(Bid, Reverse<u64>)> {
         self.writer(shard, now).sparing(spared, |writer, incoming| {
             let state = &mut *writer.state;
-            let elapsed = if state.len < FEWEST_TO_CHOOSE { elapsed } else { 0 };
-            let frequency = state.policy.bid(incoming, elapsed, state.slab.slots())?;
-            Some((frequency, Reverse(state.policy.evictable())))
+            if self.config.by_recency && self.has_unequal_entries() {
+                state.policy.set_turn(Turn::new(self.budget.inserted(), self.budget.max()));
+            }
+            if let Some(arrival) = news.filter(|_| state.len > 0) {
+                state.policy.hear_of(arrival, state.len);
+            }
+            let bid = state.policy.bid(state.len, incoming, state.slab.slots())?;
+            Some((bid, Reverse(state.policy.evictable())))
         })
     }
 
@@ -196,7 +291,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         }
     }
 
-    /// Removes expired entries, then the least frequent, while there is `excess` weight that is not
+    /// Removes expired entries, then those worth least, while there is `excess` weight that is not
     /// pinned.
     #[cold]
     pub(super) fn evict_while(&self, excess: impl Fn() -> u64, now: Tick) {
@@ -204,7 +299,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         while excess() > 0 && self.budget.used() > self.budget.pinned() {
             let due =
                 self.shards.iter().find(|shard| shard.gauges.due.load(Ordering::Relaxed) <= now.0);
-            let bid = |shard| Some((self.bid(shard, None, 0, now)?, shard));
+            let bid = |shard| Some((self.bid(shard, None, None, now)?, shard));
             let lowest = || self.shards.iter().filter_map(bid).min_by_key(|&(bid, _)| bid);
             let Some(shard) = due.or_else(|| Some(lowest()?.1)) else { continue };
             let (needed, mut writer) = (excess(), self.writer(shard, now));
@@ -232,6 +327,7 @@ impl<K, V, P: Platform> Writer<'_, K, V, P> {
         if self.credit < needed
             && engine.payer(WEIGHTED, state.len, held, state.policy.share(), weight) == Payer::Home
             && !engine.has_timers_due(self.now)
+            && !(WEIGHTED && engine.is_heavy(weight))
         {
             if WEIGHTED {
                 self.evict(needed, weight, EVICTIONS_PER_HOLD);
@@ -255,7 +351,8 @@ impl<K, V, P: Platform> Writer<'_, K, V, P> {
     #[inline(always)]
     fn evict_one<const WEIGHTED: bool>(&mut self, incoming: u64) -> Option<RemovalCause> {
         let state = &mut *self.state;
-        let loser = state.policy.evict(incoming, state.slab.slots().weighted(WEIGHTED))?;
+        let slots = state.slab.slots().weighted(WEIGHTED);
+        let loser = state.policy.evict(state.len, incoming, slots)?;
         let position = state.table.locate(loser.header().hash, loser.handle());
         Some(
             self.unlink::<WEIGHTED>(
@@ -269,6 +366,23 @@ impl<K, V, P: Platform> Writer<'_, K, V, P> {
         // A bid speaks for the next victim only, and in a shard of few the rest may be far hotter.
         let limit = (self.state.len / FEWEST_TO_CHOOSE).clamp(1, EVICTIONS_PER_HOLD);
         self.sparing(spared, |writer, incoming| writer.evict(weight, incoming, limit));
+    }
+
+    /// The entry that brought `debt` in this hold. It may have expired since, but is not reclaimed.
+    #[inline(never)]
+    pub(super) fn debtor(&self, debt: Debt) -> Debtor {
+        let slot = self.state.slot(debt.handle);
+        Debtor { weight: slot.weight(), density: Density::of(slot) }
+    }
+
+    /// Evicts a heavy debtor that is not worth its room.
+    #[cold]
+    fn reject_debtor(&mut self, debt: Debt) {
+        let state = &mut *self.state;
+        if let Some(position) = state.table.locate(debt.hash, debt.handle) {
+            state.policy.reject_heavy(state.slab.slots().get(position.handle));
+        }
+        self.evict_debtor(debt);
     }
 
     /// The last resort, when nothing else may be evicted.
@@ -288,13 +402,12 @@ impl<K, V, P: Platform> Writer<'_, K, V, P> {
         };
         let state = &mut *self.state;
         let slots = state.slab.slots();
-        let segment = state.policy.remove(slots.get(position.handle), slots);
-        let in_window = matches!(segment, Segment::Window | Segment::Returning);
-        let incoming = if in_window { state.slot(position.handle).weight() } else { 0 };
+        let place = state.policy.remove(slots.get(position.handle), slots);
+        let incoming = if place.is_in_window() { state.slot(position.handle).weight() } else { 0 };
         let result = act(self, incoming);
         let state = &mut *self.state;
         let slots = state.slab.slots();
-        state.policy.add(slots.get(position.handle), segment, slots);
+        state.policy.restore(slots.get(position.handle), slots);
         result
     }
 }

@@ -33,6 +33,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         let expiry = slot.expiry(now)?;
         Some(EntryInfo {
             weight: slot.weight(),
+            cost: slot.cost().copied(),
             age,
             expires_in: (expiry != Tick::NEVER).then(|| expiry.since(now)),
             pinned: slot.is_pinned(),

@@ -15,6 +15,7 @@ mod cleanup;
 mod collect;
 mod commit;
 mod control;
+mod cost;
 mod counters;
 mod evict;
 mod inspect;
@@ -52,7 +53,7 @@ use crate::engine::tags::Tag;
 use crate::hash::KeyHash;
 use crate::hasher::DefaultHashBuilder;
 use crate::platform::Platform;
-use crate::policy::Policy;
+use crate::policy::{Order, Policy, Turn};
 use crate::raw::arena::Tenancy;
 use crate::raw::blob::is_bytes;
 use crate::raw::lock::Lock;
@@ -91,6 +92,9 @@ pub(crate) struct Engine<K, V, P: Platform> {
     usual_draft: Draft,
     /// Whether each write must work out its own draft.
     has_rules: core::sync::atomic::AtomicBool,
+    has_unequal_entries: bool,
+    /// Whether entries are alike and go by frequency, so that much of the policy compiles away.
+    has_plain_policy: bool,
     /// Whether removals are counted or reported.
     is_observed: bool,
     backlog: Lock<P::Lock, Backlog>,
@@ -118,11 +122,18 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             (paging, pages) = (heap.paging(), heap.arena.source(Tenancy::Movable));
             config.source = heap.arena.source(Tenancy::Fixed);
         }
+        let has_unequal_entries =
+            is_bytes::<K, V>() || config.weigher.is_some() || config.cost.is_some();
+        let order = match (config.by_recency, has_unequal_entries) {
+            (true, _) => Order::Recency(Turn::default()),
+            (false, true) => Order::Worth,
+            (false, false) => Order::Frequency,
+        };
         let (share, records, page_limit) =
             (budget / shards as u64, config.source.clone(), config.page_limit);
         let blueprint = move |index| {
             let slab = Slab::new(paging, &pages, &records).with_page_limit(page_limit);
-            (Policy::new(share, seed ^ index as u64), slab)
+            (Policy::new(order, share, seed ^ index as u64, &records), slab)
         };
         let shards = Shards::new(shards, Box::new(blueprint));
         // With memory of its own, a cache must not come to need the global heap for an insert.
@@ -135,6 +146,8 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             tag_hasher: DefaultHashBuilder::with_seed(seed.into()),
             usual_draft: config.draft(config.lifetime),
             has_rules: config.has_rules().into(),
+            has_unequal_entries,
+            has_plain_policy: matches!(order, Order::Frequency),
             is_observed: config.counts_writes || config.listener.is_some(),
             backlog: Lock::new(None),
             has_backlog: false.into(),
@@ -199,6 +212,12 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     #[inline]
     fn is_weighted(&self) -> bool {
         is_bytes::<K, V>() || self.config.weigher.is_some()
+    }
+
+    /// Whether entries differ in weight or in cost.
+    #[inline]
+    fn has_unequal_entries(&self) -> bool {
+        is_bytes::<K, V>() || self.has_unequal_entries
     }
 
     /// `None`, as a constant, unless the cache keeps bytes.

@@ -8,7 +8,7 @@ use super::shard::{Held, Shard};
 use crate::hash::KeyHash;
 use crate::platform::{MAX_CLOCK_LAG, Platform};
 use crate::raw::payload::Entry;
-use crate::raw::slot::Slot;
+use crate::raw::slot::{Shape, Slot};
 use crate::raw::table::FirstProbe;
 use crate::time::{Deadline, Refresh, StaleUntil, Tick};
 
@@ -59,7 +59,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         self.hit_held(shard, self.find(shard, hash.short(), key)?, with)
     }
 
-    /// The rest of a hit on an entry whose times need a closer look.
+    /// The rest of a hit on an entry whose times need a closer look, or whose cost is to be counted.
     #[inline(never)]
     fn hit_held<'e, R>(
         &'e self,
@@ -72,16 +72,23 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     {
         let found = self.follow(shard, held, |slot| self.touch(slot));
         let (held, now) = found.inspect_err(|_| self.expect_upkeep()).ok()?;
+        if let Some(&cost) = held.slot().cost() {
+            self.platform.count_saved(cost);
+        }
         Some(with(held.entry(), now))
     }
 
-    /// About the time, if the entry is live and a hit has no deadline to check or to extend.
+    /// About the time, if the entry is live and a hit has no deadline to check or to extend, and no cost.
     #[inline(always)]
     fn live_at_a_glance(&self, slot: Slot<'_>) -> Option<Tick> {
-        match (slot.deadline(), slot.idle()) {
-            (None, _) => Some(Tick::ZERO),
-            (Some(deadline), None) => self.recent_before(deadline.get()),
-            (Some(_), Some(_)) => None,
+        // Each test takes in the cost, so that an entry with none pays nothing for it.
+        let shape = slot.header().shape;
+        if !shape.has(Shape::DEADLINE | Shape::COST) {
+            Some(Tick::ZERO)
+        } else if !shape.has(Shape::IDLE | Shape::COST) {
+            self.recent_before(slot.deadline()?.get())
+        } else {
+            None
         }
     }
 

@@ -9,6 +9,7 @@ use super::Engine;
 use super::reclaim::Goal;
 use super::shard::{Collected, Shard, State};
 use crate::config::MAX_SHARDS;
+use crate::hash::KeyHash;
 use crate::platform::{Platform, SpinLock, Threads};
 use crate::raw::lock::{Lock, Locked};
 use crate::raw::payload::needs_drop;
@@ -146,12 +147,15 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         }
     }
 
-    /// Has a read that missed do a little upkeep now and then. It may run the listener and destructors.
+    /// Has a read that missed tell the policy, and do a little upkeep now and then. It may run the
+    /// listener and destructors.
     #[inline(always)]
-    pub(crate) fn after_miss(&self) {
-        if self.platform.threads().may_block_in_reads()
-            && let Some(lane) = self.readers.lane(self.platform.threads())
-        {
+    pub(crate) fn after_miss(&self, hash: KeyHash) {
+        if !self.platform.threads().may_block_in_reads() {
+            return;
+        }
+        self.learn_from_miss(hash);
+        if let Some(lane) = self.readers.lane(self.platform.threads()) {
             let misses = lane.count_miss();
             if misses.is_multiple_of(MISSES_PER_LOOK) {
                 self.look_for_upkeep(misses);

@@ -9,7 +9,6 @@ use super::commit::Write;
 use super::evict::Debt;
 use super::reclaim::Goal;
 use super::shard::{Shard, State, Vacant};
-use crate::hash::ShortHash;
 use crate::outcome::{Refusal, RemovalCause, Stored};
 use crate::platform::Platform;
 use crate::raw::blob::is_bytes;
@@ -119,7 +118,10 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         self.preemption_point();
         let Some(old) = old else { return self.add(write, entry) };
         match self.state.take_spare_like(old.handle, &write.draft) {
-            Some(vacant) => Ok(self.update(old, vacant, write, entry)),
+            Some(vacant) if write.draft.shape == Shape::PLAIN => {
+                Ok(self.update::<false>(old, vacant, write, entry))
+            }
+            Some(vacant) => Ok(self.update::<true>(old, vacant, write, entry)),
             None => self.replace_unevenly(old, write, entry),
         }
     }
@@ -132,7 +134,7 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         entry: &mut Option<(K, V)>,
     ) -> Result<Stored, Refusal> {
         match self.allocate_in_place_of(old, &write.draft) {
-            Some(vacant) => Ok(self.update(old, vacant, write, entry)),
+            Some(vacant) => Ok(self.update::<true>(old, vacant, write, entry)),
             None => {
                 let stored = Stored::over(self.remove(old, RemovalCause::Replaced));
                 self.add(write, entry).map(|_| stored)
@@ -142,24 +144,28 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
 
     /// Publishes an entry that has been paid for, and takes over the standing of `old`.
     #[inline(always)]
-    fn update(
+    fn update<const HAS_PARTS: bool>(
         &mut self,
         old: Position,
         vacant: Vacant,
         write: &mut Write,
         entry: &mut Option<(K, V)>,
     ) -> Stored {
-        let (state, is_timed) = (&mut *self.state, write.draft.shape.has(Shape::DEADLINE));
+        let state = &mut *self.state;
+        let is_timed = HAS_PARTS && write.draft.shape.has(Shape::DEADLINE);
         let new = state.fill(vacant, &write.draft, entry);
-        let slots = state.slab.slots();
+        let slots = state.slab.slots().weighted(HAS_PARTS);
         state.policy.replace(slots.get(old.handle), slots.get(new), slots);
+        if HAS_PARTS && (self.uneven || write.draft.shape.has(Shape::COST)) {
+            state.policy.reclassify(new, slots);
+        }
         state.table.replace(old, new);
         self.preemption_point();
         // The bucket's timer is no later than the old entry's removal, and seldom need be looked at.
         // That time is read before the entry is found live, since a reader may mark it dead.
         let covered =
             !is_timed || self.state.slot(old.handle).removal_time() <= write.draft.removal_time();
-        let cause = self.retire::<true>(old.handle, RemovalCause::Replaced);
+        let cause = self.retire::<HAS_PARTS>(old.handle, RemovalCause::Replaced);
         if is_timed && !(covered && cause == RemovalCause::Replaced) {
             self.set_timer(old.bucket(), &write.draft);
         }
@@ -171,14 +177,14 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
     /// Stores an entry for a key that has none.
     #[inline(always)]
     fn add(&mut self, write: &mut Write, entry: &mut Option<(K, V)>) -> Result<Stored, Refusal> {
-        if self.engine.is_weighted() {
-            self.add_as::<true>(write, entry)
-        } else {
+        if !is_bytes::<K, V>() && self.engine.has_plain_policy {
             self.add_as::<false>(write, entry)
+        } else {
+            self.add_as::<true>(write, entry)
         }
     }
 
-    /// Where every entry weighs one, much of the policy and the budget compiles away.
+    /// With the plain policy, every entry weighs one, and much of the policy and the budget compiles away.
     #[inline(never)]
     fn add_as<const WEIGHTED: bool>(
         &mut self,
@@ -201,10 +207,10 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         if self.engine.config.counts_writes {
             state.counters.added(hash);
         }
-        if WEIGHTED {
-            state.policy.record_weight(weight);
-        }
-        let segment = state.policy.record_arrival(hash, weight);
+        let place = match WEIGHTED && self.engine.config.by_recency {
+            true => state.policy.set_turn(self.engine.next_turn(weight)),
+            false => state.policy.record_arrival(hash, weight),
+        };
         self.make_room::<WEIGHTED>(weight);
         let Ok(owed) = self.charge(weight) else {
             self.evict_unpublished(new);
@@ -215,7 +221,7 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         if owed == 0 {
             state.policy.spill(weight, slots);
         }
-        state.policy.add(slots.get(new), segment, slots);
+        state.policy.add(slots.get(new), place, slots);
         let bucket = state.table.insert(hash, new);
         state.len += 1;
         if state.len > FEWEST_TO_PREFETCH
@@ -224,7 +230,7 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
             self.shard.prefetch(next);
         }
         self.preemption_point();
-        self.owe(owed, hash, new);
+        self.owe(owed, &write.draft, new);
         if write.draft.shape.has(Shape::DEADLINE) {
             self.set_timer(bucket, &write.draft);
         }
@@ -248,9 +254,9 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
     }
 
     #[inline(always)]
-    fn owe(&mut self, owed: u64, hash: ShortHash, handle: Handle) {
+    fn owe(&mut self, owed: u64, draft: &Draft, handle: Handle) {
         if owed > 0 {
-            self.debt = Some(Debt { owed, hash, handle });
+            self.debt = Some(Debt { owed, hash: draft.hash, handle });
         }
     }
 
@@ -290,7 +296,7 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
                 self.credit += old_weight.saturating_sub(draft.weight);
                 let state = &mut *self.state;
                 state.policy.reweigh(state.slab.slots().get(old.handle), draft.weight);
-                self.owe(owed, draft.hash, vacant.handle());
+                self.owe(owed, draft, vacant.handle());
                 return Some(vacant);
             }
             Ok(_) => self.credit += growth,
@@ -387,12 +393,14 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         let state = &mut *self.state;
         let slots = state.slab.slots().weighted(WEIGHTED);
         let slot = slots.get(position.handle);
-        state.table.remove(slot.header().hash, position);
-        if state.policy.remove(slot, slots) == Segment::Pinned {
-            self.engine.budget.unpin(slot.weight());
+        let (hash, weight) = (slot.header().hash, slot.weight());
+        let place = state.policy.remove(slot, slots);
+        state.table.remove(hash, position);
+        if place == Segment::Pinned.into() {
+            self.engine.budget.unpin(weight);
         }
         state.len -= 1;
-        self.credit += slot.weight();
+        self.credit += weight;
         self.preemption_point();
         self.retire::<WEIGHTED>(position.handle, cause)
     }
@@ -446,8 +454,9 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
     pub(super) fn finish_settled(self, debt: Option<Debt>, first: impl FnOnce()) {
         if let Some(debt) = debt {
             let Self { engine, shard, now, .. } = self;
+            let debtor = self.debtor(debt);
             let own = self.needs_cleanup().then(|| self.unlock());
-            let cleanups = engine.pay(debt, shard, now, own);
+            let cleanups = engine.pay(debt, debtor, shard, now, own);
             first();
             cleanups.run();
         } else if self.needs_cleanup() {

@@ -174,6 +174,13 @@ pub unsafe trait Platform: Send + Sync + 'static {
         Waited::Done
     }
 
+    /// Called on each hit of an entry that has a cost, for the statistics.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn count_saved(&self, cost: u64) {
+        let _ = cost;
+    }
+
     /// Called between the steps of a write, under the shard's lock.
     #[doc(hidden)]
     #[inline(always)]

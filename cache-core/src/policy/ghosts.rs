@@ -3,19 +3,45 @@
 use crate::hash::ShortHash;
 use crate::raw::memory::{Buffer, OutOfMemory, Source};
 
-const EMPTY: u16 = 0;
+/// A key's fingerprint, or an empty place.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Ghost(u16);
 
-#[derive(Default)]
-pub(crate) struct Ghosts(Buffer<u16>);
+impl Ghost {
+    #[inline]
+    pub(crate) fn of(hash: ShortHash) -> Self {
+        Self(hash.0 as u16 | 1)
+    }
 
-#[inline]
-fn fingerprint(hash: ShortHash) -> u16 {
-    hash.0 as u16 | (EMPTY + 1)
+    /// Empties the place if it holds `ghost`, and says whether it did.
+    #[inline]
+    pub(crate) fn take(&mut self, ghost: Self) -> bool {
+        let found = *self == ghost;
+        if found {
+            *self = Self::default();
+        }
+        found
+    }
+
+    /// A second fingerprint of the same key, which no key has as its first.
+    #[inline]
+    pub(super) fn marked(self) -> Self {
+        Self(self.0 ^ 0b11)
+    }
 }
 
-impl Ghosts {
+/// Each place holds a `T`: one ghost, or one of each of several kinds.
+pub(crate) struct Ghosts<T = Ghost>(Buffer<T>);
+
+impl<T> Default for Ghosts<T> {
+    fn default() -> Self {
+        Self(Buffer::default())
+    }
+}
+
+impl<T: Default> Ghosts<T> {
     pub(crate) fn new(len: usize, source: &Source) -> Result<Self, OutOfMemory> {
-        Buffer::from_fn(source, len, |_| EMPTY).map(Self)
+        Buffer::from_fn(source, len, |_| T::default()).map(Self)
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -27,32 +53,16 @@ impl Ghosts {
     }
 
     #[inline]
-    fn place(&mut self, hash: ShortHash) -> &mut u16 {
+    pub(crate) fn place(&mut self, hash: ShortHash) -> &mut T {
         let position = hash.position(self.0.len());
         &mut self.0[position]
     }
 
+    /// Every place, from that of `hash` on.
     #[inline]
-    pub(crate) fn remember(&mut self, hash: ShortHash) {
-        *self.place(hash) = fingerprint(hash);
-    }
-
-    /// Empties up to `places`, from that of `hash` on.
-    #[inline]
-    pub(super) fn forget_from(&mut self, hash: ShortHash, places: usize) {
+    pub(super) fn places_from(&mut self, hash: ShortHash) -> impl Iterator<Item = &mut T> {
         let position = hash.position(self.0.len());
         let (before, after) = self.0.split_at_mut(position);
-        after.iter_mut().chain(before).take(places).for_each(|place| *place = EMPTY);
-    }
-
-    /// Whether the key was remembered. It no longer is.
-    #[inline]
-    pub(crate) fn take(&mut self, hash: ShortHash) -> bool {
-        let place = self.place(hash);
-        let found = *place == fingerprint(hash);
-        if found {
-            *place = EMPTY;
-        }
-        found
+        after.iter_mut().chain(before)
     }
 }

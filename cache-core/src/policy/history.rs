@@ -1,6 +1,6 @@
 //! What a shard remembers of keys, resident or not, sized to follow its contents.
 
-use super::ghosts::Ghosts;
+use super::ghosts::{Ghost, Ghosts};
 use super::sketch::{Ageing, FRESH, Record, Sketch};
 use crate::hash::ShortHash;
 use crate::raw::memory::{OutOfMemory, Source};
@@ -18,14 +18,15 @@ const FEWEST_GHOSTS: usize = 8;
 /// One rejected key in this many is filed with the evicted, to speak for the keys that a larger
 /// main space would hold. Under a loop nothing is evicted, and a large window would never shrink.
 const REJECTIONS_PER_PROBE: u32 = 32;
-/// The sketch starts with up to this many entries, since each growth inherits the noise so far.
-const FIRST_ENTRIES: usize = 512;
-/// For the same reason it goes to its final size once the shard is this near to full.
+/// Misses teach the policy for one key in this many, so that few of them go near a lock.
+pub(super) const KEYS_PER_WATCHED: u32 = 8;
+/// A full shard of fewer entries has the sketch for this many, since they come and go quickly.
+const FEWEST_WHEN_FULL: usize = 32;
+/// A shard with this many entries counts them, whether or not its sketch has its final size.
+const ENTRIES_TO_COUNT: usize = 256;
+/// Each growth of the sketch inherits the noise so far, so it goes to its final size once the shard
+/// is this near to full.
 const FINAL_LEAP: usize = 8;
-
-/// About how many new keys say what a usual weight is.
-const WEIGHTS_AVERAGED: u32 = 256;
-const FAR_LIGHTER: u64 = 8;
 
 /// How a key left, if it did lately.
 pub(super) enum Exit {
@@ -35,47 +36,81 @@ pub(super) enum Exit {
     Evicted,
 }
 
+/// One place of each table of ghosts.
+#[derive(Default)]
+struct Exits {
+    rejected: Ghost,
+    evicted: Ghost,
+    /// Rejected keys that are [watched](is_watched). So few are that they last for most of a shardful.
+    watched: [Ghost; 2],
+}
+
+impl Exits {
+    #[inline]
+    fn watched(&mut self, hash: ShortHash) -> &mut Ghost {
+        &mut self.watched[(hash.0 / KEYS_PER_WATCHED) as usize % 2]
+    }
+}
+
+/// Whether a miss of this key is worth telling the policy.
+#[inline(always)]
+pub(crate) fn is_watched(hash: ShortHash) -> bool {
+    hash.0.is_multiple_of(KEYS_PER_WATCHED)
+}
+
 #[derive(Default)]
 #[repr(C)]
 pub(super) struct History {
     /// Weight counted since the last tick. First, to share a line with the queues.
     counted: u64,
     sketch: Sketch,
-    rejected: Ghosts,
-    evicted: Ghosts,
+    ghosts: Ghosts<Exits>,
+    /// The share over the number of entries that the ghosts are sized for.
+    weight_per_entry: u64,
     ticks: u32,
-    /// A running mean of the logarithms of new keys' weights, times [`WEIGHTS_AVERAGED`].
-    log_weight: u32,
     /// The numbers of entries for which the sizes need no second look.
-    sized_for: core::ops::Range<usize>,
+    sized_for: core::ops::Range<u32>,
+    /// Watched keys that were stored again after a miss, less the misses that were excused.
+    refills: i16,
+    /// Whether the sketch is large enough to count entries while the cache still has room.
+    is_ready: bool,
 }
 
-fn entries_to_plan_for(len: usize, weight: u64, share: u64) -> usize {
-    let when_full = len as u128 * u128::from(share) / u128::from(weight);
-    let when_full = usize::try_from(when_full).unwrap_or(usize::MAX).max(len);
-    if when_full <= FIRST_ENTRIES.max(FINAL_LEAP * len) {
-        when_full
-    } else {
-        FIRST_ENTRIES.max(2 * len)
+/// What a shard holds, and may hold.
+#[derive(Clone, Copy)]
+pub(super) struct Contents {
+    pub(super) len: usize,
+    pub(super) weight: u64,
+    pub(super) share: u64,
+}
+
+impl Contents {
+    /// How many entries the shard will have when it is full, if it is near enough to tell.
+    fn when_full(self) -> Option<usize> {
+        let entries = self.len as u128 * u128::from(self.share) / u128::from(self.weight.max(1));
+        (entries <= (FINAL_LEAP * self.len) as u128)
+            .then(|| self.len.max(entries as usize).max(FEWEST_WHEN_FULL))
+    }
+
+    fn entries_to_plan_for(self) -> usize {
+        self.when_full().unwrap_or(2 * self.len).max(FEWEST_ENTRIES as usize)
     }
 }
 
 impl History {
-    /// Sizes the tables for a shard with `len` entries of `weight` in all, out of its `share`.
     #[inline]
-    pub(super) fn fit(
-        &mut self,
-        len: usize,
-        weight: u64,
-        share: u64,
-        source: &Source,
-    ) -> Result<(), OutOfMemory> {
-        if self.is_sized_for(len) { Ok(()) } else { self.resize(len, weight, share, source) }
+    pub(super) fn is_sized_for(&self, len: usize) -> bool {
+        self.sized_for.contains(&(len as u32))
     }
 
     #[inline]
-    pub(super) fn is_sized_for(&self, len: usize) -> bool {
-        self.sized_for.contains(&len)
+    pub(super) fn is_ready(&self) -> bool {
+        self.is_ready
+    }
+
+    #[inline]
+    pub(super) fn ticks(&self) -> u32 {
+        self.ticks
     }
 
     #[inline(always)]
@@ -83,35 +118,38 @@ impl History {
         self.sketch.prefetch(hash);
     }
 
+    /// Grows the sketch, and sizes the ghosts, for these contents.
     #[cold]
-    fn resize(
-        &mut self,
-        len: usize,
-        weight: u64,
-        share: u64,
-        source: &Source,
-    ) -> Result<(), OutOfMemory> {
-        let entries = entries_to_plan_for(len, weight, share);
+    pub(super) fn fit(&mut self, contents: Contents, source: &Source) -> Result<(), OutOfMemory> {
+        let (len, entries) = (contents.len, contents.entries_to_plan_for());
         let outgrown = |size: usize, wanted: usize| wanted > size + size / 4;
         if outgrown(self.sketch.entries(), entries) {
-            self.sketch.grow(entries.max(FEWEST_ENTRIES as usize), source)?;
+            self.sketch.grow(entries, source)?;
         }
         let ghosts = (entries / ENTRIES_PER_GHOST).max(FEWEST_GHOSTS);
-        if outgrown(self.rejected.len(), ghosts) || outgrown(ghosts, self.rejected.len()) {
-            (self.rejected, self.evicted) =
-                (Ghosts::new(ghosts, source)?, Ghosts::new(ghosts, source)?);
+        if outgrown(self.ghosts.len(), ghosts) || outgrown(ghosts, self.ghosts.len()) {
+            self.ghosts = Ghosts::new(ghosts, source)?;
         }
-        self.sized_for = len / 2..len + len / 4 + 2;
+        self.weight_per_entry = contents.share / (self.ghosts.len() * ENTRIES_PER_GHOST) as u64;
+        self.is_ready = contents.when_full().is_some() || len >= ENTRIES_TO_COUNT;
+        self.sized_for = (len / 2) as u32..(len + len / 4 + 2) as u32;
         Ok(())
     }
 
     /// Gives up tables that are far too large. Without memory for smaller ones, it keeps them.
     #[cold]
-    pub(super) fn trim(&mut self, len: usize, weight: u64, share: u64, source: &Source) {
-        let entries = entries_to_plan_for(len, weight, share).max(FIRST_ENTRIES);
-        if self.sketch.entries() > 2 * entries && self.sketch.shrink(entries, source).is_ok() {
-            _ = self.resize(len, weight, share, source);
+    pub(super) fn trim(&mut self, contents: Contents, source: &Source) {
+        let entries = contents.entries_to_plan_for();
+        if self.sketch.entries() > 2 * entries.max(FEWEST_WHEN_FULL)
+            && self.sketch.shrink(entries, source).is_ok()
+        {
+            _ = self.fit(contents, source);
         }
+    }
+
+    /// Has every later number of entries fit.
+    pub(super) fn ignore_size(&mut self) {
+        self.sized_for = 0..u32::MAX;
     }
 
     /// Makes the next [`Self::fit`] look again.
@@ -120,7 +158,7 @@ impl History {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.sketch.bytes() + self.rejected.bytes() + self.evicted.bytes()
+        self.sketch.bytes() + self.ghosts.bytes()
     }
 
     #[inline(always)]
@@ -133,6 +171,11 @@ impl History {
     pub(super) fn count(&mut self, hash: ShortHash, uses: u8, weight: u64, share: u64) {
         self.sketch.add(hash, Record { uses, freshness: FRESH });
         self.pass_time(uses, weight, share);
+    }
+
+    /// Counts `uses` as of now, and ages nothing.
+    pub(super) fn count_in_no_time(&mut self, hash: ShortHash, uses: u8) {
+        self.sketch.add(hash, Record { uses, freshness: FRESH });
     }
 
     /// [`Self::count`] for one use of a key that has no record.
@@ -155,10 +198,22 @@ impl History {
     #[inline(always)]
     pub(super) fn pass_time(&mut self, uses: u8, weight: u64, share: u64) {
         let weight = weight.min(share / FEWEST_ENTRIES).max(1);
-        self.counted = self.counted.wrapping_add(weight * u64::from(uses));
+        self.elapse(weight * u64::from(uses), share);
+    }
+
+    /// Ages by `weight`, but by no more than a tick.
+    #[inline(always)]
+    pub(super) fn elapse(&mut self, weight: u64, share: u64) {
+        self.counted = self.counted.wrapping_add(weight);
         if self.counted >= share.max(FEWEST_ENTRIES) / TICKS_PER_SHARE {
             self.tick();
         }
+    }
+
+    /// Goes on with any ageing of the sketch, and says whether more is left.
+    pub(super) fn age_some(&mut self) -> bool {
+        self.sketch.age_some();
+        self.sketch.is_ageing()
     }
 
     #[cold]
@@ -171,42 +226,57 @@ impl History {
         self.sketch.start_ageing(if halves { Ageing::FadeAndHalve } else { Ageing::Fade });
     }
 
-    #[inline]
-    pub(super) fn remember(&mut self, hash: ShortHash, exit: Exit, weight: u64, share: u64) {
+    #[inline(always)]
+    pub(super) fn remember(&mut self, hash: ShortHash, exit: Exit, weight: u64) {
         let is_probe = (hash.0 ^ self.ticks).is_multiple_of(REJECTIONS_PER_PROBE);
-        let ghosts = match exit {
-            Exit::Rejected if !is_probe => &mut self.rejected,
-            Exit::Rejected | Exit::Evicted => &mut self.evicted,
+        let ghost: fn(&mut Exits) -> &mut Ghost = match exit {
+            Exit::Rejected if !is_probe => |exits| &mut exits.rejected,
+            Exit::Rejected | Exit::Evicted => |exits| &mut exits.evicted,
         };
         // The places are counted in entries, but stand for a part of the share. Among many light
         // entries, heavy ghosts would otherwise last for shardfuls, and all vote to grow.
-        let entries = (ghosts.len() * ENTRIES_PER_GHOST) as u64;
-        if weight > 1 && (weight / 2 + 1).saturating_mul(entries) > share {
-            let each = share / entries;
-            ghosts.forget_from(hash, usize::try_from(weight / each.max(1)).unwrap_or(usize::MAX));
+        if weight / 2 > self.weight_per_entry {
+            let places =
+                usize::try_from(weight / self.weight_per_entry.max(1)).unwrap_or(usize::MAX);
+            let displaced = self.ghosts.places_from(hash).take(places);
+            displaced.for_each(|exits| *ghost(exits) = Ghost::default());
         }
-        ghosts.remember(hash);
+        let exits = self.ghosts.place(hash);
+        *ghost(exits) = Ghost::of(hash);
+        if is_watched(hash) && matches!(exit, Exit::Rejected) {
+            *exits.watched(hash) = Ghost::of(hash);
+        }
     }
 
-    #[inline]
-    pub(super) fn note_weight(&mut self, weight: u64) {
-        self.log_weight += (weight | 1).ilog2();
-        self.log_weight -= (self.log_weight + WEIGHTS_AVERAGED - 1) >> WEIGHTS_AVERAGED.ilog2();
-    }
-
-    /// Whether new keys weigh, in the geometric mean, many times as much.
-    #[inline]
-    pub(super) fn is_far_lighter(&self, weight: u64) -> bool {
-        ((weight | 1).ilog2() + FAR_LIGHTER.ilog2()) * WEIGHTS_AVERAGED <= self.log_weight
-    }
-
-    /// Says how a key left, and forgets it.
-    #[inline]
+    /// Says how a key that is being stored left, and forgets it.
+    #[inline(always)]
     pub(super) fn recall(&mut self, hash: ShortHash) -> Option<Exit> {
-        if self.rejected.take(hash) {
+        let (exits, ghost) = (self.ghosts.place(hash), Ghost::of(hash));
+        if is_watched(hash) && exits.watched(hash).take(ghost.marked()) {
+            self.refills = self.refills.saturating_add(1);
+        }
+        if exits.rejected.take(ghost) {
             Some(Exit::Rejected)
         } else {
-            self.evicted.take(hash).then_some(Exit::Evicted)
+            exits.evicted.take(ghost).then_some(Exit::Evicted)
         }
+    }
+
+    /// Notes a miss of a watched key, and says whether it was rejected lately and seems lost for good.
+    ///
+    /// A key that is stored again speaks for itself then. Whether this one will be is not known yet,
+    /// so the first miss is excused, and one more for each key that was.
+    pub(super) fn is_lost(&mut self, hash: ShortHash) -> bool {
+        if self.ghosts.len() == 0 {
+            return false;
+        }
+        let (watched, ghost) = (self.ghosts.place(hash).watched(hash), Ghost::of(hash));
+        if *watched != ghost {
+            return false;
+        }
+        *watched = ghost.marked();
+        let is_excused = self.refills >= 0;
+        self.refills -= i16::from(is_excused);
+        !is_excused
     }
 }

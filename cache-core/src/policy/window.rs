@@ -4,6 +4,8 @@
 //! space would have saved, a vote to shrink. Near the best size the votes cancel and the steps are
 //! small. Far from it they agree and the steps lengthen, so a large cache gets there in time.
 
+use super::history::KEYS_PER_WATCHED;
+
 /// Entries by which a vote moves the target when the latest votes cancel.
 const SHORTEST_STEP: u64 = 2;
 /// Further entries when they all agree.
@@ -16,6 +18,9 @@ const TREND_VOTES: i16 = 16;
 const UNANIMOUS: i16 = 1 << 10;
 /// Keys in a row that come too late, with no hit on probation between, before it means something.
 const LATECOMERS_BY_CHANCE: u8 = 8;
+/// A watched key that is lost speaks for others that are not watched. It speaks for only half of
+/// them, since it may have left far longer ago than the ghosts that vote the other way.
+const ENTRIES_PER_LOSS: u64 = KEYS_PER_WATCHED as u64 / 2;
 
 #[derive(Clone, Copy)]
 pub(super) enum Vote {
@@ -70,15 +75,22 @@ impl WindowTarget {
         }
     }
 
+    /// Records a watched key of about `weight` that was missed after its rejection, and is lost.
+    pub(super) fn note_loss(&mut self, weight: u64, share: u64) {
+        self.vote(Vote::Grow, weight, share);
+        let step = weight.saturating_mul(ENTRIES_PER_LOSS).min(share / 2);
+        self.aim(self.weight.saturating_add(step), share);
+    }
+
     /// Records a hit on probation, which shows that admission pays.
     #[inline]
     pub(super) fn note_promotion(&mut self) {
         self.latecomers = 0;
     }
 
-    /// Stays within 1% to 80% of the share.
+    /// Stays within 1% to 99% of the share.
     #[inline]
     fn aim(&mut self, weight: u64, share: u64) {
-        self.weight = weight.clamp(share / 100, share - share / 5).max(1);
+        self.weight = weight.clamp(share / 100, share - share / 100).max(1);
     }
 }

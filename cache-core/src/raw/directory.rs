@@ -172,6 +172,11 @@ pub(crate) struct Slots<'a> {
 impl<'a> Slots<'a> {
     /// With a constant `false`, for a cache that counts entries, the checks for weights compile away.
     #[inline(always)]
+    pub(crate) fn is_weighted(self) -> bool {
+        self.weighted
+    }
+
+    #[inline]
     pub(crate) fn weighted(self, weighted: bool) -> Self {
         Self { weighted, ..self }
     }

@@ -16,8 +16,9 @@ use cache_core::{Claim, Config, Outcome};
 use self::heap::{Fault, Heap, NOW, exposed};
 use self::trial::{KEYS, Settings, Trial, Value};
 
-/// The weight of one entry that pushes many out of a cache of [`WEIGHT_BUDGET`], from every shard.
-const HEAVY: u64 = 1500;
+/// The weight of an entry that pushes many out of a cache of [`WEIGHT_BUDGET`], from every shard, and
+/// is still sure to get in.
+const HEAVY: u64 = WEIGHT_BUDGET / 8;
 const WEIGHT_BUDGET: u64 = 2000;
 
 fn unbounded() -> Settings {

@@ -84,6 +84,11 @@ impl<L> BytesBuilder<L> {
         self.map(|typed| typed.lifetime(move |key, value| rule(key, value)))
     }
 
+    /// As [`Builder::cost`]. An entry's weight is the size of its slot.
+    pub fn cost(self, rule: impl Fn(&[u8], &[u8]) -> u64 + Send + Sync + 'static) -> Self {
+        self.map(|typed| typed.cost(move |key, value| rule(key, value)))
+    }
+
     /// As [`Builder::on_removal`]. An entry that only moves to another page is not reported.
     pub fn on_removal(
         self,
@@ -127,6 +132,8 @@ impl<L> BytesBuilder<L> {
         expire_after_access(idle: Duration);
         ttl_jitter(fraction: f64);
         clock(clock: impl Clock);
+        cost_by_load_time();
+        evict_by_recency();
         record_stats();
         listener_tasks(tasks: usize);
         name(name: &str);

@@ -8,6 +8,7 @@ mod defences;
 mod fleet;
 mod listeners;
 mod loading;
+mod policy;
 mod writing;
 
 use std::fmt;

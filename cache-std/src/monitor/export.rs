@@ -23,6 +23,11 @@ pub(crate) fn report(cache: &Arc<str>, stats: &Stats) {
     for (metric, help, count) in [
         ("cache_hits_total", "Keys found in the cache", stats.hits),
         ("cache_misses_total", "Keys not found in the cache", stats.misses),
+        (
+            "cache_cost_saved_total",
+            "Sum of the costs of the entries that were hit",
+            stats.cost_saved,
+        ),
         ("cache_loads_total", "Loader calls for missing keys", stats.loads),
         ("cache_load_failures_total", "Loads that gave no answer", stats.load_failures),
         ("cache_coalesced_waits_total", "Waits for another caller's load", stats.coalesced_waits),

@@ -161,6 +161,7 @@ pub(crate) fn snapshot<K, V, P: Platform, S>(
     let events = |event: Event| counts.events[event as usize].load(Ordering::Relaxed);
     Some(Stats {
         hits: tallies.total(Lookup::Hit),
+        cost_saved: tallies.cost_saved(),
         misses: tallies.total(Lookup::Miss),
         loads: read(&counts.ended, Purpose::Miss),
         load_failures: read(&counts.failed, Purpose::Miss),

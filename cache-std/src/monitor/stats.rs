@@ -17,6 +17,9 @@ pub struct Stats {
     pub hits: u64,
     /// Keys that a read or a load did not find.
     pub misses: u64,
+    /// The sum of the [costs](crate::Builder::cost) of the live entries that were hit. With
+    /// `cost_by_load_time` it is in nanoseconds, and with no costs it is zero.
+    pub cost_saved: u64,
     /// Loader calls for missing keys that ended, well or badly. A bulk load is one.
     pub loads: u64,
     /// Those of the `loads` that returned an error, panicked or were cancelled.
@@ -135,7 +138,7 @@ impl Sub for &Stats {
             ($($count:ident)*) => { $(between.$count = self.$count.saturating_sub(earlier.$count);)* };
         }
         subtract! {
-            hits misses loads load_failures coalesced_waits refreshes refresh_failures refused
+            hits misses cost_saved loads load_failures coalesced_waits refreshes refresh_failures refused
             stale_served absences_served filtered backed_off overloads timeouts overdue_loads
             store_writes store_failures lost_writes shared_hits shared_misses shared_undecodable
             shared_errors lost_subscriptions added returned evicted_unread

@@ -158,6 +158,13 @@ unsafe impl Platform for StdPlatform {
     }
 
     #[inline]
+    fn count_saved(&self, cost: u64) {
+        if self.keeps_stats {
+            self.tallies.count_saved(cost, &self.threads);
+        }
+    }
+
+    #[inline]
     fn before_store(&self) {
         if let Some(maintainer) = &self.maintainer {
             maintainer.start();

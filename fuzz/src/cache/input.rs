@@ -89,6 +89,7 @@ pub struct Racer {
 pub struct Settings {
     pub capacity: Amount,
     pub weighted: bool,
+    pub order: Order,
     pub listens: bool,
     /// Whether a rule gives each value its [`Item::times`].
     pub has_rule: bool,
@@ -101,6 +102,16 @@ pub struct Settings {
     pub hash_seed: u8,
     pub times: Times,
     pub idle: Option<Amount>,
+}
+
+/// What decides which entries stay.
+#[derive(Arbitrary, Clone, Copy, Debug, PartialEq)]
+pub enum Order {
+    Default,
+    /// A rule gives each value a cost, of any magnitude.
+    Cost,
+    LoadTime,
+    Recency,
 }
 
 /// Few keys make operations meet, and many make structures grow. Each variant is a mask.

@@ -16,7 +16,7 @@ use cache_core::{Config, ConfigError};
 
 use self::hooks::{Site, visit};
 pub use self::input::Input;
-use self::input::{Settings, Tag, duration};
+use self::input::{Order, Settings, Tag, duration};
 use self::model::Model;
 use self::platform::Watched;
 use self::probes::{Colliding, Key, Value};
@@ -56,6 +56,16 @@ fn build(settings: Settings, source: Source) -> Result<Cache, ConfigError> {
         })
     } else {
         config.max_entries(settings.capacity.0)
+    };
+    config = match settings.order {
+        Order::Default => config,
+        Order::Cost => config.cost(|_, value: &Value| {
+            visit(Site::Rule);
+            model(|model| model.prepared(value.id()));
+            u64::MAX.unbounded_shr(value.id().0 as u32 * 7 % 65)
+        }),
+        Order::LoadTime => config.cost_by_load_time(),
+        Order::Recency => config.evict_by_recency(),
     };
     if settings.has_rule {
         config = config.lifetime(|_, value: &Value| {

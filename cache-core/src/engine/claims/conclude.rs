@@ -207,6 +207,7 @@ impl<K: Eq, V, P: Platform> Ticket<'_, K, V, P> {
         if let Some(beta) = engine.config.beta {
             draft.lead = (draft.written.0.saturating_sub(ticket.started.0) as f64 * beta) as f32;
         }
+        engine.measure_cost(draft, ticket.started);
         let ended_at = engine.load_end(draft.written);
         ticket.inherit_tags(&mut write.tags);
         drop(engine.commit(

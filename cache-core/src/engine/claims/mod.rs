@@ -294,6 +294,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     #[inline]
     pub(super) fn load_time(&self) -> Tick {
         match self.config.overdue_after {
+            _ if self.config.measures_loads() => self.read_clock(),
             Some(_) => self.recent_time(),
             None => self.now(),
         }

@@ -16,6 +16,7 @@ use crate::time::{Deadline, Refresh, Span, StaleUntil, Tick};
 #[repr(C)]
 pub(crate) struct Draft {
     pub(crate) weight: u64,
+    pub(crate) cost: u64,
     pub(crate) written: Tick,
     pub(crate) deadline: Tick,
     /// These two count from `written`.
@@ -36,6 +37,7 @@ impl Draft {
         hash: ShortHash(0),
         shape: Shape::PLAIN,
         weight: 1,
+        cost: 0,
         written: Tick::ZERO,
         deadline: Tick::NEVER,
         idle: Span::FOREVER,
@@ -99,7 +101,7 @@ impl Draft {
             hash: self.hash,
             hits: AtomicU8::new(0),
             shape,
-            segment: Cell::new(Segment::Window),
+            place: Cell::new(Segment::Window.into()),
             fate: Fate::new(),
             payload: RaceCheck::default(),
         };
@@ -120,8 +122,13 @@ impl Draft {
             if let Some(place) = part(Shape::WEIGHT) {
                 place.cast().write(self.weight);
             }
-            if !shape.has(Shape::REFRESH | Shape::WRITTEN | Shape::IDLE | Shape::STALE) {
+            if !shape
+                .has(Shape::REFRESH | Shape::WRITTEN | Shape::IDLE | Shape::STALE | Shape::COST)
+            {
                 return;
+            }
+            if let Some(place) = part(Shape::COST) {
+                place.cast().write(self.cost);
             }
             if let Some(place) = part(Shape::REFRESH) {
                 place.cast().write(Refresh::new(self.written.after(self.refresh), self.lead));

@@ -1,8 +1,8 @@
 //! The layout of one entry.
 //!
 //! ```text
-//! [stale until] [idle deadline] [written] [refresh] [weight] [deadline] | header | payload
-//!                                                                       ^ the handle points here
+//! [cost] [stale until] [idle deadline] [written] [refresh] [weight] [deadline] | header | payload
+//!                                                                              ^ the handle points here
 //! ```
 //!
 //! The parts in brackets exist only if the entry's [`Shape`] says so, and each shape is a size
@@ -14,6 +14,7 @@
 //! never changes.
 
 mod draft;
+mod place;
 mod shape;
 mod times;
 
@@ -21,6 +22,7 @@ use core::marker::PhantomData;
 use core::ptr::NonNull;
 
 pub(crate) use self::draft::Draft;
+pub(crate) use self::place::{Place, Segment};
 pub(crate) use self::shape::Shape;
 use super::directory::Handle;
 use crate::hash::ShortHash;
@@ -36,21 +38,9 @@ pub(crate) struct Header {
     pub(crate) hash: ShortHash,
     pub(crate) hits: AtomicU8,
     pub(crate) shape: Shape,
-    pub(crate) segment: Cell<Segment>,
+    pub(crate) place: Cell<Place>,
     pub(crate) fate: Fate,
     pub(super) payload: RaceCheck,
-}
-
-/// Which of the policy's queues an entry is in. The two lowest bits are the queue's index.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Segment {
-    /// Not to be evicted.
-    Pinned = 0,
-    Window = 1,
-    Probation = 2,
-    Protected = 3,
-    /// In the window again soon after it was rejected, and so sure to win its duel.
-    Returning = 5,
 }
 
 /// What has become of an entry: unread, read, or removed for a cause that the listener has yet to hear.
@@ -63,6 +53,7 @@ impl Fate {
     /// Lower values are the causes of removal.
     const UNREAD: u8 = RemovalCause::ALL.len() as u8;
     const READ: u8 = Self::UNREAD + 1;
+    const APPRAISED: u8 = Self::READ + 1;
 
     #[inline]
     fn new() -> Self {
@@ -78,6 +69,15 @@ impl Fate {
     #[inline]
     pub(crate) fn set_read(&self) {
         self.0.store(Self::READ, Ordering::Relaxed);
+    }
+
+    /// Whether one of its unsettled hits is left over from an appraisal, which has counted it.
+    pub(crate) fn is_appraised(&self) -> bool {
+        self.0.load(Ordering::Relaxed) == Self::APPRAISED
+    }
+
+    pub(crate) fn set_appraised(&self) {
+        self.0.store(Self::APPRAISED, Ordering::Relaxed);
     }
 
     #[inline]
@@ -151,6 +151,7 @@ impl<'a> Slot<'a> {
         written: WRITTEN => Tick,
         idle: IDLE => Deadline,
         stale_until: STALE => StaleUntil,
+        cost: COST => u64,
     }
 
     #[inline]
@@ -161,6 +162,12 @@ impl<'a> Slot<'a> {
     #[inline]
     pub(crate) fn stored_weight(self) -> Option<&'a u64> {
         self.weighted.then(|| self.weight_part()).flatten()
+    }
+
+    /// The mark of its [`Place`], which is zero with the plain policy.
+    #[inline(always)]
+    pub(crate) fn mark(self) -> u8 {
+        if self.weighted { self.header().place.get().mark() } else { 0 }
     }
 
     /// Takes over what the policy has noted in `old`, of which this is a copy.

@@ -12,13 +12,14 @@ use crate::time::{Deadline, Refresh, StaleUntil, Tick};
 pub(crate) struct Shape(u8);
 
 /// The size of each part, from the lowest bit.
-const SIZES: [usize; 6] = [
+const SIZES: [usize; 7] = [
     size_of::<Deadline>(),
     size_of::<u64>(),
     size_of::<Refresh>(),
     size_of::<Tick>(),
     size_of::<Deadline>(),
     size_of::<StaleUntil>(),
+    size_of::<u64>(),
 ];
 const SHAPES: usize = 1 << SIZES.len();
 
@@ -34,7 +35,7 @@ const LEADS: [u8; SHAPES] = {
 
 impl Shape {
     pub(crate) const PLAIN: Self = Self(0);
-    /// Every entry with any time setting has this. The parts after the weight come only with it.
+    /// Every entry with any time setting has this. The other times come only with it.
     pub(crate) const DEADLINE: Self = Self(1);
     pub(crate) const WEIGHT: Self = Self(2);
     pub(crate) const REFRESH: Self = Self(4);
@@ -42,6 +43,7 @@ impl Shape {
     pub(crate) const WRITTEN: Self = Self(8);
     pub(crate) const IDLE: Self = Self(16);
     pub(crate) const STALE: Self = Self(32);
+    pub(crate) const COST: Self = Self(64);
 
     /// How many values [`Self::variant`] has.
     pub(crate) const VARIANTS: u16 = 3;
@@ -61,7 +63,11 @@ impl Shape {
     /// How far before the header `part` starts.
     #[inline]
     pub(super) fn offset(self, part: Self) -> usize {
-        Self(self.0 & (part.0 - 1) | part.0).lead()
+        match part {
+            // The policy asks for this often, and it needs no table.
+            Self::WEIGHT => SIZES[1] + SIZES[0] * usize::from(self.has(Self::DEADLINE)),
+            _ => Self(self.0 & (part.0 - 1) | part.0).lead(),
+        }
     }
 
     /// The size of all its parts.

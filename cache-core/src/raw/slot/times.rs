@@ -10,6 +10,7 @@ impl Slot<'_> {
             hash: self.header().hash,
             shape: self.header().shape,
             weight: self.weight(),
+            cost: self.cost().copied().unwrap_or_default(),
             written: self.written().copied().unwrap_or_default(),
             lead: self.refresh().map_or(0.0, Refresh::lead),
             ..Draft::PLAIN

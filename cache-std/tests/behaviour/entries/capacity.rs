@@ -62,7 +62,7 @@ fn a_thread_reads_its_own_insert_in_a_cache_full_of_hot_entries() {
 }
 
 #[test]
-fn any_entry_within_the_budget_is_stored_even_among_hot_small_ones() {
+fn any_entry_within_the_budget_gets_in_once_it_is_wanted_more_than_the_rest() {
     const BUDGET: u64 = 100_000;
     for heavy in [BUDGET * 6 / 10, BUDGET - 1, BUDGET] {
         for (residents, key) in [(0, 0), (1_000, 5_000), (1_000, 7)] {
@@ -70,8 +70,11 @@ fn any_entry_within_the_budget_is_stored_even_among_hot_small_ones() {
             for small in (0..residents).cycle().take(4_000) {
                 cache.get_or_insert_with(&small, || 100);
             }
-            cache.insert(key, heavy);
-            assert_eq!(cache.get(&key), Some(heavy));
+            let is_kept = |_| {
+                assert!(!matches!(cache.insert(key, heavy), Inserted::Refused(_)));
+                cache.get(&key) == Some(heavy)
+            };
+            assert!((0..if residents == 0 { 1 } else { 16 }).any(is_kept), "{heavy} is kept out");
             if residents > 0 {
                 assert!(cache.weight() > BUDGET - 100, "more was evicted than was needed");
             }

@@ -27,7 +27,9 @@ fn an_entry_may_weigh_all_of_any_budget() {
     for budget in HUGE {
         let cache = weighted(budget);
         for key in [1, 2, 2, 3] {
-            assert!(!matches!(cache.insert(key, budget), Inserted::Refused(_)));
+            for _ in 0..4 {
+                assert!(!matches!(cache.insert(key, budget), Inserted::Refused(_)));
+            }
             assert_eq!((cache.get(&key), cache.len(), cache.weight()), (Some(budget), 1, budget));
         }
         assert_eq!(cache.insert(4, 1), Inserted::Added);
@@ -59,7 +61,8 @@ fn weights_of_every_magnitude_never_wrap() {
         for _ in 0..600 {
             let (key, weight) = (rng.below(40), (budget >> rng.pick(&[0, 1, 2, 5, 30, 63])).max(1));
             cache.insert(key, weight);
-            assert_eq!(cache.get(&key), Some(weight));
+            let found = cache.get(&key);
+            assert!(found == Some(weight) || found.is_none() && weight > budget / 8);
             let sum: u128 = (0..40).filter_map(|key| cache.get(&key)).map(u128::from).sum();
             assert_eq!(sum, cache.weight().into());
             assert!(cache.weight() <= budget);

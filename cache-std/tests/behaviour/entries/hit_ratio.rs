@@ -7,14 +7,14 @@ use cache_std::{Cache, DefaultHashBuilder};
 use test_support::{Rng, weighted};
 
 /// One shard, and several.
-const CAPACITIES: [u64; 2] = [200, 2_048];
+pub const CAPACITIES: [u64; 2] = [200, 2_048];
 
-fn counted(capacity: u64) -> Cache<u64, u64> {
+pub fn counted(capacity: u64) -> Cache<u64, u64> {
     Cache::builder().max_entries(capacity).hasher(DefaultHashBuilder::with_seed(1)).build().unwrap()
 }
 
 /// The hit ratio of `keys`. A miss stores `weight`.
-fn replay(cache: &Cache<u64, u64>, weight: u64, keys: impl Iterator<Item = u64>) -> f64 {
+pub fn replay(cache: &Cache<u64, u64>, weight: u64, keys: impl Iterator<Item = u64>) -> f64 {
     let (mut hits, mut requests) = (0, 0);
     for key in keys {
         requests += 1;
@@ -26,7 +26,7 @@ fn replay(cache: &Cache<u64, u64>, weight: u64, keys: impl Iterator<Item = u64>)
     f64::from(hits) / f64::from(requests)
 }
 
-fn laps(first: u64, keys: u64, laps: u64) -> impl Iterator<Item = u64> {
+pub fn laps(first: u64, keys: u64, laps: u64) -> impl Iterator<Item = u64> {
     (0..keys * laps).map(move |step| first + step % keys)
 }
 
@@ -173,6 +173,28 @@ fn the_hit_ratio_recovers_when_use_moves_to_smaller_entries() {
     replay(&cache, 512, laps(1 << 32, 1_500, 20));
     let ratio = replay(&cache, 512, laps(1 << 32, 1_500, 2));
     assert!(ratio > 0.9, "{ratio}");
+}
+
+#[test]
+fn light_entries_are_kept_before_heavy_ones_that_are_used_as_often() {
+    let (cache, mut rng) = (weighted(1 << 20), Rng::new(1));
+    // The light ones would fill half the budget, and the heavy ones 32 times all of it.
+    let mut request = |light: bool| {
+        let key = iter::once(2 * rng.below(2_048) + u64::from(light));
+        replay(&cache, if light { 256 } else { 16 << 10 }, key)
+    };
+    let mut round = || (0..10_000).map(|_| [true, false].map(&mut request)[0]).sum::<f64>() / 1e4;
+    let [.., ratio] = [(); 3].map(|()| round());
+    assert!(ratio > 0.2, "{ratio}, where treating them alike gives 0.03");
+    cache.__validate();
+}
+
+#[test]
+fn a_loop_of_unequal_entries_still_hits() {
+    let (cache, keys) = (weighted(2_000_000), 4_000);
+    let request = |key| replay(&cache, 750 + key * 37 % 500, iter::once(key));
+    let [.., ratio] = [(); 8].map(|()| (0..keys).map(request).sum::<f64>() / keys as f64);
+    assert!(ratio > 0.37, "{ratio}, where the optimum is about 0.5");
 }
 
 #[test]

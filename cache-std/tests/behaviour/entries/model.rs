@@ -174,13 +174,22 @@ impl Model {
         let weight = weight.max(1);
         let fits = weight <= self.settings.budget;
         let removes = Removes::Key(key, RemovalCause::Replaced);
-        let replaced = self.check_removals(removes, if fits { weight } else { 0 });
+        let (own, others): (Vec<_>, _) = self.notices.take().into_iter().partition(|it| it.1 == id);
+        others.into_iter().for_each(|notice| self.notices.push(notice));
+        let is_rejected = !own.is_empty();
+        let replaced = self.check_removals(removes, if fits && !is_rejected { weight } else { 0 });
         if !fits {
             return Inserted::Refused(Refusal::TooHeavy);
         }
-        let now = self.now;
-        self.entries
-            .insert(key, Entry { id, weight, written: now, read: now, seen_expired: false });
+        let (now, budget) = (self.now, self.settings.budget);
+        if is_rejected {
+            assert_eq!(own, [(key, id, RemovalCause::Evicted)]);
+            assert!(weight > (budget / 8).max(1), "a light entry was evicted by its own write");
+            assert!(self.weight() + weight > budget, "a needless eviction");
+        } else {
+            let entry = Entry { id, weight, written: now, read: now, seen_expired: false };
+            self.entries.insert(key, entry);
+        }
         if replaced { Inserted::Replaced } else { Inserted::Added }
     }
 

@@ -74,3 +74,19 @@ fn no_clock_is_read_without_times_loads_or_statistics() {
     use_all_but_time(&cache);
     assert_eq!((cache.peek(&1), cache.remove(&1), cache.stats()), (Some(1), Some(1), None));
 }
+
+#[test]
+fn the_policy_takes_next_to_nothing_for_few_entries_and_follows_them_back_down() {
+    let counted = Cache::builder().max_entries(10_000);
+    let weighed = Cache::builder().max_weight(1_000_000, |key: &u64, _| 1 + key % 200);
+    for builder in [counted, weighed] {
+        let cache = builder.record_stats().build().unwrap();
+        (0..10).for_each(|key| _ = cache.insert(key, ()));
+        assert!(cache.memory().policy_bytes <= 10 * 256, "{:?}", cache.memory());
+        (10..30_000).for_each(|key| _ = cache.insert(key, ()));
+        let full = cache.memory().policy_bytes;
+        cache.invalidate_all();
+        cache.run_maintenance();
+        assert!(cache.memory().policy_bytes < full / 3, "{full} and then {:?}", cache.memory());
+    }
+}

@@ -5,7 +5,7 @@ use cache_core::Refusal;
 use super::times::Deadlines;
 use super::values::{Known, Record};
 use super::{Effect, Model, NOT_YET, Step, ValueId};
-use crate::cache::input::{Item, Times};
+use crate::cache::input::{Item, Order, Times};
 
 /// A `compute` takes its key's turn after this many runs.
 const FREE_RUNS: u32 = 2;
@@ -134,17 +134,24 @@ impl Model {
         self.open.iter().any(|id| self.values[id.0].pinned != Known::No)
     }
 
+    /// Whether a value must be worth what it displaces, or be evicted by its own write.
+    fn is_heavy(&self, id: ValueId) -> bool {
+        let is_judged = self.settings.weighted && self.settings.order != Order::Recency;
+        is_judged && self.values[id.0].weight > (self.least_capacity / 8).max(1)
+    }
+
     pub fn stored(&mut self) {
         let (id, call, alone) = (self.own_value(), self.call(), self.is_alone());
         self.was_stored(id);
+        let may_be_rejected = self.pressure && self.is_heavy(id);
         let record = &mut self.values[id.0];
         assert!(!record.has_no_life, "a value with no lifetime was stored");
         let gone = record.reported || record.copies == 0;
         assert!(!gone || record.reported || !self.settings.listens, "no notice of {record:?}");
         if alone {
-            assert!(!gone, "a write removed its own value: {record:?}");
+            assert!(!gone || may_be_rejected, "a write removed its own value: {record:?}");
             record.pinned = call.pinned;
-            self.newest = Some(id);
+            self.newest = Some(id).filter(|_| !may_be_rejected);
         }
         self.confirm();
     }
