@@ -23,9 +23,6 @@ pub trait Contender: Sync + 'static {
     /// Finishes any work that the cache has put off.
     fn settle(&self) {}
 
-    /// Comes back within its capacity, if its inserts leave that for later.
-    fn finish_evictions(&self) {}
-
     /// How many it holds, if it can say.
     fn entries(&self) -> Option<u64> {
         None
@@ -115,10 +112,6 @@ impl Contender for Moka {
     }
 
     fn settle(&self) {
-        self.run_pending_tasks();
-    }
-
-    fn finish_evictions(&self) {
         self.run_pending_tasks();
     }
 

@@ -2,21 +2,32 @@
 
 use std::num::NonZeroU64;
 
+use bytesize::ByteSize;
+
 /// Three a decade, so these span a factor of a thousand.
 const MOST: usize = 10;
 
 /// Round sizes, up to the first that holds every key: a larger cache would hit no more.
-pub fn spread(distinct_keys: usize) -> Vec<NonZeroU64> {
+pub fn spread(distinct_weight: u64) -> Vec<NonZeroU64> {
     let decades = (0..u64::MAX.ilog10()).map(|power| 10u64.pow(power));
     let round = decades.flat_map(|decade| [decade, 2 * decade, 5 * decade]);
     let mut sizes = Vec::new();
     for size in round {
         sizes.extend(NonZeroU64::new(size));
-        if size >= distinct_keys as u64 {
+        if size >= distinct_weight {
             break;
         }
     }
     sizes.split_off(sizes.len().saturating_sub(MOST))
+}
+
+/// A number, or a size such as `64MiB`.
+pub fn parse(text: &str) -> Result<NonZeroU64, &'static str> {
+    let size = || text.parse().ok().filter(|_| text.ends_with(char::is_alphabetic));
+    let number = text.parse().ok().or_else(|| size().map(|size: ByteSize| size.as_u64()));
+    number
+        .and_then(NonZeroU64::new)
+        .ok_or("expected a whole number above zero, or a size such as 64MiB")
 }
 
 #[cfg(test)]

@@ -1,35 +1,46 @@
 //! Exact least-recently-used eviction.
 
-use super::trace::Trace;
+use super::trace::{Request, Totals, Trace};
 
 /// Counts hits without a list: the trace is already in order of recency, so the victim is the key
 /// of the oldest request that no later one has superseded.
-pub fn hits(trace: &Trace, capacity: u64) -> u64 {
+pub fn hits(trace: &Trace, capacity: u64) -> Totals {
     let requests = trace.requests();
-    // For each cached key, the position of its latest request.
+    // For each cached key, the position of its latest request, and its weight.
     let mut latest = vec![None; trace.distinct_keys()];
-    let (mut hits, mut cached, mut oldest) = (0, 0, 0);
-    for (now, &key) in requests.iter().enumerate() {
-        match latest[key as usize].replace(now) {
-            Some(_) => hits += 1,
-            None => cached += 1,
+    let (mut cached, mut oldest) = (0, 0);
+    trace.total_of(|now, Request { key, weight, .. }| {
+        if let Some((position, _)) = &mut latest[key as usize] {
+            *position = now;
+            return true;
         }
-        while cached > capacity {
-            let candidate = &mut latest[requests[oldest] as usize];
-            if *candidate == Some(oldest) {
-                *candidate = None;
-                cached -= 1;
-            }
+        if weight <= capacity {
+            latest[key as usize] = Some((now, weight));
+            cached += u128::from(weight);
+        }
+        while cached > capacity.into() {
+            let victim = latest[requests[oldest] as usize].take_if(|(at, _)| *at == oldest);
+            cached -= victim.map_or(0, |(_, weight)| u128::from(weight));
             oldest += 1;
         }
-    }
-    hits
+        false
+    })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::replay::test_traces::{letters, random};
+    use crate::replay::test_traces::{letters, random, sized};
+
+    fn hits(trace: &Trace, capacity: u64) -> u64 {
+        super::hits(trace, capacity).requests
+    }
+
+    #[test]
+    fn a_heavy_entry_evicts_several_and_one_that_cannot_fit_evicts_none() {
+        let after = |weight| hits(&sized(&format!("a 3 1\nb 3 1\nc {weight} 1\nb 3 1\na 3 1")), 9);
+        assert_eq!([3, 4, 7, 10].map(after), [2, 1, 0, 2]);
+    }
 
     fn hits_by_list(trace: &Trace, capacity: u64) -> u64 {
         let mut list = Vec::new();

@@ -2,18 +2,17 @@
 
 use std::collections::BinaryHeap;
 
-use super::trace::Trace;
+use super::trace::{Totals, Trace};
 
 /// Treats each cached entry as a reservation for its key's next request. With one too many, the
 /// furthest is cancelled, and when that is the newcomer's own, it has bypassed the cache.
-pub fn hits(trace: &Trace, capacity: u64) -> u64 {
+pub fn hits(trace: &Trace, capacity: u64) -> Totals {
     let mut reserved = vec![false; trace.requests().len()];
     // Used reservations stay in the heap: they lie in the past, so they never come to the top.
     let mut furthest = BinaryHeap::new();
-    let (mut hits, mut cached) = (0, 0);
+    let mut cached = 0;
     for (now, next) in next_requests(trace).into_iter().enumerate() {
         if reserved[now] {
-            hits += 1;
             cached -= 1;
         }
         let Some(next) = next else { continue };
@@ -25,7 +24,7 @@ pub fn hits(trace: &Trace, capacity: u64) -> u64 {
             reserved[cancelled] = false;
         }
     }
-    hits
+    trace.total_of(|now, _| reserved[now])
 }
 
 /// For each request, the position of the next one for the same key.
@@ -42,6 +41,10 @@ fn next_requests(trace: &Trace) -> Vec<Option<usize>> {
 mod tests {
     use super::*;
     use crate::replay::test_traces::{letters, random};
+
+    fn hits(trace: &Trace, capacity: u64) -> u64 {
+        super::hits(trace, capacity).requests
+    }
 
     /// Tries every choice at every miss. `cached` has a bit for each key.
     fn hits_by_search(requests: &[u32], cached: u32, capacity: u32) -> u64 {

@@ -14,7 +14,9 @@ const CHART_HEIGHT: u32 = 400;
 /// The strip above a chart, for the trace's name and the legend.
 const HEADING_HEIGHT: u32 = 56;
 const Y_LABEL_WIDTH: u32 = 60;
-const LEGEND_PITCH: i32 = 130;
+/// An item of the legend takes this much beside its letters.
+const LEGEND_GAP: i32 = 48;
+const LETTER_WIDTH: i32 = 9;
 /// A longer name loses its start, since paths differ at their ends.
 const LONGEST_NAME: usize = 64;
 /// The axis runs this factor past the outer capacities, so that even a single one has a range.
@@ -43,9 +45,11 @@ pub fn svg(report: &Report) -> Result<String> {
 fn draw_heading(area: &Area<'_>, cell: &Cell) -> Result<()> {
     let left = Y_LABEL_WIDTH as i32;
     area.draw_text(&title(&cell.trace), &(FONT, 20, FontStyle::Bold).into(), (left, 12))?;
-    for (&policy, x) in cell.hit_percent.keys().zip((0..).map(|nth| left + nth * LEGEND_PITCH)) {
+    let mut x = left;
+    for &policy in cell.ratios.hit_percent.keys() {
         area.draw(&PathElement::new([(x, 44), (x + 22, 44)], stroke(policy)))?;
         area.draw_text(&output::name(&policy), &(FONT, 16).into(), (x + 28, 38))?;
+        x += LEGEND_GAP + LETTER_WIDTH * output::name(&policy).len() as i32;
     }
     Ok(())
 }
@@ -55,7 +59,8 @@ fn draw_chart(area: &Area<'_>, cells: &[Cell]) -> Result<()> {
     cells.sort_by_key(|cell| cell.capacity);
     let x = |cell: &Cell| cell.capacity.get() as f64;
     let capacities = x(cells[0]) / X_MARGIN..x(cells[cells.len() - 1]) * X_MARGIN;
-    let best = cells.iter().flat_map(|cell| cell.hit_percent.values()).fold(0.0, |a, &b| b.max(a));
+    let best =
+        cells.iter().flat_map(|cell| cell.ratios.hit_percent.values()).fold(0.0, |a, &b| b.max(a));
     let top = ((best / 10.0).floor() * 10.0 + 10.0).min(100.0);
 
     let axis = capacities.log_scale().with_key_points(labelled(&cells));
@@ -71,14 +76,17 @@ fn draw_chart(area: &Area<'_>, cells: &[Cell]) -> Result<()> {
         .bold_line_style(BLACK.mix(0.08))
         .axis_style(BLACK.mix(0.35))
         .label_style((FONT, 15))
-        .x_desc("capacity in entries (log scale)")
+        .x_desc(match cells[0].ratios.byte_hit_percent {
+            Some(_) => "capacity by weight (log scale)",
+            None => "capacity in entries (log scale)",
+        })
         .y_desc("hit ratio in percent")
         .x_label_formatter(&|&capacity| HumanCount(capacity as u64).to_string())
         .y_label_formatter(&f64::to_string)
         .draw()?;
     // Ours comes first, and is to lie on top.
-    for &policy in cells[0].hit_percent.keys().rev() {
-        let points = cells.iter().map(|cell| (x(cell), cell.hit_percent[&policy]));
+    for &policy in cells[0].ratios.hit_percent.keys().rev() {
+        let points = cells.iter().map(|cell| (x(cell), cell.ratios.hit_percent[&policy]));
         chart.draw_series(LineSeries::new(points, stroke(policy).filled()).point_size(2))?;
     }
     Ok(())
@@ -105,6 +113,8 @@ fn title(name: &str) -> String {
 fn stroke(policy: Policy) -> ShapeStyle {
     match policy {
         Policy::Ours => RGBColor(0, 114, 178).stroke_width(3),
+        Policy::OursNoCost => RGBColor(86, 180, 233).stroke_width(2),
+        Policy::Gdsf => RGBColor(213, 94, 0).stroke_width(2),
         Policy::Moka => RGBColor(230, 159, 0).stroke_width(2),
         Policy::QuickCache => RGBColor(0, 158, 115).stroke_width(2),
         Policy::Lru => RGBColor(204, 121, 167).stroke_width(2),

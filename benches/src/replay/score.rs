@@ -1,6 +1,6 @@
 //! `score`: replays the cells of a reference table, and measures the gaps to its best peer.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::fs::File;
 use std::num::NonZeroU64;
@@ -10,7 +10,8 @@ use anyhow::{Context, Result, ensure};
 use encoding_rs_io::DecodeReaderBytes;
 use serde::{Deserialize, Serialize};
 
-use super::policy::{self, HitRatios, Policy};
+use super::fields::Fields;
+use super::policy::{self, Percents, Policy, Ratios};
 use super::trace::Trace;
 use crate::output;
 
@@ -27,6 +28,9 @@ pub struct Args {
     #[arg(long, value_name = "CACHE", value_delimiter = ',')]
     #[arg(default_value = "ours")]
     only: Vec<Policy>,
+
+    #[command(flatten)]
+    fields: Fields,
 }
 
 /// A row of the reference table.
@@ -48,12 +52,17 @@ pub struct Report {
 struct Cell {
     #[serde(flatten)]
     reference: Reference,
-    hit_percent: HitRatios,
+    #[serde(flatten)]
+    ratios: Ratios,
 }
 
 #[derive(Serialize)]
 struct Summary {
     mean: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    byte_hit_mean: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cost_saved_mean: Option<f64>,
     worst_gap: f64,
     worst_cell: Reference,
 }
@@ -64,14 +73,14 @@ pub fn run(args: &Args) -> Result<Report> {
     let references =
         read_table(table).with_context(|| format!("cannot read {}", table.display()))?;
 
-    let caches: BTreeSet<_> = args.only.iter().copied().collect();
+    let caches = policy::select(&args.only, &args.fields)?;
     let progress = output::progress(references.len() * caches.len());
     let mut cells = Vec::new();
     for of_one_trace in references.chunk_by(|a, b| a.trace == b.trace) {
-        let trace = Trace::open(&find_trace(&args.folder, &of_one_trace[0].trace)?)?;
+        let trace = Trace::open(&find_trace(&args.folder, &of_one_trace[0].trace)?, &args.fields)?;
         cells.extend(of_one_trace.iter().map(|reference| Cell {
             reference: reference.clone(),
-            hit_percent: policy::hit_ratios(&caches, &trace, reference.capacity, &progress),
+            ratios: policy::ratios(&caches, &trace, reference.capacity, &progress),
         }));
     }
     Ok(Report {
@@ -112,8 +121,14 @@ fn find_trace(folder: &Path, name: &str) -> Result<PathBuf> {
 
 fn summarize(cells: &[Cell], policy: Policy) -> Option<Summary> {
     let worst = cells.iter().min_by(|a, b| a.gap(policy).total_cmp(&b.gap(policy)))?;
+    let mean_of = |measure: fn(&Ratios) -> &Option<Percents>| {
+        let percents = cells.iter().map(|cell| Some(measure(&cell.ratios).as_ref()?[&policy]));
+        Some(percents.sum::<Option<f64>>()? / cells.len() as f64)
+    };
     Some(Summary {
-        mean: mean(cells, |cell| cell.hit_percent[&policy]),
+        byte_hit_mean: mean_of(|ratios| &ratios.byte_hit_percent),
+        cost_saved_mean: mean_of(|ratios| &ratios.cost_saved_percent),
+        mean: mean(cells, |cell| cell.ratios.hit_percent[&policy]),
         worst_gap: worst.gap(policy),
         worst_cell: worst.reference.clone(),
     })
@@ -126,7 +141,7 @@ fn mean(cells: &[Cell], figure: impl Fn(&Cell) -> f64) -> f64 {
 impl Cell {
     /// Percentage points over the best peer: negative when behind it.
     fn gap(&self, policy: Policy) -> f64 {
-        self.hit_percent[&policy] - self.reference.best_peer
+        self.ratios.hit_percent[&policy] - self.reference.best_peer
     }
 }
 
@@ -142,7 +157,7 @@ impl fmt::Display for Report {
                 cell.reference.capacity.to_string(),
                 format!("{:.2}", cell.reference.best_peer),
             ];
-            for (&policy, hits) in &cell.hit_percent {
+            for (&policy, hits) in &cell.ratios.hit_percent {
                 row.extend([format!("{hits:.2}"), format!("{:+.2}", cell.gap(policy))]);
             }
             table.add_row(row);
@@ -159,6 +174,11 @@ impl fmt::Display for Report {
                 summary.worst_cell.trace,
                 summary.worst_cell.capacity,
             )?;
+            for (name, mean) in
+                [("bytes hit", summary.byte_hit_mean), ("cost saved", summary.cost_saved_mean)]
+            {
+                mean.map(|mean| write!(f, ", {name} {mean:.2}")).transpose()?;
+            }
         }
         Ok(())
     }

@@ -1,19 +1,20 @@
-//! Reads an access trace: one key a line, plain or compressed with zstd.
+//! Reads an access trace: one request a line, which is all key or has [fields](super::fields).
 //!
 //! Keys are compared as bytes, so that text in a legacy encoding keeps its keys apart.
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::io::{self, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use encoding_rs_io::DecodeReaderBytesBuilder;
+
+use super::fields::{Fields, Picked, Picker};
+use super::{input, rows};
 
 /// The path that stands for standard input.
 pub const STDIN: &str = "-";
 
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 const REPLACEMENT_CHARACTER: &[u8] = "\u{fffd}".as_bytes();
 
 /// At least one request, with keys numbered from zero in order of first use.
@@ -21,45 +22,70 @@ const REPLACEMENT_CHARACTER: &[u8] = "\u{fffd}".as_bytes();
 pub struct Trace {
     requests: Vec<u32>,
     distinct_keys: usize,
+    /// Each has one number a request, or none at all.
+    weights: Vec<f64>,
+    costs: Vec<f64>,
+}
+
+/// The weight and the cost are one in a trace that has none.
+#[derive(Clone, Copy)]
+pub struct Request {
+    pub key: u32,
+    pub weight: u64,
+    pub cost: f64,
+}
+
+/// The sums over some requests.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Totals {
+    pub requests: u64,
+    pub weight: f64,
+    pub cost: f64,
 }
 
 impl Trace {
-    pub fn open(path: &Path) -> Result<Self> {
+    pub fn open(path: &Path, fields: &Fields) -> Result<Self> {
         if path == STDIN {
-            return Self::read(io::stdin().lock()).context("cannot read standard input");
+            return Self::read(io::stdin().lock(), fields).context("cannot read standard input");
         }
         File::open(path)
             .map_err(anyhow::Error::from)
-            .and_then(Self::read)
+            .and_then(|file| Self::read(file, fields))
             .with_context(|| format!("cannot read {}", path.display()))
     }
 
-    pub fn read(input: impl Read) -> Result<Self> {
-        let text = DecodeReaderBytesBuilder::new()
-            .utf8_passthru(true)
-            .strip_bom(true)
-            .build(decompressed(input)?);
-
+    pub fn read(input: impl Read, fields: &Fields) -> Result<Self> {
         let mut numbers = HashMap::<Box<[u8]>, u32>::new();
-        let mut requests = Vec::new();
-        for (index, line) in BufReader::new(text).split(b'\n').enumerate() {
-            for key in keys(&line?) {
-                let number = match numbers.get(key) {
-                    Some(&number) => number,
-                    None => {
-                        check_key(key).with_context(|| format!("line {}", index + 1))?;
-                        let number = u32::try_from(numbers.len()).context("too many keys")?;
-                        numbers.insert(key.into(), number);
-                        number
-                    }
-                };
-                requests.push(number);
-            }
+        let (mut requests, mut weights, mut costs) = (Vec::new(), Vec::new(), Vec::new());
+        let mut add = |Picked { key, weight, cost }: Picked| {
+            requests.push(match numbers.get(key) {
+                Some(&number) => number,
+                None => {
+                    check_key(key)?;
+                    let number = u32::try_from(numbers.len()).context("too many keys")?;
+                    numbers.insert(key.into(), number);
+                    number
+                }
+            });
+            weights.extend(fields.weight.as_ref().map(|_| weight));
+            costs.extend(fields.cost.as_ref().map(|_| cost));
+            Ok(())
+        };
+        let text = input::text(input)?;
+        if fields.key.is_empty() {
+            rows::lines(text, |key| add(Picked { key, weight: None, cost: None }))?;
+        } else {
+            let mut picker = Picker::new(fields)?;
+            rows::rows(text, fields.separator, |row| picker.take(row, &mut add))?;
+            picker.finish(&mut add)?;
         }
-        ensure!(!requests.is_empty(), "the trace is empty: expected one key a line");
-        Ok(Self { requests, distinct_keys: numbers.len() })
+        ensure!(!requests.is_empty(), "the trace is empty: expected one request a line");
+        let distinct_keys = numbers.len();
+        let [weights, costs] = [weights, costs].map(|it| fill_gaps(it, &requests, distinct_keys));
+        Ok(Self { requests, distinct_keys, weights, costs })
     }
 
+    /// The key of each request.
     pub fn requests(&self) -> &[u32] {
         &self.requests
     }
@@ -67,21 +93,58 @@ impl Trace {
     pub fn distinct_keys(&self) -> usize {
         self.distinct_keys
     }
+
+    pub fn has_weights(&self) -> bool {
+        !self.weights.is_empty()
+    }
+
+    pub fn has_costs(&self) -> bool {
+        !self.costs.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Request> {
+        self.requests.iter().enumerate().map(|(now, &key)| Request {
+            key,
+            weight: self.weights.get(now).map_or(1, |weight| (weight.ceil() as u64).max(1)),
+            cost: self.costs.get(now).copied().unwrap_or(1.0),
+        })
+    }
+
+    /// Shows `counts` each request in turn, with its position, and sums those that it accepts.
+    pub fn total_of(&self, mut counts: impl FnMut(usize, Request) -> bool) -> Totals {
+        let mut totals = Totals::default();
+        for (_, request) in self.iter().enumerate().filter(|&(now, it)| counts(now, it)) {
+            totals.requests += 1;
+            totals.weight += request.weight as f64;
+            totals.cost += request.cost;
+        }
+        totals
+    }
+
+    /// The weight of every key as it is first requested, which is the most that a cache can hold.
+    pub fn distinct_weight(&self) -> u64 {
+        let mut next = 0;
+        let is_first = |_, request: Request| (request.key == next).then(|| next += 1).is_some();
+        self.total_of(is_first).weight as u64
+    }
 }
 
-/// The keys up to one line feed: more than one only where lines end in a bare carriage return.
-fn keys(line: &[u8]) -> impl Iterator<Item = &[u8]> {
-    line.split(|&byte| byte == b'\r')
-        // Joining files leaves their marks in the middle.
-        .map(|key| key.strip_prefix(BYTE_ORDER_MARK).unwrap_or(key))
-        .map(<[u8]>::trim_ascii)
-        .filter(|key| !key.is_empty())
+/// A number that a log leaves out, as it does the size of a page that was not modified, is the last
+/// one given for that key, or else the first.
+fn fill_gaps(amounts: Vec<Option<f64>>, requests: &[u32], keys: usize) -> Vec<f64> {
+    let mut known = vec![0.0; if amounts.is_empty() { 0 } else { keys }];
+    let mut note = |(amount, &key): (&Option<f64>, &u32)| {
+        known[key as usize] = amount.unwrap_or(known[key as usize]);
+        known[key as usize]
+    };
+    amounts.iter().zip(requests).rev().for_each(|request| _ = note(request));
+    amounts.iter().zip(requests).map(note).collect()
 }
 
 fn check_key(key: &[u8]) -> Result<()> {
     ensure!(
         !key.contains(&0),
-        "a NUL byte, so this is not plain text (unpack any compression but zstd, \
+        "a NUL byte, so this is not plain text (unpack any compression but gzip and zstd, \
          and convert UTF-16 that has no byte-order mark to UTF-8)"
     );
     // A decoder writes this one character for every malformed sequence.
@@ -93,46 +156,16 @@ fn check_key(key: &[u8]) -> Result<()> {
     Ok(())
 }
 
-/// Goes by the magic number, since a pipe has no file name.
-fn decompressed<'a>(mut input: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
-    let mut magic = Vec::new();
-    input.by_ref().take(4).read_to_end(&mut magic)?;
-    let whole = Cursor::new(magic.clone()).chain(input);
-    Ok(match magic[..] {
-        // A frame, a frame cut short, or the skippable frame that pzstd starts with.
-        [0x28, 0xB5, 0x2F, 0xFD]
-        | [0x28, 0xB5]
-        | [0x28, 0xB5, 0x2F]
-        | [0x50..=0x5F, 0x2A, 0x4D, 0x18] => Box::new(Zstd(zstd::Decoder::new(whole)?)),
-        _ => Box::new(whole),
-    })
-}
-
-/// Says what zstd's terse errors, such as "incomplete frame", are about.
-struct Zstd<R>(zstd::Decoder<'static, R>);
-
-impl<R: BufRead> Read for Zstd<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer).map_err(|error| {
-            let cause = match error.kind() {
-                io::ErrorKind::UnexpectedEof => "the zstd data is truncated",
-                _ => "the zstd data cannot be decompressed",
-            };
-            io::Error::new(error.kind(), format!("{cause} ({error})"))
-        })
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn requests(bytes: &[u8]) -> Vec<u32> {
-        Trace::read(bytes).unwrap().requests
+        Trace::read(bytes, &Fields::default()).unwrap().requests
     }
 
     fn error(bytes: &[u8]) -> String {
-        format!("{:#}", Trace::read(bytes).unwrap_err())
+        format!("{:#}", Trace::read(bytes, &Fields::default()).unwrap_err())
     }
 
     fn utf16(units: impl IntoIterator<Item = u16>, order: fn(u16) -> [u8; 2]) -> Vec<u8> {
@@ -145,7 +178,7 @@ mod tests {
 
     #[test]
     fn numbers_keys_by_first_use() {
-        let trace = Trace::read(&b"GET /b\nGET /a\nGET /b\n"[..]).unwrap();
+        let trace = Trace::read(&b"GET /b\nGET /a\nGET /b\n"[..], &Fields::default()).unwrap();
         assert_eq!(trace.requests(), [0, 1, 0]);
         assert_eq!(trace.distinct_keys(), 2);
     }
@@ -196,7 +229,7 @@ mod tests {
 
     #[test]
     fn refuses_a_trace_without_keys() {
-        for bytes in [&b""[..], b" \r\n\n", BYTE_ORDER_MARK, &compress(b"")] {
+        for bytes in [&b""[..], b" \r\n\n", "\u{feff}".as_bytes(), &compress(b"")] {
             assert!(error(bytes).contains("empty"), "{bytes:?}");
         }
     }

@@ -1,6 +1,7 @@
 //! Each scenario has its variants, the load that it puts on one, and a `judge` of the figures.
 
 mod avalanche;
+mod costly;
 mod outage;
 mod penetration;
 mod scan;
@@ -35,6 +36,8 @@ pub enum Scenario {
     StaleSet,
     /// 100,000 writes to 100 keys in SQLite, with evictions and failures
     WriteBehind,
+    /// One query in 50 takes a thousand times as long as the rest
+    Costly,
     /// 4 processes share a Redis, which is killed, frozen and restarted (needs the `redis` feature)
     Fleet,
 }
@@ -51,6 +54,7 @@ impl Scenario {
             Self::Scan => scan::run(calls),
             Self::StaleSet => stale_set::run(calls),
             Self::WriteBehind => write_behind::run(),
+            Self::Costly => costly::run(),
             #[cfg(feature = "redis")]
             Self::Fleet => super::fleet::run(),
             #[cfg(not(feature = "redis"))]
