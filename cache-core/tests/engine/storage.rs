@@ -64,6 +64,7 @@ fn a_listener_that_panics_once_misses_no_notice_and_leaks_nothing() {
         let (notices, token) = (Arc::new(AtomicU64::new(0)), Arc::new(()));
         let counter = Arc::clone(&notices);
         let config = Config::new().max_weight(40, |&key, _| if key == 99 { 40 } else { 1 });
+        let config = config.cost(|&key, _| if key == 99 { 1_000 } else { 1 });
         let cache = untimed(config.shards(shards).on_removal(move |_, _, _| {
             if counter.fetch_add(1, SeqCst) == fuse {
                 explode();
