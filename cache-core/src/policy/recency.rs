@@ -22,6 +22,9 @@ use crate::raw::slot::{Place, Segment, Slot};
 const TURNS_PER_CACHEFUL: u64 = 16;
 /// Entries that may end each stage for one that comes. Few, so that a run of hot ones is no pause.
 const MOVES_PER_STAGE: u32 = 16;
+/// When this many entries start again at once, their hits are most likely older than the newest key,
+/// which they overtake. So that key starts again too.
+const LONG_RUN: u32 = MAX_HOPS / 4;
 
 /// A coarse time that all shards share. It wraps.
 #[derive(Clone, Copy, Default)]
@@ -52,12 +55,16 @@ impl Policy {
             let head = |stage| policy.queue(stage).head();
             head(Protected).or(head(Probation)).or(head(Window)).map(|head| slots.get(head))
         };
-        for _ in 0..MAX_HOPS {
+        let newest = self.queue(Window).tail();
+        for hop in 0..MAX_HOPS {
             let head = oldest(self)?;
             if head.hits() == 0 {
                 break;
             }
             self.end_stage(head, Window, now, slots);
+            if hop == LONG_RUN {
+                newest.inspect(|&newest| slots.get(newest).hit());
+            }
         }
         oldest(self)
     }

@@ -28,6 +28,11 @@ impl Queue {
     }
 
     #[inline]
+    pub(crate) fn tail(&self) -> Option<Handle> {
+        self.tail
+    }
+
+    #[inline]
     pub(crate) fn weight(&self) -> u64 {
         self.weight
     }
