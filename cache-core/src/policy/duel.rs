@@ -62,7 +62,7 @@ impl Policy {
     ) -> Option<Slot<'a>> {
         let is_usual = || {
             len >= FEWEST_TO_CHOOSE
-                && matches!(self.order, Order::Worth)
+                && self.classes.next() != ClassId::NONE
                 && self.classes.abandoned().is_none()
         };
         if slots.is_weighted() && !is_usual() {

@@ -402,13 +402,13 @@ impl Policy {
     /// Once a new entry has its room, the window's excess goes to probation without a duel.
     #[inline(always)]
     pub(crate) fn spill(&mut self, incoming: u64, slots: Slots<'_>) {
-        if slots.is_weighted()
-            && let Order::Recency(now) = self.order
-        {
-            return self.balance_stages(now, slots);
-        }
         for _ in 0..MAX_SPILLS {
             let Some(head) = self.window_excess(incoming) else { return };
+            if slots.is_weighted()
+                && let Order::Recency(now) = self.order
+            {
+                return self.balance_stages(now, slots);
+            }
             let head = slots.get(head);
             if !self.history.is_ready() || self.must_wait(head) {
                 return;
