@@ -20,7 +20,8 @@ fn resident(cache: &Cache<u64, u64>, keys: u64) -> u64 {
 
 #[test]
 fn a_heavy_stranger_is_stored_and_evicted_at_once_however_it_is_written() {
-    let writes: [fn(&Cache<u64, u64>, u64); 4] = [
+    type Write = fn(&Cache<u64, u64>, u64);
+    let writes: [Write; 4] = [
         |cache, weight| assert_eq!(cache.insert(HEAVY_KEY, weight), Inserted::Added),
         |cache, weight| _ = cache.insert_if_absent(HEAVY_KEY, weight),
         |cache, weight| assert_eq!(cache.get_or_insert_with(&HEAVY_KEY, || weight), weight),

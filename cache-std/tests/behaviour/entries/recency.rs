@@ -95,7 +95,8 @@ fn misses_that_are_filled_in_batches_do_not_pass_for_lost_keys() {
     let lap = || {
         let batches = keys.chunks(512).map(|batch| {
             let missing = Vec::from_iter(batch.iter().filter(|key| cache.get(key).is_none()));
-            missing.into_iter().map(|&key| cache.insert(key, 1)).count()
+            missing.iter().for_each(|&&key| _ = cache.insert(key, 1));
+            missing.len()
         });
         1.0 - batches.sum::<usize>() as f64 / keys.len() as f64
     };
