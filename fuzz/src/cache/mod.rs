@@ -62,7 +62,7 @@ fn build(settings: Settings, source: Source) -> Result<Cache, ConfigError> {
         Order::Cost => config.cost(|_, value: &Value| {
             visit(Site::Rule);
             model(|model| model.prepared(value.id()));
-            u64::MAX.unbounded_shr(value.id().0 as u32 * 7 % 65)
+            u64::MAX.unbounded_shr((value.item.weight.0 % 65) as u32)
         }),
         Order::LoadTime => config.cost_by_load_time(),
         Order::Recency => config.evict_by_recency(),
