@@ -1,11 +1,12 @@
 //! What a write owes once it has unlocked: notices to the listener, and the drop of old values.
 //!
 //! Both run user code, which may write again, and so on without end. So from [`MAX_DEPTH`] on, the
-//! first call drains the engine's [`Backlog`] in a loop, and deeper ones only add to it.
+//! first call drains its thread's [`Backlog`] in a loop, and deeper ones only add to it.
 
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 use core::mem::{forget, take};
+use core::num::NonZeroU32;
 use core::sync::atomic::Ordering;
 
 use super::Engine;
@@ -19,8 +20,17 @@ use crate::raw::list::Notices;
 /// Cleanups that may run inside one another, which a small stack has room for.
 const MAX_DEPTH: u32 = 16;
 
-/// Cleanups that were put off, by the index of their shard. `None` unless a call is draining them.
-pub(super) type Backlog = Option<VecDeque<(usize, Notices)>>;
+/// Cleanups that were put off, for each thread that is draining its own. No other may deliver them,
+/// since a load that waits for a notice is taken to wait for the thread that removed the entry.
+/// `None` unless there is one.
+pub(super) type Backlog = Option<Vec<Deferred>>;
+
+pub(super) struct Deferred {
+    /// `None` on a platform that cannot tell threads apart, where no load waits for a notice.
+    thread: Option<NonZeroU32>,
+    /// Each with the index of its shard.
+    queue: VecDeque<(usize, Notices)>,
+}
 
 /// A call that may run the listener or destructors.
 pub(super) struct Nested<'p, P: Platform>(&'p P);
@@ -80,12 +90,17 @@ impl<K, V, P: Platform> Cleanup<'_, K, V, P> {
     /// Leaves the work to the call that is draining the backlog, or else becomes that call.
     #[cold]
     fn run_or_defer(&mut self) {
+        let (thread, mut drain) = (self.engine.platform.thread(), Drain(None));
         let mut backlog = self.engine.backlog.lock();
-        let mut drain = Drain(backlog.is_none().then_some(self.engine));
-        let queue = backlog.get_or_insert_default();
-        self.engine.has_backlog.store(true, Ordering::Relaxed);
-        if drain.0.is_none() && queue.try_reserve(1).is_ok() {
-            return queue.push_back((self.shard.index, take(&mut self.notices)));
+        let threads = backlog.get_or_insert_default();
+        if let Some(Deferred { queue, .. }) = threads.iter_mut().find(|it| it.thread == thread) {
+            if queue.try_reserve(1).is_ok() {
+                return queue.push_back((self.shard.index, take(&mut self.notices)));
+            }
+        } else if threads.try_reserve(1).is_ok() {
+            threads.push(Deferred { thread, queue: VecDeque::new() });
+            self.engine.has_backlog.store(true, Ordering::Relaxed);
+            drain.0 = Some(self.engine);
         }
         drop(backlog);
         self.run_here();
@@ -104,20 +119,29 @@ impl<K, V, P: Platform> Cleanup<'_, K, V, P> {
 impl<K, V, P: Platform> Drop for Cleanup<'_, K, V, P> {
     #[inline(never)]
     fn drop(&mut self) {
-        self.report();
+        if !self.notices.is_empty() {
+            let _nested = Nested::enter(&self.engine.platform);
+            self.report();
+        }
     }
 }
 
-/// The duty to empty an engine's backlog, which is done even after a panic.
+/// The duty to empty this thread's backlog, which is done even after a panic.
 struct Drain<'e, K, V, P: Platform>(Option<&'e Engine<K, V, P>>);
 
 impl<K, V, P: Platform> Drain<'_, K, V, P> {
     fn finish(&mut self) {
         while let Some(engine) = self.0 {
-            let mut backlog = engine.backlog.lock();
-            let Some((shard, notices)) = backlog.as_mut().and_then(VecDeque::pop_front) else {
-                (*backlog, self.0) = (None, None);
-                engine.has_backlog.store(false, Ordering::Relaxed);
+            let (thread, mut backlog) = (engine.platform.thread(), engine.backlog.lock());
+            let threads = backlog.get_or_insert_default();
+            let own = threads.iter_mut().find(|it| it.thread == thread);
+            let Some((shard, notices)) = own.and_then(|own| own.queue.pop_front()) else {
+                self.0 = None;
+                threads.retain(|it| it.thread != thread);
+                if threads.is_empty() {
+                    *backlog = None;
+                    engine.has_backlog.store(false, Ordering::Relaxed);
+                }
                 return;
             };
             drop(backlog);
@@ -184,6 +208,8 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             self.shard(hash).lock().counters.count(RemovalCause::NotStored);
         }
         if let Some(listener) = &self.config.listener {
+            // The write may still owe notices, so a wait in the listener must count as this thread's.
+            let _nested = Nested::enter(&self.platform);
             listener(key, value, RemovalCause::NotStored);
         }
     }

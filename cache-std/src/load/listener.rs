@@ -241,7 +241,8 @@ impl<K, V> Drop for Worker<K, V> {
                 state.tasks -= 1;
                 (state.tasks == 0).then(|| {
                     (state.owed, state.ready) = (0, VecDeque::new());
-                    take(&mut state.lines)
+                    // Unlike a map, a vector drops the rest after a destructor panics.
+                    Vec::from_iter(take(&mut state.lines).into_values())
                 })
             });
         }

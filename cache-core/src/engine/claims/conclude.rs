@@ -302,14 +302,12 @@ impl<K: Eq, V, P: Platform> Ticket<'_, K, V, P> {
         // Or a cache whose loads all fail would keep what has expired.
         writer.expire();
         let landing = Landing { engine: &engine, id: self.id, ended, valid_to: None };
-        match &what {
-            Recalled::Absent => writer.finish_with(|| landing.land(|| Outcome::Absent)),
-            // Nothing was removed, so the caller is held up by no cleanup.
-            Recalled::Failed(failure) => {
-                drop(writer);
-                landing.land(|| Outcome::Failed(Arc::clone(failure)));
-            }
-        }
+        writer.finish_with(|| {
+            landing.land(|| match &what {
+                Recalled::Absent => Outcome::Absent,
+                Recalled::Failed(failure) => Outcome::Failed(Arc::clone(failure)),
+            });
+        });
     }
 
     #[inline]

@@ -80,7 +80,15 @@ impl Board {
 struct Notice<V, R: RawMutex> {
     hash: ShortHash,
     owed_by: LoadId,
+    /// How many it stands for. With a record each, a busy key's would all collide in the table.
+    count: usize,
     waiters: Option<Waiters<V, R>>,
+}
+
+impl<V, R: RawMutex> Notice<V, R> {
+    fn is(&self, hash: ShortHash, owed_by: LoadId) -> bool {
+        self.hash == hash && self.owed_by == owed_by
+    }
 }
 
 /// The records that are not on the board.
@@ -97,19 +105,28 @@ impl<V, R: RawMutex> Notices<V, R> {
     #[inline(never)]
     fn add(&mut self, hash: ShortHash, owed_by: LoadId) {
         let hasher = |notice: &Notice<V, R>| notice.hash.widen();
-        if self.0.try_reserve(1, hasher).is_ok() {
-            self.0.insert_unique(hash.widen(), Notice { hash, owed_by, waiters: None }, hasher);
+        if let Some(notice) = self.0.find_mut(hash.widen(), |it| it.is(hash, owed_by)) {
+            notice.count += 1;
+        } else if self.0.try_reserve(1, hasher).is_ok() {
+            let notice = Notice { hash, owed_by, count: 1, waiters: None };
+            self.0.insert_unique(hash.widen(), notice, hasher);
         }
     }
 
-    /// What it returns wakes the waiters as it is dropped, which must be after the lock is released.
-    fn take(&mut self, hash: ShortHash, picks: impl Fn(LoadId) -> bool) -> Option<Notice<V, R>> {
-        let found = self.0.find_entry(hash.widen(), |it| it.hash == hash && picks(it.owed_by));
-        let notice = found.ok()?.remove().0;
+    /// Strikes off one notice. The waiters look again once they are dropped, which must be after the
+    /// lock is released.
+    fn take(&mut self, hash: ShortHash, owed_by: LoadId) -> Option<Waiters<V, R>> {
+        let mut found = self.0.find_entry(hash.widen(), |it| it.is(hash, owed_by)).ok()?;
+        let notice = found.get_mut();
+        notice.count -= 1;
+        if notice.count > 0 {
+            return notice.waiters.take();
+        }
+        let notice = found.remove().0;
         if self.0.is_empty() && self.0.capacity() > KEPT_CAPACITY {
             self.0 = HashTable::new();
         }
-        Some(notice)
+        notice.waiters
     }
 }
 
@@ -143,12 +160,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     #[inline(never)]
     fn end_notice_slowly(shard: &Shard<K, V, P::Lock>, hash: ShortHash, thread: NonZeroU32) {
         let mut state = shard.lock();
-        let notices = &mut state.claims.notices;
-        let mut _ended = notices.take(hash, |id| id == LoadId::of_thread(thread));
-        // One from the backlog has the name of the thread that put it there.
-        if _ended.is_none() && shard.board.take(|found| found >> 32 == hash.0.into()).is_none() {
-            _ended = notices.take(hash, |id| id.shard == OF_THREAD);
-        }
+        let _waiters = state.claims.notices.take(hash, LoadId::of_thread(thread));
         drop(state);
     }
 
@@ -169,10 +181,6 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         claims: &mut Claims<K, V, P::Lock>,
     ) -> Option<Boarding<V, P::Lock>> {
         let (board, hash, own) = (&self.shard(hash).board, hash.short(), self.platform.thread()?);
-        // Any notice may be left to a thread that drains the backlog, which is deep in callbacks.
-        if self.has_backlog.load(Ordering::Relaxed) && self.platform.is_in_callback() {
-            return None;
-        }
         let is_others = |found: u64| found >> 32 == hash.0.into() && found != word(hash, own);
         if let Some(thread) = board.take(is_others) {
             claims.notices.add(hash, LoadId::of_thread(thread));
@@ -210,8 +218,26 @@ impl<K, V, P: Platform> Drop for OwedNotice<K, V, P> {
     fn drop(&mut self) {
         if let Some(engine) = self.engine.upgrade() {
             let mut state = engine.shard(self.hash).lock();
-            let _ended = state.claims.notices.take(self.hash.short(), |id| id == self.owed_by);
+            let _waiters = state.claims.notices.take(self.hash.short(), self.owed_by);
             drop(state);
         }
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+    use crate::platform::SpinLock;
+
+    #[test]
+    fn a_busy_key_has_one_record_until_its_last_notice_ends() {
+        let mut notices = Notices::<(), SpinLock>::default();
+        let (hash, tasks) = (ShortHash(7), LoadId::of_tasks());
+        (0..1000).for_each(|_| notices.add(hash, tasks));
+        for _ in 0..1000 {
+            assert_eq!(notices.0.len(), 1);
+            notices.take(hash, tasks);
+        }
+        assert!(notices.0.is_empty());
     }
 }

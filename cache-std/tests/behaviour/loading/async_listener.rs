@@ -1,6 +1,7 @@
 //! A removal listener that is async.
 
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
 use cache_std::{Builder, Cache, RemovalCause, Spawner, WeakCache};
@@ -127,6 +128,30 @@ fn notices_outlive_the_cache_but_an_executor_that_is_gone_strands_nobody() {
     drop(cache);
     tasks.run();
     assert_eq!(db.rows(), [(2, 5)].into());
+}
+
+#[test]
+fn a_destructor_that_panics_as_the_executor_goes_strands_nobody() {
+    #[derive(Clone, Default)]
+    struct Bomb(Arc<AtomicBool>);
+
+    impl Drop for Bomb {
+        fn drop(&mut self) {
+            assert!(!self.0.swap(false, SeqCst), "it was armed");
+        }
+    }
+
+    let ((spawn, spawned), bomb) = (std::sync::mpsc::channel(), Bomb::default());
+    let cache = Cache::<u64, Bomb>::builder().max_entries(99).listener_tasks(1);
+    let cache = cache.async_on_removal(move |task| _ = spawn.send(task), async |_, _, _| ());
+    let cache = cache.build().unwrap();
+    (0..9).for_each(|key| _ = cache.insert(key, bomb.clone()));
+    cache.invalidate_all();
+    bomb.0.store(true, SeqCst);
+    assert!(catch_unwind(AssertUnwindSafe(|| drop(spawned.recv()))).is_err());
+    for key in 0..9 {
+        at_once(cache.get_or_insert_with_async(&key, async || Bomb::default()));
+    }
 }
 
 #[test]

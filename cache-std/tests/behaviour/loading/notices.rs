@@ -1,5 +1,7 @@
 //! A load waits until the listener is done with its key, unless that would be waiting for itself.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Barrier, Mutex, OnceLock};
 
@@ -149,6 +151,100 @@ fn a_listener_waits_for_its_own_loader_on_another_thread_which_loads_the_key() {
     own.get_or_init(|| cache.downgrade());
     cache.insert(1, 77);
     assert_eq!(watchdog(move || (cache.invalidate(&1), cache.get(&2))), (true, Some(1)));
+}
+
+/// Makes `remove` take the value of key 1 away. When the listener first hears of it for `cause`, it
+/// waits for a loader on another thread, which loads key 1.
+fn listener_needs_the_key<V: Clone + Default + Send + Sync + 'static>(
+    builder: Builder<u64, V>,
+    (value, cause): (V, RemovalCause),
+    remove: fn(&Cache<u64, V>),
+) {
+    let own = Arc::new(OnceLock::<cache_std::WeakLoadingCache<u64, V, Down>>::new());
+    let [listening, loading] = [(); 2].map(|()| Arc::clone(&own));
+    let cache = builder.wait_timeout(SECOND * 999).on_removal(move |&key, _, heard| {
+        if (key, heard) == (1, cause) {
+            _ = listening.get().unwrap().upgrade().unwrap().load(&2);
+        }
+    });
+    let cache = cache.loader(move |&key| match key {
+        2 => Ok(loading.get().unwrap().upgrade().unwrap().load(&1).unwrap()),
+        _ => Ok(Some(V::default())),
+    });
+    let cache = cache.build().unwrap();
+    own.get_or_init(|| cache.downgrade());
+    cache.insert(1, value);
+    assert!(watchdog(move || (remove(&cache), cache.contains_key(&2)).1));
+}
+
+#[test]
+fn a_listener_that_hears_of_an_unstored_value_may_need_the_key_that_it_displaced() {
+    let builder = Cache::builder().max_weight(9, |_, &weight: &u32| weight.into());
+    listener_needs_the_key(builder, (1, RemovalCause::NotStored), |cache| {
+        cache.compute(&1, |_| Change::Put(10));
+    });
+}
+
+#[test]
+fn a_listener_that_runs_during_a_panic_may_need_its_key() {
+    #[derive(Default)]
+    struct Uncopyable(bool);
+
+    impl Clone for Uncopyable {
+        fn clone(&self) -> Self {
+            assert!(!self.0, "it cannot be copied");
+            Self(false)
+        }
+    }
+
+    let removed = (Uncopyable(true), RemovalCause::Explicit);
+    listener_needs_the_key(Cache::builder().max_entries(9), removed, |cache| {
+        assert!(catch_unwind(AssertUnwindSafe(|| cache.remove(&1))).is_err());
+    });
+}
+
+#[test]
+fn a_thread_delivers_its_own_notices_however_deep_another_is_in_the_listener() {
+    let is_loaded = Arc::new(AtomicBool::new(false));
+    let flag = Arc::clone(&is_loaded);
+    let own = Arc::new(OnceLock::<WeakCache<u64, u64>>::new());
+    let weak = Arc::clone(&own);
+    let cache = Cache::builder().max_entries(999).on_removal(move |&key, _, _| {
+        let cache = weak.get().unwrap().upgrade().unwrap();
+        if key != 40 {
+            cache.invalidate(&(key + 1));
+            return;
+        }
+        let other = cache.clone();
+        spawn(move || other.invalidate(&100)).join();
+        // A load that waited for a notice left to this thread would never end.
+        let loads = move || (100..=140).all(|key| load(&cache, key) == Ok(key));
+        flag.store(spawn(loads).join(), SeqCst);
+    });
+    let cache = cache.build().unwrap();
+    own.get_or_init(|| cache.downgrade());
+    (0..=40).chain(100..=140).for_each(|key| _ = cache.insert(key, 77));
+    watchdog(move || cache.invalidate(&0));
+    assert!(is_loaded.load(SeqCst));
+}
+
+#[test]
+fn what_expires_as_a_load_fails_is_reported_and_can_be_loaded_again() {
+    let (clock, notices) = (ManualClock::new(), Notices::new());
+    let builder = Cache::builder().max_entries(9).expire_after_write(SECOND).clock(clock.clone());
+    let cache = builder.on_removal(notices.listener()).build().unwrap();
+    cache.insert(1, 77);
+    // One of these shares the entry's shard. Each is claimed before the entry expires.
+    fn fail(cache: &Cache<u64, u64>, clock: &ManualClock, key: u64) -> Result<u64, Down> {
+        match key {
+            40 => clock.advance(SECOND * 9),
+            _ => assert!(cache.get_or_load(&key, || fail(cache, clock, key + 1)).is_err()),
+        }
+        Err(Down)
+    }
+    assert!(fail(&cache, &clock, 2).is_err());
+    assert_eq!(notices.take(), [(1, 77, RemovalCause::Expired)]);
+    assert_eq!(watchdog(move || (load(&cache, 1), cache.__validate())), (Ok(1), 0));
 }
 
 #[test]
