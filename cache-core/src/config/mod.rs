@@ -25,7 +25,7 @@ const SHARDS_PER_THREAD: usize = 8;
 const LEAST_SHARE: u64 = 256;
 /// Past this many shards, each needs a larger share. A shard keeps two kilobytes however few its entries.
 const MANY_SHARDS: u64 = 32;
-const LEAST_SHARE_OF_MANY: u64 = 1024;
+const LEAST_SHARE_OF_MANY: u64 = 2048;
 
 pub(crate) type Weigher<K, V> = Box<dyn Fn(&K, &V) -> u64 + Send + Sync>;
 pub(crate) type LifetimeRule<K, V> = Box<dyn Fn(&K, &V) -> Lifetime + Send + Sync>;

@@ -9,7 +9,7 @@ use super::Engine;
 use super::reclaim::{Amount, Announced, Collection, Goal};
 use super::shard::{Collected, Reports, Shard, State};
 use super::shrink::Thoroughness;
-use crate::platform::Platform;
+use crate::platform::{Platform, Threads};
 use crate::raw::blob::is_bytes;
 use crate::raw::lock::Locked;
 use crate::raw::payload::needs_drop;
@@ -35,14 +35,17 @@ pub(super) enum Leftover {
     Pages,
 }
 
+/// One hold of a shard's lock.
+pub(super) type Hold<'e, K, V, R> = Locked<'e, R, State<K, V, R>>;
+
 /// A shard's lock, which a caller either waits for or only tries.
 pub(super) trait Locker<'e, K: 'e, V: 'e, P: Platform>:
-    Fn() -> Option<Locked<'e, P::Lock, State<K, V, P::Lock>>>
+    Fn() -> Option<Hold<'e, K, V, P::Lock>>
 {
 }
 
 impl<'e, K: 'e, V: 'e, P: Platform, F> Locker<'e, K, V, P> for F where
-    F: Fn() -> Option<Locked<'e, P::Lock, State<K, V, P::Lock>>>
+    F: Fn() -> Option<Hold<'e, K, V, P::Lock>>
 {
 }
 
@@ -53,6 +56,13 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         if self.reclaim(shard, goal) == Leftover::Pages {
             self.evict_for_page(shard, self.now());
             self.reclaim(shard, Goal::Everything);
+        }
+        // Or writes to a few keys would leave the other shards' expired entries.
+        if self.is_timed() && self.platform.threads().may_block_in_reads() {
+            let now = self.recent_time();
+            if self.has_timers_due(now) {
+                self.expire_some(now);
+            }
         }
         if self.tidier.has_work() {
             self.tidy(Some(shard.index));

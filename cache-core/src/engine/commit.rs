@@ -53,6 +53,11 @@ const LONG_SPAN: Span = Span(1000 * MAX_CLOCK_LAG.as_nanos() as u64);
 
 pub(super) type Committed<K, V> = Result<Stored, Refused<K, V>>;
 
+#[cold]
+fn out_of_memory<K, V>(key: K, value: V) -> Committed<K, V> {
+    Err(Refused { key, value, reason: Refusal::OutOfMemory })
+}
+
 /// Holds a write's key, and decides under the lock whether the write goes ahead.
 pub(super) trait Precondition<K, V, P: Platform> {
     /// What is left to do once the lock is released.
@@ -183,14 +188,16 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
         value: V,
         own: Option<&Own<'_>>,
     ) -> Committed<K, V> {
-        let (shard, mut write) = (self.shard(hash), self.new_write(hash));
+        let Ok(shard) = self.shards.try_of(hash) else { return out_of_memory(key, value) };
+        let mut write = self.new_write(hash);
         self.prepare(shard, &mut write, &key, &value, own, Timing::Recent);
         self.commit(shard, &mut write, Always(key), value)
     }
 
     pub(crate) fn insert_if_absent(&self, hash: KeyHash, key: K, value: V) -> Committed<K, V> {
+        let Ok(shard) = self.shards.try_of(hash) else { return out_of_memory(key, value) };
         let mut write = self.prepared(hash, &key, &value, Lifetime::new());
-        self.commit(self.shard(hash), &mut write, IfAbsent(key), value)
+        self.commit(shard, &mut write, IfAbsent(key), value)
     }
 
     #[inline(always)]

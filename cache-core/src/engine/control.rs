@@ -21,12 +21,8 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         self.budget.set_max(capacity).map_err(|_| {
             ConfigError::new("set_capacity", "cannot go below the weight of the pinned entries")
         })?;
-        self.shards.build_all();
         // Writers that lock a shard after this see the new maximum, and those before are counted.
-        for shard in self.shards.iter() {
-            let mut state = shard.lock();
-            state.policy.set_share(self.share());
-        }
+        self.shards.set_share(|| self.share());
         self.evict_while(|| self.budget.excess(), now);
         self.release_memory();
         Ok(())
@@ -46,7 +42,8 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         Q: Eq + ?Sized,
     {
         self.enable(Needs::CHECKS);
-        let mut writer = self.writer(self.shard(hash), self.now());
+        let Some(shard) = self.shards.get(hash) else { return false };
+        let mut writer = self.writer(shard, self.now());
         let found = writer.state.find(hash.short(), key);
         let Some(position) = found.filter(|_| writer.live(found).is_some()) else { return false };
         let state = &mut *writer.state;
@@ -69,7 +66,8 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         K: Borrow<Q>,
         Q: Eq + ?Sized,
     {
-        let mut writer = self.writer(self.shard(hash), self.now());
+        let Some(shard) = self.shards.get(hash) else { return false };
+        let mut writer = self.writer(shard, self.now());
         let found = writer.state.find(hash.short(), key);
         let Some(position) = found.filter(|_| writer.live(found).is_some_and(Slot::is_pinned))
         else {

@@ -1,10 +1,9 @@
 //! Removes a key, or sweeps many out, a shard at a time in short holds of its lock.
 
 use equivalent::Equivalent;
-use lock_api::RawMutex;
 
 use super::cleanup::Cleanup;
-use super::{Engine, Shard, Writer};
+use super::{Engine, Writer};
 use crate::engine::claims::{Revoker, Scope};
 use crate::engine::tags::Tag;
 use crate::hash::{KeyHash, ShortHash};
@@ -21,28 +20,14 @@ pub(super) struct Sweep<'e, K, V, P: Platform>(&'e Engine<K, V, P>, Scope);
 
 impl<'e, K, V, P: Platform> Sweep<'e, K, V, P> {
     pub(super) fn begin(engine: &'e Engine<K, V, P>, scope: Scope) -> Self {
-        engine.shards.build_all();
-        engine.shards.iter().for_each(|shard| shard.lock().claims.begin_sweep(scope));
+        engine.shards.begin_sweep(scope);
         Self(engine, scope)
     }
 }
 
 impl<K, V, P: Platform> Drop for Sweep<'_, K, V, P> {
     fn drop(&mut self) {
-        end_together(&mut self.0.shards.iter(), self.1);
-    }
-}
-
-/// Takes every lock before it releases any. Otherwise a load could begin where the sweep has ended,
-/// and join an older one where it has not. Nothing else holds two shards, so this cannot deadlock.
-fn end_together<K, V, R: RawMutex>(
-    shards: &mut dyn Iterator<Item = &Shard<K, V, R>>,
-    scope: Scope,
-) {
-    if let Some(first) = shards.next() {
-        let mut state = first.lock();
-        end_together(shards, scope);
-        state.claims.end_sweep(scope);
+        self.0.shards.end_sweep(self.1);
     }
 }
 
@@ -52,7 +37,8 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     where
         Q: Equivalent<K> + ?Sized,
     {
-        let mut writer = self.writer(self.shard(hash), self.now());
+        let Some(shard) = self.shards.get(hash) else { return false };
+        let mut writer = self.writer(shard, self.now());
         let was_live = writer.invalidate(hash.short(), key, Revoker::Blind);
         writer.expire();
         writer.finish();
@@ -69,7 +55,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     where
         Q: Equivalent<K> + ?Sized,
     {
-        let (shard, now, mut result) = (self.shard(hash), self.now(), None);
+        let (shard, now, mut result) = (self.shards.get(hash)?, self.now(), None);
         let mut writer = self.writer(shard, now);
         let held =
             writer.state.find(hash.short(), key).map(|old| self.hold(shard, &writer.state, old));

@@ -131,11 +131,11 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         };
         let (share, records, page_limit) =
             (budget / shards as u64, config.source.clone(), config.page_limit);
-        let blueprint = move |index| {
+        let blueprint = move |index, share| {
             let slab = Slab::new(paging, &pages, &records).with_page_limit(page_limit);
             (Policy::new(order, share, seed ^ index as u64, &records), slab)
         };
-        let shards = Shards::new(shards, Box::new(blueprint));
+        let shards = Shards::new(shards, share, Box::new(blueprint));
         // With memory of its own, a cache must not come to need the global heap for an insert.
         if shards.len() == 1 || !matches!(config.source, Source::Global) || cfg!(loom) {
             shards.build_all();

@@ -2,13 +2,12 @@
 //!
 //! Each is done when about two thirds of the room is unused, so the removals that led to it pay for it.
 
-use super::collect::Locker;
+use super::collect::{Hold, Locker};
 use super::shard::{Shard, State};
 use super::{Engine, Writer};
 use crate::platform::{Platform, Threads};
 use crate::raw::blob::is_bytes;
 use crate::raw::directory::PageId;
-use crate::raw::lock::Locked;
 use crate::time::Tick;
 
 /// A table that is this small is left as it is, or a few entries that come and go would keep resizing it.
@@ -81,7 +80,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         shard: &'e Shard<K, V, P::Lock>,
         thoroughness: Thoroughness,
         lock: impl Locker<'e, K, V, P>,
-    ) -> Option<Locked<'e, P::Lock, State<K, V, P::Lock>>> {
+    ) -> Option<Hold<'e, K, V, P::Lock>> {
         let mut state = lock()?;
         if thoroughness == Thoroughness::Fully || Self::has_oversized_table(&state) {
             let mut writer = self.writer_from(shard, state, Tick::ZERO);

@@ -196,7 +196,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     }
 
     /// Removes a few expired entries from a shard whose lock is free.
-    fn expire_some(&self, now: Tick) {
+    pub(super) fn expire_some(&self, now: Tick) {
         // First, so that nothing is removed that could not be dropped.
         let Some(mut visit) = self.begin_visit() else { return };
         let is_due =

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use cache_core::{Config, DefaultHashBuilder, Platform, SpinPlatform, Tick};
 
-use crate::support::{Spin, Time, explode, untimed};
+use crate::support::{Spin, Time, explode, lead, untimed};
 
 #[test]
 fn a_smaller_capacity_empties_sparse_pages() {
@@ -61,6 +61,19 @@ fn a_listener_that_panics_at_the_largest_size_loses_no_notice() {
         (heard.load(Relaxed) + cache.len(), Arc::strong_count(&token) - 1),
         (2_000, cache.len())
     );
+}
+
+#[test]
+fn a_shard_that_is_built_during_an_invalidation_stores_no_load_until_it_ends() {
+    let cache = untimed(Config::new().max_entries(1_000).shards(64));
+    let load = |key| lead(&cache, key).fill(key);
+    cache.insert(0, 0).unwrap();
+    let mut keys = 1..20;
+    cache.invalidate_if(|_, _| keys.any(|key| load(key) != key));
+    assert_eq!(cache.len(), 1);
+
+    (1..20).for_each(|key| _ = load(key));
+    assert_eq!((cache.len(), cache.__validate()), (20, 0));
 }
 
 /// Goes over to another collector, as the child of a `fork` does.

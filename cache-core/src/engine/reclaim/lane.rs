@@ -28,7 +28,7 @@ const ASKED: usize = 1;
 const CLOSED: usize = 2;
 
 /// A lane that no writer has had to close opens this many times sooner.
-const FIRST_OPENING: u32 = 16;
+const FIRST_OPENING: u32 = 64;
 
 /// One writer's notice that it will close lanes after its next heavy fence.
 #[derive(Clone, Copy)]

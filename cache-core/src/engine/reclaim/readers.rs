@@ -16,7 +16,7 @@ use crate::raw::per_thread::PerThread;
 use crate::sync::{AtomicBool, AtomicU64, AtomicUsize, Ordering, fence};
 
 /// How long a writer gives busy readers to report, which is less than a heavy fence takes.
-const SPINS: u32 = if cfg!(loom) { 0 } else { 32 };
+const SPINS: usize = if cfg!(loom) { 0 } else { 32 };
 
 /// When something was unlinked. The end of an epoch is the end of all before it.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -201,7 +201,7 @@ impl<R: RawMutex> Readers<R> {
     #[cold]
     fn pass_lagging(&self, epoch: Epoch, own: Option<&Lane>, threads: &impl Threads) -> bool {
         self.lagging(epoch).for_each(Lane::ask);
-        for _ in 0..SPINS {
+        for () in core::iter::repeat_n((), SPINS) {
             core::hint::spin_loop();
             // The thread that we wait for may be waiting for us.
             own.inspect(|lane| lane.catch_up(&self.epochs.current, threads));

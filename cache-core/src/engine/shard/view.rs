@@ -58,10 +58,8 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
     #[inline(always)]
     unsafe fn held<'e>(&'e self, handle: Handle, announcement: Announcement<'e>) -> Held<'e, K, V> {
         // SAFETY: the entry is not reclaimed while it is announced, and `Held` lends it for no longer.
-        Held {
-            entry: unsafe { self.shared.directory.slots().get(handle).entry() },
-            _announcement: announcement,
-        }
+        let entry = unsafe { self.shared.directory.slots().get(handle).entry() };
+        Held { entry, _announcement: announcement }
     }
 }
 

@@ -39,6 +39,13 @@ fn misses_of_one_other_key_drop_what_has_expired() {
 }
 
 #[test]
+fn writes_of_one_key_drop_what_has_expired_in_every_shard() {
+    let (cache, census, _) = expiring(5_000);
+    (0..5_000).for_each(|_| _ = cache.insert(0, census.value(0)));
+    assert_eq!((cache.len(), census.live()), (1, 1));
+}
+
+#[test]
 fn loads_that_store_nothing_drop_what_has_expired() {
     let (cache, census, _) = expiring(2_000);
     (2_000..6_000).for_each(|key| assert!(cache.get_or_load(&key, || Err(())).is_err()));

@@ -4,3 +4,4 @@ mod footprint;
 mod lanes;
 mod misses;
 mod reclamation;
+mod shrinking;
