@@ -267,6 +267,26 @@ impl<'e, K: Eq, V: Clone, P: Platform> Computing<'e, K, V, P> {
         self.seen.as_ref().map(|seen| &seen.value)
     }
 
+    /// With no value, removes the key's expired entry and reports it, as a load would. If it says that
+    /// it did, the key is worth another read, since the listener may have written it.
+    pub fn remove_expired(&self) -> bool {
+        if self.seen.is_some() {
+            return false;
+        }
+        let (engine, hash) = (self.turn.engine, self.turn.hash);
+        let (shard, now) = (engine.shard(hash), engine.now());
+        let state = shard.lock();
+        let old = state.find::<K>(hash.short(), self.ticket.key()).filter(|old| {
+            let slot = state.slot(old.handle);
+            !slot.is_live(now) && !slot.is_kept(now)
+        });
+        let Some(old) = old else { return false };
+        let mut writer = engine.writer_from(shard, state, now);
+        writer.remove(old, RemovalCause::Expired);
+        writer.finish();
+        true
+    }
+
     /// With no value, a notice of the key to wait for, as a load would.
     pub fn notice(&self) -> Option<Flight<V, P>> {
         self.seen.is_none().then(|| self.turn.engine.notice_of(self.turn.hash))?

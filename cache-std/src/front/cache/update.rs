@@ -21,6 +21,10 @@ async fn begin<'c, K: Eq, V: Clone>(
     {}
     loop {
         let computing = Computing::begin(turn, key());
+        if computing.remove_expired() {
+            turn = computing.into_turn();
+            continue;
+        }
         let Some(notice) = computing.notice() else { return computing };
         turn = computing.into_turn();
         if wait_on(notice.id(), notice).await.is_none() {

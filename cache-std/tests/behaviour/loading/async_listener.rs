@@ -4,10 +4,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
-use cache_std::{Builder, Cache, RemovalCause, Spawner, WeakCache};
+use cache_std::{Builder, Cache, Change, ManualClock, RemovalCause, Spawner, WeakCache};
 use test_support::origin::{Origin, PANICKING};
 use test_support::tasks::{Tasks, at_once, block_on, start, yield_now};
-use test_support::{Notices, watchdog};
+use test_support::{Notices, SECOND, watchdog};
 
 /// A listener that waits while the origin holds its key, and then saves the value there.
 fn saving(spawner: impl Spawner, db: &Arc<Origin>) -> Builder<u64, u64> {
@@ -19,6 +19,19 @@ fn saving(spawner: impl Spawner, db: &Arc<Origin>) -> Builder<u64, u64> {
             db.set(&[(key, Some(value))]);
         }
     })
+}
+
+#[test]
+fn a_compute_of_an_expired_key_waits_for_its_notice() {
+    let (tasks, db, clock) = (Tasks::default(), Origin::new(), ManualClock::new());
+    let cache = saving(tasks.clone(), &db).expire_after_write(SECOND).clock(clock.clone());
+    let cache = cache.build().unwrap();
+    cache.insert(1, 77);
+    clock.advance(SECOND);
+    let add_one = async |old: Option<u64>| Change::Put(old.or(db.row(1)).unwrap() + 1);
+    let compute = start(cache.compute_once_async(&1, add_one));
+    tasks.run();
+    assert_eq!((compute.finish(), cache.get(&1)), (Some(78), Some(78)));
 }
 
 #[test]

@@ -35,6 +35,19 @@ fn saving(builder: Builder<u64, u64>) -> (Builder<u64, u64>, Saver) {
 }
 
 #[test]
+fn a_compute_of_an_expired_key_reads_what_the_listener_saved() {
+    let clock = ManualClock::new();
+    let builder = Cache::builder().max_entries(9).expire_after_write(SECOND);
+    let (builder, Saver { db, go, .. }) = saving(builder.clock(clock.clone()));
+    let cache = builder.build().unwrap();
+    drop(go);
+    cache.insert(1, 77);
+    clock.advance(SECOND);
+    let add_one = |old: Option<&u64>| Change::Put(old.copied().or(db.row(1)).unwrap() + 1);
+    assert_eq!((cache.compute_once(&1, add_one), cache.get(&1)), (Some(78), Some(78)));
+}
+
+#[test]
 fn every_kind_of_load_reads_what_the_listener_saved() {
     type Removal = fn(&Cache<u64, u64>, &ManualClock);
     let removals: [Removal; 4] = [
