@@ -70,7 +70,7 @@ struct Query<'a, 'c, K, V, E>(Vec<Load<'c, K, V, E>>, &'a Origin<K, V, E>);
 
 impl<K, V, E> Drop for Query<'_, '_, K, V, E> {
     fn drop(&mut self) {
-        for Load { ticket, answer } in self.0.drain(..) {
+        for Load { ticket, answer, .. } in self.0.drain(..) {
             if let (Some(ticket), Some(Answer::Own(Ok(Some(value))))) = (ticket, answer) {
                 (self.1.not_stored)(ticket.key(), &value);
             }
@@ -177,8 +177,11 @@ where
     /// Calls the origin for the loads at some places, and shares what it finds under their leases.
     async fn query(&mut self, loads: &mut [Load<'_, K, V, E>], own: Vec<(usize, Option<Lease>)>) {
         let (places, leases): (Vec<_>, Vec<_>) = own.into_iter().unzip();
-        let own = places.iter().filter_map(|&place| loads[place].ticket.take());
-        let mut query = Query(own.map(Load::new).collect(), self.origin);
+        let own = places.iter().filter_map(|&place| {
+            let Load { ticket, after_batch, .. } = &mut loads[place];
+            Some(Load { after_batch: *after_batch, ..Load::new(ticket.take()?) })
+        });
+        let mut query = Query(own.collect(), self.origin);
         self.origin.call(&mut query.0, &mut self.request).await;
 
         let (asked, mut fillings) = (self.now(), Vec::new());

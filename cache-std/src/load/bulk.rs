@@ -9,14 +9,14 @@
 //! each failure. That finds a bad row in a few calls, and stops early if the origin is down.
 
 use std::borrow::Borrow;
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::hash::{BuildHasher, Hash};
 use std::time::Duration;
 
 use cache_core::internal::Joining;
 
 use super::access::{Loads, Reports};
-use super::call::Load;
+use super::call::{AfterBatch, Load};
 use super::{Answer, Borrowed, Claim, Flight, Loaded, Ticket};
 use crate::error::LoadError;
 use crate::monitor::WaitWatch;
@@ -85,6 +85,8 @@ pub(crate) struct Bulk<'c, 'q, K, V, E, S, Q: ?Sized> {
     leading: Vec<usize>,
     flights: VecDeque<(usize, Flight<V>, Awaited)>,
     suspects: Vec<(usize, LoadError<E>)>,
+    /// The places whose own batches failed, which `on_load_error` has not heard of.
+    unreported: HashSet<usize>,
     /// How many suspects were last tried at once, and how many that left. `None` until the first.
     attempt: Option<(usize, usize)>,
     /// Keys that loaded and that failed alone, since the start or the first suspect.
@@ -142,6 +144,7 @@ where
             leading: Vec::new(),
             flights: VecDeque::new(),
             suspects,
+            unreported: HashSet::new(),
             attempt: None,
             loaded: 0,
             failed: 0,
@@ -214,7 +217,7 @@ where
                     Some(loaded) => self.record(place, Some(Answer::Own(loaded))),
                     None => {
                         held.add(ticket.id());
-                        loads.push(Load::new(ticket));
+                        loads.push(self.load(ticket));
                         self.leading.push(place);
                     }
                 },
@@ -225,6 +228,16 @@ where
             }
         }
         loads
+    }
+
+    fn load<'t>(&self, ticket: Ticket<'t, K, V>) -> Load<'t, K, V, E> {
+        Load { after_batch: self.after_batch(), ..Load::new(ticket) }
+    }
+
+    /// It stays the same while any load of the caller's is running.
+    fn after_batch(&self) -> AfterBatch {
+        let is_final = self.goal == Goal::AllKeys && !self.is_probing();
+        if is_final { AfterBatch::Report } else { AfterBatch::Retry }
     }
 
     /// Takes back the loads that the caller has ended.
@@ -245,7 +258,7 @@ where
         let tickets = loads.into_iter().filter_map(|load| load.ticket);
         let freed = tickets.map(|ticket| self.cache.core.hand_off(ticket));
         let (loads, flights): (_, Vec<_>) =
-            freed.map(|(ticket, flight)| (Load::new(ticket), flight)).unzip();
+            freed.map(|(ticket, flight)| (self.load(ticket), flight)).unzip();
         let end = spawn(loads);
         let awaited = |(place, flight)| (place, flight, Awaited::HandedOff(grouping, end.clone()));
         self.flights.extend(self.leading.drain(..).zip(flights).map(awaited));
@@ -268,10 +281,12 @@ where
 
     fn record_own(&mut self, place: usize, answer: Option<Answer<V, E>>) {
         match answer {
-            Some(Answer::BatchFailed(error))
-                if self.goal == Goal::AllKeys && self.attempt.is_none() =>
-            {
+            Some(Answer::BatchFailed(error)) if self.after_batch() == AfterBatch::Report => {
                 self.keys[place].1 = Some(Err(error));
+            }
+            Some(Answer::BatchFailed(error)) => {
+                self.unreported.insert(place);
+                self.suspects.push((place, error));
             }
             answer => self.record(place, answer),
         }
@@ -304,9 +319,12 @@ where
         }
         let count = self.suspects.len();
         if count == 0 || self.seems_down() {
-            self.suspects
-                .drain(..)
-                .for_each(|(place, error)| self.keys[place].1 = Some(Err(error)));
+            for (place, error) in self.suspects.drain(..) {
+                if self.unreported.contains(&place) {
+                    self.cache.access(self.keys[place].0).report(&error);
+                }
+                self.keys[place].1 = Some(Err(error));
+            }
             return None;
         }
         let size = match self.attempt {

@@ -93,17 +93,27 @@ pub(crate) enum Keep {
     Private,
 }
 
+/// What follows if a load's whole batch fails.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum AfterBatch {
+    /// The key has failed, and `on_load_error` hears of it.
+    Report,
+    /// Its caller tries the key again, or else makes the report.
+    Retry,
+}
+
 /// One key's load, as its leader holds it. Between the call and the conclusion it has both a
 /// ticket and an answer. Dropping the ticket abandons it.
 pub(crate) struct Load<'c, K, V, E> {
     pub(crate) ticket: Option<Ticket<'c, K, V>>,
     pub(crate) answer: Option<Answer<V, E>>,
+    pub(crate) after_batch: AfterBatch,
 }
 
 impl<'c, K: Eq, V: Clone, E> Load<'c, K, V, E> {
     #[inline]
     pub(crate) fn new(ticket: Ticket<'c, K, V>) -> Self {
-        Self { ticket: Some(ticket), answer: None }
+        Self { ticket: Some(ticket), answer: None, after_batch: AfterBatch::Report }
     }
 
     /// Takes the ticket and the value or absence that was found for it, if it has both.
@@ -168,7 +178,7 @@ pub(super) fn distribute<K: Hash + Eq, V, E>(
     not_stored: impl Fn(&K, &V),
 ) {
     let mut open = HashMap::with_capacity(loads.len());
-    for Load { ticket, answer } in loads {
+    for Load { ticket, answer, .. } in loads {
         if let Some(ticket) = ticket {
             *answer = Some(Answer::Own(Ok(None)));
             open.insert(ticket.key(), answer);
@@ -220,11 +230,13 @@ pub(super) fn fail<'c, K, V, E: Send + Sync + 'static>(
     error: &LoadError<E>,
     end: fn(Ticket<'c, K, V>, Failure),
 ) {
+    let is_of_batch = tickets(loads).count() > 1 && !matches!(error, LoadError::Overloaded);
     if let Some(shield) = shield {
-        tickets(loads).for_each(|ticket| shield.report(ticket.key(), error));
+        let last = loads.iter().filter(|it| !is_of_batch || it.after_batch == AfterBatch::Report);
+        last.flat_map(|load| &load.ticket).for_each(|ticket| shield.report(ticket.key(), error));
     }
     let mut failure = failure_of(error);
-    if tickets(loads).count() > 1 && !matches!(error, LoadError::Overloaded) {
+    if is_of_batch {
         failure = Arc::new(OtherFailure::OfBatch(failure));
     }
     for load in loads {

@@ -7,7 +7,7 @@ use std::pin::pin;
 
 use super::access::{Loads, Reports, without_freshness};
 use super::bulk::{Bulk, Goal, Grouping, PROBES, reload_batches};
-use super::call::{self, Keep, Load, tickets};
+use super::call::{self, AfterBatch, Keep, Load, tickets};
 use super::limit::{Permit, WhenFull};
 use super::{Answer, Borrowed, Loaded, Ticket};
 use crate::error::LoadError;
@@ -177,6 +177,10 @@ where
         let pairs = call::run_async(&mut watch, self.shield, pin!(pairs)).await;
         drop(watch);
         let pairs = pairs.map_err(|failed| {
+            // A panic ends the whole call, so no key is tried again.
+            if matches!(failed.error, LoadError::Panicked) {
+                loads.iter_mut().for_each(|load| load.after_batch = AfterBatch::Report);
+            }
             call::fail(self.shield, loads, &failed.error, Ticket::fail);
             failed.resume()
         })?;

@@ -206,7 +206,7 @@ where
         let result = if let Some(load_many) = request.load_many() {
             Box::pin(self.call_many(loads, load_many, request.purpose(), permit)).await
         } else {
-            let [Load { ticket: Some(ticket), answer }] = loads else { return };
+            let [Load { ticket: Some(ticket), answer, .. }] = loads else { return };
             // Read under the ticket, so that a reload never builds on a value that was overwritten.
             let old = (request.purpose() == Purpose::Refresh).then(|| ticket.current()).flatten();
             let watch = &mut self.monitor.begin_load(request.purpose(), 1);

@@ -159,6 +159,23 @@ fn the_hook_hears_each_failure_of_a_closure_once() {
     );
 }
 
+#[test]
+fn the_hook_hears_once_of_each_key_that_a_split_batch_leaves_failed() {
+    let keys = Vec::from_iter(0..40);
+    for bad in [7..8, 0..40] {
+        let (heard, rows) = (Heard::default(), bad.clone());
+        let cache = Cache::<u64, u64>::builder().max_entries(99).on_load_error(heard.hook());
+        let found = cache.build().unwrap().get_or_load_each(&keys, |keys| {
+            let is_sound = !keys.iter().any(|key| rows.contains(key));
+            is_sound.then(|| Vec::from_iter(keys.iter().map(|&key| (key, key)))).ok_or(Down)
+        });
+        let mut heard = heard.take();
+        heard.sort_unstable();
+        assert_eq!(found.iter().filter(|found| found.is_err()).count(), heard.len());
+        assert_eq!(heard, Vec::from_iter(bad.map(|key| (key, "down"))));
+    }
+}
+
 for_each_flavour!(
     a_sole_caller_takes_its_error_back,
     the_hook_hears_what_a_refresh_or_a_stale_value_hides,
