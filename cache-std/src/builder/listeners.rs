@@ -89,8 +89,12 @@ impl<K, V, S, L> Builder<K, V, S, L> {
     }
 
     /// [`on_removal`](Self::on_removal) for a listener that is async. It gets copies, in tasks of
-    /// `spawner`, and hears of each key's removals in order. A load of a key waits until its earlier
+    /// `spawner`, and hears of each key's removals one at a time. A load of a key waits until its earlier
     /// notices are done, unless the listener makes that load or waits for it.
+    ///
+    /// A call's notices of a key come before those of any call that began after it returned. Those of one
+    /// call, or of calls that overlap, may come in either order. So a listener that saves values should
+    /// pass over [`Replaced`](RemovalCause::Replaced), or compare versions.
     ///
     /// [Some](Self::listener_tasks) notices run at a time, and 1,024 more can wait. Past half of that,
     /// loads wait for room. Past all of it, a call that removes an entry blocks. Since the listener might
