@@ -18,7 +18,7 @@ use crate::raw::payload::needs_drop;
 /// contents may fall by as much before it is worked out again.
 const CONTENTS_PER_WAITING: u32 = 34;
 /// Where only slots wait, more of them may.
-const CONTENTS_PER_WAITING_SLOT: u32 = 16;
+const CONTENTS_PER_WAITING_SLOT: u32 = 8;
 /// They may always be this many, if they take no more than [`FEW_BYTES`].
 const FEW_SLOTS: usize = 48;
 const FEW_BYTES: usize = 2048;

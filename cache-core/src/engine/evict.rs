@@ -12,6 +12,7 @@ use core::cmp::Reverse;
 use core::ptr;
 
 use super::cleanup::{Cleanup, Cleanups};
+use super::shard::State;
 use super::{Engine, Shard, Writer};
 use crate::hash::{KeyHash, ShortHash};
 use crate::outcome::RemovalCause;
@@ -369,9 +370,10 @@ impl<K, V, P: Platform> Writer<'_, K, V, P> {
     }
 
     /// The entry that brought `debt` in this hold. It may have expired since, but is not reclaimed.
+    /// Lending the whole writer would make every write copy it.
     #[inline(never)]
-    pub(super) fn debtor(&self, debt: Debt) -> Debtor {
-        let slot = self.state.slot(debt.handle);
+    pub(super) fn debtor(state: &State<K, V, P::Lock>, debt: Debt) -> Debtor {
+        let slot = state.slot(debt.handle);
         Debtor { weight: slot.weight(), density: Density::of(slot) }
     }
 

@@ -11,7 +11,6 @@ use crate::outcome::RemovalCause;
 use crate::platform::Platform;
 use crate::raw::table::Position;
 
-const BUCKETS_PER_HOLD: usize = 8;
 const TAGGED_PER_HOLD: usize = 64;
 
 /// An invalidation in progress, of which every shard knows from before the first entry goes until
@@ -70,27 +69,11 @@ impl<K, V, P: Platform> Engine<K, V, P> {
 
     pub(crate) fn invalidate_all(&self) {
         let (now, sweep) = (self.now(), Sweep::begin(self, Scope::All));
-        for shard in self.shards.iter() {
-            let (mut next, mut generation) = (0, None);
-            loop {
-                let mut writer = self.writer(shard, now);
-                let (table, buckets) = (&writer.state.table, writer.state.table.bucket_count());
-                if generation.replace(table.generation()) != Some(table.generation()) {
-                    // A resize moved every entry.
-                    next = 0;
-                }
-                let end = buckets.min(next + BUCKETS_PER_HOLD);
-                for index in next..end {
-                    let positions = writer.state.table.positions_in(index);
-                    positions.for_each(|position| _ = writer.invalidate_at(position));
-                }
-                writer.finish();
-                next = end;
-                if next == buckets {
-                    break;
-                }
-            }
-        }
+        self.for_each_position(
+            || now,
+            |_| (),
+            |writer, position| _ = writer.invalidate_at(position),
+        );
         drop(sweep);
         self.release_memory();
     }

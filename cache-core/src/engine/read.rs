@@ -28,7 +28,15 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     {
         let shard = self.shards.get(hash)?;
         match self.find_quickly(shard, hash.short(), key) {
-            FirstProbe::Found(held) => return self.hit_found(shard, held, with),
+            FirstProbe::Found(held) => {
+                return match self.live_at_a_glance(held.slot()) {
+                    Some(now) => {
+                        held.slot().hit();
+                        Some(with(held.entry(), now))
+                    }
+                    None => self.hit_held(shard, held, with),
+                };
+            }
             FirstProbe::Missing => return None,
             FirstProbe::Unsure => {}
         }
@@ -48,24 +56,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         Q: Equivalent<K> + ?Sized,
     {
         let shard = self.shards.get(hash)?;
-        self.hit_found(shard, self.find(shard, hash.short(), key)?, with)
-    }
-
-    #[inline(always)]
-    fn hit_found<'e, R>(
-        &'e self,
-        shard: &'e Shard<K, V, P::Lock>,
-        held: Held<'e, K, V>,
-        with: impl FnOnce(&Entry<'_, K, V>, Tick) -> R,
-    ) -> Option<R>
-    where
-        K: Eq,
-    {
-        let Some(now) = self.live_at_a_glance(held.slot()) else {
-            return self.hit_held(shard, held, with);
-        };
-        held.slot().hit();
-        Some(with(held.entry(), now))
+        self.hit_held(shard, self.find(shard, hash.short(), key)?, with)
     }
 
     /// The rest of a hit on an entry whose times need a closer look, or whose cost is to be counted.

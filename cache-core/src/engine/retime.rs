@@ -10,8 +10,6 @@ use crate::raw::table::Position;
 use crate::sync::Ordering;
 use crate::time::{Span, Tick};
 
-const BUCKETS_PER_HOLD: usize = 8;
-
 #[derive(Clone, Copy)]
 struct Retiming {
     old: Span,
@@ -42,30 +40,16 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         self.has_rules.store(true, Ordering::Relaxed);
         self.enable(Needs::CHECKS);
         let retiming = Retiming { old, new, jitter: self.config.jitter.unwrap_or(0.0) };
-        for shard in self.shards.iter() {
-            let (mut next, mut generation) = (0, None);
-            loop {
-                let mut writer = self.writer(shard, self.read_clock());
-                if self.config.is_off() {
-                    writer.state.claims.absences.void_all();
-                }
-                let (table, buckets) = (&writer.state.table, writer.state.table.bucket_count());
-                if generation.replace(table.generation()) != Some(table.generation()) {
-                    // A resize moved every entry.
-                    next = 0;
-                }
-                let end = buckets.min(next + BUCKETS_PER_HOLD);
-                for index in next..end {
-                    let positions = writer.state.table.positions_in(index);
-                    positions.for_each(|position| writer.retime(position, which, retiming));
-                }
-                writer.finish();
-                next = end;
-                if next == buckets {
-                    break;
-                }
+        let forget_absences = |writer: &mut Writer<'_, K, V, P>| {
+            if self.config.is_off() {
+                writer.state.claims.absences.void_all();
             }
-        }
+        };
+        self.for_each_position(
+            || self.read_clock(),
+            forget_absences,
+            |writer, position| writer.retime(position, which, retiming),
+        );
         Ok(())
     }
 }

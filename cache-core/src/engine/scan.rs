@@ -11,10 +11,17 @@ use core::iter::FusedIterator;
 use super::cleanup::Cleanups;
 use super::invalidate::Sweep;
 use super::shard::Held;
-use super::{Engine, Shard};
+use super::{Engine, Shard, Writer};
 use crate::engine::claims::{Revoker, Scope};
 use crate::hash::{KeyHash, ShortHash};
 use crate::platform::Platform;
+use crate::raw::table::Position;
+use crate::time::Tick;
+
+const BUCKETS_PER_HOLD: usize = 8;
+/// Writers that keep a table shrinking and growing could restart a walk of its buckets for ever. So after this
+/// many starts it takes one hold, as each of those resizes did.
+const MAX_STARTS: u32 = 8;
 
 /// The first hash that a walk has not covered yet.
 #[derive(Clone, Copy)]
@@ -63,6 +70,45 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             });
         }
         Some(Step { shard, entries })
+    }
+
+    /// Shows `visit` every entry that stays throughout, at least once, in short holds of the locks. Each hold
+    /// is at the time `now`, and starts with `begin`.
+    pub(super) fn for_each_position(
+        &self,
+        now: impl Fn() -> Tick,
+        begin: impl Fn(&mut Writer<'_, K, V, P>),
+        visit: impl Fn(&mut Writer<'_, K, V, P>, Position),
+    ) {
+        for shard in self.shards.iter() {
+            let (mut next, mut generation, mut starts) = (0, None, 0);
+            loop {
+                let mut writer = self.writer(shard, now());
+                begin(&mut writer);
+                let (table, buckets) = (&writer.state.table, writer.state.table.bucket_count());
+                if generation.replace(table.generation()) != Some(table.generation()) {
+                    // A resize moved every entry.
+                    (next, starts) = (0, starts + 1);
+                }
+                let end = if starts > MAX_STARTS {
+                    buckets
+                } else {
+                    buckets.min(next + BUCKETS_PER_HOLD)
+                };
+                for index in next..end {
+                    writer
+                        .state
+                        .table
+                        .positions_in(index)
+                        .for_each(|position| visit(&mut writer, position));
+                }
+                writer.finish();
+                next = end;
+                if next == buckets {
+                    break;
+                }
+            }
+        }
     }
 
     pub(crate) fn iter(&self) -> Iter<'_, K, V, P> {

@@ -454,7 +454,7 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
     pub(super) fn finish_settled(self, debt: Option<Debt>, first: impl FnOnce()) {
         if let Some(debt) = debt {
             let Self { engine, shard, now, .. } = self;
-            let debtor = self.debtor(debt);
+            let debtor = Self::debtor(&self.state, debt);
             let own = self.needs_cleanup().then(|| self.unlock());
             let cleanups = engine.pay(debt, debtor, shard, now, own);
             first();

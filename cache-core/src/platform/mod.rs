@@ -135,12 +135,6 @@ pub unsafe trait Platform: Send + Sync + 'static {
         CALLBACKS.fetch_sub(1, Ordering::Relaxed);
     }
 
-    /// Whether this thread is inside a [callback](Self::enter_callback).
-    #[doc(hidden)]
-    fn is_in_callback(&self) -> bool {
-        CALLBACKS.load(Ordering::Relaxed) > 0
-    }
-
     /// A number for the calling thread. Only with one do loads wait for the listener. Called under a lock.
     #[inline(always)]
     #[doc(hidden)]

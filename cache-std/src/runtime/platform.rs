@@ -136,10 +136,6 @@ unsafe impl Platform for StdPlatform {
         callbacks::leave();
     }
 
-    fn is_in_callback(&self) -> bool {
-        callbacks::is_inside()
-    }
-
     #[inline(always)]
     fn thread(&self) -> Option<NonZeroU32> {
         Some(callbacks::thread())

@@ -88,6 +88,13 @@ impl<'l, T: Threads> Search<'l, T> {
 
 /// For the lane's own thread.
 impl Lane {
+    /// One in which no search begins, and so which nobody writes to.
+    pub(super) fn barred() -> Self {
+        let lane = Self::default();
+        core::mem::forget(lane.record.take_own());
+        lane
+    }
+
     /// `None` if the lane is not open, or its thread is inside another read.
     #[inline(always)]
     pub(super) fn search<'l, T: Threads>(&'l self, threads: &'l T) -> Option<Search<'l, T>> {

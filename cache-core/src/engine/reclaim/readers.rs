@@ -56,7 +56,7 @@ pub(crate) struct Readers<R> {
 impl<R: RawMutex> Default for Readers<R> {
     fn default() -> Self {
         Self {
-            lanes: PerThread::default(),
+            lanes: PerThread::with_vacant(Lane::barred().into()),
             epochs: CachePadded::default(),
             shared: Record::default(),
         }
@@ -119,8 +119,10 @@ impl<R: RawMutex> Readers<R> {
 
     /// Begins a search with no pin, if the calling thread's lane is open.
     #[inline(always)]
+    #[allow(unsafe_code)]
     pub(crate) fn search<'r, T: Threads>(&'r self, threads: &'r T) -> Option<Search<'r, T>> {
-        self.lane(threads)?.search(threads)
+        // SAFETY: the lanes were made with a vacant one.
+        unsafe { self.lanes.get_or_vacant(threads.current()) }?.search(threads)
     }
 
     /// Begins any other read.
