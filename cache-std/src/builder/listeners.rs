@@ -104,13 +104,16 @@ impl<K, V, S, L> Builder<K, V, S, L> {
     /// Notices go on after the cache is dropped, but not after the executor drops its tasks. So await
     /// [`shutdown_async`](crate::Cache::shutdown_async) before that.
     ///
+    /// Any thread may remove an entry, so `spawner` must work on all: use a `Handle`, not `tokio::spawn`.
+    ///
     /// ```
     /// # #[tokio::main(flavor = "current_thread")]
     /// # async fn main() -> Result<(), cache_std::ConfigError> {
     /// # let builder = cache_std::Cache::<u8, u32>::builder().max_entries(100);
     /// let (save, mut saved) = tokio::sync::mpsc::channel(8);
+    /// let runtime = tokio::runtime::Handle::current();
     /// let drafts = builder
-    ///     .async_on_removal(|task| _ = tokio::spawn(task), move |id, draft, _cause| {
+    ///     .async_on_removal(move |task| _ = runtime.spawn(task), move |id, draft, _cause| {
     ///         let save = save.clone();
     ///         async move { _ = save.send((id, draft)).await }
     ///     })
