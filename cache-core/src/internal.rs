@@ -14,8 +14,12 @@ pub use crate::config::Timeout;
 use crate::config::{Config, ConfigError};
 use crate::engine::claims::{Claim, Failure, Flight, Outcome, Recalled, Ticket};
 pub use crate::engine::claims::{Computing, Hit, Joining, OwedNotice, Turn};
+pub use crate::engine::snapshot::{
+    NotRestored, Prepared, Restore, Saved, SavedClock, SavedTimes, Visited,
+};
 use crate::platform::Platform;
 pub use crate::platform::{LoadId, MAX_CLOCK_LAG, ThreadIndex, Threads, Waited};
+pub use crate::policy::{Standing, Worth};
 pub use crate::raw::per_thread::PerThread;
 use crate::report::EntryInfo;
 pub use crate::time::Backoff;
@@ -127,6 +131,44 @@ where
     /// Tells the listener and the statistics of a loaded value that no ticket was filled with.
     pub fn report_not_stored(&self, key: &K, value: &V) {
         self.engine.report_not_stored(self.hash(key), key, value);
+    }
+}
+
+/// Calls for snapshots.
+#[doc(hidden)]
+impl<K, V, P: Platform, S> Cache<K, V, P, S>
+where
+    K: Hash + Eq + Send + Sync + 'static,
+    V: Send + Sync + 'static,
+    S: BuildHasher,
+{
+    /// Shows `each` the worth and weight of every entry. It runs under a lock, so it is no user code.
+    pub fn survey(&self, each: impl FnMut(Worth, u64)) {
+        self.engine.survey(each);
+    }
+
+    /// Shows `each` every entry that stays throughout, once and with no lock held, until it fails.
+    pub fn visit_all<E>(
+        &self,
+        each: impl FnMut(Visited<'_, K, V>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.engine.visit_all(each)
+    }
+
+    /// Starts to log the writes and invalidations that saved entries must not undo.
+    pub fn begin_restore(&self) -> Restore<'_, K, V, P> {
+        Restore::begin(&self.engine)
+    }
+
+    /// Runs the cache's rules on a saved entry, for a `restore` that this cache began.
+    pub fn prepare_saved(
+        &self,
+        restore: &Restore<'_, K, V, P>,
+        (key, value): (K, V),
+        saved: &Saved,
+        clock: SavedClock,
+    ) -> Result<Prepared<K, V>, NotRestored> {
+        restore.prepare(self.hash(&key), (key, value), saved, clock)
     }
 }
 

@@ -13,7 +13,7 @@ use core::hash::{BuildHasher, Hash};
 pub use self::bytes::BytesCache;
 use crate::config::{Config, ConfigError};
 use crate::engine::claims::Change;
-use crate::engine::{Engine, Own};
+use crate::engine::{Engine, Own, Tag};
 use crate::hash::KeyHash;
 use crate::hasher::DefaultHashBuilder;
 use crate::outcome::{Refused, Stored};
@@ -123,7 +123,7 @@ where
         lifetime: impl Into<Lifetime>,
         tags: impl IntoIterator<Item: AsRef<str>>,
     ) -> Result<Stored, Refused<K, V>> {
-        let tags: Vec<_> = tags.into_iter().map(|tag| self.engine.tag(tag.as_ref())).collect();
+        let tags: Vec<_> = tags.into_iter().map(|tag| Tag::of(tag.as_ref())).collect();
         self.engine.insert(
             self.hash(&key),
             key,
@@ -135,7 +135,7 @@ where
     /// Removes the entries with `tag`, and returns how many. No load that began earlier will store
     /// a value with it.
     pub fn invalidate_tag(&self, tag: &str) -> usize {
-        self.engine.invalidate_tag(self.engine.tag(tag))
+        self.engine.invalidate_tag(Tag::of(tag))
     }
 
     /// Stores `value` unless `key` has a live one.

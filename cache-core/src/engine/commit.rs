@@ -87,6 +87,10 @@ pub(super) trait Precondition<K, V, P: Platform> {
     /// Gives up the key, and runs no user code.
     fn end(self, writer: &mut Writer<'_, K, V, P>) -> (K, Self::Rest);
 
+    /// Runs in the same hold, once the value is stored.
+    #[inline(always)]
+    fn stored(_: &Self::Rest, _: &mut Writer<'_, K, V, P>, _: &Write) {}
+
     /// Runs with no lock held, before the listener, which may be slow.
     #[inline(always)]
     fn unlocked(_: Self::Rest, _: KeyHash, _refused: Option<&(K, V)>) {}
@@ -283,6 +287,9 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
         let mut entry = Some((key, value));
         let stored =
             if holds { writer.store(old, write, &mut entry) } else { Err(Refusal::Occupied) };
+        if stored.is_ok() {
+            C::stored(&rest, &mut writer, write);
+        }
         let debt = writer.settle();
         writer.finish_settled(debt, || C::unlocked(rest, write.hash, entry.as_ref()));
         stored.map_err(|reason| {
@@ -325,7 +332,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     pub(super) fn derive_tags(&self, key: &K, value: &V) -> Tags {
         let mut tags = Tags::default();
         if let Some(rule) = &self.config.tag_rule {
-            rule(key, value, &mut |name| tags.derive(self.tag(name)));
+            rule(key, value, &mut |name| tags.derive(Tag::of(name)));
         }
         tags
     }

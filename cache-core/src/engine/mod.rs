@@ -28,12 +28,12 @@ mod scan;
 mod shard;
 mod shards;
 mod shrink;
+pub(crate) mod snapshot;
 mod tags;
 mod tidy;
 mod writer;
 
 use alloc::boxed::Box;
-use core::hash::BuildHasher;
 use core::mem::take;
 
 use crossbeam_utils::CachePadded;
@@ -43,15 +43,14 @@ pub(crate) use self::commit::Own;
 pub use self::scan::Iter;
 use self::shard::Shard;
 use self::shards::Shards;
+pub(crate) use self::tags::Tag;
 use self::tidy::Tidier;
 use self::writer::Writer;
 use crate::config::{Config, ConfigError};
 use crate::engine::budget::Budget;
 use crate::engine::bytes::ByteHeap;
 use crate::engine::reclaim::{Pins, Readers};
-use crate::engine::tags::Tag;
 use crate::hash::KeyHash;
-use crate::hasher::DefaultHashBuilder;
 use crate::platform::Platform;
 use crate::policy::{Order, Policy, Turn};
 use crate::raw::arena::Tenancy;
@@ -84,7 +83,6 @@ pub(crate) struct Engine<K, V, P: Platform> {
     shards: Shards<K, V, P::Lock>,
     pub(crate) config: Config<K, V>,
     heap: Option<ByteHeap<P::Lock>>,
-    tag_hasher: DefaultHashBuilder,
     pub(crate) budget: Budget<P::Lock>,
     /// What writes must see to before they lock, as [`Needs`]. Bits are only ever set.
     needs: AtomicU8,
@@ -143,7 +141,6 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         Ok(Self {
             shards,
             needs: AtomicU8::new(Needs::of(&config).0),
-            tag_hasher: DefaultHashBuilder::with_seed(seed.into()),
             usual_draft: config.draft(config.lifetime),
             has_rules: config.has_rules().into(),
             has_unequal_entries,
@@ -194,10 +191,6 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         if self.needs.load(Ordering::Relaxed) & need.0 == 0 {
             self.needs.fetch_or(need.0, Ordering::Relaxed);
         }
-    }
-
-    pub(crate) fn tag(&self, name: &str) -> Tag {
-        Tag(self.tag_hasher.hash_one(name))
     }
 
     pub(crate) fn absences_per_shard(&self) -> usize {

@@ -186,9 +186,10 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         let entry = held.entry();
         let gone = entry.slot.stale_until().map(StaleUntil::get).filter(|&gone| now < gone)?;
         entry.slot.hit();
-        let expiry = Tick(gone.0.saturating_sub(window.0));
+        // A restored entry may have expired before the clock's origin.
+        let since_expiry = Tick(window.0).since(gone.since(now).into());
         let due = entry.slot.refresh().is_some_and(|refresh| refresh.is_open(now));
-        Some(Stale { value: V::clone(&entry.value()), since_expiry: now.since(expiry), due })
+        Some(Stale { value: V::clone(&entry.value()), since_expiry, due })
     }
 
     /// Lends `key`'s live value to `with`, and leaves the policy and the idle deadline alone.

@@ -3,15 +3,26 @@
 use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
 use alloc::vec::Vec;
+use core::hash::Hasher;
 
 use crate::raw::directory::Handle;
 
 /// Invalidations that a load may overlap before it is distrusted whatever its tags.
 const LOG_LEN: usize = 4096;
 
-/// A tag's keyed hash. Two tags that collide only invalidate each other's entries.
+/// A tag's hash. Two tags that collide only invalidate each other's entries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Tag(pub(crate) u64);
+
+impl Tag {
+    /// SipHash-2-4 with a key of zero. Snapshots store it, so it is the same in every cache and build.
+    #[expect(deprecated, reason = "its successor does not promise an algorithm, and needs std")]
+    pub(crate) fn of(name: &str) -> Self {
+        let mut hasher = core::hash::SipHasher::new();
+        hasher.write(name.as_bytes());
+        Self(hasher.finish())
+    }
+}
 
 /// An entry's tags. Most have none, and then this is one empty word.
 #[derive(Default)]
@@ -121,6 +132,11 @@ impl TagIndex {
 
     fn get(&self, handle: Handle) -> Option<&(Lineage, Tags)> {
         self.maps.as_ref()?.by_entry.get(&handle)
+    }
+
+    pub(crate) fn derived(&self, handle: Handle) -> &[Tag] {
+        let lists = self.get(handle).and_then(|(_, tags)| tags.0.as_ref());
+        lists.map_or(&[], |lists| &lists.derived)
     }
 
     pub(crate) fn given(&self, handle: Handle) -> &[Tag] {

@@ -27,6 +27,7 @@ mod ghosts;
 mod history;
 mod recency;
 mod sketch;
+mod standing;
 mod window;
 mod worth;
 
@@ -39,6 +40,7 @@ pub(crate) use self::ghosts::{Ghost, Ghosts};
 pub(crate) use self::history::is_watched;
 use self::history::{Contents, Exit, History};
 pub(crate) use self::recency::Turn;
+pub use self::standing::{Standing, Worth};
 use self::window::{Vote, WindowTarget};
 pub(crate) use self::worth::Density;
 use crate::hash::ShortHash;

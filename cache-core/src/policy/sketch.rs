@@ -17,7 +17,7 @@ const RECORD_BITS: u32 = u16::BITS;
 const FRESHNESS_SHIFT: u32 = 9;
 const USES_SHIFT: u32 = 12;
 const FINGERPRINT_MASK: u64 = (1 << FRESHNESS_SHIFT) - 1;
-const MAX_USES: u8 = 15;
+pub(super) const MAX_USES: u8 = 15;
 /// The freshness of a key that was wanted in this tick.
 pub(super) const FRESH: u8 = 7;
 /// Times a record's bits, this repeats them in all four.

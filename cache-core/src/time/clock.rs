@@ -20,6 +20,12 @@ impl Tick {
         Self(nanos)
     }
 
+    /// The nanoseconds since the clock's origin.
+    #[inline]
+    pub const fn as_nanos(self) -> u64 {
+        self.0
+    }
+
     /// The time from `earlier` to this, or zero if it is not earlier.
     #[inline]
     pub const fn since(self, earlier: Self) -> Duration {

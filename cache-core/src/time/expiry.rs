@@ -161,7 +161,7 @@ impl Refresh {
     }
 
     /// When it is due if no reload comes to anything.
-    fn idle_time(&self) -> Tick {
+    pub(crate) fn idle_time(&self) -> Tick {
         // A reload that is running holds the true time.
         if self.is_running() { Tick::ZERO } else { Tick(self.at.load(Ordering::Relaxed)) }
     }

@@ -13,7 +13,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::mem::take;
 
-use super::Revoker;
+use super::{Revoker, Scope};
 use crate::engine::{Engine, Shard};
 use crate::hash::ShortHash;
 use crate::platform::{LoadId, Platform};
@@ -29,6 +29,10 @@ pub(super) struct KeySweeps<K> {
 }
 
 impl<K> KeySweeps<K> {
+    pub(super) fn is_running(&self) -> bool {
+        !self.logs.is_empty()
+    }
+
     #[cold]
     pub(super) fn log_end(&mut self, hash: ShortHash) {
         self.logs.iter_mut().for_each(|(_, log)| log.push(hash));
@@ -56,7 +60,10 @@ impl<K: Eq + Clone, V, P: Platform> Engine<K, V, P> {
         let logs = Logs(self, first.lock().claims.next_id());
         for shard in self.shards.iter() {
             let new = || KeySweeps { clone_key: K::clone, logs: Vec::new() }.into();
-            shard.lock().claims.key_sweeps.get_or_insert_with(new).logs.push((logs.1, Vec::new()));
+            let claims = &mut shard.lock().claims;
+            claims.key_sweeps.get_or_insert_with(new).logs.push((logs.1, Vec::new()));
+            // A restore may read a matching key after the test is gone.
+            claims.restores.log_sweep(Scope::Matching);
         }
         let mut removed = self.remove_matching(|key, _| matches(key));
         for round in 0..MAX_ROUNDS {

@@ -19,6 +19,7 @@ mod flight;
 mod key_sweep;
 mod notices;
 mod records;
+mod restores;
 mod ticket;
 mod turns;
 
@@ -38,6 +39,7 @@ pub(crate) use self::notices::Board;
 pub use self::notices::OwedNotice;
 use self::records::Role;
 pub(crate) use self::records::{Claims, Revoker, Scope};
+pub(super) use self::restores::RestoreClaim;
 use self::ticket::Predecessor;
 pub use self::ticket::Ticket;
 pub use self::turns::Turn;

@@ -13,6 +13,7 @@ use super::absences::Absences;
 use super::flight::{Boarding, Waiters};
 use super::key_sweep::KeySweeps;
 use super::notices::Notices;
+use super::restores::RestoreLogs;
 use super::turns::Turns;
 use crate::engine::tags::{Stamp, Tag, TagLog, Tags};
 use crate::hash::ShortHash;
@@ -116,6 +117,7 @@ pub(crate) enum Scope {
 pub(crate) struct Claims<K, V, R: RawMutex> {
     records: HashTable<Record<K, V, R>>,
     pub(crate) absences: Absences<K>,
+    pub(super) restores: RestoreLogs,
     pub(super) turns: Turns<K, V, R>,
     pub(super) spare_key: SpareArc<K>,
     pub(super) notices: Notices<V, R>,
@@ -139,6 +141,7 @@ impl<K, V, R: RawMutex> Default for Claims<K, V, R> {
         Self {
             records: HashTable::new(),
             absences: Absences::default(),
+            restores: RestoreLogs::default(),
             turns: Turns::default(),
             spare_key: SpareArc::NONE,
             notices: Notices::default(),
@@ -267,6 +270,17 @@ impl<K, V, R: RawMutex> Claims<K, V, R> {
         record.revoker.is_none()
     }
 
+    /// How many tickets, absences and restores a write may have to tell.
+    #[inline(always)]
+    fn revocable(&self) -> usize {
+        self.records.len() + self.absences.len() + self.restores.len()
+    }
+
+    /// Whether a write or a `compute` of a key with `hash` is on its way to the cache.
+    pub(crate) fn is_being_written(&mut self, hash: ShortHash) -> bool {
+        self.with_hash(hash).any(|record| matches!(record.role, Role::Writing | Role::Computing))
+    }
+
     /// Revokes the tickets of `key`, and forgets its absence.
     #[inline(always)]
     pub(crate) fn revoke<Q: Equivalent<K> + ?Sized>(
@@ -275,7 +289,7 @@ impl<K, V, R: RawMutex> Claims<K, V, R> {
         key: &Q,
         by: Revoker,
     ) {
-        if self.records.len() + self.absences.len() > 0 {
+        if self.revocable() > 0 {
             self.revoke_if(hash, key, by, move |role, _| {
                 by != Revoker::Load || role != Role::Writing
             });
@@ -288,7 +302,7 @@ impl<K, V, R: RawMutex> Claims<K, V, R> {
     where
         K: Eq,
     {
-        if self.records.len() + self.absences.len() > 1 {
+        if self.revocable() > 1 {
             self.revoke(hash, key, by);
         }
     }
@@ -302,7 +316,7 @@ impl<K, V, R: RawMutex> Claims<K, V, R> {
     ) where
         K: Eq,
     {
-        if self.records.len() + self.absences.len() > 1 {
+        if self.revocable() > 1 {
             self.revoke_if(hash, key, Revoker::Compute, |role, id| {
                 role != Role::Computing || !inside(id)
             });
@@ -330,6 +344,7 @@ impl<K, V, R: RawMutex> Claims<K, V, R> {
         Q: Equivalent<K> + ?Sized,
     {
         self.absences.void(hash, key);
+        self.restores.log_key(hash);
         let last = self.last;
         for record in self.with_hash(hash) {
             let id = LoadId { serial: record.serial, ..last };
@@ -341,12 +356,14 @@ impl<K, V, R: RawMutex> Claims<K, V, R> {
 
     /// Revokes without comparing keys, and so now and then another key's ticket as well.
     pub(crate) fn revoke_hash(&mut self, hash: ShortHash) {
+        self.restores.log_key(hash);
         self.with_hash(hash).for_each(|record| _ = record.revoker.get_or_insert(Revoker::Observer));
     }
 
     /// Until [`Self::end_sweep`], no load stores a value in `scope`: it may have been built from an
     /// entry that the sweep had not reached.
     pub(crate) fn begin_sweep(&mut self, scope: Scope) {
+        self.restores.log_sweep(scope);
         self.sweep_events = self.sweep_events.wrapping_add(1);
         let Scope::Tagged(tag) = scope else { return self.wide_sweeps += 1 };
         self.swept_tags.push(tag);
@@ -368,6 +385,13 @@ impl<K, V, R: RawMutex> Claims<K, V, R> {
                 record.revoker.get_or_insert(Revoker::Observer);
             }
         }
+    }
+
+    /// The scopes of the invalidations in progress.
+    pub(super) fn running_sweeps(&self) -> impl Iterator<Item = Scope> {
+        let by_key = self.key_sweeps.as_ref().is_some_and(|sweeps| sweeps.is_running());
+        let wide = (self.wide_sweeps > 0 || by_key).then_some(Scope::Matching);
+        self.swept_tags.iter().copied().map(Scope::Tagged).chain(wide)
     }
 
     /// A mark that is the same at two times only if no sweep ran in between. `None` during one.
