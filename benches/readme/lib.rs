@@ -4,3 +4,7 @@
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/migrating.md")]
 struct Migrating;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/snapshots.md")]
+struct Snapshots;

@@ -47,6 +47,7 @@
 //! | `tokio` | [`Spawner`] for `tokio::runtime::Handle`, and `Builder::tokio_clock` for tests that pause time |
 //! | `metrics` | `Cache::report_metrics`, which exports [`Stats`] through the `metrics` crate |
 //! | `tracing` | A span for each load, and events for failed refreshes and panicking callbacks |
+//! | `snapshot` | `Cache::save` and `Cache::restore`, which carry the entries over a restart, through serde |
 //! | `redis` | `Builder::fleet`, which shares values and invalidations between processes |
 //! | `redis-tls` | The same with `rediss://` URLs, through rustls |
 
@@ -59,6 +60,8 @@ mod load;
 mod monitor;
 mod platform;
 mod runtime;
+#[cfg(feature = "snapshot")]
+mod snapshot;
 mod store;
 mod sync;
 
@@ -89,5 +92,7 @@ pub use self::load::warm_up::{WarmUp, WarmUpProgress, WarmUpReport};
 pub use self::monitor::{Histogram, Stats};
 pub use self::platform::clock::ManualClock;
 pub use self::runtime::spawner::{Spawner, Task};
+#[cfg(feature = "snapshot")]
+pub use self::snapshot::{RestoreReport, SaveReport, SnapshotError, SnapshotOptions};
 pub use self::store::traits::{AsyncStore, Store};
 pub use self::store::{NoStore, WriteBehind, WriteThrough};

@@ -5,4 +5,6 @@ pub(crate) mod cache;
 #[cfg(feature = "redis")]
 mod fleet;
 pub(crate) mod loading;
+#[cfg(feature = "snapshot")]
+mod snapshot;
 mod writing;

@@ -61,6 +61,10 @@ pub(crate) trait PendingWrites<K, V>: Send + Sync {
     fn change_of(&self, key: &K) -> Option<Option<V>>
     where
         V: Clone;
+
+    /// Whether a value that is cached for `key` may be one that the store does not have.
+    #[cfg(feature = "snapshot")]
+    fn may_be_unstored(&self, key: &K) -> bool;
 }
 
 /// What one key learns from a load. Where there is no answer, it is claimed again.

@@ -39,7 +39,7 @@ impl<K, V> Shield<K, V> {
     }
 
     #[inline]
-    pub(super) fn pending_writes(&self) -> Option<Arc<dyn PendingWrites<K, V>>> {
+    pub(crate) fn pending_writes(&self) -> Option<Arc<dyn PendingWrites<K, V>>> {
         self.pending.get()?.upgrade()
     }
 

@@ -190,12 +190,14 @@ where
             // There is none if the dropping thread has handed them all over.
             state.leaving = Some(state.pending.oldest()?);
             let changes = take(&mut state.pending);
+            state.still_cached.extend_from_slice(&changes);
             let former = error.and_then(|error| state.lost.add(changes.len(), error.clone()));
             Some((changes, former))
         });
         let Some((changes, former)) = dequeued else { return };
         let (local, _running) = (&self.target.local, Running::with(&[self.id]));
         changes.iter().for_each(|change| local.invalidate(&change.0));
+        let still_cached = self.state.with(|state| std::mem::take(&mut state.still_cached));
         if let Some(error) = error {
             local.monitor.count_many(Event::WriteLost, changes.len());
             for change in &changes {
@@ -205,7 +207,7 @@ where
             }
         }
         self.update(|state| state.leaving = None);
-        local.monitor.catch_panic("drop", || drop((changes, former)));
+        local.monitor.catch_panic("drop", || drop((changes, still_cached, former)));
     }
 
     /// Empties the queue, and gives up all that the store has not confirmed. It may have some of that.

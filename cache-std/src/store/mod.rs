@@ -70,6 +70,15 @@ where
     {
         self.get(key)
     }
+
+    #[cfg(feature = "snapshot")]
+    fn may_be_unstored(&self, key: &K) -> bool {
+        let hash = self.target.hash(key);
+        self.state.with(|state| {
+            state.pending.get(hash, key).is_some()
+                || state.still_cached.iter().any(|change| change.0 == *key)
+        })
+    }
 }
 
 /// All that a write touches.

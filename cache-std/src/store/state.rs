@@ -64,6 +64,8 @@ pub(super) struct State<K, V, E> {
     /// The oldest write, while some that have left the queue have yet to leave the cache or reach
     /// the user's handler.
     pub(super) leaving: Option<Serial>,
+    /// Those changes themselves, for as long as the cache may still have them.
+    pub(super) still_cached: Vec<Change<K, V>>,
     pub(super) lost: Failures<E>,
     /// Batches that the fleet was not told of.
     pub(super) unannounced: Failures<E>,
@@ -114,6 +116,7 @@ impl<K, V, E> State<K, V, E> {
             ran_since_drop: false,
             due: Serial::default(),
             leaving: None,
+            still_cached: Vec::new(),
             lost: Failures::NONE,
             unannounced: Failures::NONE,
             stalls: Failures::NONE,

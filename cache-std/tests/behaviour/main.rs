@@ -10,5 +10,7 @@ mod loading;
 mod memory;
 mod protection;
 mod refresh;
+#[cfg(feature = "snapshot")]
+mod snapshots;
 mod statistics;
 mod writes;

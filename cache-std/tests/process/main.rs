@@ -12,6 +12,8 @@ mod heap;
 mod maintenance;
 #[cfg(target_os = "linux")]
 mod resident;
+#[cfg(feature = "snapshot")]
+mod snapshots;
 #[cfg(target_os = "linux")]
 mod threads;
 #[cfg(target_os = "linux")]

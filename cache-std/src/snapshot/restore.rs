@@ -1,0 +1,187 @@
+//! Fills a cache from a snapshot, a block at a time.
+//!
+//! The engine's restore begins before the first byte is read, and serves as the ticket of every key: any
+//! write or invalidation from then on beats the saved entry. A block is checksummed, decoded, vetted and
+//! then stored, so a fault stores nothing of its block.
+
+use std::cmp::Reverse;
+use std::fs::File;
+use std::hash::{BuildHasher, Hash};
+use std::io::{ErrorKind, Read};
+use std::path::Path;
+use std::time::Duration;
+
+use cache_core::internal::{NotRestored, Saved, SavedClock, Worth};
+
+use super::format::{self, Header, Moment, Record};
+use super::frame::FrameReader;
+use super::plan::Plan;
+use super::{Codec, SnapshotError, Snapshots, downtime};
+use crate::load::shield::Shield;
+use crate::runtime::platform::StdPlatform;
+
+type Restore<'c, K, V> = cache_core::internal::Restore<'c, K, V, StdPlatform>;
+
+/// What a [`restore`](crate::Cache::restore) made of a snapshot. Each entry counts once.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RestoreReport {
+    /// The entries that were stored, including any that are of use only as stale values.
+    pub restored: u64,
+    /// Those whose time had passed.
+    pub expired: u64,
+    /// Those whose keys had an entry or a pending write, or were written or invalidated meanwhile.
+    pub superseded: u64,
+    /// Those that the cache had no room for.
+    pub no_room: u64,
+    /// How long ago the snapshot was saved. `None` if the system's time has gone back so that this is
+    /// unknown, and then every entry that can expire is taken to have expired.
+    pub age: Option<Duration>,
+}
+
+impl RestoreReport {
+    fn count(&mut self, outcome: Result<(), NotRestored>) {
+        *match outcome {
+            Ok(()) => &mut self.restored,
+            Err(NotRestored::Expired) => &mut self.expired,
+            Err(NotRestored::Superseded) => &mut self.superseded,
+            Err(NotRestored::NoRoom) => &mut self.no_room,
+        } += 1;
+    }
+}
+
+/// An entry that has been read, and is not stored yet.
+struct Candidate<K, V> {
+    /// Its key and value, or why it is not to be stored.
+    entry: Result<(K, V), NotRestored>,
+    saved: Saved,
+}
+
+/// What the blocks of one restore share.
+struct Run<'r, K, V> {
+    restore: &'r Restore<'r, K, V>,
+    clock: SavedClock,
+    plan: Plan,
+    report: RestoreReport,
+}
+
+impl<K, V, S, C> Snapshots<'_, K, V, S, C>
+where
+    K: Hash + Eq + Send + Sync + 'static,
+    V: Send + Sync + 'static,
+    S: BuildHasher,
+    C: Codec<K, V>,
+{
+    pub(crate) fn restore(&self, path: &Path) -> Result<RestoreReport, SnapshotError> {
+        let restore = self.core.begin_restore();
+        let read = || {
+            let mut file = File::open(path).map_err(|error| match error.kind() {
+                ErrorKind::NotFound => SnapshotError::Missing(path.into()),
+                _ => error.into(),
+            })?;
+            let report = self.read(&restore, &mut file)?;
+            match file.read(&mut [0])? {
+                0 => Ok(report),
+                _ => Err(SnapshotError::Damaged("there are bytes after its end")),
+            }
+        };
+        read().map_err(|error| error.at(path))
+    }
+
+    pub(crate) fn restore_from(
+        &self,
+        stream: &mut dyn Read,
+    ) -> Result<RestoreReport, SnapshotError> {
+        self.read(&self.core.begin_restore(), stream)
+    }
+
+    fn read(
+        &self,
+        restore: &Restore<'_, K, V>,
+        stream: &mut dyn Read,
+    ) -> Result<RestoreReport, SnapshotError> {
+        let mut frames = FrameReader::begin(stream)?;
+        let header = Header::decode(frames.read()?)?;
+        let mut run = self.start(restore, &header)?;
+        loop {
+            let records = format::entries(frames.read()?, header.saved.tick)?;
+            if records.is_empty() {
+                return Ok(run.report);
+            }
+            let mut block = Vec::with_capacity(records.len());
+            for Record { key, value, saved } in records {
+                block.push(Candidate { entry: Ok(C::decode(key, value)?), saved });
+            }
+            self.vet(&mut block);
+            self.store(&mut run, block);
+        }
+    }
+
+    /// Checks that the snapshot is for this cache, and works out how long ago it was saved.
+    fn start<'r>(
+        &self,
+        restore: &'r Restore<'r, K, V>,
+        header: &Header,
+    ) -> Result<Run<'r, K, V>, SnapshotError> {
+        let (options, platform, saved) = (self.options, self.core.platform(), header.saved);
+        if header.encoding != C::ENCODING {
+            return Err(SnapshotError::OtherKind);
+        } else if header.version != options.version {
+            let (saved, expected) = (header.version, options.version);
+            return Err(SnapshotError::OtherVersion { saved, expected });
+        }
+        // The time of day last, so that a pause between the two readings adds to the downtime.
+        let (boot, now) = (downtime::boot_of(&platform.time), restore.now());
+        let (tick, wall) = (now.as_nanos(), downtime::wall_time(options));
+        let age = downtime::between(saved, Moment { wall, tick, boot });
+        if let Some(max_age) = options.max_age.filter(|&most| age.is_none_or(|age| age > most)) {
+            return Err(SnapshotError::TooOld { age, max_age });
+        }
+        Ok(Run {
+            restore,
+            clock: SavedClock { at_save: saved.tick, age, now },
+            plan: Plan::new(&header.survey, options.reloads_per_second),
+            report: RestoreReport { age, ..RestoreReport::default() },
+        })
+    }
+
+    /// Rules out the entries of a block that are known to be out of date outside the engine. Whatever
+    /// reaches the engine from here on beats them anyway. No lock is held.
+    fn vet(&self, block: &mut [Candidate<K, V>]) {
+        if let Some(queue) = self.shield.and_then(Shield::pending_writes) {
+            for Candidate { entry, .. } in block {
+                if entry.as_ref().is_ok_and(|(key, _)| queue.may_be_unstored(key)) {
+                    *entry = Err(NotRestored::Superseded);
+                }
+            }
+        }
+    }
+
+    /// Stores those entries of a block that are worth their room.
+    fn store(&self, run: &mut Run<'_, K, V>, block: Vec<Candidate<K, V>>) {
+        let Run { restore, clock, plan, report } = run;
+        let mut ready = Vec::with_capacity(block.len());
+        for Candidate { entry, saved } in block {
+            let prepared =
+                entry.and_then(|entry| self.core.prepare_saved(restore, entry, &saved, *clock));
+            let live = prepared.as_ref().ok().filter(|entry| !entry.is_stale());
+            plan.note(saved.worth, saved.weight, live.map_or(0, |entry| entry.weight()));
+            // A stale value is worth less than any live one.
+            let worth = live.map_or(Worth::default(), |_| saved.worth);
+            match prepared {
+                Ok(entry) => ready.push((worth, Some(entry))),
+                Err(reason) => report.count(Err(reason)),
+            }
+        }
+        plan.revise();
+        let mut order: Vec<_> = ready.iter().map(|(worth, _)| Reverse(*worth)).zip(0..).collect();
+        order.sort_unstable();
+        for (Reverse(worth), index) in order {
+            let Some(entry) = Option::take(&mut ready[index].1) else { continue };
+            // Only a pinned entry may evict.
+            let room = if entry.is_pinned() { u64::MAX } else { restore.room() };
+            let turn = plan.admit(worth, entry.weight(), room).ok_or(NotRestored::NoRoom);
+            report.count(turn.and_then(|turn| restore.commit(entry, turn)));
+        }
+    }
+}
