@@ -3,6 +3,7 @@
 
 use alloc::borrow::ToOwned;
 use alloc::boxed::Box;
+use alloc::sync::Arc;
 use core::borrow::Borrow;
 use core::hash::{BuildHasher, Hash};
 use core::time::Duration;
@@ -10,13 +11,14 @@ use core::time::Duration;
 use equivalent::Equivalent;
 
 use crate::cache::Cache;
-pub use crate::config::Timeout;
 use crate::config::{Config, ConfigError};
+pub use crate::config::{NoticeId, NoticeOrder, NoticeQueue, Timeout};
 use crate::engine::claims::{Claim, Failure, Flight, Outcome, Recalled, Ticket};
 pub use crate::engine::claims::{Computing, Hit, Joining, OwedNotice, Turn};
 pub use crate::engine::snapshot::{
     NotRestored, Prepared, Restore, Saved, SavedClock, SavedTimes, Visited,
 };
+use crate::outcome::RemovalCause;
 use crate::platform::Platform;
 pub use crate::platform::{LoadId, MAX_CLOCK_LAG, ThreadIndex, Threads, Waited};
 pub use crate::policy::{Standing, Worth};
@@ -33,6 +35,18 @@ impl<K, V> Config<K, V> {
     /// Shows `hook` each key that a value is about to be stored for, with no lock held.
     pub fn on_store(mut self, hook: impl Fn(&K) + Send + Sync + 'static) -> Self {
         self.on_store = Some(Box::new(hook));
+        self
+    }
+
+    /// [`on_removal`](Self::on_removal) for a listener that leaves its notices in `queue`.
+    pub fn queue_notices(
+        mut self,
+        queue: Arc<dyn NoticeQueue>,
+        order: NoticeOrder,
+        listener: impl Fn(&K, &V, RemovalCause, NoticeId) + Send + Sync + 'static,
+    ) -> Self {
+        (self.notice_queue, self.notice_order) = (Some(queue), order);
+        self.listener = Some(Box::new(listener));
         self
     }
 
@@ -102,9 +116,15 @@ where
         self.engine.retime(which, time.into())
     }
 
-    /// From the listener, keeps the loads of `key` waiting for `owed_by` until the result is dropped.
-    pub fn owe_notice(&self, key: &K, owed_by: LoadId) -> OwedNotice<K, V, P> {
-        OwedNotice::new(&self.engine, self.hash(key), owed_by)
+    /// From the listener, keeps the loads that wait for the notice `id` waiting for `owed_by`, until the
+    /// result is dropped.
+    pub fn owe_notice(&self, id: NoticeId, owed_by: LoadId) -> OwedNotice<K, V, P> {
+        OwedNotice::new(&self.engine, id.hash(), owed_by)
+    }
+
+    /// A notice that another thread has yet to deliver, unless its id is among those `passed` over.
+    pub fn any_notice(&self, passed: &[LoadId]) -> Option<Flight<V, P>> {
+        self.engine.any_notice(passed)
     }
 
     /// Refuses every value from now on, and removes all entries.
@@ -267,9 +287,15 @@ impl<K, V, P: Platform> Ticket<'_, K, V, P> {
         self.engine().is_none()
     }
 
-    /// A notice of the key that a reload should wait for, before it asks again.
-    pub fn notice(&self) -> Option<Flight<V, P>> {
-        self.engine()?.notice_of(self.hash())
+    /// A notice of the key that a reload should wait for, before it asks again. The listener may first
+    /// hear of the expired entry that is to be reloaded.
+    pub fn notice(&self) -> Option<Flight<V, P>>
+    where
+        K: Eq,
+    {
+        let engine = self.engine()?;
+        engine.report_if_kept(self.hash(), self.key());
+        engine.notice_of(self.hash())
     }
 
     /// For a reload, how many of its entry's have failed in a row.

@@ -65,6 +65,8 @@ pub enum Refusal {
     Occupied,
     /// The cache has been shut down.
     Closed,
+    /// An async listener is so far behind that no more notices may wait for it.
+    Backlogged,
 }
 
 impl fmt::Display for Refusal {
@@ -79,6 +81,7 @@ impl fmt::Display for Refusal {
             Self::Pinned => "pinned entries leave no room for the entry",
             Self::Expired => "the entry's lifetime is zero",
             Self::Closed => "the cache has been shut down",
+            Self::Backlogged => "the async removal listener is too far behind",
             Self::Occupied => "the key already has a value",
         })
     }

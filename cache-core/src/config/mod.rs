@@ -1,14 +1,18 @@
 //! A cache's settings, and the checks on them.
 
 pub(crate) mod bytes;
+mod listener;
 mod timeouts;
 
 use alloc::boxed::Box;
+use alloc::sync::Arc;
 use core::alloc::GlobalAlloc;
 use core::error::Error;
 use core::fmt;
 use core::time::Duration;
 
+use self::listener::Listener;
+pub use self::listener::{NoticeId, NoticeOrder, NoticeQueue};
 pub use self::timeouts::Timeout;
 use self::timeouts::{Timeouts, check_order};
 use crate::outcome::RemovalCause;
@@ -31,7 +35,6 @@ pub(crate) type Weigher<K, V> = Box<dyn Fn(&K, &V) -> u64 + Send + Sync>;
 pub(crate) type LifetimeRule<K, V> = Box<dyn Fn(&K, &V) -> Lifetime + Send + Sync>;
 pub(crate) type TagRule<K, V> = Box<dyn Fn(&K, &V, &mut dyn FnMut(&str)) + Send + Sync>;
 pub(crate) type KeyHook<K> = Box<dyn Fn(&K) + Send + Sync>;
-pub(crate) type Listener<K, V> = Box<dyn Fn(&K, &V, RemovalCause) + Send + Sync>;
 
 /// What a miss of an entry would cost.
 pub(crate) enum Cost<K, V> {
@@ -55,6 +58,8 @@ pub struct Config<K, V> {
     pub(crate) cost: Option<Cost<K, V>>,
     pub(crate) by_recency: bool,
     pub(crate) listener: Option<Listener<K, V>>,
+    pub(crate) notice_order: NoticeOrder,
+    pub(crate) notice_queue: Option<Arc<dyn NoticeQueue>>,
     pub(crate) rule: Option<LifetimeRule<K, V>>,
     pub(crate) lifetime: Lifetime,
     pub(crate) after_access: Option<Span>,
@@ -85,6 +90,8 @@ impl<K, V> Config<K, V> {
             cost: None,
             by_recency: false,
             listener: None,
+            notice_order: NoticeOrder::RemovalLast,
+            notice_queue: None,
             rule: None,
             lifetime: Lifetime::new(),
             after_access: None,
@@ -222,6 +229,7 @@ impl<K, V> Config<K, V> {
         self,
         listener: impl Fn(&K, &V, RemovalCause) + Send + Sync + 'static,
     ) -> Self {
+        let listener = move |key: &K, value: &V, cause, _| listener(key, value, cause);
         Self { listener: Some(Box::new(listener)), ..self }
     }
 
@@ -263,7 +271,8 @@ impl<K, V> Config<K, V> {
     /// Whether entries can differ in their times, tags or costs, or a hook wants to see them.
     pub(crate) fn has_rules(&self) -> bool {
         let times = self.rule.is_some() || self.jitter.is_some();
-        times || self.tag_rule.is_some() || self.cost.is_some() || self.on_store.is_some()
+        let hooks = self.on_store.is_some() || self.notice_queue.is_some();
+        times || hooks || self.tag_rule.is_some() || self.cost.is_some()
     }
 
     /// Checks the settings, and returns the budget and the number of shards. A cache of bytes

@@ -11,11 +11,16 @@ use core::sync::atomic::Ordering;
 
 use super::Engine;
 use super::reclaim::Goal;
-use super::shard::Shard;
-use crate::hash::KeyHash;
+use super::shard::{Shard, State};
+use crate::config::NoticeId;
+use crate::hash::{KeyHash, ShortHash};
 use crate::outcome::RemovalCause;
 use crate::platform::Platform;
 use crate::raw::list::Notices;
+use crate::raw::lock::Locked;
+use crate::raw::slot::Slot;
+use crate::raw::table::Position;
+use crate::time::Provenance;
 
 /// Cleanups that may run inside one another, which a small stack has room for.
 const MAX_DEPTH: u32 = 16;
@@ -111,7 +116,13 @@ impl<K, V, P: Platform> Cleanup<'_, K, V, P> {
     fn report(&mut self) {
         if let Some(listener) = &self.engine.config.listener {
             let (engine, shard) = (self.engine, self.shard);
-            shard.report(&mut self.notices, listener, |hash| engine.end_notice(shard, hash));
+            shard.report(
+                &mut self.notices,
+                |slot, key, value, cause| {
+                    listener(key, value, cause, engine.begin_notice(shard, slot, cause));
+                },
+                |hash| engine.end_notice(shard, hash),
+            );
         }
     }
 }
@@ -210,7 +221,65 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         if let Some(listener) = &self.config.listener {
             // The write may still owe notices, so a wait in the listener must count as this thread's.
             let _nested = Nested::enter(&self.platform);
-            listener(key, value, RemovalCause::NotStored);
+            let id = NoticeId::of_unstored(self.shard(hash).index, hash.short());
+            listener(key, value, RemovalCause::NotStored, id);
         }
+    }
+
+    /// Whether an entry that is kept past its expiry must be [reported](Self::report_kept) before its key
+    /// is read from the origin, which may lack its value. Only where loads wait for notices.
+    pub(super) fn is_unsaved(&self, slot: Slot<'_>) -> bool {
+        self.config.listener.is_some()
+            && self.platform.thread().is_some()
+            && slot.refresh().is_some_and(|it| it.provenance() == Provenance::Written)
+    }
+
+    /// Unlocks `state`, and reports the kept entry at `position` in place of its later removal.
+    #[cold]
+    pub(super) fn report_kept(
+        &self,
+        shard: &Shard<K, V, P::Lock>,
+        mut state: Locked<'_, P::Lock, State<K, V, P::Lock>>,
+        position: Position,
+    ) {
+        /// Ends the notice even if the listener panics.
+        struct Owed<'e, K, V, P: Platform>(
+            &'e Engine<K, V, P>,
+            &'e Shard<K, V, P::Lock>,
+            ShortHash,
+        );
+
+        impl<K, V, P: Platform> Drop for Owed<'_, K, V, P> {
+            fn drop(&mut self) {
+                self.0.end_notice(self.1, self.2);
+            }
+        }
+
+        let Some(listener) = &self.config.listener else { return };
+        let held = self.hold(shard, &state, position);
+        let (entry, cause) = (held.entry(), RemovalCause::Expired);
+        entry.slot.refresh().inspect(|it| it.set_provenance(Provenance::Reported));
+        self.owe_notice(shard, &mut state.claims, entry.slot, cause);
+        drop(state);
+        let _nested = Nested::enter(&self.platform);
+        let _owed = Owed(self, shard, entry.slot.header().hash);
+        listener(&entry.key(), &entry.value(), cause, self.begin_notice(shard, entry.slot, cause));
+    }
+
+    /// [`Self::report_kept`] for any unsaved entry of `key`. Says whether there was one.
+    pub(crate) fn report_if_kept(&self, hash: KeyHash, key: &K) -> bool
+    where
+        K: Eq,
+    {
+        if self.config.listener.is_none() || self.config.stale_window.is_none() {
+            return false;
+        }
+        let (shard, now) = (self.shard(hash), self.now());
+        let state = shard.lock();
+        let kept = state.find(hash.short(), key).filter(|old| {
+            let slot = state.slot(old.handle);
+            !slot.is_live(now) && self.is_unsaved(slot)
+        });
+        kept.map(|kept| self.report_kept(shard, state, kept)).is_some()
     }
 }

@@ -294,7 +294,12 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
         writer.finish_settled(debt, || C::unlocked(rest, write.hash, entry.as_ref()));
         stored.map_err(|reason| {
             let (key, value) = entry.expect("a refused entry is not taken");
-            Refused { key, value, reason }
+            let is_turned_away = write.draft.is_turned_away && reason != Refusal::Occupied;
+            Refused {
+                key,
+                value,
+                reason: if is_turned_away { Refusal::Backlogged } else { reason },
+            }
         })
     }
 
@@ -310,6 +315,10 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
         }
         if let Some(cost) = &self.config.cost {
             write.draft.cost = self.estimate_cost(cost, write.hash, key, value);
+        }
+        if self.config.notice_queue.as_ref().is_some_and(|queue| !queue.admit()) {
+            let draft = self.config.draft(Lifetime { expire: Some(Span(0)), refresh: None });
+            write.draft = Draft { hash: write.draft.hash, is_turned_away: true, ..draft };
         }
         write.tags = self.derive_tags(key, value);
         write.tags.give(own.tags);

@@ -420,9 +420,9 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
             if config.counts_writes {
                 state.counters.removed(slot, cause, state.len, &config.source);
             }
-            if config.listener.is_some() {
-                self.notices.push(slot, cause);
-                self.engine.owe_notice(self.shard, &mut state.claims, slot.header().hash);
+            if config.listener.is_some() && !slot.is_reported() {
+                self.notices.push(slot, cause, state.slab.slots());
+                self.engine.owe_notice(self.shard, &mut state.claims, slot, cause);
             }
         }
         state.retired.push(slot);

@@ -177,8 +177,8 @@ impl Chain {
     }
 }
 
-/// Removed entries that the listener has yet to hear of. They are linked by `prev`, since they are
-/// in a [`Chain`] as well.
+/// Removed entries that the listener has yet to hear of, oldest first. They are linked by `prev`, since
+/// they are in a [`Chain`] as well. This is the newest, which links to the oldest.
 #[derive(Default)]
 pub(crate) struct Notices(Option<Handle>);
 
@@ -189,16 +189,29 @@ impl Notices {
     }
 
     #[inline]
-    pub(crate) fn push(&mut self, slot: Slot<'_>, cause: RemovalCause) {
+    pub(crate) fn push(&mut self, slot: Slot<'_>, cause: RemovalCause, slots: Slots<'_>) {
         slot.header().fate.set_unreported(cause);
-        slot.header().prev.set(self.0.replace(slot.handle()));
+        let (own, mut oldest) = (Some(slot.handle()), Some(slot.handle()));
+        if let Some(last) = self.0.replace(slot.handle()) {
+            let link = &slots.get(last).header().prev;
+            oldest = link.get();
+            link.set(own);
+        }
+        slot.header().prev.set(oldest);
     }
 
     /// Takes an entry, which stays unreported until the caller says otherwise.
     #[inline]
     pub(crate) fn pop<'a>(&mut self, slots: Slots<'a>) -> Option<(Slot<'a>, RemovalCause)> {
-        let slot = slots.get(self.0?);
-        self.0 = slot.header().prev.get();
+        let newest = slots.get(self.0?);
+        let mut slot = newest;
+        match newest.header().prev.get().filter(|&oldest| oldest != newest.handle()) {
+            Some(oldest) => {
+                slot = slots.get(oldest);
+                newest.header().prev.set(slot.header().prev.get());
+            }
+            None => self.0 = None,
+        }
         Some((slot, slot.header().fate.unreported().expect("a notice has its cause")))
     }
 }

@@ -5,7 +5,7 @@
 //! the entry, and neither can a clock that runs backwards. Each word stands alone, so `Relaxed` is
 //! enough.
 
-use crate::sync::{AtomicU8, AtomicU64, Ordering};
+use crate::sync::{AtomicU8, AtomicU64, Cell, Ordering};
 use crate::time::{Span, Tick};
 
 /// An idle deadline is pushed this fraction too far, so that a hot entry is seldom written.
@@ -88,12 +88,26 @@ impl Deadline {
     }
 }
 
+/// Whether the origin may lack an entry's value, which a listener that saves values must then hear of
+/// before the key is reloaded.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Provenance {
+    /// It was inserted or computed.
+    Written,
+    /// It was loaded, or written through.
+    Origin,
+    /// It was written, and the listener has heard of it.
+    Reported,
+}
+
 /// When an entry is next to be reloaded. Written only under the shard's lock.
 pub(crate) struct Refresh {
     at: AtomicU64,
     lead: f32,
     /// The failures in a row, and [`Self::RUNNING`].
     state: AtomicU8,
+    /// Also read only under the lock.
+    provenance: Cell<Provenance>,
 }
 
 impl Refresh {
@@ -101,8 +115,18 @@ impl Refresh {
     const RUNNING: u8 = 1 << 7;
 
     #[inline]
-    pub(crate) fn new(at: Tick, lead: f32) -> Self {
-        Self { lead, at: AtomicU64::new(at.0), state: AtomicU8::new(0) }
+    pub(crate) fn new(at: Tick, lead: f32, provenance: Provenance) -> Self {
+        let provenance = Cell::new(provenance);
+        Self { lead, at: AtomicU64::new(at.0), state: AtomicU8::new(0), provenance }
+    }
+
+    #[inline]
+    pub(crate) fn provenance(&self) -> Provenance {
+        self.provenance.get()
+    }
+
+    pub(crate) fn set_provenance(&self, provenance: Provenance) {
+        self.provenance.set(provenance);
     }
 
     #[inline]
@@ -183,6 +207,7 @@ impl Refresh {
     /// Copies the state of an entry that is moving. A running reload will not find the copy, which
     /// therefore must not wait for it.
     pub(crate) fn copy_from(&self, old: &Self) {
+        self.set_provenance(old.provenance());
         self.store(old.idle_time(), old.failures());
     }
 

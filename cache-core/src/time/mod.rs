@@ -9,6 +9,6 @@ mod timers;
 pub use self::backoff::Backoff;
 pub(crate) use self::clock::Span;
 pub use self::clock::{Clock, Tick};
-pub(crate) use self::expiry::{Deadline, Refresh, StaleUntil};
+pub(crate) use self::expiry::{Deadline, Provenance, Refresh, StaleUntil};
 pub use self::lifetime::Lifetime;
 pub(crate) use self::timers::Timers;

@@ -3,6 +3,7 @@
 use std::hash::Hash;
 use std::sync::Arc;
 
+use cache_core::internal::NoticeOrder;
 use cache_core::{Config, ConfigError, RemovalCause};
 
 use super::Builder;
@@ -49,12 +50,16 @@ impl<K: Hash + Eq + Send + Sync + 'static, V: Send + Sync + 'static> Listeners<K
             (Some(listener), None) => config.on_removal(move |key, value, cause| {
                 monitor.catch_panic("listener", || listener(key, value, cause));
             }),
-            (blocking, Some(on_tasks)) => config.on_removal(move |key, value, cause| {
-                if let Some(listener) = &blocking {
-                    monitor.catch_panic("listener", || listener(key, value, cause));
-                }
-                monitor.catch_panic("listener", || on_tasks.notify(key, value, cause));
-            }),
+            (blocking, Some(on_tasks)) => {
+                let order =
+                    blocking.as_ref().map_or(NoticeOrder::Any, |_| NoticeOrder::RemovalLast);
+                config.queue_notices(on_tasks.clone(), order, move |key, value, cause, id| {
+                    if let Some(listener) = &blocking {
+                        monitor.catch_panic("listener", || listener(key, value, cause));
+                    }
+                    monitor.catch_panic("listener", || on_tasks.notify(key, value, cause, id));
+                })
+            }
         };
         Ok((config, on_tasks))
     }
@@ -66,7 +71,11 @@ impl<K, V, S, L> Builder<K, V, S, L> {
     /// too, as [`NotStored`](RemovalCause::NotStored).
     ///
     /// A load of a key waits until the listener is done with that key, so it reads what the listener saved.
-    /// It does not if that would be waiting for itself, as when the listener makes the load.
+    /// So does a call that leaves the key with no entry, before it reports that, so the last value is saved
+    /// last. Neither waits if that would be waiting for itself, as when the listener makes the call.
+    ///
+    /// An expired entry that is kept for a stale window is reported as it leaves. If it was inserted or
+    /// computed, and its key is loaded sooner, it is reported before that load, and may still be served.
     ///
     /// It may use the cache, through a [`WeakCache`](crate::WeakCache). If it panics, the panic
     /// hook reports that and the cache goes on.
@@ -89,22 +98,21 @@ impl<K, V, S, L> Builder<K, V, S, L> {
     }
 
     /// [`on_removal`](Self::on_removal) for a listener that is async. It gets copies, in tasks of
-    /// `spawner`, and hears of each key's removals one at a time. A load of a key waits until its earlier
-    /// notices are done, unless the listener makes that load or waits for it.
-    ///
-    /// A call's notices of a key come before those of any call that began after it returned. Those of one
-    /// call, or of calls that overlap, may come in either order. So a listener that saves values should
-    /// pass over [`Replaced`](RemovalCause::Replaced), or compare versions.
+    /// `spawner`, and hears of each key's removals one at a time, in the order in which they happened. A
+    /// load of a key waits until its earlier notices are done, unless the listener makes that load or waits
+    /// for it.
     ///
     /// [Some](Self::listener_tasks) notices run at a time, and 1,024 more can wait. Past half of that,
-    /// loads wait for room. Past all of it, a call that removes an entry blocks. Since the listener might
-    /// need that caller, it does not block on the thread that last ran the listener, nor once no notice
-    /// has ended for a second. The queue then grows, and no notice is lost.
+    /// async loads wait for room. Past all of it, a call that removes an entry blocks. Since the listener
+    /// might need that caller, it does not block on the thread that last ran the listener, nor once no
+    /// notice has ended for a second. Then 65,536 more values may come. From half of those on every load
+    /// waits, and after the last, writes are [refused](crate::Refusal::Backlogged). No notice is lost.
     ///
     /// Notices go on after the cache is dropped, but not after the executor drops its tasks. So await
     /// [`shutdown_async`](crate::Cache::shutdown_async) before that.
     ///
-    /// Any thread may remove an entry, so `spawner` must work on all: use a `Handle`, not `tokio::spawn`.
+    /// Any thread may remove an entry, and `tokio::spawn` panics outside its runtime, so use a `Handle`.
+    /// After a panic of `spawner`, the notice waits for the next removal, load of its key or `shutdown`.
     ///
     /// ```
     /// # #[tokio::main(flavor = "current_thread")]

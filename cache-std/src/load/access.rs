@@ -17,6 +17,7 @@ use std::time::Duration;
 use cache_core::internal::Joining;
 use cache_core::{Recalled, Stale};
 
+use super::listener::{AsyncListener, wait_for_notice};
 use super::shield::Shield;
 use super::{Answer, Borrowed, Claim, Core, Flight, Loaded, PendingWrites, Ticket};
 use crate::error::LoadError;
@@ -95,19 +96,27 @@ impl<'c, K, V, S> Loads<'c, K, V, S> {
         self.shield?.pending_writes()
     }
 
-    /// Whether a load should first wait for [room](Self::room).
     #[inline]
-    pub(super) fn is_behind(self) -> bool {
-        self.shield.and_then(|shield| shield.listener.as_ref()).is_some_and(|it| it.is_behind())
+    pub(crate) fn listener(self) -> Option<&'c Arc<AsyncListener<K, V>>> {
+        self.shield?.listener.as_ref()
     }
 
-    /// Waits until an async listener has room for more notices, or at most until `deadline`.
-    pub(super) async fn room(self, deadline: Duration) {
-        if let Some(shield) = self.shield
-            && let Some(listener) = &shield.listener
-        {
-            shield.timer.before(deadline, listener.room_for_load()).await;
-        }
+    /// Whether an async load should first wait for [room](Self::room).
+    #[inline]
+    pub(crate) fn is_behind(self) -> bool {
+        self.listener().is_some_and(|listener| listener.is_behind())
+    }
+
+    /// Waits until an async listener has room for more notices, or at most until `deadline`. Says
+    /// whether a load may go on.
+    pub(crate) async fn room(self, deadline: Duration) -> bool
+    where
+        K: Send + Sync + 'static,
+        V: Send + Sync + 'static,
+    {
+        let Some((shield, listener)) = self.shield.zip(self.listener()) else { return true };
+        shield.timer.before(deadline, listener.room_for_load()).await.is_some()
+            || !listener.is_overdrawn()
     }
 
     /// When a wait that starts now times out.
@@ -209,6 +218,21 @@ where
         Some(answer)
     }
 
+    /// Waits for the listener's [room](Loads::room). A call that reports only values cannot time out.
+    pub(super) async fn room<E: Send + Sync + 'static>(
+        self,
+        reports: Reports,
+        deadline: Duration,
+    ) -> Result<(), LoadError<E>> {
+        if self.loads.room(deadline).await
+            || reports == Reports::Value && self.loads.room(Duration::MAX).await
+        {
+            return Ok(());
+        }
+        self.loads.monitor().count(Event::Timeout);
+        Err(LoadError::TimedOut).inspect_err(|timed_out| self.report(timed_out))
+    }
+
     /// The claim of a key that was just found missing.
     #[inline(always)]
     pub(super) fn claim(self) -> Claim<'c, K, V> {
@@ -285,9 +309,12 @@ where
         flight: Flight<V>,
     ) -> Option<Answer<V, E>> {
         let id = flight.id();
+        if id.is_notice() {
+            let waited = wait_for_notice(self.loads.listener(), flight).await;
+            return waited.is_none().then_some(Answer::ListenerWaits);
+        }
         match wait_on(id, flight).await {
             Some(outcome) => Answer::of_outcome(outcome),
-            None if id.is_notice() => Some(Answer::ListenerWaits),
             None => {
                 self.report::<E>(&LoadError::Cycle);
                 Some(Answer::Own(Err(LoadError::Cycle)))

@@ -25,7 +25,8 @@ use super::loader::FromFn;
 ///
 /// # #[tokio::main(flavor = "current_thread")]
 /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
-/// let spawner = |task| _ = tokio::spawn(task);
+/// let runtime = tokio::runtime::Handle::current();
+/// let spawner = move |task| _ = runtime.spawn(task);
 /// let squares = Cache::builder().max_entries(100).async_load_with(spawner, Squares).build()?;
 /// assert_eq!(squares.load_many(&[3, u32::MAX]).await?, [Some(9), None]);
 /// # Ok(()) }

@@ -182,8 +182,10 @@ where
             Start::Miss => {
                 _waiting = Some(self.loads.monitor().begin_wait());
                 deadline = self.loads.wait_deadline();
-                if self.loads.is_behind() {
-                    Box::pin(self.loads.room(deadline)).await;
+                if self.loads.is_behind()
+                    && let Err(timed_out) = Box::pin(self.room(reports, deadline)).await
+                {
+                    return without_freshness(self.or_stale(Err(timed_out)));
                 }
                 let followed = match self.claim() {
                     Claim::Load(ticket) => self.recall_or(ticket, reports),
@@ -225,6 +227,11 @@ where
         reports: Reports,
         deadline: Duration,
     ) -> Result<Loaded<V, E>, Ticket<'c, K, V>> {
+        if self.loads.listener().is_some_and(|listener| listener.is_overdrawn())
+            && let Err(timed_out) = self.room_blocking(reports, deadline)
+        {
+            return Ok(Err(timed_out));
+        }
         match self.claim() {
             Claim::Load(ticket) => self.recall_or(ticket, reports),
             claim => self.wait_blocking(claim, reports, deadline),
@@ -240,6 +247,16 @@ where
         deadline: Duration,
     ) -> Result<Loaded<V, E>, Ticket<'c, K, V>> {
         block_on(self.follow(claim, reports, deadline))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn room_blocking<E: Send + Sync + 'static>(
+        self,
+        reports: Reports,
+        deadline: Duration,
+    ) -> Result<(), LoadError<E>> {
+        block_on(self.room(reports, deadline))
     }
 
     /// Whether nothing stands between a ticket and the closure.

@@ -16,12 +16,13 @@ use std::time::Duration;
 use super::call::{self, Keep, Load, LoaderFailure, tickets};
 use super::erased::{AnyLoader, Pairs, ReportNotStored, SharedLoader};
 use super::limit::{Permit, WhenFull};
+use super::listener::wait_for_notice;
 use super::shield::Shield;
 use super::tier::{Boxed, Tier};
 use super::{Answer, Loaded, PendingWrites, Ticket};
 use crate::error::LoadError;
 use crate::monitor::{Ending, LoadWatch, Monitor, Purpose};
-use crate::runtime::{Running, inside, wait_on};
+use crate::runtime::{Running, inside};
 
 /// A cache's loader behind its defences: all that a load in the background needs, which is not the
 /// cache.
@@ -168,9 +169,13 @@ where
 
     /// Waits for the keys' notices, and for a permit if there is a limit. `None` if that is refused.
     async fn admit_reload(&self, queued: &[Ticket<'_, K, V>]) -> Option<Option<Permit>> {
+        let listener = self.shield.listener.as_ref();
+        if let Some(listener) = listener.filter(|listener| listener.is_overdrawn()) {
+            Box::pin(listener.room_for_load()).await;
+        }
         for ticket in queued {
             while let Some(notice) = ticket.notice()
-                && wait_on(notice.id(), notice).await.is_some()
+                && wait_for_notice(listener, notice).await.is_some()
             {}
         }
         let permit = self.shield.admit::<E>(Purpose::Refresh, WhenFull::Wait).await;

@@ -19,12 +19,13 @@ use std::iter::successors;
 use std::marker::PhantomData;
 use std::mem::{ManuallyDrop, forget, take};
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
 use cache_core::internal::LoadId;
 use smallvec::SmallVec;
 
 use super::callbacks;
-use super::wait_graph::{self, Graph, LimitId, PermitId, Unseeded, Vertex};
+use super::wait_graph::{self, Alarm, Graph, LimitId, PermitId, Unseeded, Vertex};
 use crate::sync::{Mutex, MutexGuard, poll_with, thread_local, unpoisoned};
 
 /// How many calls outwards a load looks for a permit to borrow, before it asks the graph.
@@ -383,7 +384,8 @@ impl Drop for HandOff {
     }
 }
 
-/// Awaits `end`, which comes from whatever runs under `id`. `None` if that is waiting for the caller.
+/// Awaits `end`, which comes from whatever runs under `id`. `None` if that is waiting for the caller, or
+/// if it is the listener and comes to do so.
 pub(crate) async fn wait_on<T>(id: LoadId, end: impl Future<Output = T>) -> Option<T> {
     let caller = waiter();
     let mut waiting = scopeguard::guard(None, |call| {
@@ -393,10 +395,42 @@ pub(crate) async fn wait_on<T>(id: LoadId, end: impl Future<Output = T>) -> Opti
     });
     // Nobody can be waiting for code that is outside all calls.
     if caller.0.is_some() {
+        if id.is_notice() {
+            return Box::pin(wait_on_listener(caller, id, end)).await;
+        }
         wait_graph::change(|graph| {
             *waiting = caller.vertex(graph).filter(|&call| graph.begin_wait(call, id));
         });
         (*waiting)?;
     }
     Some(end.await)
+}
+
+/// A wait for the listener, which is in the graph only from a poll until its [`Alarm`] rings.
+async fn wait_on_listener<T>(
+    caller: Caller,
+    id: LoadId,
+    end: impl Future<Output = T>,
+) -> Option<T> {
+    let leave = |(serial, alarm): (Vertex, Arc<Alarm>)| {
+        wait_graph::change(|graph| graph.end_notice_wait(serial));
+        alarm
+    };
+    let mut waiting = scopeguard::guard(None, |wait: Option<_>| drop(wait.map(leave)));
+    poll_with(end, |end, context| {
+        let is_released = waiting.take().map(leave).is_some_and(|alarm| alarm.is_released());
+        let alarm = Alarm::new(context.waker().clone());
+        let poll = end.poll(&mut Context::from_waker(&Arc::clone(&alarm).into()));
+        if poll.is_pending() && !is_released {
+            let begin = |graph: &mut Graph| {
+                caller.vertex(graph).and_then(|call| graph.begin_notice_wait(call, id, &alarm))
+            };
+            *waiting = wait_graph::change(begin).map(|serial| (serial, alarm));
+        }
+        match poll {
+            Poll::Pending if waiting.is_none() => Poll::Ready(None),
+            poll => poll.map(Some),
+        }
+    })
+    .await
 }

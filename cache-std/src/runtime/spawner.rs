@@ -6,7 +6,8 @@ use std::pin::Pin;
 pub type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
 
 /// Runs a cache's tasks on an executor. Any `Fn(Task)` is one, and with the `tokio` feature so is
-/// `tokio::runtime::Handle`.
+/// `tokio::runtime::Handle`. It is called on any thread that uses the cache, so spawn through a handle:
+/// `tokio::spawn` panics outside its runtime.
 pub trait Spawner: Send + Sync + 'static {
     /// Starts `task`, and returns without waiting for it. Dropping it is safe: a caller that needs
     /// the value then loads it itself, and a write is reported as abandoned.

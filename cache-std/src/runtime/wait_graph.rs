@@ -6,7 +6,8 @@
 //! A call enters the graph only when it must wait for somebody else's load, or for a permit.
 //!
 //! The check for a cycle and the new edge are one step, so of the waits that would close a cycle the
-//! last is refused. A vertex is *blocked* by a limit while a path leads from it to a turn in that
+//! last is refused. But a wait for the listener can be done without, so if the cycle has such waits,
+//! those are released instead. A vertex is *blocked* by a limit while a path leads from it to a turn in that
 //! limit's line. This is kept up to date as edges come and go, so no line is ever searched.
 //!
 //! The graph's lock is taken before that of a call or a limit, never after.
@@ -16,7 +17,8 @@ use std::hash::{BuildHasherDefault, DefaultHasher};
 use std::iter::successors;
 use std::mem::take;
 use std::sync::Arc;
-use std::task::Waker;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Wake, Waker};
 use std::vec;
 
 use cache_core::internal::LoadId;
@@ -62,6 +64,8 @@ pub(crate) struct Graph {
     forward: Edges,
     backward: Edges,
     loads: HashMap<LoadId, LoadVertex, Unseeded>,
+    /// The waits for the listener, by serial number.
+    for_notices: BTreeMap<Vertex, NoticeWait>,
     /// A vertex, a limit that blocks it, and a next step towards the line. A turn is its own.
     blocked: BTreeSet<(Vertex, LimitId, Vertex)>,
     permits: BTreeMap<Vertex, PermitId>,
@@ -79,6 +83,42 @@ struct LoadVertex {
     vertex: Vertex,
     waits: usize,
     calls: SmallVec<[Vertex; 2]>,
+}
+
+struct NoticeWait {
+    call: Vertex,
+    id: LoadId,
+    alarm: Arc<Alarm>,
+}
+
+/// The waker of a wait for the listener. A listener's id outlives each of its notices, so the graph must
+/// know that a wait is over before the waiter has run, or the listener's next wait could seem a cycle.
+pub(super) struct Alarm {
+    waker: Waker,
+    has_rung: AtomicBool,
+    is_released: AtomicBool,
+}
+
+impl Alarm {
+    pub(super) fn new(waker: Waker) -> Arc<Self> {
+        Arc::new(Self { waker, has_rung: false.into(), is_released: false.into() })
+    }
+
+    fn has_rung(&self) -> bool {
+        self.has_rung.load(Ordering::Relaxed)
+    }
+
+    /// Whether the listener has come to wait for this waiter, which must go on without it.
+    pub(super) fn is_released(&self) -> bool {
+        self.is_released.load(Ordering::Relaxed)
+    }
+}
+
+impl Wake for Alarm {
+    fn wake(self: Arc<Self>) {
+        self.has_rung.store(true, Ordering::Relaxed);
+        self.waker.wake_by_ref();
+    }
 }
 
 /// Each edge with its multiplicity.
@@ -180,17 +220,84 @@ impl Graph {
 
     /// Records that `call` waits for the load `id`, unless that would close a cycle.
     pub(super) fn begin_wait(&mut self, call: Vertex, id: LoadId) -> bool {
-        let load = self.load(id);
-        let (vertex, calls, waits) = (load.vertex, load.calls.clone(), load.waits);
-        if calls.iter().any(|&runner| self.reaches(runner, call)) {
+        let may_wait = !self.closes_live_cycle(call, id) || self.release_cycles(call, id);
+        may_wait.then(|| self.link_wait(call, id)).is_some()
+    }
+
+    /// [`begin_wait`](Self::begin_wait) for the listener `id`, until `alarm` rings. Returns the wait's
+    /// serial number.
+    pub(super) fn begin_notice_wait(
+        &mut self,
+        call: Vertex,
+        id: LoadId,
+        alarm: &Arc<Alarm>,
+    ) -> Option<Vertex> {
+        if !alarm.has_rung() {
+            if self.closes_live_cycle(call, id) {
+                return None;
+            }
+            self.link_wait(call, id);
+            self.for_notices.insert(self.serial + 1, NoticeWait { call, id, alarm: alarm.clone() });
+        }
+        self.serial += 1;
+        Some(self.serial)
+    }
+
+    /// Its waiter still has the alarm, so no waker is dropped here.
+    pub(super) fn end_notice_wait(&mut self, serial: Vertex) {
+        if let Some(NoticeWait { call, id, .. }) = self.for_notices.remove(&serial) {
+            self.end_wait(call, id);
+        }
+    }
+
+    /// [`closes_cycle`](Self::closes_cycle), once the waits that have been woken are out of the way.
+    fn closes_live_cycle(&mut self, call: Vertex, id: LoadId) -> bool {
+        self.closes_cycle(call, id) && {
+            let woken = self.for_notices.extract_if(.., |_, wait| wait.alarm.has_rung());
+            let woken = Vec::from_iter(woken);
+            woken.iter().for_each(|(_, wait)| self.end_wait(wait.call, wait.id));
+            self.closes_cycle(call, id)
+        }
+    }
+
+    fn runners(&self, id: LoadId) -> impl Iterator<Item = Vertex> {
+        self.loads.get(&id).into_iter().flat_map(|load| load.calls.iter().copied())
+    }
+
+    fn closes_cycle(&self, call: Vertex, id: LoadId) -> bool {
+        self.runners(id).any(|runner| self.reaches(runner, call))
+    }
+
+    /// Releases the waits for the listener on the paths from the load `id` to `call`, if that leaves no
+    /// such path. Says whether it did.
+    fn release_cycles(&mut self, call: Vertex, id: LoadId) -> bool {
+        let ahead = BTreeSet::from_iter(self.runners(id).flat_map(|it| self.forward.walk(it)));
+        let behind = BTreeSet::from_iter(self.backward.walk(call));
+        let leads_to_call = |id| self.loads.get(&id).is_some_and(|it| behind.contains(&it.vertex));
+        let on_path =
+            |_: &_, wait: &mut NoticeWait| ahead.contains(&wait.call) && leads_to_call(wait.id);
+        let waits = Vec::from_iter(self.for_notices.extract_if(.., on_path));
+        waits.iter().for_each(|(_, wait)| self.end_wait(wait.call, wait.id));
+        if self.closes_cycle(call, id) {
+            waits.iter().for_each(|(_, wait)| self.link_wait(wait.call, wait.id));
+            self.for_notices.extend(waits);
             return false;
         }
+        for (_, NoticeWait { alarm, .. }) in waits {
+            alarm.is_released.store(true, Ordering::Relaxed);
+            self.to_wake.push(alarm.into());
+        }
+        true
+    }
+
+    fn link_wait(&mut self, call: Vertex, id: LoadId) {
+        let load = self.load(id);
+        let (vertex, calls, waits) = (load.vertex, load.calls.clone(), load.waits);
         self.load(id).waits += 1;
         if waits == 0 {
             calls.into_iter().for_each(|runner| self.link(vertex, runner));
         }
         self.link(call, vertex);
-        true
     }
 
     pub(super) fn end_wait(&mut self, call: Vertex, id: LoadId) {

@@ -127,9 +127,10 @@ impl<K, V, T: Store<K, V> + ?Sized> Store<K, V> for Arc<T> {
 ///
 /// # #[tokio::main(flavor = "current_thread")]
 /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let runtime = tokio::runtime::Handle::current();
 /// let cache = Cache::<u32, u32>::builder()
 ///     .max_entries(100)
-///     .async_loader(|task| _ = tokio::spawn(task), |_| async { Ok(Some(1)) })
+///     .async_loader(move |task| _ = runtime.spawn(task), |_| async { Ok(Some(1)) })
 ///     .write_through(ReadOnly)
 ///     .build()?;
 /// assert!(cache.write(7, 2).await.is_err());

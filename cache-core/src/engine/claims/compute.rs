@@ -98,6 +98,8 @@ struct Run<'a, 'e, K, V, P: Platform> {
     saw_value: bool,
     /// For [`Change::Update`].
     inherits: bool,
+    /// The listener has no room for its value, which is then refused with no notice, as an insert's is.
+    is_turned_away: bool,
     verdict: &'a mut Verdict,
     turn: &'a mut Option<Turn<'e, K, V, P>>,
 }
@@ -217,7 +219,15 @@ impl<K: Eq, V: Clone, P: Platform> Engine<K, V, P> {
         let timed = seen.as_ref().is_some_and(|seen| seen.has_deadline);
         let seen = seen.map(|seen| seen.value);
         let inherits = saw_value && matches!(change, Change::Update(_));
-        let run = Run { ticket, stage, saw_value, inherits, verdict: &mut verdict, turn };
+        let run = Run {
+            ticket,
+            stage,
+            saw_value,
+            inherits,
+            is_turned_away: false,
+            verdict: &mut verdict,
+            turn,
+        };
         let (value, lifetime) = match change {
             Change::Keep if stage != Stage::Last => {
                 self.shard(hash).lock().claims.revoke_loads(hash.short(), run.ticket.key());
@@ -267,9 +277,9 @@ impl<'e, K: Eq, V: Clone, P: Platform> Computing<'e, K, V, P> {
         self.seen.as_ref().map(|seen| &seen.value)
     }
 
-    /// With no value, removes the key's expired entry and reports it, as a load would. If it says that
+    /// With no value, reports the key's expired entry, as a load would. If it says that
     /// it did, the key is worth another read, since the listener may have written it.
-    pub fn remove_expired(&self) -> bool {
+    pub fn report_expired(&self) -> bool {
         if self.seen.is_some() {
             return false;
         }
@@ -280,7 +290,10 @@ impl<'e, K: Eq, V: Clone, P: Platform> Computing<'e, K, V, P> {
             let slot = state.slot(old.handle);
             !slot.is_live(now) && !slot.is_kept(now)
         });
-        let Some(old) = old else { return false };
+        let Some(old) = old else {
+            drop(state);
+            return engine.report_if_kept(hash, self.ticket.key());
+        };
         let mut writer = engine.writer_from(shard, state, now);
         writer.remove(old, RemovalCause::Expired);
         writer.finish();
@@ -388,7 +401,8 @@ impl<K: Eq, V, P: Platform> Precondition<K, V, P> for Run<'_, '_, K, V, P> {
         let slot = old.map(|old| writer.state.slot(old.handle));
         let deadline = slot.and_then(|slot| slot.deadline()).map_or(Tick::NEVER, Deadline::get);
         let live = writer.live(old).map(|slot| slot.handle());
-        if let Some(old) = live {
+        self.is_turned_away = write.draft.is_turned_away;
+        if let Some(old) = live.filter(|_| !self.is_turned_away) {
             if self.inherits {
                 write.tags.give(writer.state.tags.given(old));
             }
@@ -410,6 +424,7 @@ impl<K: Eq, V, P: Platform> Precondition<K, V, P> for Run<'_, '_, K, V, P> {
         drop((run.turn_to_end(), ended));
         if let (Some((key, value)), Some(engine)) = (refused, run.ticket.engine())
             && !matches!(run.verdict, Verdict::Conflict(_))
+            && !run.is_turned_away
         {
             engine.report_not_stored(hash, key, value);
         }

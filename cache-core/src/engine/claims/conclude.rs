@@ -17,7 +17,7 @@ use crate::outcome::RemovalCause;
 use crate::platform::{LoadId, Platform};
 use crate::raw::slot::{Shape, Slot};
 use crate::raw::table::Position;
-use crate::time::{Backoff, Lifetime, Span, Tick};
+use crate::time::{Backoff, Lifetime, Provenance, Span, Tick};
 
 /// What is left of a load that has ended.
 struct Landing<'a, K, V, P: Platform> {
@@ -198,6 +198,7 @@ impl<K: Eq, V, P: Platform> Ticket<'_, K, V, P> {
             write = engine.prepared(ticket.hash(), ticket.key(), &copy, Duration::MAX.into());
         }
         let draft = &mut write.draft;
+        draft.provenance = Provenance::Origin;
         if expiry < draft.deadline {
             draft.expire_at(expiry);
         }
@@ -226,6 +227,7 @@ impl<K: Eq, V, P: Platform> Ticket<'_, K, V, P> {
     pub(crate) fn write_through(mut self, value: V) {
         if let Some(engine) = self.engine() {
             let mut write = engine.prepared(self.hash(), self.key(), &value, Lifetime::new());
+            write.draft.provenance = Provenance::Origin;
             _ = engine.commit(engine.shard(write.hash), &mut write, WriteThrough(&mut self), value);
         }
     }

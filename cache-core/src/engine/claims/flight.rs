@@ -6,6 +6,7 @@
 use alloc::sync::Arc;
 use core::any::Any;
 use core::fmt;
+use core::future::poll_fn;
 use core::mem::{replace, take};
 use core::pin::Pin;
 use core::task::{Context, Poll, Waker};
@@ -119,27 +120,40 @@ impl<V, P: Platform> Flight<V, P> {
     }
 }
 
-impl<V: Clone, P: Platform> Future for Flight<V, P> {
-    type Output = Outcome<V>;
-
-    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Outcome<V>> {
-        let this = self.get_mut();
+impl<V, P: Platform> Flight<V, P> {
+    /// The outcome, unless it is not for this waiter.
+    fn poll_landing(&mut self, context: &Context<'_>) -> Poll<Option<sync::Arc<Outcome<V>>>> {
         let mut waker = context.waker().clone();
-        let outcome = match (&mut *this.shared.lock(), this.seat) {
+        let outcome = match (&mut *self.shared.lock(), self.seat) {
             (Progress::Landed(outcome, valid_to), _) => {
-                (this.stamp <= *valid_to).then(|| sync::Arc::clone(outcome))
+                (self.stamp <= *valid_to).then(|| sync::Arc::clone(outcome))
             }
             (Progress::Waiting(wakers), Some(seat)) => {
                 core::mem::swap(&mut wakers[seat], &mut waker);
                 return Poll::Pending;
             }
             (Progress::Waiting(wakers), None) => {
-                this.seat = Some(wakers.insert(waker));
+                self.seat = Some(wakers.insert(waker));
                 return Poll::Pending;
             }
         };
-        this.seat = None;
-        Poll::Ready(outcome.as_deref().cloned().unwrap_or(Outcome::Abandoned))
+        self.seat = None;
+        Poll::Ready(outcome)
+    }
+
+    /// Waits for its end, and takes no copy of the outcome.
+    #[doc(hidden)]
+    pub fn end(mut self) -> impl Future<Output = ()> {
+        poll_fn(move |context| self.poll_landing(context).map(drop))
+    }
+}
+
+impl<V: Clone, P: Platform> Future for Flight<V, P> {
+    type Output = Outcome<V>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Outcome<V>> {
+        let landing = self.get_mut().poll_landing(context);
+        landing.map(|outcome| outcome.as_deref().cloned().unwrap_or(Outcome::Abandoned))
     }
 }
 

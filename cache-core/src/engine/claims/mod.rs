@@ -228,6 +228,10 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
                 writer.finish();
                 return None;
             }
+            if self.is_unsaved(slot) {
+                self.report_kept(self.shard(hash), state, old);
+                return None;
+            }
             let tags = state.tags.given(old.handle).to_vec();
             predecessor = Some(Box::new(Predecessor { tags, ..Predecessor::default() }));
         }

@@ -10,7 +10,15 @@
 //! finds the board full, goes in the shard's [`Notices`], where its thread looks if the word is gone.
 //! That swap is a `Release`, and a claim reads the board with `Acquire`, so a load that finds no record
 //! sees what the listener did.
+//!
+//! An older save must not overwrite a newer, either. So a notice that leaves its key with no entry
+//! becomes a [`Follower`] of other threads' records of the key, and waits for the notices that those stood
+//! for. Each thread delivers its own in the order of its removals, so these waits lead only to earlier
+//! ones. A replacement waits for none: a later notice of the key is sure to come, and the writers of a hot
+//! key would queue behind any thread that is preempted. While the table has a record of a hash, later
+//! ones go there too, so a follower has no word on the board.
 
+use alloc::vec::Vec;
 use core::num::NonZeroU32;
 use core::sync::atomic::AtomicUsize;
 
@@ -19,10 +27,14 @@ use lock_api::RawMutex;
 
 use super::flight::{Boarding, Flight, Waiters};
 use super::records::Claims;
+use crate::config::{NoticeId, NoticeOrder};
 use crate::engine::tags::Stamp;
 use crate::engine::{Engine, Shard};
 use crate::hash::{KeyHash, ShortHash};
-use crate::platform::{LoadId, Platform};
+use crate::outcome::RemovalCause;
+use crate::platform::{LoadId, Platform, Waited};
+use crate::raw::directory::Handle;
+use crate::raw::slot::Slot;
 use crate::sync::{self, AtomicU64, Ordering};
 
 /// Threads that can be in the listener for one shard before they need its lock again.
@@ -62,17 +74,43 @@ fn word(hash: ShortHash, thread: NonZeroU32) -> u64 {
     u64::from(hash.0) << 32 | u64::from(thread.get())
 }
 
+#[inline(always)]
+fn hash_of(word: u64) -> ShortHash {
+    ShortHash((word >> 32) as u32)
+}
+
 impl Board {
-    /// Takes off a word that `picks`, and returns its thread.
+    /// `Acquire`, so that a notice which finds no word comes after what that word's listener did.
     #[inline(always)]
-    fn take(&self, picks: impl Fn(u64) -> bool) -> Option<NonZeroU32> {
+    fn has(&self, picks: impl Fn(u64) -> bool) -> bool {
+        self.0.iter().any(|place| picks(place.load(Ordering::Acquire)))
+    }
+
+    /// Puts `word` up under the shard's lock, and says whether there was room.
+    #[inline(always)]
+    fn post(&self, word: u64) -> bool {
+        // `Acquire`, so that the lock passes on what the place's last listener did.
+        let place = self.0.iter().find(|place| place.load(Ordering::Acquire) == 0);
+        place.map(|place| place.store(word, Ordering::Relaxed)).is_some()
+    }
+
+    /// Moves the words that `picks` to the table.
+    fn move_to<V, R: RawMutex>(&self, notices: &mut Notices<V, R>, picks: impl Fn(u64) -> bool) {
+        while let Some((hash, thread)) = self.take(&picks) {
+            notices.add(hash, LoadId::of_thread(thread));
+        }
+    }
+
+    /// Takes off a word that `picks`, and returns its parts.
+    #[inline(always)]
+    fn take(&self, picks: impl Fn(u64) -> bool) -> Option<(ShortHash, NonZeroU32)> {
         self.0.iter().find_map(|place| {
             let word = Some(place.load(Ordering::Acquire)).filter(|&word| picks(word))?;
             let thread = NonZeroU32::new(word as u32)?;
             place
                 .compare_exchange(word, 0, Ordering::AcqRel, Ordering::Acquire)
                 .ok()
-                .map(|_| thread)
+                .map(|_| (hash_of(word), thread))
         })
     }
 }
@@ -83,11 +121,27 @@ struct Notice<V, R: RawMutex> {
     /// How many it stands for. With a record each, a busy key's would all collide in the table.
     count: usize,
     waiters: Option<Waiters<V, R>>,
+    followers: Vec<Follower>,
+}
+
+/// The notice of `entry`, which waits for the next few that a record stands for.
+struct Follower {
+    entry: Handle,
+    ahead: usize,
 }
 
 impl<V, R: RawMutex> Notice<V, R> {
     fn is(&self, hash: ShortHash, owed_by: LoadId) -> bool {
         self.hash == hash && self.owed_by == owed_by
+    }
+
+    fn is_of_other_thread(&self, own: LoadId) -> bool {
+        self.owed_by.shard == OF_THREAD && self.owed_by != own
+    }
+
+    /// A place among those who wait until one of its notices is struck off.
+    fn board(&mut self) -> Boarding<V, R> {
+        self.waiters.get_or_insert_with(Waiters::new).board(self.owed_by, Stamp::MAX)
     }
 }
 
@@ -108,9 +162,13 @@ impl<V, R: RawMutex> Notices<V, R> {
         if let Some(notice) = self.0.find_mut(hash.widen(), |it| it.is(hash, owed_by)) {
             notice.count += 1;
         } else if self.0.try_reserve(1, hasher).is_ok() {
-            let notice = Notice { hash, owed_by, count: 1, waiters: None };
+            let notice = Notice { hash, owed_by, count: 1, waiters: None, followers: Vec::new() };
             self.0.insert_unique(hash.widen(), notice, hasher);
         }
+    }
+
+    fn of(&mut self, hash: ShortHash) -> impl Iterator<Item = &mut Notice<V, R>> {
+        self.0.iter_hash_mut(hash.widen()).filter(move |notice| notice.hash == hash)
     }
 
     /// Strikes off one notice. The waiters look again once they are dropped, which must be after the
@@ -120,6 +178,8 @@ impl<V, R: RawMutex> Notices<V, R> {
         let notice = found.get_mut();
         notice.count -= 1;
         if notice.count > 0 {
+            notice.followers.iter_mut().for_each(|follower| follower.ahead -= 1);
+            notice.followers.retain(|follower| follower.ahead > 0);
             return notice.waiters.take();
         }
         let notice = found.remove().0;
@@ -131,19 +191,92 @@ impl<V, R: RawMutex> Notices<V, R> {
 }
 
 impl<K, V, P: Platform> Engine<K, V, P> {
-    /// Records that this thread owes a notice. `claims` are those of `shard`.
+    /// Records that this thread owes a notice of the entry in `slot`. `claims` are those of `shard`.
     #[inline(always)]
     pub(in crate::engine) fn owe_notice(
         &self,
         shard: &Shard<K, V, P::Lock>,
         claims: &mut Claims<K, V, P::Lock>,
-        hash: ShortHash,
+        slot: Slot<'_>,
+        cause: RemovalCause,
     ) {
+        let (hash, board) = (slot.header().hash, &shard.board);
+        if let Some(queue) = &self.config.notice_queue {
+            queue.reserve(NoticeId::of_entry(shard.index, hash, slot.handle()));
+        }
         let Some(thread) = self.platform.thread() else { return };
-        // `Acquire`, so that the lock passes on what the word's last listener did.
-        match shard.board.0.iter().find(|place| place.load(Ordering::Acquire) == 0) {
-            Some(place) => place.store(word(hash, thread), Ordering::Relaxed),
-            None => claims.notices.add(hash, LoadId::of_thread(thread)),
+        let may_follow = !claims.notices.0.is_empty()
+            || cause != RemovalCause::Replaced && board.has(|word| hash_of(word) == hash);
+        if may_follow || !board.post(word(hash, thread)) {
+            let follower = self.follows(cause).then_some(slot.handle());
+            Self::owe_notice_slowly(board, &mut claims.notices, hash, thread, follower);
+        }
+    }
+
+    #[inline(always)]
+    fn follows(&self, cause: RemovalCause) -> bool {
+        cause != RemovalCause::Replaced && self.config.notice_order == NoticeOrder::RemovalLast
+    }
+
+    #[inline(never)]
+    fn owe_notice_slowly(
+        board: &Board,
+        notices: &mut Notices<V, P::Lock>,
+        hash: ShortHash,
+        thread: NonZeroU32,
+        follower: Option<Handle>,
+    ) {
+        let own = LoadId::of_thread(thread);
+        if let Some(entry) = follower {
+            board.move_to(notices, |word| hash_of(word) == hash);
+            for notice in notices.of(hash).filter(|notice| notice.is_of_other_thread(own)) {
+                if notice.followers.try_reserve(1).is_ok() {
+                    notice.followers.push(Follower { entry, ahead: notice.count });
+                }
+            }
+        }
+        if notices.of(hash).next().is_some() || !board.post(word(hash, thread)) {
+            notices.add(hash, own);
+        }
+    }
+
+    /// Waits until this thread may deliver its notice of the entry in `slot`. No lock is held.
+    #[inline(always)]
+    pub(in crate::engine) fn begin_notice(
+        &self,
+        shard: &Shard<K, V, P::Lock>,
+        slot: Slot<'_>,
+        cause: RemovalCause,
+    ) -> NoticeId {
+        let (hash, entry) = (slot.header().hash, slot.handle());
+        if self.follows(cause)
+            && let Some(thread) = self.platform.thread()
+            && !shard.board.has(|found| found == word(hash, thread))
+        {
+            self.await_earlier_notices(shard, hash, entry);
+        }
+        NoticeId::of_entry(shard.index, hash, entry)
+    }
+
+    /// Waits for the notices that `entry` follows, but for any whose listener is waiting for this thread.
+    #[inline(never)]
+    fn await_earlier_notices(&self, shard: &Shard<K, V, P::Lock>, hash: ShortHash, entry: Handle) {
+        let mut passed = None;
+        loop {
+            let mut state = shard.lock();
+            let earlier = state.claims.notices.of(hash).find_map(|notice| {
+                if Some(notice.owed_by) == passed {
+                    notice.followers.retain(|follower| follower.entry != entry);
+                }
+                let is_followed = notice.followers.iter().any(|follower| follower.entry == entry);
+                is_followed.then(|| notice.board())
+            });
+            drop(state);
+            let Some(earlier) = earlier.map(Flight::<V, P>::new) else { return };
+            let id = earlier.id;
+            if self.platform.wait_for(id, earlier.end()) == Waited::Cycle {
+                passed = Some(id);
+            }
         }
     }
 
@@ -181,14 +314,22 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         claims: &mut Claims<K, V, P::Lock>,
     ) -> Option<Boarding<V, P::Lock>> {
         let (board, hash, own) = (&self.shard(hash).board, hash.short(), self.platform.thread()?);
-        let is_others = |found: u64| found >> 32 == hash.0.into() && found != word(hash, own);
-        if let Some(thread) = board.take(is_others) {
-            claims.notices.add(hash, LoadId::of_thread(thread));
-        }
+        let is_others = |found| hash_of(found) == hash && found != word(hash, own);
+        board.move_to(&mut claims.notices, is_others);
         let own = LoadId::of_thread(own);
-        let notice =
-            claims.notices.0.find_mut(hash.widen(), |it| it.hash == hash && it.owed_by != own)?;
-        Some(notice.waiters.get_or_insert_with(Waiters::new).board(notice.owed_by, Stamp::MAX))
+        claims.notices.of(hash).find(|notice| notice.owed_by != own).map(Notice::board)
+    }
+
+    /// A notice of any key that a thread owes, other than this one and those `passed` over.
+    pub(crate) fn any_notice(&self, passed: &[LoadId]) -> Option<Flight<V, P>> {
+        self.config.listener.as_ref()?;
+        let own = LoadId::of_thread(self.platform.thread()?);
+        self.shards.iter().find_map(|shard| {
+            let notices = &mut shard.lock().claims.notices;
+            shard.board.move_to(notices, |_| true);
+            let mut others = notices.0.iter_mut().filter(|it| it.is_of_other_thread(own));
+            others.find(|it| !passed.contains(&it.owed_by)).map(|it| Flight::new(it.board()))
+        })
     }
 
     /// [`Self::await_notice`] for a caller that does not hold the lock.

@@ -23,7 +23,7 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
     pub(in crate::engine) fn report(
         &self,
         notices: &mut Notices,
-        listener: &dyn Fn(&K, &V, RemovalCause),
+        listener: impl Fn(Slot<'_>, &K, &V, RemovalCause),
         done: impl Fn(ShortHash),
     ) {
         /// Lets go of an entry even if the listener panics.
@@ -43,7 +43,7 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
             let _reporting = Reporting(slot, &done);
             // SAFETY: as above.
             let entry = unsafe { slot.entry::<K, V>() };
-            listener(&entry.key(), &entry.value(), cause);
+            listener(slot, &entry.key(), &entry.value(), cause);
         }
     }
 }

@@ -8,7 +8,7 @@ use crate::raw::blob::as_bytes;
 use crate::raw::payload::{self, BYTES_OFFSET, Body};
 use crate::raw::poison::unpoison;
 use crate::sync::{AtomicU8, Cell, RaceCheck};
-use crate::time::{Deadline, Refresh, Span, StaleUntil, Tick};
+use crate::time::{Deadline, Provenance, Refresh, Span, StaleUntil, Tick};
 
 /// All that an entry holds beside its key and value, worked out before the lock is taken. A field
 /// whose part is not in the shape is not stored.
@@ -27,6 +27,9 @@ pub(crate) struct Draft {
     /// The load time times beta, in nanoseconds, or zero for no early refresh.
     pub(crate) lead: f32,
     pub(crate) shape: Shape,
+    pub(crate) provenance: Provenance,
+    /// The listener's queue has no room. The draft then has no lifetime, so that it is refused.
+    pub(crate) is_turned_away: bool,
     /// Last, so that the rest is copied from the cache's usual draft in one piece.
     pub(crate) hash: ShortHash,
 }
@@ -44,6 +47,8 @@ impl Draft {
         refresh: Span::FOREVER,
         stale: Span(0),
         lead: 0.0,
+        provenance: Provenance::Written,
+        is_turned_away: false,
     };
 
     /// The weight of an entry that is too large for a cache of bytes.
@@ -131,7 +136,8 @@ impl Draft {
                 place.cast().write(self.cost);
             }
             if let Some(place) = part(Shape::REFRESH) {
-                place.cast().write(Refresh::new(self.written.after(self.refresh), self.lead));
+                let due = self.written.after(self.refresh);
+                place.cast().write(Refresh::new(due, self.lead, self.provenance));
             }
             if let Some(place) = part(Shape::WRITTEN) {
                 place.cast().write(self.written);

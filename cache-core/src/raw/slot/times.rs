@@ -1,7 +1,7 @@
 //! What an entry's times come to, taken together.
 
 use super::{Draft, Slot};
-use crate::time::{Deadline, Refresh, Span, StaleUntil, Tick};
+use crate::time::{Deadline, Provenance, Refresh, Span, StaleUntil, Tick};
 
 impl Slot<'_> {
     /// A draft with the parts of this entry that never change.
@@ -47,6 +47,12 @@ impl Slot<'_> {
     #[inline]
     pub(crate) fn is_kept(self, now: Tick) -> bool {
         self.is_live(now) || self.stale_until().is_some_and(|until| now < until.get())
+    }
+
+    /// Whether the listener has heard of its expiry while it was kept.
+    #[inline]
+    pub(crate) fn is_reported(self) -> bool {
+        self.refresh().is_some_and(|it| it.provenance() == Provenance::Reported)
     }
 
     /// When it is to be removed, passed or not.

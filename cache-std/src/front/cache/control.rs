@@ -8,7 +8,7 @@ use cache_core::internal::Timeout;
 use cache_core::{ConfigError, Lifetime};
 
 use super::Cache;
-use crate::runtime::block_on;
+use crate::runtime::{block_on, wait_on};
 
 impl<K, V, S> Cache<K, V, S>
 where
@@ -25,7 +25,8 @@ where
 
     /// Closes the cache, through every handle, and reports its entries to the listener as
     /// [`Explicit`](crate::RemovalCause::Explicit) removals, which dropping it would not. It returns
-    /// once an async listener is done with them.
+    /// once the listener is done with them and with earlier removals, on any thread or task, unless the
+    /// listener is waiting for the caller.
     ///
     /// From then on it refuses every value. Loads still run and are shared. A store is not affected, so
     /// `close` a write-behind cache first.
@@ -50,7 +51,13 @@ where
     /// cancelled.
     pub async fn shutdown_async(&self) {
         self.core.close();
-        if let Some(listener) = self.shield.as_ref().and_then(|shield| shield.listener.as_ref()) {
+        // Threads whose listeners are waiting for the caller.
+        let mut passed = Vec::new();
+        while let Some(notice) = self.core.any_notice(&passed) {
+            let id = notice.id();
+            passed.extend(wait_on(id, notice.end()).await.is_none().then_some(id));
+        }
+        if let Some(listener) = self.loads().listener() {
             listener.drain().await;
         }
     }

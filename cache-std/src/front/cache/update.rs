@@ -2,17 +2,21 @@
 
 use std::borrow::Borrow;
 use std::hash::{BuildHasher, Hash};
+use std::sync::Arc;
+use std::time::Duration;
 
 use cache_core::Change;
 use cache_core::internal::{Computing, Turn};
 
 use super::{Cache, Inserted};
+use crate::load::listener::{AsyncListener, wait_for_notice};
 use crate::runtime::platform::StdPlatform;
 use crate::runtime::{Running, block_on, callbacks, inside, wait_on};
 
 /// Waits for `turn`, and then as a load would for the listener, and reads the key. It waits for
 /// neither where that is waiting for the caller.
-async fn begin<'c, K: Eq, V: Clone>(
+async fn begin<'c, K: Eq + Send + Sync + 'static, V: Clone + Send + Sync + 'static>(
+    listener: Option<&Arc<AsyncListener<K, V>>>,
     mut turn: Turn<'c, K, V, StdPlatform>,
     key: impl Fn() -> K,
 ) -> Computing<'c, K, V, StdPlatform> {
@@ -21,13 +25,13 @@ async fn begin<'c, K: Eq, V: Clone>(
     {}
     loop {
         let computing = Computing::begin(turn, key());
-        if computing.remove_expired() {
+        if computing.report_expired() {
             turn = computing.into_turn();
             continue;
         }
         let Some(notice) = computing.notice() else { return computing };
         turn = computing.into_turn();
-        if wait_on(notice.id(), notice).await.is_none() {
+        if wait_for_notice(listener, notice).await.is_none() {
             return Computing::begin(turn, key());
         }
     }
@@ -143,7 +147,7 @@ where
     {
         let turn = self.core.take_turn(key.to_owned().into());
         let _running = Running::with(&[turn.id()]);
-        let computing = block_on(begin(turn, || key.to_owned().into()));
+        let computing = block_on(begin(self.loads().listener(), turn, || key.to_owned().into()));
         let change = decide(computing.value());
         computing.commit(change)
     }
@@ -173,9 +177,12 @@ where
         V: Clone,
         F: Future<Output = Change<V>>,
     {
+        if self.loads().is_behind() {
+            Box::pin(self.loads().room(Duration::MAX)).await;
+        }
         let turn = self.core.take_turn(key.to_owned().into());
         inside(&[turn.id()], async {
-            let computing = begin(turn, || key.to_owned().into()).await;
+            let computing = begin(self.loads().listener(), turn, || key.to_owned().into()).await;
             let change = decide(computing.value().cloned()).await;
             computing.commit(change)
         })

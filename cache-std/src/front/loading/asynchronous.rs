@@ -37,9 +37,10 @@ use crate::store::NoStore;
 ///
 /// # #[tokio::main(flavor = "current_thread")]
 /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let runtime = tokio::runtime::Handle::current();
 /// let products = Cache::<u64, String>::builder()
 ///     .max_entries(10_000)
-///     .async_loader(|task| _ = tokio::spawn(task), |id| find(id))
+///     .async_loader(move |task| _ = runtime.spawn(task), |id| find(id))
 ///     .refresh_after_write(Duration::from_secs(60))
 ///     .build()?;
 ///

@@ -129,6 +129,43 @@ fn a_listener_may_load_its_own_key_and_shut_its_cache_down() {
 }
 
 #[test]
+fn a_load_or_a_compute_stops_waiting_for_a_listener_that_comes_to_wait_for_it() {
+    let (tasks, own) = (Tasks::default(), Arc::new(OnceLock::<WeakCache<u64, u64>>::new()));
+    let weak = Arc::clone(&own);
+    let add_one = async |old: Option<u64>| Change::Put(old.unwrap_or(0) + 1);
+    let cache = Cache::builder().max_entries(9);
+    let cache = cache.async_on_removal(tasks.clone(), move |key, value, _| {
+        let cache = weak.get().unwrap().upgrade().unwrap();
+        async move {
+            if (key, value) == (1, 77) {
+                let joined = cache.get_or_load_async(&2, async || Err(())).await;
+                cache.insert(3, joined.unwrap_or_default());
+            } else if value == 77 {
+                cache.compute_once_async(&key, add_one).await;
+            }
+        }
+    });
+    let cache = cache.build().unwrap();
+    own.get_or_init(|| cache.downgrade());
+    let remove = |key| (cache.insert(key, 77), cache.invalidate(&key));
+
+    remove(1);
+    let inner = || cache.get_or_insert_with_async(&1, async || 22);
+    let outer = start(cache.get_or_insert_with_async(&2, inner));
+    tasks.run();
+    assert_eq!(outer.finish(), 22);
+    tasks.run();
+    assert_eq!(cache.get(&3), Some(22));
+
+    remove(4);
+    let compute = start(cache.compute_once_async(&4, add_one));
+    tasks.run();
+    assert_eq!(compute.finish(), Some(1));
+    tasks.run();
+    assert_eq!(cache.get(&4), Some(2));
+}
+
+#[test]
 fn notices_outlive_the_cache_but_an_executor_that_is_gone_strands_nobody() {
     let (tasks, db) = (Tasks::default(), Origin::new());
     let cache = saving(tasks.clone(), &db).listener_tasks(1).build().unwrap();

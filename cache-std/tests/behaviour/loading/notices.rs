@@ -35,6 +35,51 @@ fn saving(builder: Builder<u64, u64>) -> (Builder<u64, u64>, Saver) {
 }
 
 #[test]
+fn a_shutdown_waits_for_another_threads_notice() {
+    let (builder, Saver { db, entered, go }) = saving(Cache::builder().max_entries(9));
+    let cache = builder.build().unwrap();
+    cache.insert(1, 77);
+    let shared = cache.clone();
+    let remover = spawn(move || shared.invalidate(&1));
+    receive(&entered);
+    let shutdown = start(cache.shutdown_async());
+    drop(go);
+    block_on(shutdown.into_inner());
+    assert_eq!(db.row(1), Some(77));
+    remover.join();
+}
+
+#[test]
+fn listeners_on_two_threads_both_shut_their_cache_down() {
+    let meeting = Barrier::new(2);
+    let cache = reentrant(move |cache, _| {
+        meeting.wait();
+        cache.shutdown();
+    });
+    assert_eq!(in_parallel(2, move |key| cache.invalidate(&key)), [true; 2]);
+}
+
+#[test]
+fn a_load_stops_waiting_for_a_listener_that_joins_it() {
+    let ((enter, entered), (go, gone), heard) = (channel(), channel::<()>(), Notices::new());
+    let (gone, log) = (Mutex::new(gone), heard.clone());
+    let cache = reentrant(move |cache, _| {
+        enter.send(()).unwrap();
+        _ = gone.lock().unwrap().recv();
+        log.push(((), load(cache, 2), RemovalCause::Explicit));
+    });
+    let shared = cache.clone();
+    let remover = spawn(move || shared.invalidate(&1));
+    receive(&entered);
+    let inner = || cache.get_or_insert_with_async(&1, async || 22);
+    let outer = start(cache.get_or_insert_with_async(&2, inner));
+    drop(go);
+    assert_eq!(block_on(outer.into_inner()), 22);
+    remover.join();
+    assert_eq!(heard.take(), [((), Ok(22), RemovalCause::Explicit)]);
+}
+
+#[test]
 fn a_compute_of_an_expired_key_reads_what_the_listener_saved() {
     let clock = ManualClock::new();
     let builder = Cache::builder().max_entries(9).expire_after_write(SECOND);
