@@ -40,10 +40,11 @@
 //!
 //! # Cargo features
 //!
-//! None is on by default.
+//! Only `anyhow` is on by default.
 //!
 //! | Feature | Adds |
 //! | --- | --- |
+//! | `anyhow` | [`Builder::on_load_error`] prints the message and the causes of an `anyhow::Error` |
 //! | `tokio` | [`Spawner`] for `tokio::runtime::Handle`, and `Builder::tokio_clock` for tests that pause time |
 //! | `metrics` | `Cache::report_metrics`, which exports [`Stats`] through the `metrics` crate |
 //! | `tracing` | A span for each load, and events for failed refreshes and panicking callbacks |

@@ -306,7 +306,7 @@ impl<K, V, S, L> Builder<K, V, S, L> {
     /// Tells `hook` of each load that fails, with its key, even if a stale or an old value hides that
     /// from the callers. That includes panics, time-outs and overloads. It hears of a failure once,
     /// however many callers share it or back off from it, and of a batch's once for each key. A call
-    /// that splits a failed batch to find its bad rows reports only the keys that fail in the end.
+    /// or a refresh that splits a failed batch to find its bad rows reports only the keys that fail in the end.
     ///
     /// It runs before the load's callers get their answer, so keep it short. If it panics, the panic
     /// hook reports that and the cache goes on.

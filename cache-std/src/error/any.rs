@@ -2,6 +2,7 @@
 
 use std::any::{Any, type_name};
 use std::error::Error;
+use std::iter::successors;
 use std::sync::Arc;
 use std::{fmt, io};
 
@@ -10,7 +11,8 @@ use super::LoadError;
 /// The error of any loader or closure, as [`on_load_error`](crate::Builder::on_load_error) sees it.
 ///
 /// One cache's closures may fail with different types, which need not be printable. So this prints a
-/// string, an [`io::Error`] or a boxed [`Error`] as it is, and any other by the name of its type.
+/// string, an [`io::Error`], an `anyhow::Error` or a boxed [`Error`] as it is, and any other by the name of
+/// its type. The alternate form, which [`LoadError`] uses, adds their causes.
 /// [`downcast_ref`](LoadError::downcast_ref) gives the error itself.
 pub struct AnyError {
     error: Arc<dyn Any + Send + Sync>,
@@ -23,28 +25,41 @@ impl AnyError {
         self.error.downcast_ref()
     }
 
-    fn as_text<E: fmt::Display + 'static>(&self) -> Option<&dyn fmt::Display> {
-        self.downcast_ref::<E>().map(|error| error as _)
+    fn as_text(&self) -> Option<&str> {
+        self.downcast_ref::<String>().map(String::as_str).or_else(|| self.downcast_ref().copied())
+    }
+
+    fn as_error(&self) -> Option<&(dyn Error + 'static)> {
+        type Shared = dyn Error + Send + Sync;
+
+        let error = (self.downcast_ref::<io::Error>().map(|error| error as &Shared))
+            .or_else(|| self.downcast_ref::<Box<Shared>>().map(|error| &**error))
+            .or_else(|| self.downcast_ref::<Arc<Shared>>().map(|error| &**error));
+        #[cfg(feature = "anyhow")]
+        let error = error
+            .or_else(|| self.downcast_ref::<anyhow::Error>().map(|error| &**error))
+            .or_else(|| self.downcast_ref::<Arc<anyhow::Error>>().map(|error| &***error));
+        error.map(|error| error as _)
     }
 }
 
 impl fmt::Display for AnyError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let text = (self.as_text::<String>())
-            .or_else(|| self.as_text::<&'static str>())
-            .or_else(|| self.as_text::<io::Error>())
-            .or_else(|| self.as_text::<Box<dyn Error + Send + Sync>>())
-            .or_else(|| self.as_text::<Arc<dyn Error + Send + Sync>>());
-        match text {
-            Some(text) => text.fmt(f),
-            None => write!(f, "an error of type `{}`", self.type_name),
+        if let Some(error) = self.as_error() {
+            write!(f, "{error}")?;
+            let first = error.source().filter(|_| f.alternate());
+            successors(first, |&cause| cause.source()).try_for_each(|cause| write!(f, ": {cause}"))
+        } else if let Some(text) = self.as_text() {
+            f.write_str(text)
+        } else {
+            write!(f, "an error of type `{}`", self.type_name)
         }
     }
 }
 
 impl fmt::Debug for AnyError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
+        write!(f, "{self:#}")
     }
 }
 

@@ -205,7 +205,8 @@ where
                 _ => copy,
             });
             self.conclude(load, copy);
-            loads[place].answer = load.answer.take();
+            // It is still open if its batch is to be split.
+            (loads[place].ticket, loads[place].answer) = (load.ticket.take(), load.answer.take());
         });
     }
 

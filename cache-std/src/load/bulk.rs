@@ -26,7 +26,7 @@ use crate::runtime::{End, Running};
 /// each key that has loaded.
 pub(super) const PROBES: usize = 4;
 /// Scatters the probes, since bad rows are often neighbours. It is prime.
-const SCATTER: usize = 2_654_435_761;
+pub(super) const SCATTER: usize = 2_654_435_761;
 
 /// How keys go to the loader.
 #[derive(Clone, Copy, PartialEq)]

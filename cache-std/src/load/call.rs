@@ -100,6 +100,8 @@ pub(crate) enum AfterBatch {
     Report,
     /// Its caller tries the key again, or else makes the report.
     Retry,
+    /// Its ticket stays open for a [smaller batch](super::split), unless the call timed out.
+    Split,
 }
 
 /// One key's load, as its leader holds it. Between the call and the conclusion it has both a
@@ -163,7 +165,7 @@ pub(super) fn answer_pending<K: Eq, V: Clone, E>(
     pending: &dyn PendingWrites<K, V>,
     keep: Keep,
 ) {
-    for load in &mut *loads {
+    for load in loads.iter_mut().filter(|load| load.ticket.is_some()) {
         let change = load.ticket.as_ref().and_then(|ticket| pending.change_of(ticket.key()));
         load.answer = change.map(|value| Answer::Own(Ok(value)));
     }
@@ -231,8 +233,13 @@ pub(super) fn fail<'c, K, V, E: Send + Sync + 'static>(
     end: fn(Ticket<'c, K, V>, Failure),
 ) {
     let is_of_batch = tickets(loads).count() > 1 && !matches!(error, LoadError::Overloaded);
+    let splits = loads.iter().all(|load| load.after_batch == AfterBatch::Split);
+    if is_of_batch && splits && !matches!(error, LoadError::TimedOut) {
+        let open = loads.iter_mut().filter(|load| load.ticket.is_some());
+        return open.for_each(|load| load.answer = Some(Answer::BatchFailed(error.clone())));
+    }
     if let Some(shield) = shield {
-        let last = loads.iter().filter(|it| !is_of_batch || it.after_batch == AfterBatch::Report);
+        let last = loads.iter().filter(|it| !is_of_batch || it.after_batch != AfterBatch::Retry);
         last.flat_map(|load| &load.ticket).for_each(|ticket| shield.report(ticket.key(), error));
     }
     let mut failure = failure_of(error);

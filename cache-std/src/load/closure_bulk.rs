@@ -9,6 +9,7 @@ use super::access::{Loads, Reports, without_freshness};
 use super::bulk::{Bulk, Goal, Grouping, PROBES, reload_batches};
 use super::call::{self, AfterBatch, Keep, Load, tickets};
 use super::limit::{Permit, WhenFull};
+use super::split::Split;
 use super::{Answer, Borrowed, Loaded, Ticket};
 use crate::error::LoadError;
 use crate::monitor::Purpose;
@@ -121,17 +122,23 @@ where
         for batch in reload_batches(claimed, self.max_batch_size()) {
             let ids = Vec::from_iter(batch.iter().map(|(_, ticket)| ticket.id()));
             let reloaded = inside(&ids, async {
-                let permit = self.admit_reload()?;
+                let mut permit = Some(self.admit_reload()?);
                 let start = |(key, ticket): (_, Ticket<'static, K, V>)| {
                     Some((key, Load::new(ticket.start()?)))
                 };
                 let (keys, mut loads): (Vec<_>, Vec<_>) =
                     batch.into_iter().filter_map(start).unzip();
                 self.answer_pending(&mut loads);
-                let result = self.call(&mut loads, Purpose::Refresh, permit, &mut loader).await;
-                Some((keys, loads, result))
+                let mut split = Split::of(&mut loads);
+                while let Some(part) = split.next(&mut loads)
+                    && let Some(permit) = permit.take().or_else(|| self.admit_reload())
+                {
+                    _ = self.call(part, Purpose::Refresh, permit, &mut loader).await;
+                }
+                let has_loaded = split.finish(self.shield, &mut loads);
+                Some((keys, loads, has_loaded))
             });
-            let Some((keys, loads, result)) = reloaded.await else { return };
+            let Some((keys, loads, has_loaded)) = reloaded.await else { return };
             for ((place, key), load) in keys.into_iter().zip(loads) {
                 let loaded = match load.answer {
                     Some(Answer::Own(loaded)) => loaded,
@@ -141,7 +148,7 @@ where
                 bulk.replace(place, self.access(key).or_old(loaded));
             }
             // The origin seems to be down, so the rest stay due.
-            failures = if result.is_ok() { 0 } else { failures + 1 };
+            failures = if has_loaded { 0 } else { failures + 1 };
             if failures == PROBES {
                 return;
             }

@@ -30,6 +30,7 @@ pub(crate) mod reload;
 pub(crate) mod runner;
 pub(crate) mod settings;
 pub(crate) mod shield;
+mod split;
 pub(crate) mod tier;
 pub(crate) mod warm_up;
 

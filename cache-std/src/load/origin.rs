@@ -18,6 +18,7 @@ use super::erased::{AnyLoader, Pairs, ReportNotStored, SharedLoader};
 use super::limit::{Permit, WhenFull};
 use super::listener::wait_for_notice;
 use super::shield::Shield;
+use super::split::Split;
 use super::tier::{Boxed, Tier};
 use super::{Answer, Loaded, PendingWrites, Ticket};
 use crate::error::LoadError;
@@ -154,11 +155,15 @@ where
         K: Clone,
     {
         inside(&Vec::from_iter(queued.iter().map(Ticket::id)), async {
-            let Some(permit) = self.admit_reload(&queued).await else { return };
+            let Some(mut permit) = self.admit_reload(&queued).await else { return };
             let started = queued.into_iter().filter_map(Ticket::start);
             let mut loads = Vec::from_iter(started.map(Load::new));
             let many = (loads.len() > 1).then_some(AnyLoader::load_many as LoadMany<K, V, E>);
-            self.load(&mut loads, Request::Reload { age, permit, many }).await;
+            let mut split = Split::of(&mut loads);
+            while let Some(part) = split.next(&mut loads) {
+                self.load(part, Request::Reload { age, permit: permit.take(), many }).await;
+            }
+            split.finish(Some(&self.shield), &mut loads);
             for load in loads.iter_mut().filter(|load| load.ticket.is_some()) {
                 let request = Request::Reload { age, permit: None, many: None };
                 self.load(slice::from_mut(load), request).await;
