@@ -5,7 +5,7 @@ use std::sync::Arc;
 use cache_std::LoadError::TimedOut;
 use cache_std::{Cache, WarmUp};
 use test_support::rig::TTL;
-use test_support::{Flavour, NANO, SECOND, alone, eventually, threads};
+use test_support::{Flavour, Harness, NANO, SECOND, alone, eventually, threads};
 
 #[test]
 fn no_defence_but_a_time_out_needs_a_thread_for_a_miss() {

@@ -8,7 +8,7 @@ use test_support::closures::with_closures;
 use test_support::origin::{ABSENT, Health, Origin, down};
 use test_support::rig::TTL;
 use test_support::tasks::start;
-use test_support::{Task, explode, in_parallel};
+use test_support::{Harness, Task, explode, in_parallel};
 
 fn is_even(key: &u64) -> bool {
     key.is_multiple_of(2)

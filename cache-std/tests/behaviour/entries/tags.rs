@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use cache_std::{Cache, Change, RemovalCause, WarmUp, WeakCache};
 use test_support::origin::CHANGE;
 use test_support::rig::{Rig, TTL};
-use test_support::{Flavour, Notices, for_each_flavour};
+use test_support::{Flavour, Harness, Notices, for_each_flavour};
 
 /// More invalidations than the cache keeps a log of.
 const FLOOD: u32 = 5_000;

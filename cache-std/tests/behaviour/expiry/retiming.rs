@@ -6,7 +6,7 @@ use cache_std::{BytesCache, Cache, Inserted, ManualClock, Refusal};
 use test_support::closures::with_closures;
 use test_support::origin::{ABSENT, Health, down};
 use test_support::rig::TTL;
-use test_support::{NANO, SECOND};
+use test_support::{Harness, NANO, SECOND};
 
 #[test]
 fn a_lifetime_of_zero_turns_caching_off_and_loads_are_still_shared() {

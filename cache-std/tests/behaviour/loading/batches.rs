@@ -8,7 +8,7 @@ use cache_std::{Cache, LoadError, Loader, WarmUp};
 use test_support::origin::{Down, FAILING, Health, Origin, Unbatched, down};
 use test_support::rig::{Rig, TTL};
 use test_support::tasks::{Tasks, at_once, start};
-use test_support::{Flavour, SECOND, Settings, explode, for_each_flavour};
+use test_support::{Flavour, Harness, SECOND, Settings, explode, for_each_flavour};
 
 /// `healthy` keys from zero up, with a bad row among them.
 fn with_a_bad_row(healthy: u64) -> Vec<u64> {

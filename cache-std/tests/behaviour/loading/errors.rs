@@ -9,7 +9,7 @@ use cache_std::{AnyError, Cache, LoadError, WriteError};
 use test_support::closures::with_closures;
 use test_support::origin::{Down, FAILING, Health, PANICKING, down};
 use test_support::rig::TTL;
-use test_support::{Flavour, SECOND, explode, for_each_flavour};
+use test_support::{Flavour, Harness, SECOND, explode, for_each_flavour};
 
 #[derive(Debug)]
 struct QueryFailed(io::Error);
@@ -176,7 +176,76 @@ fn the_hook_hears_once_of_each_key_that_a_split_batch_leaves_failed() {
     }
 }
 
+#[test]
+fn the_hook_prints_the_message_and_the_causes_of_a_report_or_a_boxed_error() {
+    fn logged<E: Send + Sync + 'static>(error: E) -> String {
+        let (log, logged) = std::sync::mpsc::channel();
+        let cache = Cache::<u8, u8>::builder().max_entries(9);
+        let cache = cache.on_load_error(move |_, error| _ = log.send(error.to_string()));
+        assert!(cache.build().unwrap().get_or_load(&1, || Err(error)).is_err());
+        logged.recv().unwrap()
+    }
+
+    let expected = "the loader failed: query failed: connection refused";
+    assert_eq!(logged(Box::<dyn Error + Send + Sync>::from(refused())), expected);
+    assert_eq!(logged(io::Error::other(refused())), expected);
+    if cfg!(feature = "anyhow") {
+        let report = || anyhow::anyhow!("connection refused").context("query failed");
+        assert_eq!([logged(report()), logged(Arc::new(report()))], [expected; 2]);
+    }
+}
+
+/// Checks a bulk `read` of keys that are due, with one bad row and then with an origin that is down.
+fn refreshes_report_only_what_fails(rig: &impl Harness, heard: &Heard, read: impl Fn(&[u64])) {
+    let failures = |keys: &[u64]| {
+        keys.iter().for_each(|&key| _ = rig.cache().insert(key, 7777));
+        rig.clock().advance(SECOND);
+        let before = rig.db().queries();
+        read(keys);
+        let mut failed = Vec::from_iter(heard.take().into_iter().map(|(key, _)| key));
+        failed.sort_unstable();
+        (failed, rig.db().queries() - before)
+    };
+    for place in [0, 77, 200] {
+        let mut keys = Vec::from_iter(0..200);
+        keys.insert(place, FAILING);
+        let (failed, queries) = failures(&keys);
+        assert_eq!(failed, [FAILING]);
+        assert!(queries <= 2 + 2 * 8, "{queries}");
+        assert!((0..200).all(|key| rig.cache().get(&key) == Some(key)));
+    }
+    rig.db().set_health(Health::Down);
+    let keys = Vec::from_iter(0..200);
+    assert_eq!(failures(&keys), (keys.clone(), 5));
+}
+
+fn a_failed_batch_of_reloads_reports_only_the_keys_that_fail(flavour: Flavour) {
+    let heard = Heard::default();
+    let rig = flavour.rig(|cache| {
+        cache.refresh_after_write(SECOND).max_concurrent_loads(1).on_load_error(heard.hook())
+    });
+    refreshes_report_only_what_fails(&rig, &heard, |keys| {
+        rig.load_many(keys).unwrap();
+        rig.settle();
+    });
+}
+
+#[test]
+fn a_closures_failed_batch_of_reloads_reports_only_the_keys_that_fail() {
+    let heard = Heard::default();
+    let hook = heard.clone();
+    with_closures(
+        |cache| {
+            cache.refresh_after_write(SECOND).max_concurrent_loads(1).on_load_error(hook.hook())
+        },
+        move |rig| {
+            refreshes_report_only_what_fails(rig, &heard, |keys| _ = rig.many(keys).unwrap())
+        },
+    );
+}
+
 for_each_flavour!(
+    a_failed_batch_of_reloads_reports_only_the_keys_that_fail,
     a_sole_caller_takes_its_error_back,
     the_hook_hears_what_a_refresh_or_a_stale_value_hides,
 );

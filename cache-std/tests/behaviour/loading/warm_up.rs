@@ -7,7 +7,7 @@ use cache_std::{Cache, LoadError, WarmUp};
 use test_support::origin::{ABSENT, CHANGE, Down, FAILING, Health, Origin};
 use test_support::rig::TTL;
 use test_support::tasks::{Tasks, start};
-use test_support::{Flavour, SECOND, WRITES, explode, for_each_flavour};
+use test_support::{Flavour, Harness, SECOND, WRITES, explode, for_each_flavour};
 
 fn in_batches_of<'a>(keys: usize) -> WarmUp<'a> {
     WarmUp::new().batch_size(keys).concurrency(1)

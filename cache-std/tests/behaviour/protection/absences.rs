@@ -5,7 +5,7 @@ use std::sync::Arc;
 use cache_std::{Change, ExistenceFilter, WarmUp};
 use test_support::origin::{ABSENT, Health};
 use test_support::rig::{Rig, TTL};
-use test_support::{Flavour, NANO, SECOND, WRITES, for_each_flavour};
+use test_support::{Flavour, Harness, NANO, SECOND, WRITES, for_each_flavour};
 
 /// Key 1 is remembered as absent, though it now exists.
 fn absent(flavour: Flavour) -> Rig {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use test_support::origin::{Health, down};
 use test_support::rig::{Rig, TTL, fresh, stale};
-use test_support::{Flavour, NANO, SECOND, WRITES, for_each_flavour};
+use test_support::{Flavour, Harness, NANO, SECOND, WRITES, for_each_flavour};
 
 const FIRST: Duration = SECOND;
 const MAX: Duration = Duration::from_secs(8);

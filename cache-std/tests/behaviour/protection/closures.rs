@@ -9,7 +9,7 @@ use test_support::closures::with_closures;
 use test_support::origin::{ABSENT, CHANGE, Down, FAILING, Health, Origin, down};
 use test_support::rig::TTL;
 use test_support::tasks::{at_once, block_on, start};
-use test_support::{Flavour, Notices, SECOND, Task, for_each_flavour};
+use test_support::{Flavour, Harness, Notices, SECOND, Task, for_each_flavour};
 
 fn builder() -> cache_std::Builder<u64, u64> {
     Cache::builder().max_entries(100)

@@ -7,7 +7,7 @@ use std::time::Duration;
 use cache_std::{ExistenceFilter, WarmUp};
 use test_support::origin::{ABSENT, CHANGE, Health};
 use test_support::rig::{Rig, TTL, fresh, stale};
-use test_support::{Flavour, Rng, SECOND, eventually, for_each_flavour, in_parallel};
+use test_support::{Flavour, Harness, Rng, SECOND, eventually, for_each_flavour, in_parallel};
 
 const KEYS: u64 = 8;
 const CONNECTIONS: usize = 2;

@@ -5,7 +5,7 @@ use cache_std::WarmUp;
 use test_support::origin::{Down, Health};
 use test_support::rig::{Rig, TTL, stale};
 use test_support::{
-    Answer, Flavour, SECOND, Task, eventually, for_each_flavour, in_parallel, spawn,
+    Answer, Flavour, Harness, SECOND, Task, eventually, for_each_flavour, in_parallel, spawn,
 };
 
 /// Starts a load of each key, and returns once `refused` of them have been, so the queue is full.

@@ -1,7 +1,7 @@
 //! A load that hangs keeps nobody from its key for good.
 
 use test_support::rig::TTL;
-use test_support::{Flavour, NANO, SECOND, for_each_flavour};
+use test_support::{Flavour, Harness, NANO, SECOND, for_each_flavour};
 
 fn a_load_within_a_longer_time_out_is_still_joined(flavour: Flavour) {
     let rig = flavour.rig(|cache| {

@@ -3,7 +3,7 @@
 use cache_std::{Cache, DefaultHashBuilder, RemovalCause, Stats};
 use test_support::origin::ABSENT;
 use test_support::rig::TTL;
-use test_support::{Flavour, Rng, for_each_flavour};
+use test_support::{Flavour, Harness, Rng, for_each_flavour};
 
 fn a_scan_uses_what_is_cached_and_stores_nothing(flavour: Flavour) {
     let rig = flavour.rig(|cache| cache.max_entries(100));

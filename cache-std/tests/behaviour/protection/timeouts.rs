@@ -5,7 +5,7 @@ use std::time::Duration;
 use cache_std::LoadError::TimedOut;
 use test_support::origin::CHANGE;
 use test_support::rig::{TTL, fresh, stale};
-use test_support::{Flavour, NANO, eventually, for_each_flavour};
+use test_support::{Flavour, Harness, NANO, eventually, for_each_flavour};
 
 const LIMIT: Duration = Duration::from_millis(50);
 

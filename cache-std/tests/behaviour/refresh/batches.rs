@@ -2,7 +2,7 @@
 
 use test_support::origin::{CHANGE, Unbatched};
 use test_support::rig::{Rig, TTL};
-use test_support::{Flavour, for_each_flavour};
+use test_support::{Flavour, Harness, for_each_flavour};
 
 /// Reads 500 keys that are due, and returns the sizes of the reloads.
 fn reload_all(rig: &Rig) -> Vec<usize> {

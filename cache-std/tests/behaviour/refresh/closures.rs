@@ -9,7 +9,7 @@ use test_support::closures::with_closures;
 use test_support::origin::{CHANGE, Down, FAILING, Health, Origin, down};
 use test_support::rig::TTL;
 use test_support::tasks::start;
-use test_support::{SECOND, explode};
+use test_support::{Harness, SECOND, explode};
 
 type Setting = fn(Builder<u64, u64>) -> Builder<u64, u64>;
 

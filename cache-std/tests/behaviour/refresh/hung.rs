@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cache_std::LoadError::{Overloaded, TimedOut};
 use test_support::rig::Rig;
-use test_support::{Flavour, SECOND, YEAR, eventually};
+use test_support::{Flavour, Harness, SECOND, YEAR, eventually};
 
 const OVERDUE: Duration = Duration::from_secs(30);
 

@@ -6,7 +6,7 @@ use cache_std::{Change, LoadError, RemovalCause};
 use test_support::origin::{CHANGE, Health, down};
 use test_support::rig::{Rig, TTL, fresh, stale};
 use test_support::{
-    Flavour, NANO, Notices, SECOND, Settings, WRITES, Write, YEAR, for_each_flavour,
+    Flavour, Harness, NANO, Notices, SECOND, Settings, WRITES, Write, YEAR, for_each_flavour,
 };
 
 const WINDOW: Duration = Duration::from_secs(20);

@@ -6,7 +6,7 @@ use std::sync::mpsc::channel;
 use cache_std::ExistenceFilter;
 use test_support::origin::{Call, Health, Origin};
 use test_support::rig::{TTL, fresh, stale};
-use test_support::{Flavour, SECOND, eventually, for_each_flavour, receive};
+use test_support::{Flavour, Harness, SECOND, eventually, for_each_flavour, receive};
 
 use super::*;
 
