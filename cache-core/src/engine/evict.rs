@@ -17,7 +17,7 @@ use super::{Engine, Shard, Writer};
 use crate::hash::{KeyHash, ShortHash};
 use crate::outcome::RemovalCause;
 use crate::platform::Platform;
-use crate::policy::{Arrival, Bid, Density, FEWEST_TO_CHOOSE, Turn, is_watched};
+use crate::policy::{Arrival, Bid, Density, FEWEST_TO_CHOOSE, Turn};
 use crate::raw::blob::is_bytes;
 use crate::raw::directory::Handle;
 use crate::sync::Ordering;
@@ -34,8 +34,6 @@ const SMALL_UNEQUAL_ENTRIES_PER_SHARE: u64 = 16;
 const SHARE_TOLERANCE: u64 = 32;
 /// An entry of more than the budget over this must be worth what it displaces.
 const HEAVY_FRACTION: u64 = 8;
-/// A cache with no more room than its budget over this may have been rejecting keys.
-const NEARLY_FULL_FRACTION: u64 = 4;
 
 /// Weight over the budget, and the entry that brought it, which its own write must not evict.
 #[derive(Clone, Copy)]
@@ -189,25 +187,6 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             while appraisal.is_known() && shard.lock().policy.age_some() {}
         }
         appraisal.outweighs(owed)
-    }
-
-    /// Lets the policy learn from a read that missed, unless that would mean waiting for a lock.
-    #[inline(always)]
-    pub(super) fn learn_from_miss(&self, hash: KeyHash) {
-        if is_watched(hash.short()) {
-            self.record_miss(hash);
-        }
-    }
-
-    #[inline(never)]
-    fn record_miss(&self, hash: KeyHash) {
-        // A cache with room to spare rejects nothing, and its misses need write no shared line.
-        if self.budget.room() <= self.budget.max() / NEARLY_FULL_FRACTION
-            && let Some(mut state) = self.shards.get(hash).and_then(Shard::try_lock)
-        {
-            let state = &mut *state;
-            state.policy.record_miss(hash.short(), state.len);
-        }
     }
 
     /// The turn of a new entry of `weight`, in a cache that evicts by recency. Where entries are

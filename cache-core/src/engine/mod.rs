@@ -21,6 +21,7 @@ mod evict;
 mod inspect;
 mod invalidate;
 mod maintain;
+mod misses;
 mod read;
 mod reclaim;
 mod retime;

@@ -151,10 +151,10 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     /// listener and destructors.
     #[inline(always)]
     pub(crate) fn after_miss(&self, hash: KeyHash) {
+        self.learn_from_miss(hash);
         if !self.platform.threads().may_block_in_reads() {
             return;
         }
-        self.learn_from_miss(hash);
         if let Some(lane) = self.readers.lane(self.platform.threads()) {
             let misses = lane.count_miss();
             if misses.is_multiple_of(MISSES_PER_LOOK) {

@@ -201,6 +201,7 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
             }
         };
         let (hash, weight) = (write.draft.hash, if WEIGHTED { write.draft.weight } else { 1 });
+        self.record_noted_misses();
         let state = &mut *self.state;
         let new = state.fill(vacant, &write.draft, entry);
         state.policy.prefetch(hash, state.slab.slots());
@@ -211,6 +212,9 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
             true => state.policy.set_turn(self.engine.next_turn(weight)),
             false => state.policy.record_arrival(hash, weight),
         };
+        if state.policy.is_sweep_due(hash) {
+            state.policy.sweep(&state.table, state.len, state.slab.slots());
+        }
         self.make_room::<WEIGHTED>(weight);
         let Ok(owed) = self.charge(weight) else {
             self.evict_unpublished(new);

@@ -2,11 +2,13 @@
 //!
 //! In a shard of few entries, whose turn it is says little, and so does a duel: both sides may be far
 //! dearer than what another shard holds. So such a shard offers whichever of its classes' victims and
-//! its candidate is worth least.
+//! its candidate is worth least. Such a shard also sees too few keys to learn alone that they are being
+//! lost, so it hears of the others' losses.
 
 use super::duel::LEFTOVER_TICKS;
 use super::history::Exit;
 use super::sketch::{FRESH, Record};
+use super::window::Vote;
 use super::worth::Density;
 use super::{Order, Policy};
 use crate::raw::directory::Slots;
@@ -47,6 +49,13 @@ impl Policy {
         }
     }
 
+    /// Tells a shard of `len` entries of a key that another shard of few has lost.
+    pub(crate) fn hear_of_loss(&mut self, len: u32) {
+        if self.evicts_cheapest(len) {
+            self.window_target.vote(Vote::Grow, self.mean_weight(len), self.share);
+        }
+    }
+
     /// The worth of the entry that a shard of `len` entries would evict for `incoming` weight.
     pub(crate) fn bid(&mut self, len: u32, incoming: u64, slots: Slots<'_>) -> Option<Bid> {
         if let Order::Recency(now) = self.order {
@@ -57,7 +66,10 @@ impl Policy {
             true => self.cheapest(incoming, slots)?,
             false => self.next_loser(incoming, slots)?,
         };
-        Some(self.worth(loser))
+        // A new key has no record yet, and it is the window's purpose to keep it regardless.
+        let is_sheltered =
+            loser.header().place.get().is_in_window() && self.window_excess(incoming).is_none();
+        Some(if is_sheltered { Bid(u32::MAX) } else { self.worth(loser) })
     }
 
     /// [`Self::evict`] for a shard of few entries.
@@ -80,17 +92,21 @@ impl Policy {
     }
 
     /// Admits each candidate that is worth more than some victim, so that it shields none behind it.
+    /// With no victim, that is any candidate that has been read.
     fn cheapest<'a>(&mut self, incoming: u64, slots: Slots<'a>) -> Option<Slot<'a>> {
         let victims = self.classes.ids().filter_map(|class| {
             let victim = self.victim(Some(class), slots)?;
             Some((self.worth(victim), victim))
         });
-        let cheapest = victims.min_by_key(|&(worth, _)| worth);
-        while let Some(candidate) = self.candidate(incoming, slots) {
-            if cheapest.is_none_or(|(worth, _)| self.worth(candidate) <= worth) {
+        let mut cheapest = victims.min_by_key(|&(worth, _)| worth);
+        while let Some(candidate) = self.window_excess(incoming).map(|head| slots.get(head)) {
+            // In so short a queue, another round would overtake the newest keys.
+            self.settle_in_window(candidate);
+            if cheapest.map_or(candidate.is_unread(), |(worth, _)| self.worth(candidate) <= worth) {
                 return Some(candidate);
             }
             self.admit(candidate, slots);
+            cheapest.get_or_insert_with(|| (self.worth(candidate), candidate));
         }
         cheapest.map(|(_, victim)| victim).or_else(|| self.any_head(slots))
     }

@@ -201,19 +201,37 @@ impl Policy {
     pub(super) fn candidate<'a>(&mut self, incoming: u64, slots: Slots<'a>) -> Option<Slot<'a>> {
         let mut head = slots.get(self.window_excess(incoming)?);
         for _ in 0..MAX_HOPS {
-            let first_round = head.header().fate.is_unread();
-            match head.take_hits() {
-                0 => break,
-                _ if first_round => {
-                    self.history.count_burst(head.header().hash, head.weight(), self.share);
-                }
-                _ => self.count(head, 1),
+            if !self.renew_if_hit(head, slots) {
+                break;
             }
-            self.queue_mut(Window).remove(head, slots);
-            self.queue_mut(Window).push(head, slots);
             head = slots.get(self.queue(Window).head()?);
         }
         Some(head)
+    }
+
+    /// Gives an entry of the window another round if it has been hit, and says whether it had.
+    #[inline(always)]
+    pub(super) fn renew_if_hit(&mut self, slot: Slot<'_>, slots: Slots<'_>) -> bool {
+        let was_hit = self.settle_in_window(slot);
+        if was_hit {
+            self.queue_mut(Window).remove(slot, slots);
+            self.queue_mut(Window).push(slot, slots);
+        }
+        was_hit
+    }
+
+    /// Counts any hits of an entry of the window as one use, and says whether it had any.
+    #[inline(always)]
+    pub(super) fn settle_in_window(&mut self, slot: Slot<'_>) -> bool {
+        let first_round = slot.header().fate.is_unread();
+        match slot.take_hits() {
+            0 => return false,
+            _ if first_round => {
+                self.history.count_burst(slot.header().hash, slot.weight(), self.share);
+            }
+            _ => self.count(slot, 1),
+        }
+        true
     }
 
     /// The victim `of` one class, or by default of whichever is due. `None` if there are no entries,

@@ -2,6 +2,7 @@
 
 use super::ghosts::{Ghost, Ghosts};
 use super::sketch::{Ageing, FRESH, Record, Sketch};
+use super::watch::{MOST_KEYS_PER_WATCHED, Watched};
 use crate::hash::ShortHash;
 use crate::raw::memory::{OutOfMemory, Source};
 
@@ -18,8 +19,9 @@ const FEWEST_GHOSTS: usize = 8;
 /// One rejected key in this many is filed with the evicted, to speak for the keys that a larger
 /// main space would hold. Under a loop nothing is evicted, and a large window would never shrink.
 const REJECTIONS_PER_PROBE: u32 = 32;
-/// Misses teach the policy for one key in this many, so that few of them go near a lock.
-pub(super) const KEYS_PER_WATCHED: u32 = 8;
+/// A shard watches at least this many keys of a shardful, or all. So a small one learns from misses in
+/// as few shardfuls as a large one.
+const FEWEST_WATCHED: usize = 2 * FEWEST_GHOSTS;
 /// A full shard of fewer entries has the sketch for this many, since they come and go quickly.
 const FEWEST_WHEN_FULL: usize = 32;
 /// A shard with this many entries counts them, whether or not its sketch has its final size.
@@ -41,21 +43,15 @@ pub(super) enum Exit {
 struct Exits {
     rejected: Ghost,
     evicted: Ghost,
-    /// Rejected keys that are [watched](is_watched). So few are that they last for most of a shardful.
+    /// Rejected keys that are [`Watched`]. So few are that they last for most of a shardful.
     watched: [Ghost; 2],
 }
 
 impl Exits {
     #[inline]
     fn watched(&mut self, hash: ShortHash) -> &mut Ghost {
-        &mut self.watched[(hash.0 / KEYS_PER_WATCHED) as usize % 2]
+        &mut self.watched[(hash.0 / MOST_KEYS_PER_WATCHED) as usize % 2]
     }
-}
-
-/// Whether a miss of this key is worth telling the policy.
-#[inline(always)]
-pub(crate) fn is_watched(hash: ShortHash) -> bool {
-    hash.0.is_multiple_of(KEYS_PER_WATCHED)
 }
 
 #[derive(Default)]
@@ -74,6 +70,7 @@ pub(super) struct History {
     refills: i16,
     /// Whether the sketch is large enough to count entries while the cache still has room.
     is_ready: bool,
+    watched: Watched,
 }
 
 /// What a shard holds, and may hold.
@@ -113,6 +110,10 @@ impl History {
         self.ticks
     }
 
+    pub(super) fn watched(&self) -> Watched {
+        self.watched
+    }
+
     #[inline(always)]
     pub(super) fn prefetch(&self, hash: ShortHash) {
         self.sketch.prefetch(hash);
@@ -132,6 +133,7 @@ impl History {
         }
         self.weight_per_entry = contents.share / (self.ghosts.len() * ENTRIES_PER_GHOST) as u64;
         self.is_ready = contents.when_full().is_some() || len >= ENTRIES_TO_COUNT;
+        self.watched = Watched::one_in((len / FEWEST_WATCHED) as u32);
         self.sized_for = (len / 2) as u32..(len + len / 4 + 2) as u32;
         Ok(())
     }
@@ -243,7 +245,7 @@ impl History {
         }
         let exits = self.ghosts.place(hash);
         *ghost(exits) = Ghost::of(hash);
-        if is_watched(hash) && matches!(exit, Exit::Rejected) {
+        if self.watched.contains(hash) && matches!(exit, Exit::Rejected) {
             *exits.watched(hash) = Ghost::of(hash);
         }
     }
@@ -252,7 +254,7 @@ impl History {
     #[inline(always)]
     pub(super) fn recall(&mut self, hash: ShortHash) -> Option<Exit> {
         let (exits, ghost) = (self.ghosts.place(hash), Ghost::of(hash));
-        if is_watched(hash) && exits.watched(hash).take(ghost.marked()) {
+        if self.watched.contains(hash) && exits.watched(hash).take(ghost.marked()) {
             self.refills = self.refills.saturating_add(1);
         }
         if exits.rejected.take(ghost) {

@@ -13,7 +13,8 @@
 //!
 //! A key that comes back soon after it was rejected shows that the window is too small, and one
 //! that comes back soon after it was evicted, that the window is too large. A key that
-//! is only [missed](Policy::record_miss), and never stored again, votes as well.
+//! is only [missed](Policy::record_miss), and never stored again, votes as well. A window that has
+//! grown to nearly the whole shard is kept in order by a [`sweep`].
 //!
 //! Where entries differ in weight or cost, the main space has [`classes`] of like [`worth`]. Shards
 //! then compare victims by [`bidding`], and a heavy entry must pass an [`appraisal`]. A cache may
@@ -28,6 +29,8 @@ mod history;
 mod recency;
 mod sketch;
 mod standing;
+mod sweep;
+mod watch;
 mod window;
 mod worth;
 
@@ -37,10 +40,10 @@ use rand_xoshiro::rand_core::SeedableRng;
 pub(crate) use self::bidding::{Arrival, Bid, FEWEST_TO_CHOOSE};
 use self::classes::{ClassId, Classes};
 pub(crate) use self::ghosts::{Ghost, Ghosts};
-pub(crate) use self::history::is_watched;
 use self::history::{Contents, Exit, History};
 pub(crate) use self::recency::Turn;
 pub use self::standing::{Standing, Worth};
+pub(crate) use self::watch::Watch;
 use self::window::{Vote, WindowTarget};
 pub(crate) use self::worth::Density;
 use crate::hash::ShortHash;
@@ -124,6 +127,8 @@ pub(crate) struct Policy {
     history: History,
     window_target: WindowTarget,
     order: Order,
+    /// The last bucket of the table that a [`sweep`] has looked at.
+    hand: u32,
     classes: Classes,
     rng: Xoshiro128PlusPlus,
 }
@@ -136,6 +141,7 @@ impl Policy {
             window_target: WindowTarget::default(),
             share,
             order,
+            hand: 0,
             classes: Classes::new(source),
             rng: Xoshiro128PlusPlus::seed_from_u64(seed),
         };
@@ -242,11 +248,20 @@ impl Policy {
         segment.into()
     }
 
-    /// Adapts the window to a miss of a [watched](is_watched) key, in a shard of `len` entries.
-    pub(crate) fn record_miss(&mut self, hash: ShortHash, len: u32) {
-        if self.history.is_lost(hash) {
-            self.window_target.note_loss(self.weight() / u64::from(len.max(1)), self.share);
+    /// Adapts the window to a miss of a key that `watch` picked, in a shard of `len` entries. Says
+    /// whether the other shards should [hear of it](Self::hear_of_loss).
+    pub(crate) fn record_miss(&mut self, hash: ShortHash, len: u32, watch: &Watch) -> bool {
+        let watched = self.history.watched();
+        watch.publish(watched);
+        let is_lost = self.history.is_lost(hash);
+        if is_lost {
+            self.window_target.note_loss(self.mean_weight(len), watched, self.share);
         }
+        is_lost && self.evicts_cheapest(len)
+    }
+
+    fn mean_weight(&self, len: u32) -> u64 {
+        self.weight() / u64::from(len.max(1))
     }
 
     #[inline(always)]

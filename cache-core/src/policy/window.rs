@@ -4,23 +4,22 @@
 //! space would have saved, a vote to shrink. Near the best size the votes cancel and the steps are
 //! small. Far from it they agree and the steps lengthen, so a large cache gets there in time.
 
-use super::history::KEYS_PER_WATCHED;
+use super::watch::Watched;
 
 /// Entries by which a vote moves the target when the latest votes cancel.
 const SHORTEST_STEP: u64 = 2;
+/// However heavy its key, that is no more than the share over this.
+const FEWEST_STEPS: u64 = 64;
 /// Further entries when they all agree.
 const LONGEST_STRIDE: u32 = 8;
-/// However heavy its key, a vote moves the target by no more than the share over this.
-const FEWEST_STEPS: u64 = 64;
+/// However heavy its key, that is no more than the share over this.
+const FEWEST_STRIDES: u64 = 16;
 /// The trend is an average of about this many votes.
 const TREND_VOTES: i16 = 16;
 /// The trend of votes that are all to grow.
 const UNANIMOUS: i16 = 1 << 10;
 /// Keys in a row that come too late, with no hit on probation between, before it means something.
 const LATECOMERS_BY_CHANCE: u8 = 8;
-/// A watched key that is lost speaks for others that are not watched. It speaks for only half of
-/// them, since it may have left far longer ago than the ghosts that vote the other way.
-const ENTRIES_PER_LOSS: u64 = KEYS_PER_WATCHED as u64 / 2;
 
 #[derive(Clone, Copy)]
 pub(super) enum Vote {
@@ -53,8 +52,8 @@ impl WindowTarget {
         self.trend += (vote as i16 * UNANIMOUS - self.trend) / TREND_VOTES;
         let agreement = u32::from((vote as i16 * self.trend).max(0).unsigned_abs());
         let stride = LONGEST_STRIDE * agreement.pow(2) / (UNANIMOUS as u32).pow(2);
-        let step = weight.saturating_mul(SHORTEST_STEP + u64::from(stride));
-        let step = step.min(share.div_ceil(FEWEST_STEPS));
+        let stride = weight.saturating_mul(stride.into()).min(share / FEWEST_STRIDES);
+        let step = weight.saturating_mul(SHORTEST_STEP).min(share.div_ceil(FEWEST_STEPS)) + stride;
         let target = match vote {
             Vote::Grow => self.weight.saturating_add(step),
             Vote::Shrink => self.weight.saturating_sub(step),
@@ -76,9 +75,10 @@ impl WindowTarget {
     }
 
     /// Records a watched key of about `weight` that was missed after its rejection, and is lost.
-    pub(super) fn note_loss(&mut self, weight: u64, share: u64) {
+    /// It speaks for those that are not `watched` too.
+    pub(super) fn note_loss(&mut self, weight: u64, watched: Watched, share: u64) {
         self.vote(Vote::Grow, weight, share);
-        let step = weight.saturating_mul(ENTRIES_PER_LOSS).min(share / 2);
+        let step = weight.saturating_mul(watched.keys_each()).min(share / 2);
         self.aim(self.weight.saturating_add(step), share);
     }
 

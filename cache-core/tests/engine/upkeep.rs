@@ -111,3 +111,14 @@ fn a_table_that_was_outgrown_before_a_fork_is_freed_in_the_child() {
 
     assert_eq!(cache.memory().table_bytes, with_the_old * 2 / 3);
 }
+
+#[test]
+fn the_policy_learns_from_misses_that_take_no_lock() {
+    let cache = untimed(Config::new().max_entries(1_000));
+    (0..6_000).for_each(|step| _ = cache.insert(step % 1_000, 0));
+    let is_lost = |key: &u64| cache.insert(*key, 0).is_ok() && cache.get(&(key - 20)).is_none();
+
+    let lost = [1, 2, 3, 4].map(|nth| (nth * 1_000..(nth + 1) * 1_000).filter(is_lost).count());
+
+    assert!(lost[3] < 50, "{lost:?} of each 1,000 new keys were gone 20 keys later");
+}

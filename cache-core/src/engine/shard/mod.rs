@@ -31,7 +31,7 @@ use crate::engine::claims::{Board, Claims};
 use crate::engine::reclaim::{Outgrown, Readers, Retired};
 use crate::engine::tags::TagIndex;
 use crate::hash::ShortHash;
-use crate::policy::Policy;
+use crate::policy::{Policy, Watch};
 use crate::raw::blob::{Blob, as_bytes, is_bytes};
 use crate::raw::directory::{Handle, SharedDirectory, Slots};
 use crate::raw::list::Chain;
@@ -60,6 +60,7 @@ pub(crate) struct Shard<K, V, R: RawMutex> {
 struct Shared {
     table: SharedTable,
     directory: SharedDirectory,
+    watch: Watch,
 }
 
 /// `CachePadded` takes two lines, and a cache that holds little is mostly shards.
@@ -161,6 +162,11 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
     #[inline]
     pub(super) fn try_lock(&self) -> Option<Locked<'_, R, State<K, V, R>>> {
         self.state.try_lock()
+    }
+
+    #[inline(always)]
+    pub(super) fn watch(&self) -> &Watch {
+        &self.shared.watch
     }
 
     /// Starts on a write's first cache misses, to overlap them with that of the lock.

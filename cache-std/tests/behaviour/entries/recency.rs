@@ -44,6 +44,15 @@ fn reads_in_a_window_that_slides_hit_nearly_as_in_lru() {
 }
 
 #[test]
+fn a_window_as_wide_as_the_cache_is_followed_from_a_cold_start() {
+    let (capacity, mut rng) = (1_024, Rng::new(1));
+    let keys = Vec::from_iter((0..80 * capacity).map(|step| step / 4 + rng.below(capacity)));
+    let lru = lru_hits(capacity, &keys) as f64 / keys.len() as f64;
+    let ratio = replay(&counted(capacity), 1, keys.into_iter());
+    assert!(ratio > lru - 0.025, "{ratio}, where LRU has {lru}");
+}
+
+#[test]
 fn conversations_that_reread_their_earlier_turns_hit_nearly_as_in_lru() {
     for capacity in CAPACITIES {
         let (mut rng, mut new_keys, mut keys) = (Rng::new(1), 0.., Vec::new());
@@ -87,6 +96,17 @@ fn it_learns_so_with_a_weigher_a_lifetime_and_statistics_too() {
     let builder = builder.max_weight(500_000, |key: &u64, _| 50 + key * 37 % 101);
     let lost = lost_logins(&builder.expire_after_write(YEAR).build().unwrap(), 5_000, 500);
     assert!(lost < 0.05, "{lost}");
+}
+
+#[test]
+fn it_learns_so_when_each_shard_has_only_a_few_weighted_entries() {
+    for (capacity, gap) in [(100, 5), (200, 40), (400, 80)] {
+        let builder = Cache::builder().hasher(DefaultHashBuilder::with_seed(1));
+        let cache = builder.max_weight(capacity * 1_000, |_, _| 1_000).build().unwrap();
+        let lost = lost_logins(&cache, capacity, gap);
+        assert!(lost < 0.05, "{lost} at {capacity}, {gap} keys later");
+        cache.__validate();
+    }
 }
 
 #[test]
