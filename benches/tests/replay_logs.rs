@@ -71,6 +71,26 @@ fn a_spreadsheet_may_add_a_title_quotes_and_empty_rows() {
 }
 
 #[test]
+fn a_title_is_passed_over_when_fields_go_by_number_too() {
+    for title in ["Requests of May,,\n,,\n", "sep=,\n", "# Exported: 2020-01-14\n# By: us\n"] {
+        let text = [title, HEADER, TABLE].concat();
+        assert_reads(&text, BY_NUMBER);
+        assert_eq!(cell(&text, "--key 1")["requests"], 3);
+    }
+    assert_eq!(cell("a\nb\na\n", "--key 1")["requests"], 3);
+    assert_fails(
+        "url\n/a\n/b,1,1\n/c,1,1\n",
+        BY_NUMBER,
+        "in row 2: the weight, field 2, is missing",
+    );
+}
+
+#[test]
+fn a_decimal_comma_is_read_where_it_cannot_set_off_thousands() {
+    assert_reads("/a;300,0;0,5\n/b;200;1,50\n/a;300;0,5\n", BY_NUMBER);
+}
+
+#[test]
 fn a_header_over_keys_alone_is_found_or_can_be_declared() {
     assert_eq!(cell([HEADER, TABLE].concat(), "--key 1")["requests"], 3);
     assert_eq!(cell("a,x\nb,y\na,z\n", "--key 1")["requests"], 3);

@@ -74,6 +74,8 @@ type OwnedRow = Vec<Vec<u8>>;
 enum Stage {
     /// Before the header, with the rows that were passed over.
     SeekingNames(Vec<OwnedRow>),
+    /// After rows of one text each, which are a title only if a header follows.
+    Titles(Vec<OwnedRow>),
     First,
     /// The first row is a header only if the second is unlike it.
     Second(OwnedRow),
@@ -94,7 +96,7 @@ impl<'f> Picker<'f> {
             (Some(name), Some(false)) => bail!("with no header, `{name}` must be a field's number"),
             (Some(_), _) => Stage::SeekingNames(Vec::new()),
             (None, Some(false)) => Stage::Requests,
-            (None, _) => Stage::First,
+            (None, _) => Stage::Titles(Vec::new()),
         };
         Ok(Self { fields, stage, header: Vec::new(), key: Vec::new() })
     }
@@ -117,6 +119,19 @@ impl<'f> Picker<'f> {
                     return if is_over { self.finish(each) } else { Ok(()) };
                 }
             }
+            Stage::Titles(mut passed) => {
+                let filled = row.iter().filter(|field| !field.is_empty()).count();
+                if filled == 1 && !has_numbers() && passed.len() < MOST_TITLE_ROWS {
+                    passed.push(owned());
+                    self.stage = Stage::Titles(passed);
+                    return Ok(());
+                }
+                if filled > 1 && !has_numbers() {
+                    passed.clear();
+                }
+                self.start_with(&passed, each)?;
+                self.take(row, each)?;
+            }
             Stage::First if self.fields.header == Some(true) => self.header = owned(),
             Stage::First if !has_numbers() && self.fields.has_numbers() => self.header = owned(),
             Stage::First if !has_numbers() => self.stage = Stage::Second(owned()),
@@ -137,6 +152,9 @@ impl<'f> Picker<'f> {
     /// Call it after the last row.
     pub fn finish(&mut self, each: &mut impl FnMut(Picked) -> Result<()>) -> Result<()> {
         match std::mem::replace(&mut self.stage, Stage::Requests) {
+            Stage::Titles(passed) => {
+                self.start_with(&passed, each).and_then(|()| self.finish(each))
+            }
             Stage::Second(only) => self.pick_first(&only, each),
             Stage::SeekingNames(passed) if !passed.is_empty() => {
                 let widest = passed.into_iter().rev().max_by_key(Vec::len);
@@ -148,6 +166,19 @@ impl<'f> Picker<'f> {
             }
             _ => Ok(()),
         }
+    }
+
+    /// Takes the first rows, which have turned out to be no title.
+    fn start_with(
+        &mut self,
+        rows: &[OwnedRow],
+        each: &mut impl FnMut(Picked) -> Result<()>,
+    ) -> Result<()> {
+        self.stage = Stage::First;
+        rows.iter().zip(1..).try_for_each(|(row, nth)| {
+            let row = Vec::from_iter(row.iter().map(Vec::as_slice));
+            self.take(&row, each).with_context(|| format!("in row {nth}"))
+        })
     }
 
     fn pick_first(
@@ -214,5 +245,11 @@ impl Fields {
 
 fn number(text: &[u8]) -> Option<f64> {
     let text = str::from_utf8(text).ok()?.trim_matches('"');
-    text.parse().ok().filter(|number: &f64| number.is_finite())
+    // Before three digits, a comma may as well set off thousands.
+    let with_point = || {
+        let (whole, fraction) =
+            text.split_once(',').filter(|(_, it)| !matches!(it.len(), 0 | 3))?;
+        format!("{whole}.{fraction}").parse().ok()
+    };
+    text.parse().ok().or_else(with_point).filter(|number: &f64| number.is_finite())
 }
