@@ -424,13 +424,35 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
             if config.counts_writes {
                 state.counters.removed(slot, cause, state.len, &config.source);
             }
-            if config.listener.is_some() && !slot.is_reported() {
-                self.notices.push(slot, cause, state.slab.slots());
-                self.engine.owe_notice(self.shard, &mut state.claims, slot, cause);
+            if config.listener.is_some() {
+                state.retired.push(slot);
+                if WEIGHTED && cause != RemovalCause::Replaced {
+                    self.note_out_of_line(handle, cause);
+                } else {
+                    self.note(handle, cause);
+                }
+                return cause;
             }
         }
         state.retired.push(slot);
         cause
+    }
+
+    /// Notes a retired entry for the listener, unless that has heard of it.
+    #[inline(always)]
+    fn note(&mut self, handle: Handle, cause: RemovalCause) {
+        let state = &mut *self.state;
+        let slot = state.slab.slots().get(handle);
+        if cause == RemovalCause::Replaced || !slot.is_reported() {
+            self.notices.push(slot, cause, state.slab.slots());
+            self.engine.owe_notice(self.shard, &mut state.claims, slot, cause);
+        }
+    }
+
+    /// Inlined, it would cost a weighted eviction some registers even where there is no listener.
+    #[inline(never)]
+    fn note_out_of_line(&mut self, handle: Handle, cause: RemovalCause) {
+        self.note(handle, cause);
     }
 
     /// Unlocks, pays any debt, and cleans up.

@@ -19,7 +19,7 @@ const FREES_PER_HOLD: u32 = 160;
 impl<K, V, R: RawMutex> Shard<K, V, R> {
     /// Shows `listener` each of this shard's `notices`, and tells `done` of each. After a panic, a
     /// second call goes on.
-    #[inline]
+    #[inline(always)]
     pub(in crate::engine) fn report(
         &self,
         notices: &mut Notices,
