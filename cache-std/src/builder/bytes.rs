@@ -77,6 +77,15 @@ impl<L> BytesBuilder<L> {
     }
 
     /// As [`Builder::lifetime`].
+    ///
+    /// ```
+    /// # let builder = cache_std::BytesCache::builder().max_bytes(1 << 20);
+    /// use std::time::Duration;
+    /// let lifetime = |_: &[u8], page: &[u8]| Duration::from_secs(if page.is_empty() { 0 } else { 60 });
+    /// let pages = builder.lifetime(lifetime).build()?;
+    /// assert!(pages.insert(b"/", b"home").is_ok() && pages.insert(b"/blank", b"").is_err());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn lifetime<T: Into<Lifetime>>(
         self,
         rule: impl Fn(&[u8], &[u8]) -> T + Send + Sync + 'static,
@@ -85,11 +94,30 @@ impl<L> BytesBuilder<L> {
     }
 
     /// As [`Builder::cost`]. An entry's weight is the size of its slot.
+    ///
+    /// ```
+    /// # let builder = cache_std::BytesCache::builder().max_bytes(1 << 20);
+    /// let pages = builder.cost(|_, page| page.len() as u64).record_stats().build()?;
+    /// pages.insert(b"/", b"home")?;
+    /// pages.get(b"/");
+    /// assert_eq!(pages.stats().map(|stats| stats.cost_saved), Some(4));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn cost(self, rule: impl Fn(&[u8], &[u8]) -> u64 + Send + Sync + 'static) -> Self {
         self.map(|typed| typed.cost(move |key, value| rule(key, value)))
     }
 
     /// As [`Builder::on_removal`]. An entry that only moves to another page is not reported.
+    ///
+    /// ```
+    /// # let builder = cache_std::BytesCache::builder().max_bytes(1 << 20);
+    /// let (save, saved) = std::sync::mpsc::channel();
+    /// let drafts = builder.on_removal(move |_, draft, _| _ = save.send(draft.to_vec())).build()?;
+    /// drafts.insert(b"letter", b"Dear")?;
+    /// drafts.invalidate(b"letter");
+    /// assert_eq!(saved.recv()?, b"Dear");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn on_removal(
         self,
         listener: impl Fn(&[u8], &[u8], RemovalCause) + Send + Sync + 'static,
@@ -98,6 +126,18 @@ impl<L> BytesBuilder<L> {
     }
 
     /// As [`Builder::async_on_removal`]. The copies that wait for it are outside the budget.
+    ///
+    /// ```
+    /// # let builder = cache_std::BytesCache::builder().max_bytes(1 << 20);
+    /// # let spawner = |task| _ = std::thread::spawn(|| futures_executor::block_on(task));
+    /// let (save, saved) = std::sync::mpsc::channel();
+    /// let listener = move |_, draft, _| std::future::ready(_ = save.send(draft));
+    /// let drafts = builder.async_on_removal(spawner, listener).build()?;
+    /// drafts.insert(b"letter", b"Dear")?;
+    /// drafts.shutdown();
+    /// assert_eq!(saved.try_recv()?, b"Dear");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn async_on_removal<F: Future<Output = ()> + Send + 'static>(
         self,
         spawner: impl Spawner,
@@ -115,11 +155,28 @@ impl<L> BytesBuilder<L> {
     }
 
     /// As [`Builder::existence_filter`].
+    ///
+    /// ```
+    /// # let builder = cache_std::BytesCache::builder().max_bytes(1 << 20);
+    /// let known = std::sync::Arc::new(cache_std::ExistenceFilter::new(10_000)?);
+    /// let pages = builder.existence_filter(known).loader(|_| Err("not asked")).build()?;
+    /// assert_eq!(pages.load(b"/nowhere")?, None);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn existence_filter(self, filter: Arc<ExistenceFilter<Vec<u8>>>) -> Self {
         self.map(|typed| typed.existence_filter(Arc::new(filter.for_blobs())))
     }
 
     /// As [`Builder::on_load_error`].
+    ///
+    /// ```
+    /// # let builder = cache_std::BytesCache::builder().max_bytes(1 << 20);
+    /// let (log, logged) = std::sync::mpsc::channel();
+    /// let pages = builder.on_load_error(move |path, _| _ = log.send(path.to_vec())).build()?;
+    /// assert!(pages.get_or_load(b"/", || Err::<Vec<u8>, _>("down")).is_err());
+    /// assert_eq!(logged.recv()?, b"/");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn on_load_error(
         self,
         hook: impl Fn(&[u8], &LoadError<AnyError>) + Send + Sync + 'static,
@@ -181,6 +238,13 @@ impl BytesCache {
 
 impl BytesBuilder {
     /// Makes the cache a [`LoadingBytesCache`]. `loader` returns `None` for a key that does not exist.
+    ///
+    /// ```
+    /// # let builder = cache_std::BytesCache::builder().max_bytes(1 << 20);
+    /// let pages = builder.loader(|path| Ok::<_, String>(Some(path.repeat(2)))).build()?;
+    /// assert_eq!(pages.load(b"ab")?, Some(b"abab".to_vec()));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn loader<E: Send + Sync + 'static>(
         self,
         loader: impl Fn(&[u8]) -> Result<Option<Vec<u8>>, E> + Send + Sync + 'static,
@@ -189,6 +253,15 @@ impl BytesBuilder {
     }
 
     /// Makes the cache an [`AsyncLoadingBytesCache`], whose loads are tasks of `spawner`.
+    ///
+    /// ```
+    /// # let builder = cache_std::BytesCache::builder().max_bytes(1 << 20);
+    /// # let spawner = |task| _ = std::thread::spawn(|| futures_executor::block_on(task));
+    /// let render = async |path: Vec<u8>| Ok::<_, String>(Some(path.repeat(2)));
+    /// let pages = builder.async_loader(spawner, render).build()?;
+    /// assert_eq!(futures_executor::block_on(pages.load(b"ab"))?, Some(b"abab".to_vec()));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn async_loader<E, F>(
         self,
         spawner: impl Spawner,
