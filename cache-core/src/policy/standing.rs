@@ -40,6 +40,7 @@ impl Standing {
         (self.0 >> 4).min(MAX_USES)
     }
 
+    #[inline]
     pub(crate) fn is_pinned(self) -> bool {
         self.queue() == Pinned
     }
@@ -63,6 +64,7 @@ const STAGES: [(Segment, Segment); 3] =
     [(Protected, Probation), (Probation, Window), (Window, Protected)];
 
 impl Policy {
+    #[inline]
     pub(crate) fn standing(&self, slot: Slot<'_>) -> (Standing, Worth) {
         let (queue, hits) = (slot.header().place.get().queue(), slot.hits());
         if let Order::Recency(_) = self.order {
@@ -84,6 +86,7 @@ impl Policy {
     }
 
     /// The entry that was added last, unless it has left the window.
+    #[inline]
     pub(crate) fn newest<'a>(&self, slots: Slots<'a>) -> Option<Slot<'a>> {
         self.queue(Window).tail().map(|handle| slots.get(handle))
     }

@@ -111,6 +111,7 @@ fn encode<T: Serialize + DeserializeOwned>(
     is_same(&copy).then_some(()).ok_or_else(|| CHANGED.to_owned())
 }
 
+#[inline]
 fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
     if !skip_item(bytes, MAX_DEPTH)?.is_empty() {
         return Err("there are bytes after its end".to_owned());
@@ -121,6 +122,7 @@ fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
 
 /// The bytes after the first item, which nests at most `depth` deep. This shows that each length is backed
 /// by bytes before a collection allocates for it. The decoder's own limit on depth leaves out enums.
+#[inline]
 fn skip_item(mut bytes: &[u8], depth: usize) -> Result<&[u8], &'static str> {
     const OVERRUN: &str = "it ends too early";
     let marker = Marker::from_u8(*bytes.split_off_first().ok_or(OVERRUN)?);
@@ -156,8 +158,12 @@ fn skip_item(mut bytes: &[u8], depth: usize) -> Result<&[u8], &'static str> {
         Marker::Reserved => return Err("it is not MessagePack"),
     };
     bytes = usize::try_from(data).ok().and_then(|data| bytes.get(data..)).ok_or(OVERRUN)?;
-    for _ in 0..items {
-        bytes = skip_item(bytes, depth.checked_sub(1).ok_or("it nests more than 256 deep")?)?;
-    }
-    Ok(bytes)
+    if items == 0 { Ok(bytes) } else { skip_items(bytes, items, depth) }
+}
+
+/// The contents of an array or a map. The recursion is here, so that a lone number needs no call.
+#[inline(never)]
+fn skip_items(bytes: &[u8], items: u64, depth: usize) -> Result<&[u8], &'static str> {
+    let depth = depth.checked_sub(1).ok_or("it nests more than 256 deep")?;
+    (0..items).try_fold(bytes, |bytes, _| skip_item(bytes, depth))
 }

@@ -106,17 +106,15 @@ pub(super) fn put_entry(block: &mut Vec<u8>, key: &[u8], value: &[u8], saved: &S
         (REFRESH, times.refresh),
     ];
     let has_tags = !(saved.derived_tags.is_empty() && saved.given_tags.is_empty());
-    let others = [
-        (COST, saved.cost.is_some()),
-        (TAGS, has_tags),
-        (LEAD, times.lead != 0.0),
-        (OUTLIVES_CACHE, times.outlives_cache),
-    ];
-    let present = timed.map(|(part, time)| (part, time.is_some())).into_iter().chain(others);
-    let parts = present.fold(0, |parts, (part, is_present)| parts | (part * u8::from(is_present)));
+    let bit = |part, is_present| part * u8::from(is_present);
+    let parts = timed.iter().fold(0, |parts, (part, time)| parts | bit(*part, time.is_some()))
+        | bit(COST, saved.cost.is_some())
+        | bit(TAGS, has_tags)
+        | bit(LEAD, times.lead != 0.0)
+        | bit(OUTLIVES_CACHE, times.outlives_cache);
 
-    block.extend([parts, saved.standing.0]);
-    block.extend(saved.worth.0.to_le_bytes());
+    let [low, high] = saved.worth.0.to_le_bytes();
+    block.extend_from_slice(&[parts, saved.standing.0, low, high]);
     put_number(block, saved.weight);
     if let Some(cost) = saved.cost {
         put_number(block, cost);
@@ -127,7 +125,7 @@ pub(super) fn put_entry(block: &mut Vec<u8>, key: &[u8], value: &[u8], saved: &S
             block.extend(tags.iter().flat_map(|tag| tag.to_le_bytes()));
         }
     }
-    for time in timed.into_iter().filter_map(|(_, time)| time) {
+    for time in timed.iter().filter_map(|(_, time)| *time) {
         let distance = time.wrapping_sub(tick) as i64;
         put_number(block, (distance << 1 ^ distance >> 63) as u64);
     }
@@ -140,19 +138,25 @@ pub(super) fn put_entry(block: &mut Vec<u8>, key: &[u8], value: &[u8], saved: &S
     }
 }
 
-/// The entries of a `block`, under a header with `tick`.
-pub(super) fn entries(block: &[u8], tick: u64) -> Result<Vec<Record<'_>>, SnapshotError> {
-    let (mut input, mut records) = (Input(block), Vec::new());
-    while !input.0.is_empty() {
-        if records.len() == BLOCK_ENTRIES {
-            return Err(Damaged("a block has too many entries"));
+/// Shows `each` the entries of a `block`, under a header with `tick`.
+#[inline]
+pub(super) fn for_each_entry<'b>(
+    block: &'b [u8],
+    tick: u64,
+    mut each: impl FnMut(Record<'b>) -> Result<(), SnapshotError>,
+) -> Result<(), SnapshotError> {
+    let mut input = Input(block);
+    for _ in 0..BLOCK_ENTRIES {
+        each(input.record(tick)?)?;
+        if input.0.is_empty() {
+            return Ok(());
         }
-        records.push(input.record(tick)?);
     }
-    Ok(records)
+    Err(Damaged("a block has too many entries"))
 }
 
 /// LEB128: seven bits a byte from the lowest, with the top bit set in all but the last.
+#[inline]
 fn put_number(bytes: &mut Vec<u8>, mut number: u64) {
     while number >= 0x80 {
         bytes.push(number as u8 | 0x80);
@@ -167,6 +171,7 @@ struct Input<'b>(&'b [u8]);
 impl<'b> Input<'b> {
     const OVERRUN: &'static str = "a field runs past the end of its block";
 
+    #[inline]
     fn record(&mut self, tick: u64) -> Result<Record<'b>, SnapshotError> {
         let [parts, standing, low, high] = self.array()?;
         let has = |part| parts & part != 0;
@@ -190,6 +195,7 @@ impl<'b> Input<'b> {
         Ok(Record { key: self.list(1)?, value: self.list(1)?, saved })
     }
 
+    #[inline]
     fn time(&mut self, tick: u64) -> Result<u64, SnapshotError> {
         let zigzag = self.number()?;
         Ok(tick.wrapping_add(zigzag >> 1 ^ (zigzag & 1).wrapping_neg()))
@@ -201,11 +207,16 @@ impl<'b> Input<'b> {
     }
 
     /// A count, and then that many items of `size` bytes.
+    #[inline]
     fn list(&mut self, size: usize) -> Result<&'b [u8], SnapshotError> {
         let length = usize::try_from(self.number()?).ok().and_then(|count| count.checked_mul(size));
-        length.and_then(|length| self.0.split_off(..length)).ok_or(Damaged(Self::OVERRUN))
+        let Some(list) = length.and_then(|length| self.0.split_off(..length)) else {
+            return Err(Damaged(Self::OVERRUN));
+        };
+        Ok(list)
     }
 
+    #[inline]
     fn number(&mut self) -> Result<u64, SnapshotError> {
         let mut number = 0;
         for shift in (0..u64::BITS).step_by(7) {
@@ -222,6 +233,7 @@ impl<'b> Input<'b> {
         self.array().map(u64::from_le_bytes)
     }
 
+    #[inline]
     fn array<const N: usize>(&mut self) -> Result<[u8; N], SnapshotError> {
         let Some((bytes, rest)) = self.0.split_first_chunk() else {
             return Err(Damaged(Self::OVERRUN));

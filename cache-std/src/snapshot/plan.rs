@@ -15,6 +15,7 @@ use super::format::Tally;
 /// The entries of one worth.
 #[derive(Default)]
 struct Level {
+    worth: Worth,
     /// The saved weight that is still to be read.
     unread: u64,
     sample: Sample,
@@ -33,6 +34,7 @@ struct Sample {
 }
 
 impl Sample {
+    #[inline]
     fn add(&mut self, saved_weight: u64, wanted_room: u64) {
         self.saved_weight += saved_weight as f64;
         self.wanted_room += wanted_room as f64;
@@ -44,24 +46,25 @@ impl Sample {
 }
 
 pub(super) struct Plan {
-    /// The least worth is always there, so that every entry has a level at or below its own.
-    levels: BTreeMap<Worth, Level>,
+    /// From the highest worth. The last has the least, so that every entry has a level at or below its own.
+    levels: Vec<Level>,
     sample: Sample,
     reloads_per_second: NonZeroU32,
 }
 
 impl Plan {
     pub(super) fn new(survey: &BTreeMap<Worth, Tally>, reloads_per_second: NonZeroU32) -> Self {
-        let (mut levels, mut rank) = (BTreeMap::new(), 0u64);
+        let (mut levels, mut rank) = (Vec::new(), 0u64);
         for (&worth, tally) in survey.iter().rev() {
-            levels.insert(worth, Level { unread: tally.weight, rank, ..Level::default() });
+            levels.push(Level { worth, unread: tally.weight, rank, ..Level::default() });
             rank = rank.saturating_add(tally.entries);
         }
-        levels.entry(Worth::default()).or_insert(Level { rank, ..Level::default() });
+        levels.push(Level { rank, ..Level::default() });
         Self { levels, sample: Sample::default(), reloads_per_second }
     }
 
     /// Notes an entry that has been read, and the room that it wants here.
+    #[inline]
     pub(super) fn note(&mut self, worth: Worth, saved_weight: u64, wanted_room: u64) {
         self.sample.add(saved_weight, wanted_room);
         let level = self.level(worth);
@@ -72,13 +75,19 @@ impl Plan {
     /// Works out the reserves anew, once all the entries of a block have been noted.
     pub(super) fn revise(&mut self) {
         let (usual, mut reserve) = (self.sample.scale().unwrap_or(1.0), 0.0);
-        for level in self.levels.values_mut().rev() {
+        for level in &mut self.levels {
             level.reserve = reserve as u64;
             reserve += level.unread as f64 * level.sample.scale().unwrap_or(usual);
         }
     }
 
+    /// The room to keep for all that is still to be read.
+    pub(super) fn whole_reserve(&self) -> u64 {
+        self.levels.last().map_or(0, |least| least.reserve)
+    }
+
     /// If an entry is to have `weight` of the cache's `room`, how long it waits for its first reload.
+    #[inline]
     pub(super) fn admit(&mut self, worth: Worth, weight: u64, room: u64) -> Option<Duration> {
         let (pace, level) = (self.reloads_per_second.get(), self.level(worth));
         if room.checked_sub(weight)? < level.reserve {
@@ -92,7 +101,9 @@ impl Plan {
     }
 
     /// A save beside traffic can write an entry of a worth that its survey did not find.
+    #[inline]
     fn level(&mut self, worth: Worth) -> &mut Level {
-        self.levels.range_mut(..=worth).next_back().expect("the least worth has a level").1
+        let index = self.levels.partition_point(|level| level.worth > worth);
+        &mut self.levels[index]
     }
 }

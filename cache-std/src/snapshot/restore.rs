@@ -11,7 +11,7 @@ use std::io::{ErrorKind, Read};
 use std::path::Path;
 use std::time::Duration;
 
-use cache_core::internal::{NotRestored, Saved, SavedClock, Worth};
+use cache_core::internal::{NotRestored, Prepared, Saved, SavedClock, Worth};
 
 use super::format::{self, Header, Moment, Record};
 use super::frame::FrameReader;
@@ -40,6 +40,7 @@ pub struct RestoreReport {
 }
 
 impl RestoreReport {
+    #[inline]
     fn count(&mut self, outcome: Result<(), NotRestored>) {
         *match outcome {
             Ok(()) => &mut self.restored,
@@ -62,6 +63,8 @@ struct Run<'r, K, V> {
     restore: &'r Restore<'r, K, V>,
     clock: SavedClock,
     plan: Plan,
+    /// The entries of one block, with their worth here.
+    ready: Vec<(Worth, Prepared<K, V>)>,
     report: RestoreReport,
 }
 
@@ -103,17 +106,18 @@ where
         let mut frames = FrameReader::begin(stream)?;
         let header = Header::decode(frames.read()?)?;
         let mut run = self.start(restore, &header)?;
+        let mut block = Vec::new();
         loop {
-            let records = format::entries(frames.read()?, header.saved.tick)?;
-            if records.is_empty() {
+            let contents = frames.read()?;
+            if contents.is_empty() {
                 return Ok(run.report);
             }
-            let mut block = Vec::with_capacity(records.len());
-            for Record { key, value, saved } in records {
+            format::for_each_entry(contents, header.saved.tick, |Record { key, value, saved }| {
                 block.push(Candidate { entry: Ok(C::decode(key, value)?), saved });
-            }
+                Ok(())
+            })?;
             self.vet(&mut block);
-            self.store(&mut run, block);
+            self.store(&mut run, &mut block);
         }
     }
 
@@ -141,6 +145,7 @@ where
             restore,
             clock: SavedClock { at_save: saved.tick, age, now },
             plan: Plan::new(&header.survey, options.reloads_per_second),
+            ready: Vec::new(),
             report: RestoreReport { age, ..RestoreReport::default() },
         })
     }
@@ -157,27 +162,33 @@ where
         }
     }
 
-    /// Stores those entries of a block that are worth their room.
-    fn store(&self, run: &mut Run<'_, K, V>, block: Vec<Candidate<K, V>>) {
-        let Run { restore, clock, plan, report } = run;
-        let mut ready = Vec::with_capacity(block.len());
-        for Candidate { entry, saved } in block {
-            let prepared =
-                entry.and_then(|entry| self.core.prepare_saved(restore, entry, &saved, *clock));
-            let live = prepared.as_ref().ok().filter(|entry| !entry.is_stale());
-            plan.note(saved.worth, saved.weight, live.map_or(0, |entry| entry.weight()));
-            // A stale value is worth less than any live one.
-            let worth = live.map_or(Worth::default(), |_| saved.worth);
-            match prepared {
-                Ok(entry) => ready.push((worth, Some(entry))),
-                Err(reason) => report.count(Err(reason)),
+    /// Empties a block, and stores those of its entries that are worth their room.
+    fn store(&self, run: &mut Run<'_, K, V>, block: &mut Vec<Candidate<K, V>>) {
+        let Run { restore, clock, plan, ready, report } = run;
+        let mut wanted = 0u64;
+        for Candidate { entry, saved } in block.drain(..) {
+            match entry.and_then(|entry| self.core.prepare_saved(restore, entry, &saved, *clock)) {
+                Ok(entry) => {
+                    // A stale value is worth less than any live one, and no room is kept for its like.
+                    let (worth, room) = match entry.is_stale() {
+                        true => (Worth::default(), 0),
+                        false => (saved.worth, entry.weight()),
+                    };
+                    plan.note(saved.worth, saved.weight, room);
+                    wanted = wanted.saturating_add(entry.weight());
+                    ready.push((worth, entry));
+                }
+                Err(reason) => {
+                    plan.note(saved.worth, saved.weight, 0);
+                    report.count(Err(reason));
+                }
             }
         }
         plan.revise();
-        let mut order: Vec<_> = ready.iter().map(|(worth, _)| Reverse(*worth)).zip(0..).collect();
-        order.sort_unstable();
-        for (Reverse(worth), index) in order {
-            let Some(entry) = Option::take(&mut ready[index].1) else { continue };
+        if restore.room() < wanted.saturating_add(plan.whole_reserve()) {
+            ready.sort_by_cached_key(|(worth, _)| Reverse(*worth));
+        }
+        for (worth, entry) in ready.drain(..) {
             // Only a pinned entry may evict.
             let room = if entry.is_pinned() { u64::MAX } else { restore.room() };
             let turn = plan.admit(worth, entry.weight(), room).ok_or(NotRestored::NoRoom);

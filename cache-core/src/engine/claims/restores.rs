@@ -53,6 +53,7 @@ impl Hashes {
         }
     }
 
+    #[inline]
     fn contains(&self, hash: u64) -> bool {
         match self {
             Self::Exact(table) => table.find(hash, |&it| it == hash).is_some(),
@@ -145,12 +146,13 @@ impl<'e, K, V, P: Platform> RestoreClaim<'e, K, V, P> {
         let log = log.expect("a restore has a log in every shard");
         let is_overtaken = log.covers_all
             || log.keys.contains(hash.widen())
-            || tags.iter().any(|Tag(tag)| log.tags.contains(tag));
+            || !tags.is_empty() && tags.iter().any(|Tag(tag)| log.tags.contains(tag));
         // A load that is running or has failed is no obstacle: the origin may be down.
         !(is_overtaken
-            || claims.is_being_written(hash)
+            || claims.len() > 0 && claims.is_being_written(hash)
             || claims.turns.last(hash, key).is_some()
-            || matches!(claims.absences.recall(hash, key, now), Some(Recalled::Absent)))
+            || claims.absences.len() > 0
+                && matches!(claims.absences.recall(hash, key, now), Some(Recalled::Absent)))
     }
 }
 

@@ -1,5 +1,6 @@
 //! Stores saved entries, by the usual commit, where nothing newer is known of their keys.
 
+use alloc::vec::Vec;
 use core::time::Duration;
 
 use super::times::Remaining;
@@ -113,11 +114,11 @@ impl<'e, K: Eq, V, P: Platform> Restore<'e, K, V, P> {
         if let (Some(Cost::LoadTime { .. }), Some(cost)) = (&config.cost, saved.cost) {
             draft.cost = cost;
         }
-        let derived = tags.iter().count();
-        for tag in saved.derived_tags.iter().copied().map(Tag) {
-            if !tags.iter().take(derived).any(|known| known == tag) {
-                tags.derive(tag);
-            }
+        if !saved.derived_tags.is_empty() {
+            let mut known: Vec<_> = tags.iter().collect();
+            known.sort_unstable();
+            let saved = saved.derived_tags.iter().copied().map(Tag);
+            saved.filter(|tag| known.binary_search(tag).is_err()).for_each(|tag| tags.derive(tag));
         }
         saved.given_tags.iter().for_each(|&tag| tags.give(&[Tag(tag)]));
         Ok(Prepared { key, value, write, standing: saved.standing, remaining, now })

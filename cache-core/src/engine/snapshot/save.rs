@@ -88,15 +88,21 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         loop {
             let state = shard.lock();
             let Some(buckets) = state.table.buckets() else { return now };
+            let (slots, is_in_range) =
+                (state.slab.slots(), |hash: &ShortHash| range.contains(&hash.0));
+            // Entries lie all over the pages, and this overlaps their cache misses.
+            _ = (0..BUCKETS_PER_HOLD).try_fold(from, |from, _| {
+                buckets.scan(from, |handle, _| slots.prefetch(Some(handle))).filter(is_in_range)
+            });
             for _ in 0..BUCKETS_PER_HOLD {
                 let next = buckets.scan(from, |handle, is_at_home| {
-                    let slot = state.slot(handle);
+                    let slot = slots.get(handle);
                     let hash = slot.header().hash;
-                    if is_at_home(hash) && range.contains(&hash.0) && slot.is_kept(now) {
+                    if is_at_home(hash) && is_in_range(&hash) && slot.is_kept(now) {
                         each(&state, slot);
                     }
                 });
-                let Some(next) = next.filter(|next| range.contains(&next.0)) else { return now };
+                let Some(next) = next.filter(is_in_range) else { return now };
                 from = next;
             }
         }
@@ -132,10 +138,12 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             None => None,
         };
         let (standing, worth) = state.policy.standing(slot);
-        let [derived_tags, given_tags] =
-            [state.tags.derived(slot.handle()), state.tags.given(slot.handle())]
-                .map(|tags| tags.iter().map(|tag| tag.0).collect());
         let (weight, cost) = (slot.weight(), slot.cost().copied());
-        Some(Saved { standing, worth, weight, cost, times, derived_tags, given_tags })
+        let mut saved = Saved { standing, worth, weight, cost, times, ..Saved::default() };
+        if !state.tags.is_empty() {
+            saved.derived_tags.extend(state.tags.derived(slot.handle()).iter().map(|tag| tag.0));
+            saved.given_tags.extend(state.tags.given(slot.handle()).iter().map(|tag| tag.0));
+        }
+        Some(saved)
     }
 }

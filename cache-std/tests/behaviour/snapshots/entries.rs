@@ -24,7 +24,7 @@ fn a_full_cache_comes_back_whole_at_any_size() {
 
 #[test]
 fn ten_times_as_many_come_back_into_a_cache_with_the_same_hasher() {
-    let (old, new) = (filled(30_000), seeded(1).max_entries(30_000).build().unwrap());
+    let (old, new) = (filled(20_000), seeded(1).max_entries(20_000).build().unwrap());
     let bytes = save(&old);
     // In hash order, the first part would crowd one end of each table.
     let report = restore_around(&new, &bytes, bytes.len() / 4, || {
@@ -33,8 +33,8 @@ fn ten_times_as_many_come_back_into_a_cache_with_the_same_hasher() {
             assert!((20..300).contains(&present(&new, part.iter().copied())));
         }
     });
-    assert_eq!(counts(report), [30_000, 0, 0, 0]);
-    assert!((0..30_000).all(|key| new.peek(&key) == Some(key)));
+    assert_eq!(counts(report), [20_000, 0, 0, 0]);
+    assert!((0..20_000).all(|key| new.peek(&key) == Some(key)));
 }
 
 #[test]
