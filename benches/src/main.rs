@@ -10,6 +10,7 @@ mod instructions;
 mod lab;
 mod output;
 mod replay;
+mod snapshot;
 mod soak;
 
 use std::process::ExitCode;
@@ -42,6 +43,8 @@ enum Command {
     Instructions(instructions::Args),
     /// Put a simulated origin or a memory budget under a harmful load, and judge the outcome
     Lab(lab::Args),
+    /// Time how long a cache takes to save to a file, and to restore from it
+    Snapshot(snapshot::Args),
     /// Check every answer under a long, mixed load from many threads, and watch resident memory
     Soak(soak::Args),
     /// One of `compare`'s memory measurements, in a process of its own
@@ -59,6 +62,9 @@ enum Command {
     /// One run of `lab oversubscribed`, in a process of its own
     #[command(name = lab::oversubscribed::probe::PROBE_COMMAND, hide = true)]
     OversubscribedProbe(lab::oversubscribed::probe::Probe),
+    /// One process of `lab restart`
+    #[command(name = lab::restart::process::COMMAND, hide = true)]
+    RestartProcess(lab::restart::process::Process),
     /// One process of `lab fleet`
     #[cfg(feature = "redis")]
     #[command(name = lab::fleet::instance::COMMAND, hide = true)]
@@ -81,12 +87,14 @@ fn run(cli: Cli) -> Result<()> {
             format.print(&report)?;
             report.verdict()
         }
+        Command::Snapshot(args) => format.print(&snapshot::run(&args)?),
         Command::Soak(args) => format.print(&soak::run(&args)?),
         Command::MemoryProbe(probe) => output::print_json(&probe.run_here()?),
         Command::LatencyProbe(probe) => output::print_json(&probe.run_here()?),
         Command::InstructionsProbe(probe) => probe.run_here(),
         Command::FragmentationProbe(probe) => output::print_json(&probe.run_here()?),
         Command::OversubscribedProbe(probe) => output::print_json(&probe.run_here()?),
+        Command::RestartProcess(process) => output::print_json(&process.run_here()?),
         #[cfg(feature = "redis")]
         Command::FleetInstance(args) => lab::fleet::instance::serve(&args),
     }

@@ -1,7 +1,7 @@
 //! `compare`: throughput, latency and memory beside the peers.
 
 mod entrant;
-mod keys;
+pub mod keys;
 mod large;
 pub mod latency;
 pub mod memory;

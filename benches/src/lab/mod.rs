@@ -14,6 +14,7 @@ pub mod oversubscribed;
 mod plot;
 mod report;
 mod resident;
+pub mod restart;
 mod scenarios;
 mod trial;
 
@@ -53,7 +54,10 @@ pub fn run(args: &Args) -> Result<Report> {
         args.calls == Calls::Loader
             || !matches!(
                 args.scenario,
-                Scenario::Fragmentation | Scenario::WriteBehind | Scenario::Fleet
+                Scenario::Fragmentation
+                    | Scenario::WriteBehind
+                    | Scenario::Restart
+                    | Scenario::Fleet
             ),
         "--calls closures is an option of the scenarios from stampede to stale-set"
     );

@@ -3,9 +3,9 @@
 use std::sync::{Arc, Mutex};
 
 use rusqlite::{Connection, OptionalExtension, Result};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Deserialize, Serialize)]
 pub struct Product {
     name: String,
     cents: u32,

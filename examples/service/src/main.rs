@@ -7,10 +7,15 @@
 //! curl localhost:3000/metrics
 //! ```
 //!
+//! With a file after the address, as in `-- 127.0.0.1:3000 products.snapshot`, the cache is saved there
+//! on Ctrl-C or SIGTERM, and the next start is warm.
+//!
 //! It has no authentication, so it listens on loopback unless told otherwise.
 
 mod database;
+mod restart;
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use axum::extract::{Path, State};
@@ -50,17 +55,33 @@ async fn main() -> Result<(), Error> {
         .refresh_after_write(Duration::from_secs(60))
         .build()?;
 
+    let snapshot = std::env::args_os().nth(2).map(PathBuf::from);
+    if let Some(path) = &snapshot {
+        restart::restore(&products, path).await?;
+    }
+
     let routes = Router::new()
         .route("/products/{id}", get(product))
         .route("/products/{id}/price", put(set_price))
         .route("/metrics", get(metrics))
-        .with_state(Shop { database, products, prometheus: install_prometheus()? });
+        .with_state(Shop {
+            database,
+            products: products.clone(),
+            prometheus: install_prometheus()?,
+        });
 
     let address = std::env::args().nth(1).unwrap_or_else(|| "127.0.0.1:3000".to_owned());
     let listener = TcpListener::bind(&address).await;
     let listener = listener.map_err(|error| format!("cannot listen on {address}: {error}"))?;
+    let stop = restart::stop_signal()?;
     println!("listening on http://{}", listener.local_addr()?);
-    Ok(axum::serve(listener, routes).await?)
+    axum::serve(listener, routes).with_graceful_shutdown(stop).await?;
+
+    // Only now, since a snapshot knows nothing of the invalidations that come after it.
+    if let Some(path) = &snapshot {
+        restart::save(&products, path).await?;
+    }
+    Ok(())
 }
 
 /// Requests that miss together share one query, which goes on even if their clients hang up.

@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::thread;
 use std::time::Duration;
@@ -16,19 +17,31 @@ impl Drop for Process {
 }
 
 struct Service {
-    _process: Process,
+    process: Process,
     address: SocketAddr,
 }
 
 impl Service {
     fn start() -> Self {
+        Self::start_with(None)
+    }
+
+    fn start_with(snapshot: Option<&Path>) -> Self {
         let mut command = Command::new(env!("CARGO_BIN_EXE_cache-service"));
-        let mut process =
-            Process(command.arg("127.0.0.1:0").stdout(Stdio::piped()).spawn().unwrap());
+        command.arg("127.0.0.1:0").args(snapshot).stdout(Stdio::piped());
+        let mut process = Process(command.spawn().unwrap());
         let mut line = String::new();
         BufReader::new(process.0.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
         let address = line.trim().strip_prefix("listening on http://").expect("the service starts");
-        Self { _process: process, address: address.parse().unwrap() }
+        Self { process, address: address.parse().unwrap() }
+    }
+
+    /// Sends a signal, and waits for a clean exit.
+    #[cfg(unix)]
+    fn stop(mut self, signal: &str) {
+        let kill = format!("kill -{signal} {}", self.process.0.id());
+        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+        assert!(self.process.0.wait().unwrap().success());
     }
 
     /// Returns the status and the body.
@@ -101,4 +114,24 @@ fn unknown_products_and_malformed_requests_are_refused() {
     assert_eq!(service.set_price("1%20OR%201=1", "5"), 400);
     assert_eq!(service.set_price("1", "-5"), 422);
     assert_eq!(service.get("/products/1"), first_product(999));
+}
+
+#[cfg(unix)]
+#[test]
+fn a_start_is_warm_after_a_graceful_stop_and_cold_after_a_crash() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("products.snapshot");
+    let start = |hits| {
+        let service = Service::start_with(Some(&path));
+        assert_eq!(service.get("/products/1"), first_product(999));
+        assert_eq!(service.metric("cache_hits_total"), hits);
+        service
+    };
+    start(0).stop("TERM");
+    start(1).stop("INT");
+    drop(start(1));
+    drop(start(0));
+    std::fs::write(&path, "not a snapshot").unwrap();
+    start(0).stop("TERM");
+    start(1);
 }

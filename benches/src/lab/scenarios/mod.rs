@@ -38,6 +38,8 @@ pub enum Scenario {
     WriteBehind,
     /// One query in 50 takes a thousand times as long as the rest
     Costly,
+    /// A process is killed under load, and starts again cold and from a snapshot
+    Restart,
     /// 4 processes share a Redis, which is killed, frozen and restarted (needs the `redis` feature)
     Fleet,
 }
@@ -55,6 +57,7 @@ impl Scenario {
             Self::StaleSet => stale_set::run(calls),
             Self::WriteBehind => write_behind::run(),
             Self::Costly => costly::run(),
+            Self::Restart => super::restart::run(),
             #[cfg(feature = "redis")]
             Self::Fleet => super::fleet::run(),
             #[cfg(not(feature = "redis"))]
