@@ -11,6 +11,7 @@ pub mod cache;
 pub mod filter;
 pub mod shield;
 pub mod slab;
+pub mod snapshot;
 pub mod table;
 
 pub use self::mutate::mutate;
