@@ -58,8 +58,10 @@ fn a_tag_is_invalidated_in_the_blocks_before_and_after() {
 
 #[test]
 fn an_invalidation_that_is_running_as_the_restore_begins_beats_it() {
+    type Sweep = fn(&Numbers, &dyn Fn());
+
     let bytes = save(&filled(3));
-    let sweeps: [fn(&Numbers, &dyn Fn()); 2] = [
+    let sweeps: [Sweep; 2] = [
         |cache, inside| _ = cache.invalidate_if(|_, _| (inside(), true).1),
         |cache, inside| _ = cache.invalidate_keys_if(|_| (inside(), true).1),
     ];
