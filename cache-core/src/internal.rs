@@ -127,6 +127,11 @@ where
         self.engine.any_notice(passed)
     }
 
+    /// [`invalidate_all`](Self::invalidate_all), but an entry that has a stale window only expires.
+    pub fn expire_now(&self) {
+        self.engine.expire_now();
+    }
+
     /// Refuses every value from now on, and removes all entries.
     pub fn close(&self) {
         self.engine.close();
@@ -298,6 +303,16 @@ impl<K, V, P: Platform> Ticket<'_, K, V, P> {
         engine.notice_of(self.hash())
     }
 
+    /// Whether the key had an entry, live or stale, as it was claimed.
+    pub fn has_predecessor(&self) -> bool {
+        self.replaces_entry()
+    }
+
+    /// Abandons the load, and reports `value` as not stored.
+    pub fn discard(mut self, value: &V) {
+        self.abandon(Some(value));
+    }
+
     /// For a reload, how many of its entry's have failed in a row.
     pub fn failures(&self) -> u8 {
         self.failed_reloads()
@@ -343,6 +358,19 @@ impl<K: Eq, V, P: Platform> Ticket<'_, K, V, P> {
         V: Clone,
     {
         self.fill_within(value, expiry, refresh)
+    }
+
+    /// Gives the key a fallback that expired at `expiry`, unless it has an entry or the load is revoked.
+    pub fn keep_expired(&self, value: V, expiry: Tick)
+    where
+        K: Clone,
+    {
+        self.store_expired(value, expiry);
+    }
+
+    /// Whether nothing has revoked the load so far, if it finds `value`.
+    pub fn is_valid_for(&self, value: Option<&V>) -> bool {
+        self.is_valid(value)
     }
 
     /// Gives `value` to the waiters and returns it, but does not store it.

@@ -76,7 +76,7 @@ pub use self::builder::{Builder, BytesBuilder, NoLoader, OnTasks, OnThreads, Wit
 pub use self::error::FleetError;
 pub use self::error::{AnyError, LoadError, WriteError};
 #[cfg(feature = "redis")]
-pub use self::fleet::{Fleet, RedisTier};
+pub use self::fleet::{Confirmation, Fleet, Invalidator, RedisTier};
 pub use self::front::bytes::{
     AsyncLoadingBytesCache, BytesCache, LoadingBytesCache, WeakAsyncLoadingBytesCache,
     WeakBytesCache, WeakLoadingBytesCache,

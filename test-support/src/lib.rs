@@ -6,6 +6,8 @@
 mod fixtures;
 #[cfg(loom)]
 pub mod models;
+#[cfg(all(unix, not(loom)))]
+pub mod redis;
 mod rng;
 #[cfg(not(loom))]
 pub mod workload;

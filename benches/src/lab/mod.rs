@@ -40,8 +40,23 @@ pub struct Args {
     #[arg(long, value_enum, default_value_t)]
     calls: Calls,
 
+    /// The Redis of the fleet scenario
+    #[arg(long, value_enum, default_value_t)]
+    deployment: Deployment,
+
     #[command(flatten)]
     fragmentation: fragmentation::Options,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+pub enum Deployment {
+    /// One node
+    #[default]
+    Single,
+    /// A primary, a replica and three sentinels
+    Sentinel,
+    /// Three primaries, each with a replica
+    Cluster,
 }
 
 pub fn run(args: &Args) -> Result<Report> {
@@ -61,8 +76,12 @@ pub fn run(args: &Args) -> Result<Report> {
             ),
         "--calls closures is an option of the scenarios from stampede to stale-set"
     );
+    ensure!(
+        matches!(args.scenario, Scenario::Fleet) || args.deployment == Deployment::Single,
+        "--deployment is an option of the fleet scenario"
+    );
     let plot_file = args.plot.as_deref().map(PlotFile::open).transpose()?;
-    let report = args.scenario.run(args.calls, &args.fragmentation)?;
+    let report = args.scenario.run(args)?;
     if let Some(file) = plot_file {
         file.write(&plot::svg(&report)?)?;
     }

@@ -116,7 +116,7 @@ impl<K, V, P: Platform> Writer<'_, K, V, P> {
     }
 
     /// [`Self::invalidate`] for a sweep, which has the entry and compares no key.
-    fn invalidate_at(&mut self, position: Position) -> bool {
+    pub(super) fn invalidate_at(&mut self, position: Position) -> bool {
         // A `compute` that has read the value would bring it back.
         let hash = self.state.slot(position.handle).header().hash;
         self.state.claims.revoke_hash(hash);

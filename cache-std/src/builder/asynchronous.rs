@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use cache_core::ConfigError;
 
-use super::loading::{Extras, Loading, Parts, shield_of};
+use super::loading::{Loading, Parts, shield_of};
+use super::writing::MakeWriter;
 use super::{Builder, WithLoader};
 use crate::error::at_least_one;
 use crate::front::loading::asynchronous::AsyncLoadingCache;
@@ -25,7 +26,7 @@ pub struct OnTasks<K, V, E> {
     loader: AnyLoader<K, V, E>,
     spawner: Arc<dyn Spawner>,
     refresh_tasks: usize,
-    pub(super) extras: Extras<K, V, E>,
+    pub(super) writer: Option<MakeWriter<K, V, E>>,
 }
 
 impl<K, V, S> Builder<K, V, S>
@@ -88,7 +89,7 @@ where
             loader: AnyLoader::Boxed(Box::new(Awaited(loader))),
             spawner: Arc::new(spawner),
             refresh_tasks: DEFAULT_REFRESH_TASKS,
-            extras: Extras::default(),
+            writer: None,
         })
     }
 }
@@ -135,7 +136,7 @@ where
             loader: kind.loader,
             runner,
             spawner: Some(kind.spawner),
-            extras: kind.extras,
+            writer: kind.writer,
         })?;
         Ok(AsyncLoadingCache::new(cache, backend))
     }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use cache_core::ConfigError;
 
-use super::loading::{Extras, Loading, Parts, shield_of};
+use super::loading::{Loading, Parts, shield_of};
+use super::writing::MakeWriter;
 use super::{Builder, WithLoader};
 use crate::error::at_least_one;
 use crate::front::loading::blocking::LoadingCache;
@@ -29,7 +30,7 @@ const DEFAULT_POOL: PoolSize = PoolSize { threads: 4, queue: 1024 };
 pub struct OnThreads<K, V, E> {
     loader: SharedLoader<K, V, E>,
     pool: PoolSize,
-    pub(super) extras: Extras<K, V, E>,
+    pub(super) writer: Option<MakeWriter<K, V, E>>,
 }
 
 impl<K, V, S> Builder<K, V, S>
@@ -76,8 +77,7 @@ where
         self,
         loader: T,
     ) -> Loading<K, V, S, OnThreads<K, V, T::Error>> {
-        let extras = Extras::default();
-        self.with_loader(OnThreads { loader: Arc::new(loader), pool: DEFAULT_POOL, extras })
+        self.with_loader(OnThreads { loader: Arc::new(loader), pool: DEFAULT_POOL, writer: None })
     }
 }
 
@@ -147,7 +147,7 @@ where
             loader,
             runner,
             spawner: None,
-            extras: kind.extras,
+            writer: kind.writer,
         })?;
         Ok(LoadingCache::new(cache, backend))
     }

@@ -5,7 +5,6 @@ use std::hash::{BuildHasher, Hash};
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::time::Duration;
 
 use cache_core::ConfigError;
 
@@ -21,7 +20,7 @@ use crate::load::local::LocalCache;
 use crate::load::origin::Origin;
 use crate::load::runner::Runner;
 use crate::load::shield::Shield;
-use crate::load::tier::{NoFleet, Tier};
+use crate::load::tier::NoFleet;
 use crate::runtime::spawner::Spawner;
 use crate::store::settings::Settings;
 use crate::store::{NoStore, Writer};
@@ -31,8 +30,6 @@ pub struct WithLoader<K, Kind, W = NoStore, T = NoFleet> {
     pub(super) kind: Kind,
     pub(super) batching: Batching,
     pub(super) behind: Settings,
-    /// The cache's `expire_after_write`, once that is final.
-    ttl: Option<Duration>,
     markers: Markers<K, W, T>,
 }
 
@@ -41,50 +38,27 @@ type Markers<K, W, T> = PhantomData<fn() -> (K, W, T)>;
 pub(super) type Loading<K, V, S, Kind, W = NoStore, T = NoFleet> =
     Builder<K, V, S, WithLoader<K, Kind, W, T>>;
 
-/// What the markers of a [`WithLoader`] stand for. Its kind holds them, since that knows their types.
-pub(super) struct Extras<K, V, E> {
-    pub(super) writer: Option<MakeWriter<K, V, E>>,
-    pub(super) tier: Option<MakeTier<K, V, E>>,
-}
-
-/// It is given the cache's entries, and its `expire_after_write`.
-pub(super) type MakeTier<K, V, E> = Box<
-    dyn FnOnce(
-            Arc<LocalCache<K, V>>,
-            Option<Duration>,
-        ) -> Result<Arc<dyn Tier<K, V, E>>, ConfigError>
-        + Send
-        + Sync,
->;
-
-impl<K, V, E> Default for Extras<K, V, E> {
-    fn default() -> Self {
-        Self { writer: None, tier: None }
-    }
-}
-
 /// What differs between a driver for threads and one for tasks.
 pub(super) struct Parts<K, V, E> {
     pub(super) loader: AnyLoader<K, V, E>,
     pub(super) runner: Runner,
     pub(super) spawner: Option<Arc<dyn Spawner>>,
-    pub(super) extras: Extras<K, V, E>,
+    pub(super) writer: Option<MakeWriter<K, V, E>>,
 }
 
 impl<K, V, S> Builder<K, V, S> {
     pub(super) fn with_loader<Kind>(mut self, kind: Kind) -> Loading<K, V, S, Kind> {
         self.common.loads.has_loader = true;
         let (batching, behind) = (Batching::Together, Settings::default());
-        self.replace_loading(WithLoader { kind, batching, behind, ttl: None, markers: PhantomData })
-            .0
+        self.replace_loading(WithLoader { kind, batching, behind, markers: PhantomData }).0
     }
 }
 
 impl<K, V, S, Kind, W, T> Builder<K, V, S, WithLoader<K, Kind, W, T>> {
     /// The same settings under other markers.
     pub(super) fn marked<X, U>(self) -> Loading<K, V, S, Kind, X, U> {
-        let (plain, WithLoader { kind, batching, behind, ttl, .. }) = self.replace_loading(());
-        plain.replace_loading(WithLoader { kind, batching, behind, ttl, markers: PhantomData }).0
+        let (plain, WithLoader { kind, batching, behind, .. }) = self.replace_loading(());
+        plain.replace_loading(WithLoader { kind, batching, behind, markers: PhantomData }).0
     }
 
     /// Makes the cache under the loader.
@@ -97,9 +71,8 @@ impl<K, V, S, Kind, W, T> Builder<K, V, S, WithLoader<K, Kind, W, T>> {
         V: Send + Sync + 'static,
         S: BuildHasher + Send + Sync + 'static,
     {
-        let (plain, mut loading) = self.replace_loading(NoLoader(()));
+        let (plain, loading) = self.replace_loading(NoLoader(()));
         loading.behind.check()?;
-        loading.ttl = plain.common.ttl;
         Ok((plain.build()?, loading))
     }
 }
@@ -121,19 +94,12 @@ impl<K, Kind, W, T> WithLoader<K, Kind, W, T> {
         V: Send + Sync + 'static,
         S: BuildHasher + Send + Sync + 'static,
     {
-        let Parts { loader, runner, spawner, extras } = parts(self.kind);
+        let Parts { loader, runner, spawner, writer } = parts(self.kind);
         let (platform, shield) = (cache.core.platform(), shield_of(cache));
-        let local = Arc::new(LocalCache::new(&cache.core, shield.settings.filter.clone()));
-        let tier = extras.tier.map(|make| make(Arc::clone(&local), self.ttl)).transpose()?;
-        if let Some((tier, rejoin)) =
-            tier.as_ref().map(Arc::downgrade).zip(platform.rejoin.as_ref())
-        {
-            rejoin.join.get_or_init(|| Box::new(move || _ = tier.upgrade().map(|it| it.join())));
-        }
-        let writer = extras.writer.map(|make| {
+        let writer = writer.map(|make| {
             make(WriterContext {
-                local,
-                tier: tier.clone(),
+                local: Arc::new(LocalCache::new(&cache.core, shield.settings.filter.clone())),
+                tier: shield.tier.get().cloned(),
                 time: platform.time.clone(),
                 settings: self.behind,
                 spawner,
@@ -150,7 +116,6 @@ impl<K, Kind, W, T> WithLoader<K, Kind, W, T> {
             monitor: Arc::clone(&platform.monitor),
             shield: Arc::clone(shield),
             pending: pending.inspect(|pending| shield.watch_writes(pending)),
-            tier,
             not_stored: not_stored(&cache.core),
             declines_batches: AtomicBool::new(false),
             dropped_reloads: AtomicUsize::new(0),

@@ -25,8 +25,10 @@ use self::listeners::Listeners;
 pub use self::loading::WithLoader;
 use crate::error::not_zero;
 use crate::front::cache::Cache;
+use crate::load::local::LocalCache;
 use crate::load::settings::LoadSettings;
 use crate::load::shield::Shield;
+use crate::load::tier::{Tier, TierContext};
 use crate::monitor::Monitor;
 use crate::platform::clock::TimeSource;
 use crate::platform::random;
@@ -63,9 +65,12 @@ struct CommonSettings<K, V> {
     maintenance: Option<Duration>,
     /// A copy of `expire_after_write`, for a tier.
     ttl: Option<Duration>,
-    rejoin: Option<Rejoin>,
+    tier: Option<MakeTier<K, V>>,
     loads: LoadSettings<K>,
 }
+
+type MakeTier<K, V> =
+    Box<dyn FnOnce(TierContext<K, V>) -> Result<Arc<dyn Tier<K, V>>, ConfigError> + Send + Sync>;
 
 /// The state of a [`Builder`] that will make a [`Cache`].
 #[derive(Debug)]
@@ -92,7 +97,7 @@ where
                 stats: false,
                 maintenance: None,
                 ttl: None,
-                rejoin: None,
+                tier: None,
                 loads: LoadSettings::default(),
             },
             hasher: DefaultHashBuilder::with_seed(random::seed()),
@@ -371,7 +376,7 @@ where
     ///
     /// If a setting makes no sense. The error names it.
     pub fn build(self) -> Result<Cache<K, V, S>, ConfigError> {
-        let CommonSettings { name, time, listeners, stats, maintenance, ttl: _, rejoin, loads } =
+        let CommonSettings { name, time, listeners, stats, maintenance, ttl, tier, loads } =
             self.common;
         loads.check()?;
         not_zero("maintenance_interval", maintenance)?;
@@ -391,13 +396,22 @@ where
             time,
             Arc::clone(&monitor),
             maintenance.map(MaintenanceThread::new),
-            rejoin,
+            tier.as_ref().map(|_| Rejoin::default()),
         );
-        let shield = (loads.any() || listener.is_some()).then(|| {
+        let shield = (loads.any() || listener.is_some() || tier.is_some()).then(|| {
             Arc::new(Shield::new(loads, listener.clone(), monitor.clone(), platform.timer()))
         });
         let cache = Cache { core: cache_core::Cache::new(config, platform, self.hasher)?, shield };
         listener.inspect(|listener| listener.attach(&cache.core));
+        if let Some((make, shield)) = tier.zip(cache.shield.as_ref()) {
+            let (platform, settings) = (cache.core.platform(), &shield.settings);
+            let local = LocalCache::new(&cache.core, settings.filter.clone());
+            let (time, stale_if_error) = (platform.time.clone(), settings.stale_if_error);
+            let tier = make(TierContext { local, time, ttl, stale_if_error })?;
+            let weak = Arc::downgrade(shield.tier.get_or_init(|| tier));
+            let join = Box::new(move || _ = weak.upgrade().map(|tier| tier.join()));
+            platform.rejoin.as_ref().map(|rejoin| rejoin.join.get_or_init(|| join));
+        }
         if let Some(maintainer) = &cache.core.platform().maintainer {
             let cache = cache.downgrade();
             maintainer.assign(move || {

@@ -19,9 +19,9 @@ use crate::store::traits::{AsyncStore, Store};
 use crate::store::{NoStore, Target, WriteBehind, WriteThrough, Writer};
 
 /// What a writer needs of the cache that it is built for.
-pub(super) struct WriterContext<K, V, E> {
+pub(super) struct WriterContext<K, V> {
     pub(super) local: Arc<LocalCache<K, V>>,
-    pub(super) tier: Option<Arc<dyn Tier<K, V, E>>>,
+    pub(super) tier: Option<Arc<dyn Tier<K, V>>>,
     pub(super) time: TimeSource,
     pub(super) settings: Settings,
     pub(super) spawner: Option<Arc<dyn Spawner>>,
@@ -29,7 +29,7 @@ pub(super) struct WriterContext<K, V, E> {
 
 /// Keeps a store's bounds on keys and values out of `build`.
 pub(super) type MakeWriter<K, V, E> =
-    Box<dyn FnOnce(WriterContext<K, V, E>) -> Writer<K, V, E> + Send + Sync>;
+    Box<dyn FnOnce(WriterContext<K, V>) -> Writer<K, V, E> + Send + Sync>;
 
 fn through<K: 'static, V: 'static, E: 'static>(
     sink: Box<dyn Sink<K, V, E>>,
@@ -78,7 +78,7 @@ where
         mut self,
         store: impl Store<K, V, Error = E>,
     ) -> Loading<K, V, S, OnThreads<K, V, E>, WriteThrough, T> {
-        self.loading.kind.extras.writer = Some(through(Box::new(Blocking(store))));
+        self.loading.kind.writer = Some(through(Box::new(Blocking(store))));
         self.marked()
     }
 
@@ -121,8 +121,7 @@ where
         store: impl Store<K, V, Error = E>,
         on_lost: impl Fn(K, Option<V>, WriteError<E>) + Send + Sync + 'static,
     ) -> Loading<K, V, S, OnThreads<K, V, E>, WriteBehind, T> {
-        self.loading.kind.extras.writer =
-            Some(behind(Box::new(Blocking(store)), Box::new(on_lost)));
+        self.loading.kind.writer = Some(behind(Box::new(Blocking(store)), Box::new(on_lost)));
         self.marked()
     }
 }
@@ -147,7 +146,7 @@ where
         mut self,
         store: impl AsyncStore<K, V, Error = E>,
     ) -> Loading<K, V, S, OnTasks<K, V, E>, WriteThrough, T> {
-        self.loading.kind.extras.writer = Some(through(Box::new(Async(store))));
+        self.loading.kind.writer = Some(through(Box::new(Async(store))));
         self.marked()
     }
 
@@ -169,7 +168,7 @@ where
         store: impl AsyncStore<K, V, Error = E>,
         on_lost: impl Fn(K, Option<V>, WriteError<E>) + Send + Sync + 'static,
     ) -> Loading<K, V, S, OnTasks<K, V, E>, WriteBehind, T> {
-        self.loading.kind.extras.writer = Some(behind(Box::new(Async(store)), Box::new(on_lost)));
+        self.loading.kind.writer = Some(behind(Box::new(Async(store)), Box::new(on_lost)));
         self.marked()
     }
 }

@@ -152,8 +152,8 @@ pub enum WriteError<E> {
         /// Why the last of them was.
         last: Box<Self>,
     },
-    /// The store has the change, but the other instances could not be told, and may serve the old
-    /// value. The invalidation is sent again when Redis is back.
+    /// From `close`: the store has every change, but the other instances could not be told of them
+    /// all, and may serve old values.
     #[cfg(feature = "redis")]
     Unannounced(FleetError),
 }
@@ -225,7 +225,7 @@ impl<E: fmt::Display> fmt::Display for WriteError<E> {
             }
             #[cfg(feature = "redis")]
             Self::Unannounced(error) => {
-                write!(f, "the change is stored, but the fleet was not told: {error}")
+                write!(f, "the changes are stored, but the fleet was not told: {error}")
             }
         }
     }
@@ -238,7 +238,6 @@ impl<E: fmt::Debug + fmt::Display + 'static> Error for WriteError<E> {
 }
 
 /// Why a call did not reach the other instances. Its text names the cause, and never a password.
-#[cfg(feature = "redis")]
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FleetError(Arc<str>);
 
@@ -249,12 +248,10 @@ impl FleetError {
     }
 }
 
-#[cfg(feature = "redis")]
 impl fmt::Display for FleetError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
     }
 }
 
-#[cfg(feature = "redis")]
 impl Error for FleetError {}

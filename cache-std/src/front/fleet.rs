@@ -1,32 +1,66 @@
-//! The methods that reach a whole fleet. They take the place of [`Cache`](crate::Cache)'s own.
+//! The methods that wait for a fleet. [`Cache`]'s own invalidations reach it too, but do not wait.
 
-use std::any::Any;
 use std::borrow::Borrow;
 use std::hash::{BuildHasher, Hash};
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-
-use super::loading::Backend;
+use super::cache::Cache;
 use super::loading::asynchronous::AsyncLoadingCache;
 use super::loading::blocking::LoadingCache;
 use crate::error::FleetError;
-use crate::fleet::{Fleet, Member, Portable};
+use crate::fleet::{Confirmation, Fleet};
+use crate::load::tier::{Invalidation, Tier};
 use crate::runtime::block_on;
 
-impl<K: Portable + Hash + Eq, V: Portable, E: 'static> Backend<K, V, E> {
-    fn member(&self) -> &Member<K, V> {
-        let tier = self.driver.origin.tier.as_deref();
-        let member = tier.and_then(|tier| (tier as &dyn Any).downcast_ref());
-        member.expect("the builder sets the marker and the tier together")
+impl<K, V, S> Cache<K, V, S> {
+    /// Tests that Redis would take an invalidation from this instance, and that this instance would
+    /// hear one. Loads hide an outage or a wrong password, so call this at the start and in a health
+    /// check. It waits for the first attempt to connect, which gets eight time-outs.
+    ///
+    /// With no [fleet](crate::Builder::fleet), this and the methods like it succeed at once.
+    ///
+    /// ```
+    /// let names = cache_std::Cache::<u64, String>::builder().max_entries(100).fleet(None).build()?;
+    /// names.check_fleet().wait()?;
+    /// names.invalidate(&42);
+    /// futures_executor::block_on(async { names.flush_fleet().await })?;
+    /// names.close().wait()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn check_fleet(&self) -> Confirmation {
+        Confirmation::new(self.tier().map(Tier::check))
     }
+
+    /// Confirms that Redis has every invalidation and write that this instance has made so far. If it
+    /// fails, they are still sent when Redis is back.
+    pub fn flush_fleet(&self) -> Confirmation {
+        Confirmation::new(self.tier().map(Tier::confirmed))
+    }
+
+    /// [`flush_fleet`](Self::flush_fleet) before the process ends. It gives a Redis that is away two
+    /// seconds to come back, and releases this instance's leases. Later loads share nothing.
+    pub fn close(&self) -> Confirmation {
+        Confirmation::new(self.tier().map(Tier::close))
+    }
+
+    /// Makes an invalidation in the fleet and `here`, and gives the result of that once it is confirmed.
+    fn everywhere<R, H: FnOnce() -> R>(
+        &self,
+        invalidation: Invalidation<'_, K>,
+        here: H,
+    ) -> (R, Confirmation) {
+        self.announce(invalidation);
+        (here(), self.flush_fleet())
+    }
+}
+
+async fn once_confirmed<R>((result, confirmation): (R, Confirmation)) -> Result<R, FleetError> {
+    confirmation.await.map(|()| result)
 }
 
 impl<K, V, E, W, S> LoadingCache<K, V, E, W, Fleet, S>
 where
-    K: Serialize + DeserializeOwned + Hash + Eq + Clone + Send + Sync + 'static,
-    V: Serialize + DeserializeOwned + Clone + Send + Sync + 'static,
-    E: 'static,
+    K: Hash + Eq + Send + Sync + 'static,
+    V: Clone + Send + Sync + 'static,
     S: BuildHasher,
 {
     /// Removes `key` from Redis and from every instance, and says whether this one had a live value.
@@ -44,7 +78,7 @@ where
         Q: ToOwned<Owned: Into<K>> + ?Sized,
     {
         let key = key.to_owned().into();
-        block_on(self.backend.member().key(key, |key| (**self).invalidate::<K>(key)))
+        wait(self.everywhere(Invalidation::Key(&key), || self.core.invalidate::<K>(&key)))
     }
 
     /// [`invalidate`](Self::invalidate), which returns the value that this instance had.
@@ -58,7 +92,7 @@ where
         Q: ToOwned<Owned: Into<K>> + ?Sized,
     {
         let key = key.to_owned().into();
-        block_on(self.backend.member().key(key, |key| (**self).remove::<K>(key)))
+        wait(self.everywhere(Invalidation::Key(&key), || self.core.remove::<K>(&key)))
     }
 
     /// [`invalidate`](Self::invalidate) for the values with `tag`. Returns how many live ones this
@@ -68,7 +102,7 @@ where
     ///
     /// As for `invalidate`.
     pub fn invalidate_tag(&self, tag: &str) -> Result<usize, FleetError> {
-        block_on(self.backend.member().tag(tag, || (**self).invalidate_tag(tag)))
+        wait(self.everywhere(Invalidation::Tag(tag), || self.core.invalidate_tag(tag)))
     }
 
     /// [`invalidate`](Self::invalidate) for every key of the namespace.
@@ -77,80 +111,69 @@ where
     ///
     /// As for `invalidate`.
     pub fn invalidate_all(&self) -> Result<(), FleetError> {
-        block_on(self.backend.member().all(|| (**self).invalidate_all()))
+        wait(self.everywhere(Invalidation::All, || self.core.invalidate_all()))
     }
 
-    /// Whether this instance is using Redis and hears invalidations. Loads hide an outage or a wrong
-    /// password, so call this at the start and in a health check. It waits only for the first
-    /// attempt to connect, which gets eight time-outs.
+    /// Waits for [`Cache::check_fleet`].
     ///
     /// # Errors
     ///
-    /// Why the last attempt to connect, or the last call, failed.
+    /// Why the test, or the last attempt to connect, failed.
     pub fn check_fleet(&self) -> Result<(), FleetError> {
-        block_on(self.backend.member().check())
+        (**self).check_fleet().wait()
     }
 }
 
+fn wait<R>(invalidation: (R, Confirmation)) -> Result<R, FleetError> {
+    block_on(once_confirmed(invalidation))
+}
+
+/// [`LoadingCache`]'s invalidations for tasks. Each is made as it is called, and goes on if its future is
+/// dropped. The future only tells whether Redis confirmed it.
 impl<K, V, E, W, S> AsyncLoadingCache<K, V, E, W, Fleet, S>
 where
-    K: Serialize + DeserializeOwned + Hash + Eq + Clone + Send + Sync + 'static,
-    V: Serialize + DeserializeOwned + Clone + Send + Sync + 'static,
-    E: 'static,
+    K: Hash + Eq + Send + Sync + 'static,
+    V: Clone + Send + Sync + 'static,
     S: BuildHasher,
 {
-    /// [`LoadingCache::invalidate`] for tasks. If it is cancelled after its first poll, it goes on.
-    ///
-    /// # Errors
-    ///
-    /// If Redis did not confirm it.
-    pub async fn invalidate<Q>(&self, key: &Q) -> Result<bool, FleetError>
+    /// [`LoadingCache::invalidate`] for tasks.
+    pub fn invalidate<Q>(
+        &self,
+        key: &Q,
+    ) -> impl Future<Output = Result<bool, FleetError>> + Send + use<K, V, E, W, S, Q>
     where
         K: Borrow<Q>,
         Q: ToOwned<Owned: Into<K>> + ?Sized,
     {
         let key = key.to_owned().into();
-        self.backend.member().key(key, |key| (**self).invalidate::<K>(key)).await
+        once_confirmed(self.everywhere(Invalidation::Key(&key), || self.core.invalidate::<K>(&key)))
     }
 
     /// [`LoadingCache::remove`] for tasks.
-    ///
-    /// # Errors
-    ///
-    /// As for `invalidate`.
-    pub async fn remove<Q>(&self, key: &Q) -> Result<Option<V>, FleetError>
+    pub fn remove<Q>(
+        &self,
+        key: &Q,
+    ) -> impl Future<Output = Result<Option<V>, FleetError>> + Send + use<K, V, E, W, S, Q>
     where
         K: Borrow<Q>,
         Q: ToOwned<Owned: Into<K>> + ?Sized,
     {
         let key = key.to_owned().into();
-        self.backend.member().key(key, |key| (**self).remove::<K>(key)).await
+        once_confirmed(self.everywhere(Invalidation::Key(&key), || self.core.remove::<K>(&key)))
     }
 
     /// [`LoadingCache::invalidate_tag`] for tasks.
-    ///
-    /// # Errors
-    ///
-    /// As for `invalidate`.
-    pub async fn invalidate_tag(&self, tag: &str) -> Result<usize, FleetError> {
-        self.backend.member().tag(tag, || (**self).invalidate_tag(tag)).await
+    pub fn invalidate_tag(
+        &self,
+        tag: &str,
+    ) -> impl Future<Output = Result<usize, FleetError>> + Send + use<K, V, E, W, S> {
+        once_confirmed(self.everywhere(Invalidation::Tag(tag), || self.core.invalidate_tag(tag)))
     }
 
     /// [`LoadingCache::invalidate_all`] for tasks.
-    ///
-    /// # Errors
-    ///
-    /// As for `invalidate`.
-    pub async fn invalidate_all(&self) -> Result<(), FleetError> {
-        self.backend.member().all(|| (**self).invalidate_all()).await
-    }
-
-    /// [`LoadingCache::check_fleet`] for tasks.
-    ///
-    /// # Errors
-    ///
-    /// Why the last attempt to connect, or the last call, failed.
-    pub async fn check_fleet(&self) -> Result<(), FleetError> {
-        self.backend.member().check().await
+    pub fn invalidate_all(
+        &self,
+    ) -> impl Future<Output = Result<(), FleetError>> + Send + use<K, V, E, W, S> {
+        once_confirmed(self.everywhere(Invalidation::All, || self.core.invalidate_all()))
     }
 }

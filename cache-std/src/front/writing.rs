@@ -140,7 +140,7 @@ where
     ///
     /// # Errors
     ///
-    /// As for `flush`.
+    /// As for `flush`. In a fleet, also if Redis is still owed an invalidation after two seconds.
     pub fn close(&self) -> Result<(), WriteError<E>> {
         block_on(self.backend.queue().close())
     }
@@ -196,7 +196,7 @@ where
     ///
     /// # Errors
     ///
-    /// As for `flush`.
+    /// As for `flush`. In a fleet, also if Redis is still owed an invalidation after two seconds.
     pub async fn close(&self) -> Result<(), WriteError<E>> {
         self.backend.queue().close().await
     }

@@ -19,6 +19,7 @@ use cache_core::{Recalled, Stale};
 
 use super::listener::{AsyncListener, wait_for_notice};
 use super::shield::Shield;
+use super::tier::Tier;
 use super::{Answer, Borrowed, Claim, Core, Flight, Loaded, PendingWrites, Ticket};
 use crate::error::LoadError;
 use crate::monitor::{Event, Lookup, Monitor};
@@ -97,6 +98,11 @@ impl<'c, K, V, S> Loads<'c, K, V, S> {
     }
 
     #[inline]
+    pub(crate) fn tier(self) -> Option<&'c dyn Tier<K, V>> {
+        self.shield?.tier()
+    }
+
+    #[inline]
     pub(crate) fn listener(self) -> Option<&'c Arc<AsyncListener<K, V>>> {
         self.shield?.listener.as_ref()
     }
@@ -165,7 +171,10 @@ where
     /// A value that may be served while it is reloaded. It counts as a hit.
     #[inline]
     pub(super) fn revalidating(self) -> Option<Stale<V>> {
-        let stale = self.stale_within(self.loads.shield?.settings.stale_while_revalidate)?;
+        let window = self.loads.shield?.settings.stale_while_revalidate?;
+        // What expired before a gap in a fleet's notices may have been invalidated in it.
+        let heard_for = self.loads.tier().map_or(Duration::MAX, Tier::heard_for);
+        let stale = self.stale_within(Some(window.min(heard_for)))?;
         self.loads.count(Lookup::Hit);
         Some(stale)
     }

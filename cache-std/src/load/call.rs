@@ -128,7 +128,7 @@ impl<'c, K: Eq, V: Clone, E> Load<'c, K, V, E> {
 
 /// Ends `ticket` with a value or an absence.
 #[inline(always)]
-pub(super) fn end_with<K: Eq, V: Clone>(
+pub(crate) fn end_with<K: Eq, V: Clone>(
     ticket: Ticket<'_, K, V>,
     value: Option<V>,
     keep: Keep,

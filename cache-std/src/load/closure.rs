@@ -1,7 +1,7 @@
 //! A load with a closure given at the call, which runs in its caller and is cancelled with it.
 //!
-//! It takes the [steps of any call](super::access), and then the [origin](super::origin)'s but for the
-//! tier. Since the closure can go nowhere else, the caller that finds a value due reloads it there and
+//! It takes the [steps of any call](super::access), and then the [origin](super::origin)'s.
+//! Since the closure can go nowhere else, the caller that finds a value due reloads it there and
 //! then. That one waits for no permit, since it has a value to go on with.
 
 use std::borrow::Borrow;
@@ -13,7 +13,9 @@ use cache_core::Reload;
 
 use super::access::{Access, Reports, without_freshness};
 use super::call::{self, Keep, LoaderFailure};
+use super::closure_tier::Asked;
 use super::limit::{Permit, WhenFull};
+use super::rounds::Rounds;
 use super::{Answer, Borrowed, Claim, Loaded, Ticket, failure_of};
 use crate::error::LoadError;
 use crate::monitor::{Event, Lookup, Purpose};
@@ -124,7 +126,7 @@ where
         };
         let _running = Running::with(&[ticket.id()]);
         let result = call::run(&mut self.loads.monitor().begin_load(Purpose::Miss, 1), loader);
-        self.conclude(Lead { ticket, permit: None, is_deleted: false }, result)
+        self.conclude(Lead::new(ticket), result)
     }
 
     #[inline(never)]
@@ -150,14 +152,17 @@ where
         let _running = Running::with(&[ticket.id()]);
         let purpose = purpose_of(&old);
         let admitted = if self.is_unhindered(purpose) {
-            Ok(Lead { ticket, permit: None, is_deleted: false })
+            Ok(Lead::new(ticket))
         } else {
             block_on(self.admit(ticket, old, reports, deadline))
         };
         let loaded = match admitted {
             Ok(lead) => {
                 let result = call::run(&mut self.loads.monitor().begin_load(purpose, 1), loader);
-                self.conclude(lead, result)
+                match (lead, result) {
+                    (lead @ Lead { rounds: Some(_), .. }, Ok(found)) => block_on(lead.share(found)),
+                    (lead, result) => self.conclude(lead, result),
+                }
             }
             Err(loaded) => loaded,
         };
@@ -203,7 +208,7 @@ where
         let loader = pin!(async { loader().await.map_err(LoadError::failed) });
         let loaded = inside(&[ticket.id()], async {
             let lead = if self.is_unhindered(purpose) {
-                Lead { ticket, permit: None, is_deleted: false }
+                Lead::new(ticket)
             } else {
                 match Box::pin(self.admit(ticket, old, reports, deadline)).await {
                     Ok(lead) => lead,
@@ -214,7 +219,11 @@ where
             let mut watch = self.loads.monitor().begin_load(purpose, 1);
             let result = call::run_async(&mut watch, shield, loader).await;
             drop(watch);
-            self.conclude(lead, result)
+            let shared = match (lead, result) {
+                (lead @ Lead { rounds: Some(_), .. }, Ok(found)) => Box::pin(lead.share(found)),
+                (lead, result) => return self.conclude(lead, result),
+            };
+            shared.await
         })
         .await;
         self.or_fallback(loaded, purpose)
@@ -264,10 +273,12 @@ where
     fn is_unhindered(self, purpose: Purpose) -> bool {
         let shield = self.loads.shield;
         purpose == Purpose::Miss
-            && shield.is_none_or(|it| it.limiter.is_none() && it.pending_writes().is_none())
+            && shield.is_none_or(|it| {
+                it.limiter.is_none() && it.tier().is_none() && it.pending_writes().is_none()
+            })
     }
 
-    /// Takes a ticket past any pending write and the limit, or else ends it and gives the answer.
+    /// Takes a ticket past any pending write, the tier and the limit, or else ends it and gives the answer.
     async fn admit<E: Send + Sync + 'static>(
         self,
         mut ticket: Ticket<'c, K, V>,
@@ -281,15 +292,30 @@ where
             Some(value) => return Err(Ok(call::end_with(ticket, value, Keep::Insert))),
             None => false,
         };
+        let (tier, mut rounds) = (self.loads.tier().filter(|_| !is_deleted), None);
         if let Some(old) = old {
             let permit = self.loads.admit_reload();
             let Some((permit, ticket)) = permit.and_then(|it| Some((it, ticket.start()?))) else {
                 return Err(Ok(Some(self.serve(old))));
             };
-            return Ok(Lead { ticket, permit, is_deleted });
+            let Some(tier) = tier else { return Ok(Lead { ticket, permit, rounds, is_deleted }) };
+            return match self.ask_tier(tier, ticket, Purpose::Refresh, reports, deadline).await {
+                Asked::Missing(ticket, rounds) => {
+                    Ok(Lead { ticket, permit, rounds: Some(rounds), is_deleted })
+                }
+                Asked::Answered(loaded) => Err(loaded),
+                Asked::Busy => Err(Ok(Some(self.serve(old)))),
+            };
+        }
+        if let Some(tier) = tier {
+            match self.ask_tier(tier, ticket, Purpose::Miss, reports, deadline).await {
+                Asked::Missing(own, own_rounds) => (ticket, rounds) = (own, Some(own_rounds)),
+                Asked::Answered(loaded) => return Err(loaded),
+                Asked::Busy => unreachable!("a miss waits"),
+            }
         }
         let Some(shield) = self.loads.shield.filter(|shield| shield.limiter.is_some()) else {
-            return Ok(Lead { ticket, permit: None, is_deleted });
+            return Ok(Lead { ticket, permit: None, rounds, is_deleted });
         };
         let mut permit = None;
         if reports != Reports::Value || self.has_fallback() {
@@ -314,7 +340,7 @@ where
             permit = shield.admit::<E>(Purpose::Miss, WhenFull::Wait).await.unwrap_or_default();
         }
         ticket.restart_timing();
-        Ok(Lead { ticket, permit, is_deleted })
+        Ok(Lead { ticket, permit, rounds, is_deleted })
     }
 
     fn has_fallback(self) -> bool {
@@ -325,7 +351,7 @@ where
     #[inline(always)]
     fn conclude<E: Send + Sync + 'static>(
         self,
-        Lead { ticket, permit, is_deleted }: Lead<'c, K, V>,
+        Lead { ticket, permit, is_deleted, .. }: Lead<'c, K, V>,
         result: Result<Found<V>, LoaderFailure<E>>,
     ) -> Loaded<V, E> {
         drop(permit);
@@ -370,6 +396,28 @@ struct Lead<'c, K, V> {
     permit: Option<Permit>,
     /// A delete is pending. A closure that must give a value still runs, for its own caller alone.
     is_deleted: bool,
+    /// In a fleet.
+    rounds: Option<Box<Rounds<'c, K, V>>>,
+}
+
+impl<'c, K, V> Lead<'c, K, V>
+where
+    K: Hash + Eq + Send + Sync + 'static,
+    V: Clone + Send + Sync + 'static,
+{
+    #[inline(always)]
+    fn new(ticket: Ticket<'c, K, V>) -> Self {
+        Self { ticket, permit: None, is_deleted: false, rounds: None }
+    }
+
+    /// Ends a load in a fleet with what its closure found.
+    async fn share<E>(self, (value, keep): Found<V>) -> Loaded<V, E> {
+        drop(self.permit);
+        Ok(match self.rounds {
+            Some(mut rounds) => rounds.finish_one(self.ticket, value, keep).await,
+            None => call::end_with(self.ticket, value, keep),
+        })
+    }
 }
 
 #[inline]

@@ -4,12 +4,15 @@
 use std::borrow::Borrow;
 use std::hash::{BuildHasher, Hash};
 use std::pin::pin;
+use std::time::Duration;
 
 use super::access::{Loads, Reports, without_freshness};
 use super::bulk::{Bulk, Goal, Grouping, PROBES, reload_batches};
 use super::call::{self, AfterBatch, Keep, Load, tickets};
 use super::limit::{Permit, WhenFull};
 use super::split::Split;
+use super::rounds::Rounds;
+use super::tier::TierRequest;
 use super::{Answer, Borrowed, Loaded, Ticket};
 use crate::error::LoadError;
 use crate::monitor::Purpose;
@@ -69,21 +72,24 @@ where
             let Ok(Some(mut loads)) = next else { break };
             let admitted = inside(&call::ids(&loads), async {
                 self.answer_pending(&mut loads);
-                let Some(shield) = self.shield.filter(|_| tickets(&loads).next().is_some()) else {
-                    return Some(self.call(&mut loads, Purpose::Miss, None, &mut loader).await);
+                let Some(tier) = self.tier() else {
+                    let called = self.admit_and_call(&mut loads, deadline, &mut loader).await;
+                    call::conclude(&mut loads, Keep::Insert);
+                    return called;
                 };
-                let permit = shield.admit(Purpose::Miss, WhenFull::Refuse);
-                match shield.before::<_, E>(deadline, permit).await.ok()? {
-                    Ok(permit) => {
-                        if permit.is_some() {
-                            let tickets = loads.iter_mut().flat_map(|load| &mut load.ticket);
-                            tickets.for_each(Ticket::restart_timing);
-                        }
-                        Some(self.call(&mut loads, Purpose::Miss, permit, &mut loader).await)
-                    }
-                    Err(error) => {
-                        call::fail(Some(shield), &mut loads, &error, Ticket::reject);
-                        Some(Err(error))
+                let (mut rounds, mut deadline) =
+                    (Rounds::new(tier, TierRequest::MISS, loads.len()), deadline);
+                let mut called = Ok(());
+                loop {
+                    let round = Box::pin(rounds.next(&mut loads, Keep::Insert));
+                    let Some(mut missing) = self.before::<_, E>(deadline, round).await.ok()? else {
+                        return Some(called);
+                    };
+                    if !missing.loads.is_empty() {
+                        let own = self.admit_and_call(&mut missing.loads, deadline, &mut loader);
+                        called = called.and(Box::pin(own).await?);
+                        Box::pin(rounds.finish(missing, &mut loads, Keep::Insert)).await;
+                        deadline = self.wait_deadline();
                     }
                 }
             })
@@ -101,6 +107,35 @@ where
             Box::pin(self.reload_many(&mut bulk, due, &mut loader)).await;
         }
         bulk.into_answers(|key, loaded| without_freshness(self.access(key).or_stale(loaded)))
+    }
+
+    /// [Calls](Self::call) `loader` once there is a permit. `None` if `deadline` comes first.
+    async fn admit_and_call<E, I, F>(
+        self,
+        loads: &mut [Load<'_, K, V, E>],
+        deadline: Duration,
+        loader: impl FnOnce(Vec<K>) -> F,
+    ) -> Option<Result<(), LoadError<E>>>
+    where
+        E: Send + Sync + 'static,
+        I: IntoIterator<Item = (K, V)>,
+        F: Future<Output = Result<I, E>>,
+    {
+        let mut permit = None;
+        if let Some(shield) = self.shield.filter(|_| tickets(loads).next().is_some()) {
+            let admitted = shield.admit(Purpose::Miss, WhenFull::Refuse);
+            match shield.before::<_, E>(deadline, admitted).await.ok()? {
+                Ok(granted) => permit = granted,
+                Err(error) => {
+                    call::fail(Some(shield), loads, &error, Ticket::reject);
+                    return Some(Err(error));
+                }
+            }
+        }
+        if permit.is_some() || self.tier().is_some() {
+            loads.iter_mut().flat_map(|load| &mut load.ticket).for_each(Ticket::restart_timing);
+        }
+        Some(self.call(loads, Purpose::Miss, permit, loader).await)
     }
 
     /// Reloads the keys that are still `due`, and puts what is found in place of their old values.
@@ -133,7 +168,7 @@ where
                 while let Some(part) = split.next(&mut loads)
                     && let Some(permit) = permit.take().or_else(|| self.admit_reload())
                 {
-                    _ = self.call(part, Purpose::Refresh, permit, &mut loader).await;
+                    self.reload(part, permit, &mut loader).await;
                 }
                 let has_loaded = split.finish(self.shield, &mut loads);
                 Some((keys, loads, has_loaded))
@@ -155,13 +190,40 @@ where
         }
     }
 
+    /// Reloads the open `loads`, from the tier or else by `loader`.
+    async fn reload<E, I, F>(
+        self,
+        loads: &mut [Load<'_, K, V, E>],
+        permit: Option<Permit>,
+        loader: impl FnOnce(Vec<K>) -> F,
+    ) where
+        E: Send + Sync + 'static,
+        I: IntoIterator<Item = (K, V)>,
+        F: Future<Output = Result<I, E>>,
+    {
+        let Some(tier) = self.tier() else {
+            _ = self.call(loads, Purpose::Refresh, permit, loader).await;
+            return call::conclude(loads, Keep::Insert);
+        };
+        let younger_than = tickets(loads).filter_map(|it| self.core.entry_info(it.key())?.age).min();
+        let request = TierRequest { younger_than, ..TierRequest::MISS };
+        let mut rounds = Rounds::new(tier, request, loads.len());
+        if let Some(mut missing) = Box::pin(rounds.next(loads, Keep::Insert)).await {
+            // A key that another process is reloading has a value to go on with.
+            loads.iter_mut().for_each(|load| load.ticket = None);
+            _ = self.call(&mut missing.loads, Purpose::Refresh, permit, loader).await;
+            Box::pin(rounds.finish(missing, loads, Keep::Insert)).await;
+        }
+    }
+
     fn answer_pending<E>(self, loads: &mut [Load<'_, K, V, E>]) {
         if let Some(pending) = self.pending_writes() {
             call::answer_pending(loads, &*pending, Keep::Insert);
         }
     }
 
-    /// Calls `loader` for the open `loads`, if there are any, and ends them. A panic goes on from here.
+    /// Calls `loader` for the open `loads`, if there are any. A failure ends their tickets, and what is
+    /// found is left beside them. A panic goes on from here.
     async fn call<E, I, F>(
         self,
         loads: &mut [Load<'_, K, V, E>],
@@ -192,7 +254,6 @@ where
             failed.resume()
         })?;
         call::distribute(loads, pairs, |key, value| self.core.report_not_stored(key, value));
-        call::conclude(loads, Keep::Insert);
         Ok(())
     }
 }

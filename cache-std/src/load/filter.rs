@@ -107,10 +107,7 @@ impl<K> ExistenceFilter<K> {
         self.core.memory_bytes()
     }
 
-    pub(crate) fn ensure(&self, key: &K)
-    where
-        K: Hash,
-    {
+    pub(crate) fn ensure(&self, key: &(impl Hash + ?Sized)) {
         self.core.ensure(key);
     }
 }

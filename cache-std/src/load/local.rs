@@ -9,6 +9,7 @@ use cache_core::{Cache, WeakCache};
 
 use super::Ticket;
 use super::filter::ExistenceFilter;
+use super::tier::Query;
 use crate::monitor::Monitor;
 use crate::runtime::platform::StdPlatform;
 
@@ -16,8 +17,10 @@ use crate::runtime::platform::StdPlatform;
 trait Entries<K, V>: Send + Sync {
     fn begin_write(&self, key: K) -> Option<Ticket<'static, K, V>>;
     fn invalidate(&self, key: &K);
+    fn invalidate_matches(&self, query: &Query<'_, K>);
     fn invalidate_tag(&self, tag: &str);
     fn invalidate_all(&self);
+    fn expire_now(&self);
 }
 
 impl<K, V, S> Entries<K, V> for WeakCache<K, V, StdPlatform, S>
@@ -34,12 +37,21 @@ where
         self.upgrade().map(|cache| cache.invalidate(key));
     }
 
+    fn invalidate_matches(&self, query: &Query<'_, K>) {
+        // Keys that differ may still hash alike.
+        while self.upgrade().is_some_and(|cache| cache.invalidate_equivalent(query)) {}
+    }
+
     fn invalidate_tag(&self, tag: &str) {
         self.upgrade().map(|cache| cache.invalidate_tag(tag));
     }
 
     fn invalidate_all(&self) {
         self.upgrade().inspect(Cache::invalidate_all);
+    }
+
+    fn expire_now(&self) {
+        self.upgrade().inspect(Cache::expire_now);
     }
 }
 
@@ -89,6 +101,10 @@ impl<K, V> LocalCache<K, V> {
         self.monitor.catch_panic("invalidate", || self.entries.invalidate(key));
     }
 
+    pub(crate) fn invalidate_matches(&self, query: &Query<'_, K>) {
+        self.monitor.catch_panic("invalidate", || self.entries.invalidate_matches(query));
+    }
+
     pub(crate) fn invalidate_tag(&self, tag: &str) {
         self.monitor.catch_panic("invalidate", || self.entries.invalidate_tag(tag));
     }
@@ -97,11 +113,17 @@ impl<K, V> LocalCache<K, V> {
         self.monitor.catch_panic("invalidate", || self.entries.invalidate_all());
     }
 
-    /// Tells the existence filter that the origin may have `key` now.
-    pub(crate) fn may_exist(&self, key: &K)
-    where
-        K: Hash,
-    {
+    /// Invalidates everything, but leaves the entries as fallbacks.
+    pub(crate) fn expire_now(&self) {
+        self.monitor.catch_panic("invalidate", || self.entries.expire_now());
+    }
+
+    pub(crate) fn has_filter(&self) -> bool {
+        self.filter.is_some()
+    }
+
+    /// Tells the existence filter that the origin may have the key that hashes as `key` does.
+    pub(crate) fn may_exist(&self, key: &impl Hash) {
         if let Some(filter) = &self.filter {
             self.monitor.catch_panic("hash", || filter.ensure(key));
         }

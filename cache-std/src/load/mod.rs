@@ -7,7 +7,7 @@
 //!   +-- closure   one given at the call, run in its caller
 //!   +-- driver    the cache's own, run wherever it may be: reload, origin
 //!   |
-//! shield    the limit, time-outs and pending writes, which both share
+//! shield    the limit, time-outs, pending writes and the tier, which both share
 //! call      runs user code, and ends tickets with what comes of it
 //! ```
 
@@ -18,6 +18,7 @@ pub(crate) mod bulk;
 pub(crate) mod call;
 pub(crate) mod closure;
 mod closure_bulk;
+mod closure_tier;
 pub(crate) mod driver;
 pub(crate) mod erased;
 pub(crate) mod filter;
@@ -27,6 +28,7 @@ pub(crate) mod loader;
 pub(crate) mod local;
 pub(crate) mod origin;
 pub(crate) mod reload;
+pub(crate) mod rounds;
 pub(crate) mod runner;
 pub(crate) mod settings;
 pub(crate) mod shield;

@@ -1,7 +1,7 @@
 //! The one way from tickets to a cache's loader, for a miss, a batch or a reload:
 //!
 //! 1. a write that has not reached the store yet answers in the origin's place;
-//! 2. so does the shared tier, if there is one, which takes steps 3 and 4 for what it lacks;
+//! 2. so does the shared tier, if there is one, in [rounds](super::rounds) that take the later steps;
 //! 3. a permit from the load limit;
 //! 4. the call, under the load time-out;
 //! 5. the tickets end with what it found.
@@ -19,7 +19,8 @@ use super::limit::{Permit, WhenFull};
 use super::listener::wait_for_notice;
 use super::shield::Shield;
 use super::split::Split;
-use super::tier::{Boxed, Tier};
+use super::rounds::Rounds;
+use super::tier::{Boxed, Leasing, Tier, TierRequest};
 use super::{Answer, Loaded, PendingWrites, Ticket};
 use crate::error::LoadError;
 use crate::monitor::{Ending, LoadWatch, Monitor, Purpose};
@@ -32,7 +33,6 @@ pub(crate) struct Origin<K, V, E> {
     pub(crate) monitor: Arc<Monitor>,
     pub(crate) shield: Arc<Shield<K, V>>,
     pub(crate) pending: Option<Arc<dyn PendingWrites<K, V>>>,
-    pub(crate) tier: Option<Arc<dyn Tier<K, V, E>>>,
     pub(crate) not_stored: ReportNotStored<K, V>,
     /// Set once the loader turns out to have no `load_many` of its own.
     pub(crate) declines_batches: AtomicBool,
@@ -47,7 +47,6 @@ pub(crate) enum Request<K, V, E> {
     Many(LoadMany<K, V, E>),
     Reload {
         /// A tier's value will do only if it is younger than this.
-        #[cfg_attr(not(feature = "redis"), expect(dead_code))]
         age: Option<Duration>,
         permit: Option<Permit>,
         /// Set for a batch.
@@ -99,18 +98,41 @@ where
                 return;
             }
         }
-        if let Some(tier) = &self.tier {
-            return tier.load(self, loads, request).await;
+        if let Some(tier) = self.shield.tier() {
+            return Box::pin(self.load_shared(tier, loads, request)).await;
         }
         self.call(loads, &mut request).await;
         call::conclude(loads, request.keep());
+    }
+
+    async fn load_shared(
+        &self,
+        tier: &dyn Tier<K, V>,
+        loads: &mut [Load<'_, K, V, E>],
+        mut request: Request<K, V, E>,
+    ) {
+        let asked = match request {
+            Request::Reload { age, .. } => TierRequest { younger_than: age, ..TierRequest::MISS },
+            Request::One(Keep::Bypass) => {
+                TierRequest { leasing: Leasing::None, ..TierRequest::MISS }
+            }
+            _ => TierRequest::MISS,
+        };
+        let (mut rounds, keep) = (Rounds::new(tier, asked, loads.len()), request.keep());
+        while let Some(mut missing) = rounds.next(loads, keep).await {
+            if !missing.loads.is_empty() {
+                self.call(&mut missing.loads, &mut request).await;
+                rounds.finish(missing, loads, keep).await;
+            }
+            drop(request.take_permit());
+        }
     }
 
     /// The loader, if it blocks and no step can wait: there is no tier, limit or time-out.
     #[inline]
     pub(super) fn direct_loader(&self) -> Option<&SharedLoader<K, V, E>> {
         let AnyLoader::Inline(loader) = &self.loader else { return None };
-        (self.shield.limiter.is_none() && self.tier.is_none()).then_some(loader)
+        (self.shield.limiter.is_none() && self.shield.tier().is_none()).then_some(loader)
     }
 
     /// What is left of [`load`](Self::load) for one key and the [direct](Self::direct_loader) `loader`.
@@ -190,11 +212,7 @@ where
 
     /// Takes a permit and calls the loader (steps 3 and 4). A failure ends the tickets, and what is
     /// found is left beside them.
-    pub(crate) async fn call(
-        &self,
-        loads: &mut [Load<'_, K, V, E>],
-        request: &mut Request<K, V, E>,
-    ) {
+    async fn call(&self, loads: &mut [Load<'_, K, V, E>], request: &mut Request<K, V, E>) {
         let mut permit = request.take_permit();
         if permit.is_none() && self.shield.limiter.is_some() {
             let when_full = match request.purpose() {
@@ -207,7 +225,7 @@ where
             }
         }
         // Only these can have kept the loads waiting.
-        if self.shield.limiter.is_some() || self.tier.is_some() {
+        if self.shield.limiter.is_some() || self.shield.tier().is_some() {
             if tickets(loads).any(Ticket::is_orphaned) {
                 return;
             }

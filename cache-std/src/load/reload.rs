@@ -187,7 +187,7 @@ where
         K: Borrow<Q>,
     {
         let ticket = core.claim_refresh(key.to_owned().into(), when)?;
-        let age = self.origin.tier.as_ref().and_then(|_| match when {
+        let age = self.origin.shield.tier().and_then(|_| match when {
             Reload::IfDue => core.entry_info(key)?.age,
             _ => Some(Duration::ZERO),
         });

@@ -7,11 +7,12 @@ use super::PendingWrites;
 use super::limit::{Denial, Limiter, Permit, WhenFull};
 use super::listener::AsyncListener;
 use super::settings::LoadSettings;
+use super::tier::Tier;
 use crate::error::LoadError;
 use crate::monitor::{Event, Monitor, Purpose};
 use crate::runtime::timer::Timer;
 
-/// A cache with no loader, no defence and no async listener has none.
+/// A cache with no loader, no defence, no fleet and no async listener has none.
 pub(crate) struct Shield<K, V> {
     pub(crate) settings: LoadSettings<K>,
     pub(crate) monitor: Arc<Monitor>,
@@ -20,6 +21,8 @@ pub(crate) struct Shield<K, V> {
     pub(super) limiter: Option<Arc<Limiter>>,
     /// The write-behind queue, which this does not keep alive.
     pending: OnceLock<Weak<dyn PendingWrites<K, V>>>,
+    /// It can only be made once the cache exists.
+    pub(crate) tier: OnceLock<Arc<dyn Tier<K, V>>>,
 }
 
 impl<K, V> Shield<K, V> {
@@ -30,7 +33,20 @@ impl<K, V> Shield<K, V> {
         timer: Timer,
     ) -> Self {
         let limiter = settings.limit_size().map(|size| Arc::new(Limiter::new(size)));
-        Self { settings, monitor, timer, listener, limiter, pending: OnceLock::new() }
+        Self {
+            settings,
+            monitor,
+            timer,
+            listener,
+            limiter,
+            pending: OnceLock::new(),
+            tier: OnceLock::new(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn tier(&self) -> Option<&dyn Tier<K, V>> {
+        if cfg!(feature = "redis") { self.tier.get().map(|tier| &**tier) } else { None }
     }
 
     /// Shows `pending` to the loads of every handle.

@@ -1,9 +1,6 @@
 //! Seeds for hashers, and draws for jitter that write no shared line.
 
 use std::cell::RefCell;
-use std::hash::{BuildHasher, RandomState};
-use std::process;
-use std::time::SystemTime;
 
 use rand_xoshiro::Xoshiro128PlusPlus;
 use rand_xoshiro::rand_core::{Rng, SeedableRng};
@@ -16,6 +13,7 @@ thread_local! {
 }
 
 fn generator() -> (u32, Xoshiro128PlusPlus) {
+    fork::watch();
     (fork::generation(), Xoshiro128PlusPlus::seed_from_u64(seed() as u64))
 }
 
@@ -24,11 +22,10 @@ pub(crate) fn seed() -> u128 {
     if cfg!(loom) {
         return 0;
     }
-    // The children of one process all inherit the keys that `RandomState` counts on from.
-    fork::watch();
-    let child = (fork::generation() > 0).then(|| (process::id(), SystemTime::now()));
-    let random = RandomState::new();
-    u128::from(random.hash_one((0u8, child))) << 64 | u128::from(random.hash_one((1u8, child)))
+    // Not `RandomState`: the children of one process all inherit the keys that it counts on from.
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).expect("the system has a source of randomness");
+    u128::from_ne_bytes(bytes)
 }
 
 pub(crate) fn draw() -> u32 {

@@ -16,10 +16,13 @@ use crate::sync::fork;
 /// real lifetime for many generations, and keeps the clock centuries from its end.
 const ALL_SKIPS: Duration = Duration::from_secs(256 * 365 * 24 * 3600);
 
+/// Leaves room for fallbacks from the tier, which may have expired before this process began.
+const HEAD_START: Duration = Duration::from_secs(2 * 365 * 24 * 3600);
+
 /// How far the clock of a cache in a fleet is ahead of its source, in this process.
 pub(crate) fn skipped_time() -> Duration {
     let all = ALL_SKIPS.as_secs();
-    Duration::from_secs(all - all.unbounded_shr(fork::generation()))
+    HEAD_START + Duration::from_secs(all - all.unbounded_shr(fork::generation()))
 }
 
 #[derive(Default)]
@@ -35,9 +38,6 @@ impl Rejoin {
     #[inline]
     pub(super) fn read_clock(&self, read: impl FnOnce() -> Option<Tick>) -> Option<Tick> {
         let generation = fork::generation();
-        if generation == 0 {
-            return read();
-        }
         if self.generation.load(Ordering::Relaxed) != generation {
             self.generation.store(generation, Ordering::Relaxed);
             self.join.get().inspect(|join| join());

@@ -89,9 +89,8 @@ where
     }
 
     pub(crate) async fn flush(&self) -> Written<E> {
-        let ((waiter, woken), until, reported) = self.update(|state| {
-            (state.begin_flush(), state.due, (state.lost.reported, state.unannounced.reported))
-        });
+        let ((waiter, woken), until, reported) =
+            self.update(|state| (state.begin_flush(), state.due, state.lost.reported));
         scopeguard::defer!(drop(self.update(|state| state.end_flush(waiter))));
         self.wait(woken.receive()).await?;
         self.state.with(|state| state.flushed(until, reported))
@@ -103,7 +102,12 @@ where
                 state.phase = Phase::Closed;
             }
         });
-        self.flush().await
+        let flushed = self.flush().await;
+        #[cfg(feature = "redis")]
+        if let Some(tier) = &self.target.tier {
+            return flushed.and(tier.close().await.map_err(WriteError::Unannounced));
+        }
+        flushed
     }
 
     async fn wait<T>(&self, for_flusher: impl Future<Output = T>) -> Result<T, WriteError<E>> {
@@ -218,9 +222,12 @@ where
             changes = [&stored[..], &lost].concat();
             lost
         });
-        changes.iter().for_each(|change| self.target.local.may_exist(&change.0));
-        if let Some(tier) = self.target.tier.as_ref().filter(|_| !changes.is_empty()) {
-            drop(tier.announce(&changes.iter().map(|change| &change.0).collect::<Vec<_>>()));
+        for (key, _) in changes.iter().map(|change| &**change) {
+            self.target.local.may_exist(key);
+            if self.target.tier.is_some() {
+                self.target.announce(key);
+                self.target.local.invalidate(key);
+            }
         }
     }
 

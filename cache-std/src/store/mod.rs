@@ -32,7 +32,7 @@ use self::turns::{Turn, Turns};
 use crate::error::WriteError;
 use crate::load::PendingWrites;
 use crate::load::local::LocalCache;
-use crate::load::tier::Tier;
+use crate::load::tier::{Invalidation, Tier};
 use crate::monitor::Event;
 use crate::platform::random;
 
@@ -85,7 +85,7 @@ where
 pub(crate) struct Target<K, V, E> {
     sink: Box<dyn Sink<K, V, E>>,
     local: Arc<LocalCache<K, V>>,
-    tier: Option<Arc<dyn Tier<K, V, E>>>,
+    tier: Option<Arc<dyn Tier<K, V>>>,
     hasher: DefaultHashBuilder,
     turns: Arc<Turns>,
 }
@@ -94,7 +94,7 @@ impl<K, V, E> Target<K, V, E> {
     pub(crate) fn new(
         sink: Box<dyn Sink<K, V, E>>,
         local: Arc<LocalCache<K, V>>,
-        tier: Option<Arc<dyn Tier<K, V, E>>>,
+        tier: Option<Arc<dyn Tier<K, V>>>,
     ) -> Self {
         let hasher = DefaultHashBuilder::with_seed(random::seed());
         Self { sink, local, tier, hasher, turns: Arc::default() }
@@ -102,6 +102,21 @@ impl<K, V, E> Target<K, V, E> {
 
     fn hash<Q: Hash + ?Sized>(&self, key: &Q) -> u64 {
         self.hasher.hash_one(key)
+    }
+
+    /// Tells the fleet that the store may have changed `key`, which must then be invalidated here.
+    fn announce(&self, key: &K) {
+        if let Some(tier) = &self.tier {
+            self.local.monitor.catch_panic("hash", || tier.announce(Invalidation::Key(key)));
+        }
+    }
+
+    /// Waits until the fleet has been told, or cannot be for now. It is then told later, and the change
+    /// is stored all the same, so that is no failure of the write.
+    async fn announced(&self) {
+        if let Some(tier) = &self.tier {
+            _ = tier.confirmed().await;
+        }
     }
 
     async fn turn(&self, hash: u64) -> Result<Turn, WriteError<E>> {

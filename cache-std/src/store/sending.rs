@@ -113,17 +113,12 @@ where
 
     /// Tells the filter and the fleet of changes that the store may have now.
     pub(super) async fn announce(&self, changes: impl IntoIterator<Item = &Change<K, V>>) {
-        let mut keys = Vec::new();
         for (key, value) in changes.into_iter().map(|change| &**change) {
             // Again, since a rebuild of the filter may have listed the store's keys without these.
             value.iter().for_each(|_| self.target.local.may_exist(key));
-            keys.push(key);
+            self.target.announce(key);
         }
-        if let Some(tier) = &self.target.tier
-            && let Err(error) = tier.announce(&keys).await
-        {
-            self.state.with(|state| state.unannounced.add(1, error));
-        }
+        self.target.announced().await;
     }
 
     /// Ends with `rows`, which the store has confirmed or finally refused.

@@ -67,8 +67,6 @@ pub(super) struct State<K, V, E> {
     /// Those changes themselves, for as long as the cache may still have them.
     pub(super) still_cached: Vec<Change<K, V>>,
     pub(super) lost: Failures<E>,
-    /// Batches that the fleet was not told of.
-    pub(super) unannounced: Failures<E>,
     /// Retries that got nowhere. Those before the last sign of recovery count as reported.
     stalls: Failures<E>,
 
@@ -118,7 +116,6 @@ impl<K, V, E> State<K, V, E> {
             leaving: None,
             still_cached: Vec::new(),
             lost: Failures::NONE,
-            unannounced: Failures::NONE,
             stalls: Failures::NONE,
             arrivals: 0,
             flushes: BTreeMap::new(),
@@ -177,17 +174,13 @@ impl<K, V, E> State<K, V, E> {
         self.flushes.values().next().map(|flush| flush.until)
     }
 
-    /// The result of a flush that was released, given how many losses and unannounced batches had
-    /// been `reported` as it began.
-    pub(super) fn flushed(&mut self, until: Serial, reported: (u64, u64)) -> Written<E> {
+    /// The result of a flush that was released, given how many losses had been `reported` as it began.
+    pub(super) fn flushed(&mut self, until: Serial, reported: u64) -> Written<E> {
         if let Some(error) = self.stalls.last.as_ref().filter(|_| !self.is_settled(until)) {
             return Err(error.clone());
         }
-        match (self.lost.report(reported.0), self.unannounced.report(reported.1)) {
-            (Some((writes, last)), _) => Err(WriteError::Lost { writes, last: Box::new(last) }),
-            (None, Some((_, unannounced))) => Err(unannounced),
-            (None, None) => Ok(()),
-        }
+        let lost = self.lost.report(reported);
+        lost.map_or(Ok(()), |(writes, last)| Err(WriteError::Lost { writes, last: Box::new(last) }))
     }
 
     /// Counts a retry that got nowhere. Returns the error that this one takes the place of.

@@ -61,13 +61,11 @@ impl<K: Hash + Eq + Clone, V, E> Attempt<K, V, E> {
         if value.is_some() {
             target.local.may_exist(key);
         }
-        let announced = match &target.tier {
-            Some(tier) => tier.announce(&[key]).await,
-            None => Ok(()),
-        };
+        target.announce(key);
         target.local.set(key, ticket.zip(value).filter(|_| applied.is_ok()));
         self.in_doubt = false;
-        applied.and(announced)
+        self.target.announced().await;
+        applied.map(drop)
     }
 }
 
@@ -76,9 +74,7 @@ impl<K: Hash, V, E> Drop for Attempt<K, V, E> {
         if self.in_doubt {
             let _running = Running::with(&[self.turn.id()]);
             self.target.local.may_exist(&self.key);
-            if let Some(tier) = &self.target.tier {
-                drop(tier.announce(&[&self.key]));
-            }
+            self.target.announce(&self.key);
             self.target.local.invalidate(&self.key);
         }
     }

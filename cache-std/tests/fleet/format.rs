@@ -1,6 +1,7 @@
 //! What is in Redis, byte for byte. Instances of other versions read it, so if a test here has to
 //! change, the format needs a new version.
 
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::channel;
 use std::time::Duration;
 
@@ -10,8 +11,13 @@ use test_support::Flavour::Blocking;
 use test_support::origin::{Call, Origin};
 use test_support::{SECOND, eventually, explode, receive, spawn};
 
-use crate::rig::{InFleet, builder, catch_up, instances, join, queries};
+use crate::rig::{InFleet, builder, catch_up, forget, instances, join, queries};
 use crate::server::{AGES, Server, key_of, patient};
+
+/// Format 1, as the first release wrote it for [`prices`].
+const FIXTURE_STAMP: &[u8] = b"1798610000000000";
+const FIXTURE_RECORDS: [(&[u8], &[u8]); 2] = [(b"", b""), (b"", b"")];
+const FIXTURE_NOTICES: [&[u8]; 3] = [b"", b"", b""];
 
 type Prices = LoadingCache<String, (u32, String), (), NoStore, Fleet>;
 
@@ -65,6 +71,48 @@ fn a_record_that_is_written_by_hand_is_read() {
     let record = [&[1], &stamp[..], &stamp, &[0; 12], b"\x82\x07\x61x"].concat();
     server.ask::<()>(&[b"SET", b"{t}:value:\x63tea", &record, b"EX", b"600"]);
     assert_eq!(cache.load("tea"), Ok(Some((7, "x".to_owned()))));
+}
+
+#[test]
+fn records_and_notices_that_the_first_release_made_are_read() {
+    let server = Server::start();
+    let cache = prices(server.tier());
+    let proof = format!("server:{}", server.info("run_id").unwrap());
+    server.ask::<()>(&[
+        b"ZADD",
+        b"{t}:ledger",
+        FIXTURE_STAMP,
+        b"all",
+        FIXTURE_STAMP,
+        proof.as_bytes(),
+    ]);
+    for (key, record) in FIXTURE_RECORDS {
+        server.ask::<()>(&[b"SET", key, record, b"EX", b"600"]);
+    }
+    assert_eq!(cache.load_bypassing("tea"), Ok(Some((500, "tea".to_owned()))));
+    assert_eq!((cache.load("none"), cache.stats().unwrap().loads), (Ok(None), 0));
+
+    for (notice, left) in FIXTURE_NOTICES.into_iter().zip([1, 0, 0]) {
+        _ = ["tea", "milk"].map(|key| cache.insert(key.to_owned(), (1, String::new())));
+        server.ask::<()>(&[b"PUBLISH", b"{t}:notices:0", notice]);
+        eventually(|| cache.len() == left);
+    }
+}
+
+#[test]
+fn a_stale_window_a_version_and_a_path_are_as_documented() {
+    let server = Server::start();
+    let settings = Cache::builder().max_entries(10).expire_after_write(AGES).stale_if_error(SECOND);
+    let cache = settings.fleet(server.tier().value_version(7)).build().unwrap();
+    cache.get_or_insert_with(Path::new("a"), || 5u8);
+    let _: &Cache<PathBuf, u8> = &cache;
+
+    let anchor: Vec<u8> = server.ask(&[b"GET", b"{t}:lease:\x61a"]);
+    let record: Vec<u8> = server.ask(&[b"GET", b"{t}:value@7:\x61a"]);
+    assert_eq!((&record[..16], record[16], number(&record[33..41])), (&anchor[..], 2, 1000));
+    // No refresh time, and one tag: the byte ff, and a call of `write` with "a".
+    assert_eq!(record[41..53], *b"\0\0\0\0\0\0\0\0\0\0\0\x01");
+    assert!(record[57..].starts_with(b"\xff\0\0\0\0\0\0\0\0\x01a") && record.ends_with(&[5]));
 }
 
 #[test]
@@ -132,10 +180,10 @@ fn what_cannot_be_decoded_is_a_counted_miss_and_is_replaced() {
     for (count, spoil) in (1..).zip(spoilers) {
         server.ask::<()>(&[b"DEL", &key]);
         server.ask::<()>(spoil);
-        (*cache).invalidate(&1);
+        _ = cache.set_lifetime(&1, Duration::ZERO);
         queries(&db);
         assert_eq!((cache.load(&1), other.load_bypassing(&1)), (Ok(Some(10)), Ok(Some(10))));
-        (*other).invalidate(&1);
+        forget(&other, &1);
         assert_eq!((other.load(&1), queries(&db)), (Ok(Some(10)), 1), "{spoil:?}");
         assert_eq!(cache.stats().unwrap().shared_undecodable, count, "{spoil:?}");
     }
@@ -237,9 +285,9 @@ fn keys_and_values_that_serde_fails_on_are_still_loaded() {
         for _ in 0..2 {
             assert_eq!(cache.load(&key), Ok(Some(Awkward(key.0 % 10))));
             receive(&loads);
-            assert!((*cache).invalidate(&key));
+            forget(&cache, &key);
         }
-        assert_eq!(cache.invalidate(&key).is_ok(), key.0 > 10);
+        assert_eq!(cache.invalidate(&key), Ok(false));
     }
     assert_eq!(server.count("lease"), 0);
 }

@@ -5,8 +5,14 @@
 
 #![cfg(all(feature = "redis", unix, not(loom)))]
 
+mod closing;
+mod closures;
+mod derived;
+mod failover;
+mod fallbacks;
 mod fork;
 mod format;
+mod handles;
 mod invalidation;
 mod loads;
 mod outage;
@@ -14,4 +20,6 @@ mod proxy;
 mod rig;
 mod server;
 mod settings;
+mod unfit;
+mod versions;
 mod writes;

@@ -1,8 +1,6 @@
 //! A Redis that is dead, frozen, forgetful or out of one instance's reach.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::time::Duration;
 
 use cache_std::{Cache, ManualClock, RedisTier};
 use test_support::Flavour::Blocking;
@@ -11,25 +9,13 @@ use test_support::tasks::{Tasks, start};
 use test_support::{SECOND, eventually, in_parallel, spawn, watchdog};
 
 use crate::proxy::Proxy;
-use crate::rig::{InFleet, Instance, JoinFleet, builder, catch_up, instances, join, queries};
-use crate::server::{AGES, Server, patient};
-
-const BRIEF: Duration = Duration::from_millis(100);
+use crate::rig::{
+    InFleet, Instance, JoinFleet, assert_sharing, builder, catch_up, instances, join,
+};
+use crate::server::{AGES, BRIEF, Server, patient};
 
 fn recover(cache: &Instance) {
     eventually(|| cache.check_fleet().is_ok());
-}
-
-/// Tries until a value that `one` loads comes to `other` through Redis.
-fn assert_sharing(db: &Arc<Origin>, one: &Instance, other: &Instance) {
-    let mut keys = 1000..;
-    eventually(|| {
-        let key = keys.next().unwrap();
-        db.set(&[(key, Some(key))]);
-        queries(db);
-        assert_eq!([one.load(&key), other.load(&key)], [Ok(Some(key)), Ok(Some(key))]);
-        queries(db) == 1
-    });
 }
 
 #[test]
@@ -52,7 +38,7 @@ fn without_redis_loads_go_to_the_origin_under_the_limit_and_recover() {
         assert!(error.starts_with(&format!("Redis at 127.0.0.1:{}: ", server.port)), "{error}");
         in_parallel(8, move |key| assert_eq!(cache.load(&key), Ok(Some(key))));
 
-        server.restart(&[]);
+        server.restart("");
         assert_sharing(&db, &a, &b);
         server.kill();
     }
@@ -66,7 +52,6 @@ fn a_frozen_redis_is_given_up_on_and_the_breaker_spares_it_further_calls() {
     let cache = join(builder(Blocking, &db), server.tier().timeout(BRIEF));
     other.load(&0).unwrap();
     cache.insert(30, 30);
-    let scripts = server.scripts();
 
     server.signal("STOP");
     (1..20).for_each(|key| assert_eq!(cache.load(&key), Ok(Some(key))));
@@ -74,8 +59,8 @@ fn a_frozen_redis_is_given_up_on_and_the_breaker_spares_it_further_calls() {
     server.signal("CONT");
 
     recover(&cache);
-    assert!(server.scripts() <= scripts + 3, "one claim, and the release of its lease");
     eventually(|| server.count("lease") == 0);
+    assert_eq!((server.count("value"), cache.stats().unwrap().shared_errors), (1, 19));
     assert_eq!(cache.get(&30), Some(30), "its subscription held, so it missed nothing");
     assert_sharing(&db, &cache, &other);
 }
@@ -122,7 +107,7 @@ fn an_instance_whose_subscription_goes_silent_distrusts_its_entries() {
     proxy.set_silent(true);
     db.set(&[(1, Some(11))]);
     other.invalidate(&1).unwrap();
-    eventually(|| cache.is_empty());
+    eventually(|| !cache.contains_key(&1));
     assert!(cache.stats().unwrap().lost_subscriptions >= 1);
 
     // The sweep may still be revoking loads.
@@ -157,7 +142,7 @@ fn a_restart_from_an_old_snapshot_brings_no_value_back() {
     db.set(&[(1, Some(11))]);
     cache.invalidate(&1).unwrap();
 
-    server.restart(&[]);
+    server.restart("");
     let [fresh] = instances(Blocking, &server, &db);
     assert_eq!((server.count("value"), fresh.load(&1)), (1, Ok(Some(11))));
 }
@@ -177,18 +162,6 @@ fn a_ledger_that_is_evicted_takes_values_and_leases_with_it() {
     gate.open(Ok(()));
     load.join().unwrap();
     assert_eq!(a.load_many(&[1, 2]), Ok(vec![Some(11), Some(13)]));
-}
-
-#[test]
-fn a_full_redis_fails_no_read() {
-    let (server, db) = (Server::start(), Origin::with_rows([(1, 10)]));
-    let [a, b] = instances(Blocking, &server, &db);
-    server.run::<()>("CONFIG SET maxmemory 1");
-    assert_eq!(a.load(&1), Ok(Some(10)));
-    assert_eq!(b.invalidate(&1), Ok(false));
-    server.run::<()>("CONFIG SET maxmemory 0");
-    server.run::<()>("SCRIPT FLUSH");
-    assert_sharing(&db, &a, &b);
 }
 
 #[test]

@@ -1,8 +1,13 @@
 //! Instances of one cache.
 
+use std::hash::Hash;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use cache_std::{Cache, Fleet, FleetError, NoStore, RedisTier};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use test_support::origin::{Call, Origin};
 use test_support::{Flavour, Front, Settings, either, eventually};
 
@@ -24,7 +29,7 @@ impl<W> JoinFleet<W> for Settings<W> {
     }
 }
 
-/// The calls that reach the whole fleet. Out of scope, their names would mean the local cache's.
+/// The calls that wait for Redis. Out of scope, their names would mean the plain cache's.
 pub trait InFleet {
     fn invalidate(&self, key: &u64) -> Result<bool, FleetError>;
     fn remove(&self, key: &u64) -> Result<Option<u64>, FleetError>;
@@ -78,6 +83,38 @@ pub fn instances<const N: usize>(
 /// The origin's queries since the last time.
 pub fn queries(db: &Origin) -> usize {
     db.calls().into_iter().filter(Call::is_load).count()
+}
+
+/// Tries until a value that `one` loads comes to `other` through Redis.
+pub fn assert_sharing(db: &Arc<Origin>, one: &Instance, other: &Instance) {
+    static NEXT_KEY: AtomicU64 = AtomicU64::new(10_000);
+    eventually(|| {
+        let key = NEXT_KEY.fetch_add(1, Relaxed);
+        db.set(&[(key, Some(key))]);
+        queries(db);
+        assert_eq!([one.load(&key), other.load(&key)], [Ok(Some(key)), Ok(Some(key))]);
+        queries(db) == 1
+    });
+}
+
+/// An instance with no loader.
+pub fn plain<K, V>(tier: RedisTier) -> Cache<K, V>
+where
+    K: Serialize + DeserializeOwned + Hash + Eq + Clone + Send + Sync + 'static,
+    V: Serialize + DeserializeOwned + Clone + Send + Sync + 'static,
+{
+    let cache =
+        Cache::builder().max_entries(1000).expire_after_write(AGES).fleet(tier).build().unwrap();
+    eventually(|| cache.check_fleet().wait().is_ok());
+    cache
+}
+
+/// Ends the local copy alone, as an eviction would.
+pub fn forget<K: Hash + Eq + Send + Sync + 'static, V: Send + Sync + 'static>(
+    cache: &Cache<K, V>,
+    key: &K,
+) {
+    assert_eq!(cache.set_lifetime(key, Duration::ZERO), Ok(true));
 }
 
 /// Returns once `hearer` has applied all that was published before.

@@ -1,11 +1,7 @@
-//! A Redis of a test's own, on a free loopback port.
+//! A Redis of a test's own, with typed commands.
 
-use std::net::TcpListener;
-use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::ops::{Deref, DerefMut};
 use std::time::Duration;
-use std::{env, fs, process};
 
 use cache_std::RedisTier;
 use redis::{Client, Connection, FromRedisValue, RedisResult};
@@ -13,96 +9,34 @@ use test_support::eventually;
 
 /// Longer than any test takes, so that none depends on the machine's speed.
 pub const AGES: Duration = Duration::from_secs(600);
+pub const BRIEF: Duration = Duration::from_millis(100);
 
-pub struct Server {
-    pub port: u16,
-    pub folder: PathBuf,
-    options: Vec<String>,
-    process: Option<Child>,
-}
-
-pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
-}
+pub struct Server(test_support::redis::Server);
 
 pub fn patient(url: String) -> RedisTier {
-    RedisTier::new(url, "t").timeout(AGES).lease(AGES).heartbeat(AGES)
+    with_patience(RedisTier::new(url, "t"))
+}
+
+pub fn with_patience(tier: RedisTier) -> RedisTier {
+    tier.timeout(AGES).lease(AGES).heartbeat(AGES)
 }
 
 impl Server {
     pub fn start() -> Self {
-        let mut server = Self::stopped();
-        // Another test may have taken the port since it was free.
-        let started = (0..10).any(|_| {
-            server.launch() || {
-                server.port = free_port();
-                false
-            }
-        });
-        assert!(started, "the server would not start");
-        server
+        let options = || Ok("--repl-diskless-sync-delay 0".to_owned());
+        Self(test_support::redis::Server::start("", options).unwrap())
     }
 
     pub fn stopped() -> Self {
-        static COUNT: AtomicUsize = AtomicUsize::new(0);
-        let name = format!("cache-fleet-{}-{}", process::id(), COUNT.fetch_add(1, Relaxed));
-        let folder = env::temp_dir().join(name);
-        fs::create_dir_all(&folder).unwrap();
-        Self { port: free_port(), folder, options: Vec::new(), process: None }
+        Self(test_support::redis::Server::stopped().unwrap())
     }
 
-    /// On the same port, with what it last saved, and `options` from now on.
-    pub fn restart(&mut self, options: &[&str]) {
-        self.kill();
-        self.options = options.iter().map(|&option| option.to_owned()).collect();
-        eventually(|| self.launch());
+    pub fn restart(&mut self, options: &str) {
+        self.0.restart(options).unwrap();
     }
 
-    fn launch(&mut self) -> bool {
-        let program = env::var("REDIS_SERVER").unwrap_or("redis-server".to_owned());
-        let spawned = Command::new(&program)
-            .args(["--bind", "127.0.0.1", "--save", "", "--port", &self.port.to_string()])
-            .args(["--dir".as_ref(), self.folder.as_os_str()])
-            .args(["--unixsocket".as_ref(), self.socket().as_os_str()])
-            .args(&self.options)
-            .stdout(Stdio::null())
-            .spawn();
-        let mut process = spawned.unwrap_or_else(|error| {
-            panic!(
-                "these tests need `{program}` on the PATH, which `scripts/fleet` sees to: {error}"
-            )
-        });
-        let mut running = true;
-        eventually(|| {
-            std::thread::sleep(Duration::from_millis(2));
-            running = process.try_wait().unwrap().is_none();
-            let ping = |mut connection| redis::cmd("PING").exec(&mut connection);
-            !running || self.connect().and_then(ping).is_ok()
-        });
-        self.process = Some(process);
-        running
-    }
-
-    pub fn kill(&mut self) {
-        if let Some(mut process) = self.process.take() {
-            _ = process.kill();
-            process.wait().unwrap();
-        }
-    }
-
-    /// `STOP` freezes it, and `CONT` lets it go on.
     pub fn signal(&self, signal: &str) {
-        let id = self.process.as_ref().unwrap().id().to_string();
-        let kill = Command::new("sh").args(["-c", r#"kill -s "$0" "$1""#, signal, &id]).status();
-        assert!(kill.unwrap().success());
-    }
-
-    pub fn socket(&self) -> PathBuf {
-        self.folder.join("socket")
-    }
-
-    pub fn url(&self) -> String {
-        format!("redis://127.0.0.1:{}", self.port)
+        self.0.signal(signal).unwrap();
     }
 
     pub fn tier(&self) -> RedisTier {
@@ -145,14 +79,21 @@ impl Server {
     }
 }
 
+impl Deref for Server {
+    type Target = test_support::redis::Server;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl DerefMut for Server {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.0
+    }
+}
+
 /// The key in Redis of a cache's key under 24, which CBOR writes as one byte.
 pub fn key_of(kind: &str, key: u8) -> Vec<u8> {
     [format!("{{t}}:{kind}:").as_bytes(), &[key]].concat()
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        self.kill();
-        _ = fs::remove_dir_all(&self.folder);
-    }
 }

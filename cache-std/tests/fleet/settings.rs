@@ -1,9 +1,11 @@
 //! Settings, credentials and ways to connect.
 
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use cache_std::{Cache, RedisTier};
 use test_support::Flavour::Blocking;
+use test_support::eventually;
 use test_support::origin::Origin;
 
 use crate::rig::{InFleet, JoinFleet, builder, catch_up, join, queries};
@@ -28,6 +30,8 @@ fn settings_that_make_no_sense_are_named() {
         ("url", RedisTier::new("", "t")),
         ("url", RedisTier::new(server.url().replace("redis", "http"), "t")),
         ("url", RedisTier::new(server.url() + "/first", "t")),
+        ("url", RedisTier::cluster([""; 0], "t")),
+        ("url", RedisTier::sentinel([server.url(), "x".to_owned()], "main", "t")),
         ("namespace", RedisTier::new(server.url(), "")),
         ("namespace", RedisTier::new(server.url(), "a}:value:")),
         ("timeout", tier().timeout(Duration::ZERO)),
@@ -95,13 +99,24 @@ fn a_unix_socket_and_resp3_work() {
 }
 
 #[test]
-fn a_cluster_is_refused_with_a_reason() {
-    let (mut server, db) = (Server::stopped(), Origin::with_rows([(1, 10)]));
-    let bus = crate::server::free_port().to_string();
-    server.restart(&["--cluster-enabled", "yes", "--cluster-port", &bus]);
-    let cache = builder(Blocking, &db).fleet(server.tier()).build().unwrap();
-    assert!(cache.check_fleet().unwrap_err().to_string().contains("Cluster"));
-    assert_eq!(cache.load(&1), Ok(Some(10)));
+fn credentials_are_fetched_for_each_connection_and_never_shown() {
+    let (server, db) = (Server::start(), Origin::empty());
+    let secret = Arc::new(Mutex::new(Err("the vault is sealed")));
+    let vault = Arc::clone(&secret);
+    let tier = server.tier().credentials(move || {
+        Ok(("cache".to_owned(), (*vault.lock().unwrap()).map(str::to_owned)?))
+    });
+    let cache = builder(Blocking, &db).fleet(tier).build().unwrap();
+    assert!(cache.check_fleet().unwrap_err().to_string().contains("the vault is sealed"));
+
+    for password in ["s3cret-1", "s3cret-2"] {
+        server.run::<()>(&format!("ACL SETUSER cache on resetpass >{password} ~* &* +@all"));
+        server.run::<()>("CLIENT KILL USER cache");
+        let error = cache.check_fleet().unwrap_err().to_string();
+        assert!(!error.contains("s3cret"), "{error}");
+        *secret.lock().unwrap() = Ok(password);
+        eventually(|| cache.check_fleet().is_ok());
+    }
 }
 
 #[cfg(not(feature = "redis-tls"))]
@@ -127,17 +142,28 @@ fn tls_works_with_a_trusted_certificate_and_no_other() {
         assert!(made.expect("this test needs `openssl` on the PATH").status.success());
         std::fs::read(server.folder.join(format!("{name}.pem"))).unwrap()
     });
-    let port = crate::server::free_port();
+    let port = test_support::redis::free_port().unwrap();
     let options = format!(
         "--tls-port {port} --tls-cert-file trusted.pem --tls-key-file trusted.key --tls-auth-clients no"
     );
-    server.restart(&options.split(' ').collect::<Vec<_>>());
+    server.restart(&options);
     let tier = patient(format!("rediss://127.0.0.1:{port}"));
 
     assert_works(&tier.clone().root_certificates(trusted.clone()));
-    let doubter =
-        builder(Blocking, &db).fleet(tier.clone().root_certificates(other)).build().unwrap();
+    let doubter = builder(Blocking, &db)
+        .fleet(tier.clone().root_certificates(other.clone()))
+        .build()
+        .unwrap();
     assert!(doubter.check_fleet().unwrap_err().to_string().contains("certificate"));
+
+    server.restart("--tls-ca-cert-file other.pem --tls-auth-clients yes");
+    let (trusting, key) =
+        (tier.clone().root_certificates(trusted.clone()), server.folder.join("other.key"));
+    assert_works(&trusting.clone().client_certificate(other.clone(), std::fs::read(key).unwrap()));
+    assert!(builder(Blocking, &db).fleet(trusting.clone()).build().unwrap().check_fleet().is_err());
+    let keyless =
+        builder(Blocking, &db).fleet(trusting.client_certificate(other, "no PEM")).build();
+    assert_eq!(keyless.unwrap_err().setting(), "client_certificate");
     for bad in [tier.root_certificates("no PEM"), server.tier().root_certificates(trusted)] {
         assert_eq!(
             builder(Blocking, &db).fleet(bad).build().unwrap_err().setting(),

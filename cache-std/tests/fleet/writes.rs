@@ -6,7 +6,7 @@ use cache_std::{RedisTier, WriteBehind, WriteError, WriteThrough};
 use test_support::origin::{Down, Origin, Unbatched, failed};
 use test_support::{Flavour, eventually, for_each_flavour, in_parallel};
 
-use crate::rig::{InFleet, Instance, JoinFleet, builder, catch_up, instances};
+use crate::rig::{InFleet, Instance, JoinFleet, builder, catch_up, forget, instances};
 use crate::server::{AGES, Server};
 
 fn through(flavour: Flavour, db: &Arc<Origin>, tier: RedisTier) -> Instance<WriteThrough> {
@@ -62,7 +62,7 @@ fn a_pending_write_beats_redis_and_its_flush_reaches_the_fleet(flavour: Flavour)
     reader.load_many(&[1, 2]).unwrap();
     writer.write(1, 11).unwrap();
     writer.delete(&2).unwrap();
-    (*writer).invalidate_all();
+    forget(&writer, &1);
     assert_eq!((writer.load(&1), writer.load(&2)), (Ok(Some(11)), Ok(None)));
     let [late] = instances(flavour, &server, &db);
     assert_eq!(late.load(&1), Ok(Some(10)), "what is pending is not shared");
@@ -96,7 +96,7 @@ fn rows_around_a_bad_one_reach_the_fleet_and_an_outage_loses_none(flavour: Flavo
     assert_eq!(reader.load_many(&keys), Ok(rows));
 }
 
-fn a_change_that_the_fleet_was_not_told_of_is_reported_and_told_later(flavour: Flavour) {
+fn a_change_that_the_fleet_was_not_told_of_has_succeeded_and_is_told_later(flavour: Flavour) {
     let (server, db) = (Server::start(), Origin::empty());
     let (through, behind) =
         (through(flavour, &db, server.tier()), behind(flavour, &db, server.tier()));
@@ -106,14 +106,17 @@ fn a_change_that_the_fleet_was_not_told_of_is_reported_and_told_later(flavour: F
     reader.insert(2, 20);
     server.run::<()>("ACL SETUSER default -publish");
 
-    assert!(matches!(through.write(1, 11), Err(WriteError::Unannounced(_))));
-    behind.write(2, 21).unwrap();
-    assert!(matches!(behind.flush(), Err(WriteError::Unannounced(_))));
+    assert_eq!(
+        (through.write(1, 11), behind.write(2, 21), behind.flush()),
+        (Ok(()), Ok(()), Ok(()))
+    );
+    assert!(through.flush_fleet().wait().is_err());
+    assert!(matches!(behind.close(), Err(WriteError::Unannounced(_))));
     assert_eq!((db.rows(), db.losses(), reader.len()), ([(1, 11), (2, 21)].into(), vec![], 2));
 
     server.run::<()>("ACL SETUSER default +publish");
     eventually(|| reader.is_empty());
-    assert_eq!(behind.close(), Ok(()));
+    eventually(|| behind.close() == Ok(()));
 }
 
 for_each_flavour!(
@@ -122,5 +125,5 @@ for_each_flavour!(
     instances_that_race_to_write_end_with_the_stores_row,
     a_pending_write_beats_redis_and_its_flush_reaches_the_fleet,
     rows_around_a_bad_one_reach_the_fleet_and_an_outage_loses_none,
-    a_change_that_the_fleet_was_not_told_of_is_reported_and_told_later,
+    a_change_that_the_fleet_was_not_told_of_has_succeeded_and_is_told_later,
 );

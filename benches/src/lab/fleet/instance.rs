@@ -11,9 +11,12 @@ use std::{env, thread};
 
 use anyhow::{Context, Result, ensure};
 use cache_std::{Cache, Fleet, LoadingCache, NoStore, RedisTier};
+use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
+use test_support::redis::PRIMARY;
 
 use super::origin::{self, HOT_KEYS};
+use crate::lab::Deployment;
 use crate::lab::callers::side_by_side;
 
 pub const COMMAND: &str = "fleet-instance";
@@ -22,13 +25,15 @@ pub const TTL: Duration = Duration::from_millis(500);
 pub const LEASE: Duration = Duration::from_secs(1);
 pub const READERS: u32 = 4;
 const PAUSE: Duration = Duration::from_millis(1);
-/// How many pauses a notice may take before the value that it should remove counts as remaining.
-const NOTICE_PAUSES: u32 = 200;
+/// How long a notice may take, with a failover in its way, before the value that it should remove counts
+/// as remaining. That value would otherwise stay for an hour.
+const NOTICE_TIME: Duration = Duration::from_secs(15);
 
 #[derive(clap::Args)]
 pub struct Args {
-    redis: String,
+    deployment: Deployment,
     origin: u16,
+    redis: Vec<String>,
 }
 
 /// Each instance has one cache of each.
@@ -48,6 +53,7 @@ pub enum Scope {
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Order {
     Load(Tier, u64),
+    LoadAll(Range<u64>),
     /// Loads until it gets this value, for as long as a notice may take.
     Expect(Tier, u64, u64),
     Invalidate(Tier, Scope, u64),
@@ -86,10 +92,12 @@ pub struct Instance {
 }
 
 impl Instance {
-    pub fn start(redis: &str, origin: u16) -> Result<Self> {
+    pub fn start(deployment: Deployment, redis: &[String], origin: u16) -> Result<Self> {
+        let deployment = deployment.to_possible_value().context("it has no name")?;
         let mut command = Command::new(env::current_exe()?);
         command
-            .args([COMMAND, redis, &origin.to_string()])
+            .args([COMMAND, deployment.get_name(), &origin.to_string()])
+            .args(redis)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped());
         let mut process = command.spawn().context("cannot start an instance")?;
@@ -139,12 +147,17 @@ pub fn serve(args: &Args) -> Result<()> {
             .loader(move |key| origin::query(port, *key).map(Some))
             .max_concurrent_loads(2)
     };
+    let tier = match args.deployment {
+        Deployment::Single => RedisTier::new(args.redis.concat(), "lab"),
+        Deployment::Sentinel => RedisTier::sentinel(&args.redis, PRIMARY, "lab"),
+        Deployment::Cluster => RedisTier::cluster(&args.redis, "lab"),
+    };
     let noted = Arc::clone(&removals);
     let shared = builder()
         .on_removal(move |key, _, _| {
             _ = noted.lock().map(|mut noted| noted.insert(*key, SystemTime::now()))
         })
-        .fleet(RedisTier::new(&args.redis, "lab").lease(LEASE));
+        .fleet(tier.lease(LEASE));
     let caches = Caches { alone: builder().build()?, shared: shared.build()?, removals };
     for line in io::stdin().lines() {
         let answer = caches.obey(serde_json::from_str(&line?)?);
@@ -157,13 +170,15 @@ fn tag_of(key: u64) -> String {
     format!("row:{key}")
 }
 
-fn soon(mut done: impl FnMut() -> bool, pauses: u32) -> bool {
-    (0..pauses).any(|_| {
-        done() || {
-            thread::sleep(PAUSE);
-            false
+fn soon(mut done: impl FnMut() -> bool, patience: Duration) -> bool {
+    let start = Instant::now();
+    while !done() {
+        if start.elapsed() >= patience {
+            return false;
         }
-    }) || done()
+        thread::sleep(PAUSE);
+    }
+    true
 }
 
 impl Caches {
@@ -171,10 +186,11 @@ impl Caches {
         let mut answer = Answer::default();
         match order {
             Order::Load(tier, key) => _ = self.load(tier, key, &mut answer),
+            Order::LoadAll(keys) => keys.for_each(|key| _ = self.load(Tier::On, key, &mut answer)),
             Order::Expect(tier, key, value) => {
-                let pauses = if tier == Tier::On { NOTICE_PAUSES } else { 0 };
+                let patience = if tier == Tier::On { NOTICE_TIME } else { Duration::ZERO };
                 answer.succeeded =
-                    soon(|| self.load(tier, key, &mut answer) == Some(value), pauses);
+                    soon(|| self.load(tier, key, &mut answer) == Some(value), patience);
             }
             Order::Invalidate(tier, scope, key) => {
                 answer.time = Some(SystemTime::now());
@@ -187,7 +203,7 @@ impl Caches {
                         answer.time = removal();
                         answer.time.is_some()
                     },
-                    10 * NOTICE_PAUSES,
+                    NOTICE_TIME,
                 );
             }
             Order::Read(tier, keys, length) => {

@@ -2,7 +2,7 @@
 
 pub mod instance;
 mod origin;
-mod server;
+mod servers;
 mod trials;
 
 use std::time::Duration;
@@ -11,16 +11,12 @@ use anyhow::Result;
 
 use self::instance::{LEASE, READERS, TTL, Tier};
 use self::origin::QUERY_TIME;
-use self::trials::{Fault, INSTANCES, INVALIDATIONS, Lab, RACES, Traffic};
+use self::trials::{INSTANCES, INVALIDATIONS, Lab, RACES, Traffic};
+use super::Deployment;
 use super::report::{Check, Report, Run};
 use super::trial::STEP;
 
 const PROMPT: Duration = Duration::from_millis(100);
-const FAULTS: [(&str, Fault); 3] = [
-    ("Redis killed", Fault::Kill),
-    ("Redis frozen", Fault::Freeze),
-    ("Redis restarted", Fault::Restart),
-];
 
 #[derive(Clone, Default)]
 struct Figures {
@@ -31,28 +27,42 @@ struct Figures {
     queries_for_dead_holder: usize,
     reads: usize,
     failed_reads: usize,
-    recoveries: usize,
+    races: usize,
+    /// After each fault, whether sharing resumed.
+    recoveries: Vec<bool>,
     connections: Vec<usize>,
+    /// One to each node and a subscription, for each instance.
+    most_connections: usize,
+    /// The part of the keys that the fullest of a cluster's primaries has.
+    largest_share: Option<f64>,
 }
 
-pub fn run() -> Result<Report> {
-    let mut lab = Lab::start()?;
-    let hot = [lab.hot_key(Tier::Off)?, lab.hot_key(Tier::On)?];
+pub fn run(deployment: Deployment) -> Result<Report> {
+    let mut lab = Lab::start(deployment)?;
+    let (alone, (_, stale_alone)) = (lab.hot_key(Tier::Off)?, lab.races(Tier::Off)?);
     let mut figures = Figures {
-        queries_per_expiry: hot.each_ref().map(|hot| per_expiry(&hot.queries)),
         slowest_invalidation: lab.invalidation_delays()?.into_iter().max().unwrap_or(Duration::MAX),
-        stale_values: [lab.races(Tier::Off)?, lab.races(Tier::On)?],
+        most_connections: INSTANCES * (lab.servers().nodes() + 1),
         ..Figures::default()
     };
     let holder = lab.kill_holder()?;
     figures.queries_for_dead_holder = holder.queries.len();
-    figures.recoveries += usize::from(lab.is_sharing()?);
-    let mut troubles = vec![reads(Run::new("holder killed"), &holder.reads)];
-    for (name, fault) in FAULTS {
+    figures.recoveries.push(lab.is_sharing()?);
+    figures.largest_share = lab.spread()?;
+    let (mut troubles, faults) =
+        (vec![reads(Run::new("holder killed"), &holder.reads)], lab.servers().faults());
+    for &(name, fault) in faults {
         let traffic = lab.fault(fault)?;
         troubles.push(with_queries(reads(Run::new(name), &traffic.reads), &traffic));
-        figures.recoveries += usize::from(lab.is_sharing()?);
+        figures.recoveries.push(lab.is_sharing()?);
     }
+    figures.largest_share =
+        lab.spread()?.zip(figures.largest_share).map(|(now, before)| now.max(before));
+    let (races, stale_shared) = lab.races(Tier::On)?;
+    figures.recoveries.push(lab.is_sharing()?);
+    let hot = [alone, lab.hot_key(Tier::On)?];
+    figures.queries_per_expiry = hot.each_ref().map(|hot| per_expiry(&hot.queries));
+    (figures.races, figures.stale_values) = (races, [stale_alone, stale_shared]);
     (figures.reads, figures.failed_reads) = (lab.reads.reads, lab.reads.failed_reads);
     figures.connections.clone_from(&lab.connections);
 
@@ -64,12 +74,16 @@ pub fn run() -> Result<Report> {
     let shared = reads(shared, &lab.reads)
         .measure("invalidation_ms", figures.slowest_invalidation.as_secs_f64() * 1e3)
         .count("connections", lab.connections.iter().copied().max().unwrap_or_default());
+    let shared = figures
+        .largest_share
+        .into_iter()
+        .fold(shared, |run, share| run.measure("largest_share", share));
     let setup = format!(
         "{INSTANCES} processes of {READERS} readers share {}, with leases of {LEASE:?}. Hot keys live \
          {TTL:?}, and their queries take {QUERY_TIME:?}.\nThere are {INVALIDATIONS} timed \
-         invalidations and {RACES} races, by key, by tag and for all. The fleet's reads include those \
+         invalidations and {races} races through faults, by key, by tag and for all. The fleet's reads include those \
          of the rows below it.",
-        lab.server.version()?
+        lab.servers().describe()?
     );
     let runs = [alone, shared.headline()].into_iter().chain(troubles).collect();
     Ok(Report { setup, x_axis: "seconds", runs, checks: judge(&figures) })
@@ -101,21 +115,31 @@ fn per_expiry(queries: &[Duration]) -> f64 {
 fn judge(figures: &Figures) -> Vec<Check> {
     let Figures { queries_per_expiry: [alone, shared], stale_values: [before, after], .. } =
         *figures;
-    let Figures { slowest_invalidation, reads, failed_reads, recoveries, .. } = *figures;
+    let Figures { slowest_invalidation, reads, failed_reads, races, most_connections, .. } =
+        *figures;
     let (fewest, most) = (figures.connections.iter().min(), figures.connections.iter().max());
-    vec![
+    let recoveries = figures.recoveries.iter().filter(|&&resumed| resumed).count();
+    let mut checks = vec![
         Check::new(
             "no tier: instances query for themselves, and races leave old values",
             alone >= 2.0 && before >= RACES / 2,
             format!("{alone:.2} queries an expiry, {before} races"),
         ),
-        Check::new("a hot key costs one query an expiry", shared == 1.0, format!("{shared:.2}")),
+        Check::new(
+            "a hot key costs one query an expiry, once settled",
+            shared == 1.0,
+            format!("{shared:.2}"),
+        ),
         Check::new(
             format!("an invalidation is seen everywhere within {PROMPT:?}"),
             slowest_invalidation <= PROMPT,
             format!("at most {slowest_invalidation:.1?}"),
         ),
-        Check::new("no race leaves an old value", after == 0, format!("{after} of {RACES}")),
+        Check::new(
+            "no race leaves an old value",
+            after == 0 && races >= RACES,
+            format!("{after} of {races}"),
+        ),
         Check::new(
             "one instance takes over from a dead holder",
             figures.queries_for_dead_holder == 2,
@@ -128,15 +152,23 @@ fn judge(figures: &Figures) -> Vec<Check> {
         ),
         Check::new(
             "sharing resumes after each fault",
-            recoveries == 1 + FAULTS.len(),
-            format!("{recoveries} times"),
+            recoveries > 0 && recoveries == figures.recoveries.len(),
+            format!("{recoveries} times of {}", figures.recoveries.len()),
         ),
         Check::new(
-            "the connection count stays flat",
-            fewest.is_some() && fewest == most,
+            "an instance has at most one connection to each node, and a subscription",
+            most.is_some_and(|&most| most <= most_connections),
             format!("from {} to {}", fewest.unwrap_or(&0), most.unwrap_or(&0)),
         ),
-    ]
+    ];
+    checks.extend(figures.largest_share.map(|share| {
+        Check::new(
+            "no primary holds over half of the keys",
+            share <= 0.5,
+            format!("{:.0}%", share * 100.0),
+        )
+    }));
+    checks
 }
 
 #[cfg(test)]
@@ -165,7 +197,10 @@ mod tests {
             queries_for_dead_holder: 2,
             reads: 10,
             failed_reads: 0,
-            recoveries: 4,
+            races: RACES,
+            recoveries: vec![true],
+            most_connections: 8,
+            largest_share: Some(0.5),
             connections: vec![8, 8],
         };
         assert!(unmet(judge(&good)).is_empty());
@@ -173,9 +208,12 @@ mod tests {
             stale_values: [0, 1],
             slowest_invalidation: 2 * PROMPT,
             failed_reads: 1,
+            recoveries: vec![true, false],
             connections: vec![8, 9],
+            most_connections: 8,
+            largest_share: Some(0.51),
             ..Figures::default()
         };
-        assert_eq!(unmet(judge(&bad)), Vec::from_iter(0..8));
+        assert_eq!(unmet(judge(&bad)), Vec::from_iter(0..9));
     }
 }

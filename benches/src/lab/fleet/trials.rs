@@ -1,32 +1,29 @@
 //! What the lab puts the fleet through, one trial after another.
 
-use std::ops::{Range, RangeFrom};
-use std::thread;
+use std::ops::RangeFrom;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use test_support::redis::Kind;
 
 use super::instance::{Answer, Instance, Order, Scope, TTL, Tier};
 use super::origin::{HOT_KEYS, Origin};
-use super::server::Server;
+use super::servers::{Fault, Servers};
+use crate::lab::Deployment;
 
 pub const INSTANCES: usize = 4;
 pub const RACES: usize = 1000;
 pub const INVALIDATIONS: usize = 60;
 const SCOPES: [Scope; 3] = [Scope::Key, Scope::Tag, Scope::All];
 const HOT_LENGTH: Duration = Duration::from_secs(5);
-/// Readers run through a fault, which is long enough for the heartbeat to notice a freeze.
-const FAULT: Range<Duration> = Duration::from_secs(1)..Duration::from_millis(3500);
-const FAULT_LENGTH: Duration = Duration::from_secs(5);
-const RECOVERY_TRIES: usize = 200;
-
-#[derive(Clone, Copy)]
-pub enum Fault {
-    Kill,
-    Freeze,
-    /// With no time in between.
-    Restart,
-}
+/// Readers run for this long before a fault, and for at least as long after it.
+const CALM: Duration = Duration::from_secs(1);
+const RECOVERY_TRIES: usize = 400;
+const SPREAD_KEYS: u64 = 2000;
+/// Each race that leaves an old value with the tier on takes long to tell, so this many are enough.
+const MOST_STALE: usize = 5;
 
 /// The reads of one trial, and the times of its queries.
 #[derive(Default)]
@@ -38,7 +35,9 @@ pub struct Traffic {
 pub struct Lab {
     instances: Vec<Instance>,
     origin: Origin,
-    pub server: Server,
+    deployment: Deployment,
+    /// Shared with the thread that brings faults about.
+    servers: Arc<Mutex<Servers>>,
     fresh_keys: RangeFrom<u64>,
     /// Every read with the tier on.
     pub reads: Answer,
@@ -47,19 +46,48 @@ pub struct Lab {
 }
 
 impl Lab {
-    pub fn start() -> Result<Self> {
-        let (server, origin) = (Server::start()?, Origin::start()?);
-        let instances = (0..INSTANCES).map(|_| Instance::start(&server.url(), origin.port));
+    pub fn start(deployment: Deployment) -> Result<Self> {
+        let kind = match deployment {
+            Deployment::Single => Kind::Single,
+            Deployment::Sentinel => Kind::Sentinel,
+            Deployment::Cluster => Kind::Cluster,
+        };
+        let (servers, origin) = (Servers::start(kind)?, Origin::start()?);
+        let instances =
+            (0..INSTANCES).map(|_| Instance::start(deployment, &servers.urls(), origin.port));
         let mut lab = Self {
             instances: instances.collect::<Result<_>>()?,
             origin,
-            server,
+            deployment,
+            servers: Arc::new(Mutex::new(servers)),
             fresh_keys: HOT_KEYS.end..,
             reads: Answer::default(),
             connections: Vec::new(),
         };
         ensure!(lab.is_sharing()?, "the instances do not come to share values through Redis");
         Ok(lab)
+    }
+
+    pub fn servers(&self) -> MutexGuard<'_, Servers> {
+        self.servers.lock().expect("nothing panics under the lock")
+    }
+
+    fn count_connections(&mut self) -> Result<()> {
+        let connections = self.servers().connections()?;
+        self.connections.push(connections);
+        Ok(())
+    }
+
+    /// Brings `faults` about in the background, with a calm before and after.
+    fn begin_faults(&self, faults: Vec<Fault>) -> JoinHandle<Result<()>> {
+        let servers = Arc::clone(&self.servers);
+        thread::spawn(move || {
+            let mut servers = servers.lock().expect("nothing panics under the lock");
+            thread::sleep(CALM);
+            faults.into_iter().try_for_each(|fault| servers.suffer(fault))?;
+            thread::sleep(CALM);
+            Ok(())
+        })
     }
 
     fn fresh_key(&mut self) -> u64 {
@@ -97,7 +125,7 @@ impl Lab {
                 self.ask_all(Tier::On, &Order::Check)?.iter().all(|check| check.succeeded);
             self.ask_all(Tier::On, &Order::Load(Tier::On, key))?;
             if connected && self.origin.queries_since(start).len() == 1 {
-                self.connections.push(self.server.connections()?);
+                self.count_connections()?;
                 return Ok(true);
             }
         }
@@ -108,7 +136,7 @@ impl Lab {
         let start = Instant::now();
         self.send_all(&Order::Read(tier, 0..1, HOT_LENGTH))?;
         while start.elapsed() < HOT_LENGTH {
-            self.connections.push(self.server.connections()?);
+            self.count_connections()?;
             thread::sleep(TTL);
         }
         self.traffic_since(tier, start)
@@ -135,11 +163,15 @@ impl Lab {
         Ok(delays)
     }
 
-    /// In each race one instance has read a row when another changes and invalidates it. Returns how
-    /// many leave an old value with any instance.
-    pub fn races(&mut self, tier: Tier) -> Result<usize> {
-        let mut stale = 0;
-        for round in 0..RACES {
+    /// In each race one instance has read a row when another changes and invalidates it. With the
+    /// tier on, they go on through faults. Returns how many there were, and how many left an old value.
+    pub fn races(&mut self, tier: Tier) -> Result<(usize, usize)> {
+        let faults = self.servers().faults_in_races().to_vec();
+        let faults = (tier == Tier::On).then(|| self.begin_faults(faults));
+        let (mut races, mut stale) = (0, 0);
+        while races < RACES || faults.as_ref().is_some_and(|faults| !faults.is_finished()) {
+            let round = races;
+            races += 1;
             let (key, hold) = (self.fresh_key(), self.origin.hold_next());
             let (reader, writer) = (round % INSTANCES, (round + 1) % INSTANCES);
             self.instances[reader].send(&Order::Load(tier, key))?;
@@ -151,8 +183,9 @@ impl Lab {
                 key,
             ))?;
             // Half the loads end after the invalidation, and the others race it to Redis.
-            let hold = (round < RACES / 2).then_some(hold);
-            ensure!(self.instances[writer].receive()?.succeeded, "an invalidation failed");
+            let hold = (round / INSTANCES % 2 == 0).then_some(hold);
+            // One that fails is owed, and must still arrive.
+            self.instances[writer].receive()?;
             drop(hold);
             let read = self.instances[reader].receive()?;
             if tier == Tier::On {
@@ -160,9 +193,12 @@ impl Lab {
             }
             let after = self.ask_all(tier, &Order::Expect(tier, key, row))?;
             stale += usize::from(!after.iter().all(|answer| answer.succeeded));
+            if tier == Tier::On && stale == MOST_STALE {
+                break;
+            }
         }
-        self.connections.push(self.server.connections()?);
-        Ok(stale)
+        faults.map(end_faults).transpose()?;
+        Ok((races, stale))
     }
 
     /// Kills an instance that holds a lease, while the others want its key.
@@ -174,25 +210,32 @@ impl Lab {
         self.send_all(&order)?;
         drop(holder);
         let traffic = self.traffic_since(Tier::On, start)?;
-        self.instances.push(Instance::start(&self.server.url(), self.origin.port)?);
+        let urls = self.servers().urls();
+        self.instances.push(Instance::start(self.deployment, &urls, self.origin.port)?);
         Ok(traffic)
     }
 
     pub fn fault(&mut self, fault: Fault) -> Result<Traffic> {
-        let start = Instant::now();
-        self.send_all(&Order::Read(Tier::On, HOT_KEYS, FAULT_LENGTH))?;
-        thread::sleep(FAULT.start);
-        match fault {
-            Fault::Kill => self.server.kill(),
-            Fault::Freeze => self.server.signal("STOP")?,
-            Fault::Restart => self.server.restart()?,
+        let (start, faults) = (Instant::now(), self.begin_faults(vec![fault]));
+        let mut reads = Answer::default();
+        while !faults.is_finished() {
+            let answers = self.ask_all(Tier::On, &Order::Read(Tier::On, HOT_KEYS, CALM))?;
+            answers.iter().for_each(|answer| reads.add(answer));
         }
-        thread::sleep(FAULT.end - FAULT.start);
-        match fault {
-            Fault::Kill => self.server.restart()?,
-            Fault::Freeze => self.server.signal("CONT")?,
-            Fault::Restart => {}
-        }
-        self.traffic_since(Tier::On, start)
+        end_faults(faults)?;
+        Ok(Traffic { reads, queries: self.origin.queries_since(start) })
     }
+
+    /// Loads many keys, and gives the part that the fullest of several primaries then has.
+    pub fn spread(&mut self) -> Result<Option<f64>> {
+        let first = self.fresh_key();
+        self.fresh_keys = first + SPREAD_KEYS..;
+        let loaded = self.instances[0].ask(&Order::LoadAll(first..first + SPREAD_KEYS))?;
+        self.reads.add(&loaded);
+        self.servers().largest_share()
+    }
+}
+
+fn end_faults(faults: JoinHandle<Result<()>>) -> Result<()> {
+    faults.join().ok().context("a fault could not be brought about")?
 }

@@ -12,9 +12,8 @@ mod write_behind;
 use anyhow::Result;
 
 use super::callers::side_by_side;
-use super::calls::Calls;
-use super::fragmentation;
 use super::report::Report;
+use super::{Args, fragmentation};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Scenario {
@@ -40,14 +39,15 @@ pub enum Scenario {
     Costly,
     /// A process is killed under load, and starts again cold and from a snapshot
     Restart,
-    /// 4 processes share a Redis, which is killed, frozen and restarted (needs the `redis` feature)
+    /// 4 processes share a Redis, which fails in every way that it can (needs the `redis` feature)
     Fleet,
 }
 
 impl Scenario {
-    pub fn run(self, calls: Calls, options: &fragmentation::Options) -> Result<Report> {
+    pub fn run(self, args: &Args) -> Result<Report> {
+        let calls = args.calls;
         match self {
-            Self::Fragmentation => fragmentation::run(options),
+            Self::Fragmentation => fragmentation::run(&args.fragmentation),
             Self::Oversubscribed => super::oversubscribed::run(),
             Self::Stampede => stampede::run(calls),
             Self::Avalanche => avalanche::run(calls),
@@ -59,7 +59,7 @@ impl Scenario {
             Self::Costly => costly::run(),
             Self::Restart => super::restart::run(),
             #[cfg(feature = "redis")]
-            Self::Fleet => super::fleet::run(),
+            Self::Fleet => super::fleet::run(args.deployment),
             #[cfg(not(feature = "redis"))]
             Self::Fleet => anyhow::bail!("this scenario needs a build with `--features redis`"),
         }

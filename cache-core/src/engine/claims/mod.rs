@@ -15,6 +15,7 @@
 mod absences;
 mod compute;
 mod conclude;
+mod fallbacks;
 mod flight;
 mod key_sweep;
 mod notices;

@@ -118,6 +118,10 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
         self.engine()?.peek(self.hash, self.key(), V::clone)
     }
 
+    pub(crate) fn replaces_entry(&self) -> bool {
+        self.predecessor.is_some()
+    }
+
     pub(crate) fn failed_reloads(&self) -> u8 {
         self.predecessor.as_ref().map_or(0, |old| old.failures)
     }
@@ -210,7 +214,7 @@ impl<'c, K, V, P: Platform> Ticket<'c, K, V, P> {
     }
 
     #[cold]
-    fn abandon(&mut self, loaded: Option<&V>) {
+    pub(crate) fn abandon(&mut self, loaded: Option<&V>) {
         if let Some(engine) = self.engine() {
             // The clock is user code, and this may be a panic.
             let mut writer = engine.writer(engine.shard(self.hash), Tick::ZERO);

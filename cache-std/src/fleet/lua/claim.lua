@@ -1,46 +1,85 @@
 -- For each key, finds its value or takes its lease.
 --
--- KEYS[2..] are pairs of a value's key and its lease's. ARGV[3] is a token, and ARGV[4] the time of a
--- lease in ms, or 0 to take none. ARGV[5..] say for each key when its value must have been written:
--- after that time, or if it is negative, that long before now.
+-- KEYS[2..] are as `keys_of` reads them. ARGV[3] is a token, ARGV[4] the time of a lease in ms, or 0
+-- to take none, and ARGV[5] the bytes after which to read no more. ARGV[6..] are pairs. The first says
+-- when the value must have been written: after that time, or if it is negative, that long before now.
+-- The second is 1 if an expired value is of use.
 --
--- Returns the time, and for each key {what, ms to live, record}, where `what` is as in protocol.rs.
+-- Returns the time, and for as many keys as it got to {what, ms, record}, where `what` is as in
+-- protocol.rs. A record that is FOUND has that long to live, and any other expired that long ago.
 local FOUND, LEASED, BUSY, MISSING, UNREADABLE = 1, 2, 3, 4, 8
-local token, lease_ms = ARGV[3], ARGV[4]
+local token, lease_ms, bytes_left = ARGV[3], tonumber(ARGV[4]), tonumber(ARGV[5])
 
 open_ledger()
 local floor, stamp = mark('all'), newest_mark()
 
-local function is_usable(record, after)
-  local version, stamped, written = struct.unpack('>BI8I8', record)
-  assert(version == 1)
-  return written > after and stamped >= floor and stamped <= stamp
-    and not tag_invalidated(stamped, record, 26)
+-- When a record was written and its stale window, or nothing if it has been invalidated.
+local function inspect(record)
+  local format, stamped, written = struct.unpack('>BI8I8', record)
+  assert(format == 1 or format == 2)
+  local window = format == 2 and struct.unpack('>I8', record, 18) or 0
+  if stamped >= floor and stamped <= stamp
+    and not tag_invalidated(stamped, record, format == 2 and 34 or 26) then
+    return written, window
+  end
 end
 
-local function claim(value_key, lease_key, after)
-  local record, flag = redis.pcall('GET', value_key), 0
+-- Sets a key for the time of a lease. A full server refuses, and would not keep the value either.
+local function hold(key, bytes)
+  local reply = redis.pcall('SET', key, bytes, 'PX', whole(lease_ms))
+  if reply.err and not string.find(reply.err, 'OOM') then
+    error(reply)
+  end
+  return not reply.err
+end
+
+local function lease(anchor, lease_key, anchor_key)
+  if lease_ms == 0 then
+    return MISSING
+  elseif not anchor then
+    -- An instance with no version keeps its lease there.
+    if read_lease('', anchor_key, floor) then
+      return BUSY
+    elseif not hold(anchor_key, token) then
+      return MISSING
+    end
+    anchor = token
+  end
+  local holder = read_lease(anchor, lease_key, floor)
+  if holder then
+    -- A cluster's client repeats a call whose answer was lost.
+    return holder == token and LEASED or BUSY
+  elseif not hold(lease_key, anchor .. token .. struct.pack('>I8', stamp)) then
+    return MISSING
+  elseif anchor_key then
+    keep_for(anchor_key, lease_ms)
+  end
+  return LEASED
+end
+
+local function claim(after, takes_stale, value_key, lease_key, anchor_key)
+  local anchor = read_anchor(anchor_key)
+  local record, flag, expired, stale = read_under(anchor, value_key), 0, 0, ''
   if record then
-    local readable, usable = pcall(is_usable, record, after < 0 and now + after or after)
+    bytes_left = bytes_left - #record
+    local readable, written, window = pcall(inspect, record)
     local ttl = redis.call('PTTL', value_key)
     if not readable or ttl < 0 then
       flag = UNREADABLE
-    elseif usable then
-      return {FOUND, ttl, record}
+    elseif written and ttl < window then
+      expired, stale = window - ttl, takes_stale and record or ''
+    elseif written and written > (after < 0 and now + after or after) then
+      return {FOUND, ttl - window, record}
     end
   end
-  if lease_ms == '0' then
-    return {MISSING + flag, 0, ''}
-  end
-  if redis.call('EXISTS', lease_key) == 1 and not read_lease(lease_key, floor) then
-    redis.call('DEL', lease_key)
-  end
-  local taken = redis.call('SET', lease_key, token .. struct.pack('>I8', stamp), 'NX', 'PX', lease_ms)
-  return {(taken and LEASED or BUSY) + flag, 0, ''}
+  return {lease(anchor, lease_key, anchor_key) + flag, expired, stale}
 end
 
-local found = {}
-for i = 1, #ARGV - 4 do
-  found[i] = claim(KEYS[2 * i], KEYS[2 * i + 1], tonumber(ARGV[4 + i]))
+local found, count = {}, (#ARGV - 5) / 2
+for i = 1, count do
+  found[i] = claim(tonumber(ARGV[4 + 2 * i]), ARGV[5 + 2 * i] == '1', keys_of(i, count))
+  if bytes_left <= 0 then
+    break
+  end
 end
 return {now, found}

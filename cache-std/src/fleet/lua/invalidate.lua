@@ -1,8 +1,8 @@
--- Invalidates keys, tags or everything, and tells every instance.
+-- Removes keys, sets marks, and tells every instance.
 --
 -- KEYS[2..] are the values and leases to remove. ARGV[3] is the channel, ARGV[4] the most marks that
--- the ledger may keep, and ARGV[5..] are the messages, which name the tags.
-local channel, most_marks = ARGV[3], tonumber(ARGV[4])
+-- the ledger may keep, and ARGV[5] the number of new marks. Those follow, and then the messages.
+local channel, most_marks, last_mark = ARGV[3], tonumber(ARGV[4]), 5 + ARGV[5]
 
 -- Looks at a few of the oldest marks, which outpaces the one that was just added. A tagged value
 -- from before a mark that is removed counts as invalidated, so this is safe at any time.
@@ -25,13 +25,15 @@ end
 for i = 2, #KEYS do
   redis.call('UNLINK', KEYS[i])
 end
-for i = 5, #ARGV do
-  local kind = string.sub(ARGV[i], 18, 18)
-  if kind ~= 'k' then
-    open_ledger()
-    redis.call('ZADD', ledger, next_mark(), kind == 't' and 'tag:' .. string.sub(ARGV[i], 19) or 'all')
-    trim()
-  end
+if last_mark > 5 then
+  begin_writing()
+  open_ledger()
+end
+for i = 6, last_mark do
+  redis.call('ZADD', ledger, next_mark(), ARGV[i])
+  trim()
+end
+for i = last_mark + 1, #ARGV do
   redis.call('PUBLISH', channel, ARGV[i])
 end
 return 1

@@ -60,6 +60,9 @@ where
         if let Some(listener) = self.loads().listener() {
             listener.drain().await;
         }
+        if let Some(tier) = self.tier() {
+            _ = tier.close().await;
+        }
     }
 
     /// Changes the most entries, or the most weight, and evicts down to it before returning.

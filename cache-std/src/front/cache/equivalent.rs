@@ -94,16 +94,18 @@ where
         self.cache.core.info_of_equivalent(self.query)
     }
 
-    /// As [`Cache::invalidate`], which in a fleet concerns only this instance.
+    /// As [`Cache::invalidate`].
     pub fn invalidate(self) -> bool {
+        self.cache.announce_key(self.query);
         self.cache.core.invalidate_equivalent(self.query)
     }
 
-    /// As [`Cache::remove`], which in a fleet concerns only this instance.
+    /// As [`Cache::remove`].
     pub fn remove(self) -> Option<V>
     where
         V: Clone,
     {
+        self.cache.announce_key(self.query);
         self.cache.core.remove_equivalent(self.query)
     }
 }

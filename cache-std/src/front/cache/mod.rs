@@ -14,13 +14,14 @@ use std::hash::{BuildHasher, Hash};
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
-use cache_core::{DefaultHashBuilder, Lifetime, Refusal, Refused, Stored};
+use cache_core::{DefaultHashBuilder, Equivalent, Lifetime, Refusal, Refused, Stored};
 
 pub use self::equivalent::ByEquivalent;
 pub use self::weak::WeakCache;
 use crate::load::Core;
 use crate::load::access::Loads;
 use crate::load::shield::Shield;
+use crate::load::tier::{Invalidation, Query, Tier};
 use crate::monitor::Lookup;
 
 /// What became of an [`insert`](Cache::insert).
@@ -187,22 +188,28 @@ where
     /// other entry. No load that began earlier will store a value with that tag, or give one to a
     /// later caller. Remembered absences have no tags, and stay.
     pub fn invalidate_tag(&self, tag: &str) -> usize {
+        self.announce(Invalidation::Tag(tag));
         self.core.invalidate_tag(tag)
     }
 
     /// Removes `key`, and says whether it had a live value. No load of it that began earlier will
     /// be stored, so change the origin first and invalidate second.
+    ///
+    /// In a fleet, this and every other invalidation goes on to Redis and the other instances. It waits
+    /// for them only if thousands are queued, and no later load here finds the old value in Redis.
     pub fn invalidate<Q>(&self, key: &Q) -> bool
     where
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
+        self.announce_key(key);
         self.core.invalidate(key)
     }
 
     /// Removes every entry. No load that began earlier will be stored. Entries that are written
     /// meanwhile may stay.
     pub fn invalidate_all(&self) {
+        self.announce(Invalidation::All);
         self.core.invalidate_all();
     }
 }
@@ -211,6 +218,27 @@ impl<K, V, S> Cache<K, V, S> {
     #[inline(always)]
     fn loads(&self) -> Loads<'_, K, V, S> {
         Loads { core: &self.core, shield: self.shield.as_deref() }
+    }
+
+    #[inline]
+    pub(crate) fn tier(&self) -> Option<&dyn Tier<K, V>> {
+        self.loads().tier()
+    }
+
+    /// Tells any fleet of an invalidation that is about to be made here.
+    #[inline]
+    pub(crate) fn announce(&self, invalidation: Invalidation<'_, K>) {
+        if let Some(tier) = self.tier() {
+            tier.announce(invalidation);
+        }
+    }
+
+    #[inline]
+    fn announce_key(&self, key: &(impl Hash + Equivalent<K> + ?Sized)) {
+        self.announce(Invalidation::Query(Query {
+            hash: &|mut hasher| key.hash(&mut hasher),
+            matches: &|other| key.equivalent(other),
+        }));
     }
 
     /// For this project's tests, and no part of the API. Panics if the structures disagree, and

@@ -10,6 +10,7 @@ use cache_core::internal::{Computing, Turn};
 
 use super::{Cache, Inserted};
 use crate::load::listener::{AsyncListener, wait_for_notice};
+use crate::load::tier::Invalidation;
 use crate::runtime::platform::StdPlatform;
 use crate::runtime::{Running, block_on, callbacks, inside, wait_on};
 
@@ -66,6 +67,7 @@ where
         Q: Hash + Eq + ?Sized,
         V: Clone,
     {
+        self.announce_key(key);
         self.core.remove(key)
     }
 
@@ -97,13 +99,13 @@ where
     /// assert_eq!(requests.compute("client", add_one), Some(2));
     /// assert!(requests.entry_info("client").unwrap().expires_in.is_some());
     /// ```
-    pub fn compute<Q>(&self, key: &Q, decide: impl FnMut(Option<&V>) -> Change<V>) -> Option<V>
+    pub fn compute<Q>(&self, key: &Q, mut decide: impl FnMut(Option<&V>) -> Change<V>) -> Option<V>
     where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
         V: Clone,
     {
-        self.core.compute(key, decide)
+        self.core.compute(key, |value| self.announced(key, decide(value)))
     }
 
     /// [`compute`](Self::compute) for a closure that must run exactly once. Such calls for one key take
@@ -149,7 +151,7 @@ where
         let _running = Running::with(&[turn.id()]);
         let computing = block_on(begin(self.loads().listener(), turn, || key.to_owned().into()));
         let change = decide(computing.value());
-        computing.commit(change)
+        computing.commit(self.announced(key, change))
     }
 
     /// [`compute_once`](Self::compute_once) for tasks, which share their turns with threads. If it is
@@ -184,7 +186,7 @@ where
         inside(&[turn.id()], async {
             let computing = begin(self.loads().listener(), turn, || key.to_owned().into()).await;
             let change = decide(computing.value().cloned()).await;
-            computing.commit(change)
+            computing.commit(self.announced(key, change))
         })
         .await
     }
@@ -202,7 +204,8 @@ where
     /// assert_eq!(sessions.invalidate_if(|_, role| *role == "guest"), 1);
     /// assert_eq!(sessions.len(), 1);
     /// ```
-    pub fn invalidate_if(&self, matches: impl FnMut(&K, &V) -> bool) -> usize {
+    pub fn invalidate_if(&self, mut matches: impl FnMut(&K, &V) -> bool) -> usize {
+        let matches = |key: &K, value: &V| self.announced_if(key, matches(key, value));
         callbacks::around(|| self.core.invalidate_if(matches))
     }
 
@@ -221,10 +224,31 @@ where
     /// });
     /// assert_eq!(rows.get(&("zenith", 1)), Some("new"));
     /// ```
-    pub fn invalidate_keys_if(&self, matches: impl FnMut(&K) -> bool) -> usize
+    pub fn invalidate_keys_if(&self, mut matches: impl FnMut(&K) -> bool) -> usize
     where
         K: Clone,
     {
+        let matches = |key: &K| self.announced_if(key, matches(key));
         callbacks::around(|| self.core.invalidate_keys_if(matches))
+    }
+
+    /// Tells any fleet of a `change` that is an invalidation.
+    #[inline]
+    fn announced<Q: Hash + Eq + ?Sized>(&self, key: &Q, change: Change<V>) -> Change<V>
+    where
+        K: Borrow<Q>,
+    {
+        if let Change::Remove = change {
+            self.announce_key(key);
+        }
+        change
+    }
+
+    /// Tells any fleet of a key that a predicate has `matched`.
+    fn announced_if(&self, key: &K, matched: bool) -> bool {
+        if matched {
+            self.announce(Invalidation::Key(key));
+        }
+        matched
     }
 }
