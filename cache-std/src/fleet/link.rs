@@ -220,13 +220,17 @@ impl Link {
         Ok(probed.ledger_age)
     }
 
-    /// Waits for the first attempt to connect, which has a time-out of its own, and then probes.
-    pub(super) async fn check(self: Arc<Self>) -> Result<(), FleetError> {
+    /// The session, once the first attempt to connect is over. That has a time-out of its own.
+    pub(super) async fn connected(&self) -> Result<Arc<Session>, FleetError> {
         let verdict = |state: &mut State| match &state.health {
             Health::Up(session) => Some(Ok(Arc::clone(session))),
             health => health.error().cloned().map(Err),
         };
-        let session = self.state.until(verdict).await?;
+        self.state.until(verdict).await
+    }
+
+    pub(super) async fn check(self: Arc<Self>) -> Result<(), FleetError> {
+        let session = self.connected().await?;
         let probed = self.start(|link| async move {
             let probed = link.probe(&session, link.protocol.timeout).await;
             probed.map(drop).map_err(|fault| link.trip(&session, &fault))

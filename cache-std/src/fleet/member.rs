@@ -12,7 +12,7 @@ use super::inbox::{Hearer, News};
 use super::link::Link;
 use super::outbox::PATIENCE_AT_CLOSE;
 use super::threads::Threads;
-use super::visit::RedisVisit;
+use super::visit::{self, RedisVisit};
 use super::{Portable, RedisTier, naming};
 use crate::error::FleetError;
 use crate::load::local::LocalCache;
@@ -125,6 +125,10 @@ impl<K: Portable + Hash + Eq, V: Portable> Tier<K, V> for Member<K, V> {
 
     fn visit(&self, request: TierRequest) -> Box<dyn Visit<K, V> + '_> {
         Box::new(RedisVisit::new(self, request))
+    }
+
+    fn read<'a>(&'a self, keys: Vec<&'a K>) -> Boxed<'a, Vec<Option<(V, Duration)>>> {
+        Box::pin(visit::read(self, keys))
     }
 
     fn announce(&self, invalidation: Invalidation<'_, K>) {

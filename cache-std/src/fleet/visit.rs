@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use cache_core::Tick;
 
-use super::format::{self, Body, Named, Record};
+use super::format::{self, Body, Name, Named, Record};
 use super::leases::Lease;
 use super::protocol::{Claim, Claimed, Filling, Found, Recency, whole_ms};
 use super::{Member, Portable, naming};
@@ -37,12 +37,46 @@ enum LocalCopy {
 
 const UNLIMITED: LocalCopy = LocalCopy::Until { expiry: NEVER, refresh: None };
 
+fn expiry_of(asked: Duration, ttl: Duration) -> Duration {
+    asked.saturating_add(ttl).saturating_sub(ROUNDING)
+}
+
 impl LocalCopy {
     /// For a record that had these times left when Redis was asked, at `asked` or after.
     fn of_record(asked: Duration, ttl: Duration, refresh: Option<Duration>) -> Self {
-        let expiry = asked.saturating_add(ttl).saturating_sub(ROUNDING);
+        let expiry = expiry_of(asked, ttl);
         Self::Until { expiry, refresh: refresh.map(|left| asked.saturating_add(left)) }
     }
+}
+
+/// The record in `bytes`, with its value or its absence.
+fn decode<'b, V: Portable>(monitor: &Monitor, bytes: &'b [u8]) -> Option<(Record<'b>, Option<V>)> {
+    let record = Record::parse(bytes)?;
+    let value = match record.value {
+        [] => None,
+        value => Some(monitor.catch_panic("serde", || format::decode(value)).flatten()?),
+    };
+    Some((record, value))
+}
+
+/// The values of `keys` and their expiries, with no load and no lease.
+pub(super) async fn read<K: Portable + Hash + Eq, V: Portable>(
+    member: &Member<K, V>,
+    keys: Vec<&K>,
+) -> Vec<Option<(V, Duration)>> {
+    let (link, monitor) = (member.link(), &member.entries.local.monitor);
+    let name = |key| Some(monitor.catch_panic("serde", || naming::name::<K>(key))??.name);
+    let names = Vec::from_iter(keys.into_iter().map(name));
+    let claim =
+        |name: &Name| Claim { name: name.clone(), written: Recency::Whenever, takes_stale: false };
+    _ = link.connected().await;
+    let (claims, asked) = (names.iter().flatten().map(claim).collect(), member.entries.now());
+    let mut answers = link.claim(claims, false).await.into_iter();
+    let value = |name: Option<Name>| match name.and_then(|_| answers.next()?)?.found {
+        Found::Record(bytes, ttl) => Some((decode(monitor, &bytes)?.1?, expiry_of(asked, ttl))),
+        _ => None,
+    };
+    names.into_iter().map(value).collect()
 }
 
 struct KeyState {
@@ -105,20 +139,11 @@ impl<'m, K: Portable + Hash + Eq, V: Portable> RedisVisit<'m, K, V> {
         Some(Claim { name, written, takes_stale: std::mem::take(&mut key.takes_stale) })
     }
 
-    /// The record in `bytes`, with its value or its absence.
-    fn decode<'b>(&self, bytes: &'b [u8]) -> Option<(Record<'b>, Option<V>)> {
-        let record = Record::parse(bytes)?;
-        let value = match record.value {
-            [] => None,
-            value => Some(self.monitor().catch_panic("serde", || format::decode(value)).flatten()?),
-        };
-        Some((record, value))
-    }
-
     fn read(&mut self, place: usize, claimed: Claimed<Lease>, asked: Duration) -> Reply<V> {
         let (Claimed { found, mut unreadable, now, .. }, monitor) = (claimed, self.monitor());
         let (request, is_patient) = (self.request, Instant::now() < self.give_up_at);
-        let record = if let Found::Record(bytes, _) = &found { self.decode(bytes) } else { None };
+        let record =
+            if let Found::Record(bytes, _) = &found { decode(self.monitor(), bytes) } else { None };
         let key = self.key(place);
         key.written = key.written.fixed_at(now);
         let reply = match (&found, record) {
@@ -171,7 +196,7 @@ impl<'m, K: Portable + Hash + Eq, V: Portable> RedisVisit<'m, K, V> {
         for (place, ticket) in tickets {
             let claimed = self.key(place).named.as_ref().and_then(|_| answers.next()?);
             if let Some((bytes, since)) = claimed.as_ref().and_then(|it| it.stale.as_ref())
-                && let Some((_, Some(value))) = self.decode(bytes)
+                && let Some((_, Some(value))) = decode(self.monitor(), bytes)
             {
                 let expiry = asked.saturating_sub(*since + ROUNDING);
                 self.monitor().catch_panic("rule", || ticket.keep_expired(value, expiry.into()));

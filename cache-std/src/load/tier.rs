@@ -34,6 +34,10 @@ pub(crate) trait Tier<K, V>: Send + Sync {
 
     fn visit(&self, request: TierRequest) -> Box<dyn Visit<K, V> + '_>;
 
+    /// The value that the tier has for each of `keys`, with its expiry by the cache's clock. It waits
+    /// for the first attempt to connect.
+    fn read<'a>(&'a self, keys: Vec<&'a K>) -> Boxed<'a, Vec<Option<(V, Duration)>>>;
+
     /// Queues an invalidation for the tier and the other processes. No later visit finds what it covers,
     /// so the caller must make it here afterwards, and not before.
     fn announce(&self, invalidation: Invalidation<'_, K>);

@@ -8,19 +8,23 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use super::SnapshotOptions;
 use super::format::Moment;
 use crate::platform::clock::TimeSource;
+use crate::runtime::platform::StdPlatform;
+use crate::runtime::rejoin::skipped_time;
 
 pub(super) fn wall_time(options: &SnapshotOptions) -> u64 {
     let now = options.system_time.unwrap_or_else(SystemTime::now);
     now.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos().try_into().unwrap_or(u64::MAX)
 }
 
-/// Names the origin of `clock`, or is zero. On Linux, the system's clock starts at boot.
-pub(super) fn boot_of(clock: &TimeSource) -> u128 {
+/// Names the origin of the cache's clock, or is zero. On Linux, the system's clock starts at boot.
+pub(super) fn boot_of(platform: &StdPlatform) -> u128 {
     let read = || {
         let id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
-        u128::from_str_radix(&id.trim().replace('-', ""), 16).ok()
+        // A fleet's clock runs ahead of the system's.
+        let skipped = platform.rejoin.as_ref().map_or(0, |_| skipped_time().as_nanos());
+        Some(u128::from_str_radix(&id.trim().replace('-', ""), 16).ok()? ^ skipped)
     };
-    let starts_at_boot = cfg!(target_os = "linux") && matches!(clock, TimeSource::System);
+    let starts_at_boot = cfg!(target_os = "linux") && matches!(platform.time, TimeSource::System);
     starts_at_boot.then(read).flatten().unwrap_or(0)
 }
 

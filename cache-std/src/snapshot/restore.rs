@@ -11,6 +11,7 @@ use std::io::{ErrorKind, Read};
 use std::path::Path;
 use std::time::Duration;
 
+use cache_core::Tick;
 use cache_core::internal::{NotRestored, Prepared, Saved, SavedClock, Worth};
 
 use super::format::{self, Header, Moment, Record};
@@ -18,6 +19,8 @@ use super::frame::FrameReader;
 use super::plan::Plan;
 use super::{Codec, SnapshotError, Snapshots, downtime};
 use crate::load::shield::Shield;
+use crate::load::tier::Tier;
+use crate::runtime::block_on;
 use crate::runtime::platform::StdPlatform;
 
 type Restore<'c, K, V> = cache_core::internal::Restore<'c, K, V, StdPlatform>;
@@ -34,6 +37,8 @@ pub struct RestoreReport {
     pub superseded: u64,
     /// Those that the cache had no room for.
     pub no_room: u64,
+    /// In a fleet, those that Redis had no value for, or could not be asked for.
+    pub unconfirmed: u64,
     /// How long ago the snapshot was saved. `None` if the system's time has gone back so that this is
     /// unknown, and then every entry that can expire is taken to have expired.
     pub age: Option<Duration>,
@@ -117,6 +122,9 @@ where
                 Ok(())
             })?;
             self.vet(&mut block);
+            if let Some(tier) = self.shield.and_then(Shield::tier) {
+                block = confirm(tier, &mut run, block);
+            }
             self.store(&mut run, &mut block);
         }
     }
@@ -135,7 +143,7 @@ where
             return Err(SnapshotError::OtherVersion { saved, expected });
         }
         // The time of day last, so that a pause between the two readings adds to the downtime.
-        let (boot, now) = (downtime::boot_of(&platform.time), restore.now());
+        let (boot, now) = (downtime::boot_of(platform), restore.now());
         let (tick, wall) = (now.as_nanos(), downtime::wall_time(options));
         let age = downtime::between(saved, Moment { wall, tick, boot });
         if let Some(max_age) = options.max_age.filter(|&most| age.is_none_or(|age| age > most)) {
@@ -195,4 +203,31 @@ where
             report.count(turn.and_then(|turn| restore.commit(entry, turn)));
         }
     }
+}
+
+/// Keeps the entries of a block that the fleet has a value for, with that value and its expiry. The saved
+/// ones may have been invalidated while this process was down.
+fn confirm<K, V>(
+    tier: &dyn Tier<K, V>,
+    Run { clock, report, .. }: &mut Run<'_, K, V>,
+    mut block: Vec<Candidate<K, V>>,
+) -> Vec<Candidate<K, V>> {
+    let keys = block.iter().flat_map(|candidate| &candidate.entry).map(|(key, _)| key).collect();
+    let mut shared = block_on(tier.read(keys)).into_iter();
+    // Times as the saving cache's clock would give them.
+    let nanos = |time: Duration| u64::try_from(time.as_nanos()).unwrap_or(u64::MAX);
+    let now = clock.at_save.saturating_add(nanos(clock.age.unwrap_or_default()));
+    block.retain_mut(|Candidate { entry, saved }| {
+        let Ok((_, value)) = entry else { return true };
+        let Some((current, expiry)) = shared.next().flatten() else {
+            report.unconfirmed += 1;
+            return false;
+        };
+        let (times, left) =
+            (saved.times.get_or_insert_default(), Tick::from(expiry).since(clock.now));
+        (*value, times.written, times.deadline) =
+            (current, now, Some(now.saturating_add(nanos(left))));
+        true
+    });
+    block
 }

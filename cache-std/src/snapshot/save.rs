@@ -79,7 +79,7 @@ where
         let platform = self.core.platform();
         // The time of day first, so that a pause between the two readings adds to the downtime.
         let (wall, tick) = (downtime::wall_time(self.options), platform.now().as_nanos());
-        let saved = Moment { wall, tick, boot: downtime::boot_of(&platform.time) };
+        let saved = Moment { wall, tick, boot: downtime::boot_of(platform) };
         let mut survey = BTreeMap::<_, Tally>::new();
         self.core.survey(|worth, weight| {
             let tally = survey.entry(worth).or_default();

@@ -20,6 +20,8 @@ mod proxy;
 mod rig;
 mod server;
 mod settings;
+#[cfg(feature = "snapshot")]
+mod snapshots;
 mod unfit;
 mod versions;
 mod writes;

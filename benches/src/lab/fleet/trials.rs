@@ -183,7 +183,7 @@ impl Lab {
                 key,
             ))?;
             // Half the loads end after the invalidation, and the others race it to Redis.
-            let hold = (round / INSTANCES % 2 == 0).then_some(hold);
+            let hold = (round / INSTANCES).is_multiple_of(2).then_some(hold);
             // One that fails is owed, and must still arrive.
             self.instances[writer].receive()?;
             drop(hold);
