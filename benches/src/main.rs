@@ -66,9 +66,9 @@ enum Command {
     #[command(name = lab::restart::process::COMMAND, hide = true)]
     RestartProcess(lab::restart::process::Process),
     /// One process of `lab fleet`
-    #[cfg(feature = "redis")]
+    #[cfg(all(unix, feature = "redis"))]
     #[command(name = lab::fleet::instance::COMMAND, hide = true)]
-    FleetInstance(lab::fleet::instance::Args),
+    FleetInstance(lab::fleet::caches::Args),
 }
 
 fn run(cli: Cli) -> Result<()> {
@@ -95,8 +95,8 @@ fn run(cli: Cli) -> Result<()> {
         Command::FragmentationProbe(probe) => output::print_json(&probe.run_here()?),
         Command::OversubscribedProbe(probe) => output::print_json(&probe.run_here()?),
         Command::RestartProcess(process) => output::print_json(&process.run_here()?),
-        #[cfg(feature = "redis")]
-        Command::FleetInstance(args) => lab::fleet::instance::serve(&args),
+        #[cfg(all(unix, feature = "redis"))]
+        Command::FleetInstance(args) => lab::fleet::caches::serve(&args),
     }
 }
 

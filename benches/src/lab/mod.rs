@@ -6,7 +6,7 @@
 
 mod callers;
 mod calls;
-#[cfg(feature = "redis")]
+#[cfg(unix)]
 pub mod fleet;
 pub mod fragmentation;
 mod origin;

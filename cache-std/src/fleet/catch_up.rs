@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::backlog::Serial;
 use super::inbox::Inbox;
-use super::link::Link;
+use super::link::{Health, Link};
 use crate::load::tier::Boxed;
 use crate::sync::{fork, global};
 
@@ -46,20 +46,27 @@ impl Link {
                 links.iter().filter(|it| own.is_some_and(|own| it.addresses == own.addresses));
             Vec::from_iter(alike.filter_map(|it| it.link.upgrade()))
         });
-        links.retain(|it| it.connector.settings.namespace != self.connector.settings.namespace);
+        links.retain(|it| {
+            it.connector.settings.namespace != self.connector.settings.namespace
+                && it.may_have_copies()
+        });
         links
     }
 
-    /// Says whether all that was published before this call has been applied. A sibling that hears
-    /// nothing is left out, since its copies are short-lived, and it may stay so.
+    /// Says whether all that was published before this call has been applied.
     pub(super) async fn catch_up(self: &Arc<Self>) -> bool {
         let own = self.hear_all();
         let siblings = Vec::from_iter(self.siblings().into_iter().map(|it| (it.hear_all(), it)));
         let mut is_caught_up = own.await.flatten().is_some_and(|last| self.apply_up_to(last));
         for (heard, link) in siblings {
-            is_caught_up &= heard.await.flatten().is_none_or(|last| link.apply_up_to(last));
+            is_caught_up &= heard.await.flatten().is_some_and(|last| link.apply_up_to(last));
         }
         is_caught_up
+    }
+
+    fn may_have_copies(&self) -> bool {
+        let has_begun = self.state.with(|state| !matches!(state.health, Health::Starting));
+        has_begun && self.inbox.as_ref().is_some_and(Inbox::is_open)
     }
 
     fn apply_up_to(&self, last: Serial) -> bool {

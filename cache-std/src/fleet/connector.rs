@@ -173,7 +173,13 @@ impl Connector {
             self.latest.with(|latest| latest.credentials = Some(fetched));
         }
         if let Deployment::Sentinel(primary) = &self.settings.deployment {
-            return greet(self.sentinels(primary)?.build()?.async_get_client().await?).await;
+            // Each alone, since the crate would wait for the first in the list even if it is silent.
+            let ask = |seed| {
+                Box::pin(async move {
+                    greet(self.sentinel(seed, primary)?.build()?.async_get_client().await?).await
+                })
+            };
+            return Ok(select_ok(Vec::from_iter(self.seeds.iter().map(ask))).await?.0);
         }
         let mut known = self.seeds.clone();
         let learned = self.latest.with(|latest| latest.nodes.clone());
@@ -193,8 +199,12 @@ impl Connector {
         }
     }
 
-    fn sentinels(&self, primary: &str) -> Result<SentinelClientBuilder, Fault> {
-        let (first, addresses) = (&self.seeds[0], self.seeds.iter().map(|it| it.addr().clone()));
+    fn sentinel(
+        &self,
+        seed: &ConnectionInfo,
+        primary: &str,
+    ) -> Result<SentinelClientBuilder, Fault> {
+        let (first, addresses) = (&self.seeds[0], [seed.addr().clone()]);
         let (given, login) = (first.redis_settings(), self.login(first.redis_settings()));
         let mut builder =
             SentinelClientBuilder::new(addresses, primary, SentinelServerType::Master)?
@@ -203,8 +213,8 @@ impl Connector {
                 .set_client_to_redis_tcp_settings(first.tcp_settings().clone());
         type Setter = fn(SentinelClientBuilder, &str) -> SentinelClientBuilder;
         let texts: [(_, Setter); 4] = [
-            (given.username(), |it, text| it.set_client_to_sentinel_username(text)),
-            (given.password(), |it, text| it.set_client_to_sentinel_password(text)),
+            (seed.redis_settings().username(), |it, text| it.set_client_to_sentinel_username(text)),
+            (seed.redis_settings().password(), |it, text| it.set_client_to_sentinel_password(text)),
             (login.username(), |it, text| it.set_client_to_redis_username(text)),
             (login.password(), |it, text| it.set_client_to_redis_password(text)),
         ];

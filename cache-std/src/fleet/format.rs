@@ -30,6 +30,11 @@ impl Hashed {
     }
 }
 
+/// What an invalidation of `tag` sets in the ledger.
+pub(super) fn mark_of(tag: &[u8]) -> Vec<u8> {
+    [b"tag:", tag].concat()
+}
+
 pub(super) fn encode(item: &impl Serialize, bytes: &mut Vec<u8>) -> Option<()> {
     ciborium::into_writer(item, bytes).ok()
 }
@@ -139,7 +144,7 @@ impl Notice {
             Self::Tag(tag) => tag.clone().into_bytes(),
             Self::All => return Some(b"all".to_vec()),
         };
-        Some([b"tag:", &tag[..]].concat())
+        Some(mark_of(&tag))
     }
 
     pub(super) fn message(&self, sender: &Token) -> Vec<u8> {

@@ -71,6 +71,10 @@ impl Inbox {
         self.state.until(|it| (it.is_closed || it.waiting.is_done(serial)).then_some(())).await;
     }
 
+    pub(super) fn is_open(&self) -> bool {
+        self.state.with(|state| !state.is_closed)
+    }
+
     pub(super) fn close(&self) {
         self.state.change(|state| state.is_closed = true);
     }

@@ -81,11 +81,11 @@ impl Link {
                     && claimed.as_ref().is_err_and(|fault| !fault.is_resharding())
                 {
                     // A server that was only slow will still grant them.
-                    link.strand(claims.iter().map(|claim| unused(&claim.name, token)));
+                    link.strand(claims.iter().map(|claim| unused(&claim.key.name, token)));
                 }
                 claimed
             };
-            let names = claims.iter().map(|claim| &claim.name[..]).collect();
+            let names = claims.iter().map(|claim| &claim.key.name[..]).collect();
             link.call_for_each(&link.claims, sent, names, call).await
         };
         self.start(claim).await.unwrap_or_default()

@@ -102,32 +102,32 @@ impl Link {
 /// The latest invalidations. A primary that has been replaced may have taken them while other instances
 /// already used its successor.
 pub(super) struct Sent {
-    /// How long it can take to notice a successor.
+    /// How long it usually takes, at most, to notice a successor.
     span: Duration,
     notices: VecDeque<(Instant, Notice)>,
-    /// When the last was sent that there was no room to keep.
-    overflow: Option<Instant>,
+    /// When the last was sent that is no longer kept.
+    forgotten: Option<Instant>,
 }
 
 impl Sent {
     pub(super) fn new(span: Duration) -> Self {
-        Self { span, notices: VecDeque::new(), overflow: None }
+        Self { span, notices: VecDeque::new(), forgotten: None }
     }
 
     fn add(&mut self, notices: Vec<Notice>) {
         let now = Instant::now();
-        while self.notices.pop_front_if(|(at, _)| now - *at > self.span).is_some() {}
         self.notices.extend(notices.into_iter().map(|notice| (now, notice)));
-        let excess = self.notices.len().saturating_sub(MOST_AHEAD);
-        self.overflow =
-            self.notices.drain(..excess).next_back().map(|(at, _)| at).or(self.overflow);
+        let old = self.notices.partition_point(|(at, _)| now - *at > self.span);
+        let excess = old.max(self.notices.len().saturating_sub(MOST_AHEAD));
+        self.forgotten =
+            self.notices.drain(..excess).next_back().map(|(at, _)| at).or(self.forgotten);
     }
 
     /// What covers all that was sent in the last `time`.
     pub(super) fn take_since(&mut self, time: Duration) -> Vec<Notice> {
         let recent = self.notices.drain(..).filter(|(at, _)| at.elapsed() < time);
         let recent = recent.map(|(_, notice)| notice).collect();
-        match self.overflow.take() {
+        match self.forgotten.take() {
             Some(at) if at.elapsed() < time => vec![Notice::All],
             _ => recent,
         }

@@ -16,7 +16,7 @@ use futures_util::future::try_join_all;
 use redis::{Cmd, cmd};
 
 use super::fault::Fault;
-use super::format::{Body, Name, Notice, Token};
+use super::format::{Body, Name, Named, Notice, Token, mark_of};
 use super::layout::Partition;
 use super::session::{Commands, Script, Session};
 
@@ -71,7 +71,7 @@ impl Recency {
 
 /// What is asked of one key.
 pub(super) struct Claim {
-    pub(super) name: Name,
+    pub(super) key: Named,
     pub(super) written: Recency,
     /// Whether a record that has expired is of use, as a fallback.
     pub(super) takes_stale: bool,
@@ -172,12 +172,16 @@ impl Protocol {
     ) -> Result<Vec<Claimed<L>>, Fault> {
         const UNREADABLE: i64 = 8;
         let keys =
-            Vec::from_iter(claims.iter().flat_map(|claim| self.keys(partition, &claim.name)));
+            Vec::from_iter(claims.iter().flat_map(|claim| self.keys(partition, &claim.key.name)));
         let complete = |call: &mut Cmd| {
             self.begin(call, session, partition, &keys);
             call.arg(&token.unwrap_or_default()[..]).arg(token.map_or(0, |_| whole_ms(self.lease)));
             call.arg(BYTES_PER_CALL);
-            claims.iter().for_each(|it| _ = call.arg(it.written.argument()).arg(it.takes_stale));
+            for Claim { key, written, takes_stale } in claims {
+                // The first release's records do not list this tag.
+                let own_mark = key.equals.as_ref().map(|equals| mark_of(&equals.tag()));
+                call.arg(written.argument()).arg(takes_stale).arg(own_mark.unwrap_or_default());
+            }
         };
         let (now, replies): (u64, Vec<(i64, u64, Vec<u8>)>) =
             session.run_script(&CLAIM, self.timeout, complete).await?;
@@ -192,7 +196,7 @@ impl Protocol {
                         now,
                     };
                 }
-                2 => Found::Leased(hold(&claim.name)),
+                2 => Found::Leased(hold(&claim.key.name)),
                 3 => Found::Busy,
                 _ => Found::Missing,
             };

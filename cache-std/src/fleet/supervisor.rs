@@ -8,6 +8,7 @@
 
 use std::convert::Infallible;
 use std::future::pending;
+use std::mem::replace;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -55,8 +56,7 @@ pub(super) async fn supervise(link: Arc<Link>) {
         let Err(fault) = supervisor.serve().await;
         let error = link.connector.error(&fault);
         // The entries go after the change, so a load that saw the old state is revoked.
-        let former =
-            link.state.change(|it| std::mem::replace(&mut it.health, Health::Down(error.clone())));
+        let former = link.state.change(|it| replace(&mut it.health, Health::Down(error.clone())));
         if let (Health::Up(_) | Health::Broken(_), Some(inbox)) = (former, &link.inbox) {
             link.monitor.count(Event::SubscriptionLost);
             inbox.post(News::Gap);
@@ -102,19 +102,17 @@ impl Supervisor<'_> {
     async fn keep_commands(&mut self, session: Session) -> Result<Infallible, Fault> {
         let link = self.link;
         let mut session = self.adopt(session).await?;
-        let is_first = link.state.change(|state| {
-            let is_first = matches!(state.health, Health::Starting);
-            if is_first {
-                state.health = Health::Up(Arc::clone(&session));
-            }
-            is_first
-        });
-        if let Some(inbox) = link.inbox.as_ref().filter(|_| !is_first) {
+        if let Some(inbox) = &link.inbox
+            && link.state.with(|state| state.health.error().is_some())
+        {
+            // A listener that calls Redis meanwhile fails at once, and so cannot wait for this.
             inbox.post(News::Gap);
             inbox.applied(inbox.last()).await;
         }
-        if !is_first {
-            link.state.change(|state| state.health = Health::Up(Arc::clone(&session)));
+        let former =
+            link.state.change(|it| replace(&mut it.health, Health::Up(Arc::clone(&session))));
+        if let (Health::Late, Some(inbox)) = (former, &link.inbox) {
+            inbox.post(News::Gap);
         }
         loop {
             let begun = Instant::now();

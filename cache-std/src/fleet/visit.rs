@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use cache_core::Tick;
 
-use super::format::{self, Body, Name, Named, Record};
+use super::format::{self, Body, Named, Record};
 use super::leases::Lease;
 use super::protocol::{Claim, Claimed, Filling, Found, Recency, whole_ms};
 use super::{Member, Portable, naming};
@@ -65,14 +65,14 @@ pub(super) async fn read<K: Portable + Hash + Eq, V: Portable>(
     keys: Vec<&K>,
 ) -> Vec<Option<(V, Duration)>> {
     let (link, monitor) = (member.link(), &member.entries.local.monitor);
-    let name = |key| Some(monitor.catch_panic("serde", || naming::name::<K>(key))??.name);
+    let name = |key| monitor.catch_panic("serde", || naming::name::<K>(key)).flatten();
     let names = Vec::from_iter(keys.into_iter().map(name));
     let claim =
-        |name: &Name| Claim { name: name.clone(), written: Recency::Whenever, takes_stale: false };
+        |key: &Named| Claim { key: key.clone(), written: Recency::Whenever, takes_stale: false };
     _ = link.connected().await;
     let (claims, asked) = (names.iter().flatten().map(claim).collect(), member.entries.now());
     let mut answers = link.claim(claims, false).await.into_iter();
-    let value = |name: Option<Name>| match name.and_then(|_| answers.next()?)?.found {
+    let value = |name: Option<Named>| match name.and_then(|_| answers.next()?)?.found {
         Found::Record(bytes, ttl) => Some((decode(monitor, &bytes)?.1?, expiry_of(asked, ttl))),
         _ => None,
     };
@@ -135,8 +135,8 @@ impl<'m, K: Portable + Hash + Eq, V: Portable> RedisVisit<'m, K, V> {
                 copy: UNLIMITED,
             }
         });
-        let (name, written) = (key.named.as_ref()?.name.clone(), key.written);
-        Some(Claim { name, written, takes_stale: std::mem::take(&mut key.takes_stale) })
+        let (named, written) = (key.named.clone()?, key.written);
+        Some(Claim { key: named, written, takes_stale: std::mem::take(&mut key.takes_stale) })
     }
 
     fn read(&mut self, place: usize, claimed: Claimed<Lease>, asked: Duration) -> Reply<V> {

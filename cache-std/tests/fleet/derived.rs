@@ -55,6 +55,19 @@ fn a_loader_does_not_build_on_a_copy_whose_notice_is_still_in_the_socket() {
 }
 
 #[test]
+fn nothing_is_shared_while_another_cache_of_the_process_cannot_hear() {
+    let server = Server::start();
+    server.run::<()>("ACL SETUSER default resetchannels &{t}:*");
+    let deaf = Cache::<u64, u64>::builder().max_entries(10).expire_after_write(AGES);
+    let deaf = deaf.fleet(with_patience(RedisTier::new(server.url(), "deaf"))).build().unwrap();
+    assert!(deaf.check_fleet().wait().is_err());
+    let cache = plain::<u64, u64>(server.tier());
+    assert_eq!((cache.get_or_insert_with(&1, || 10), server.count("value")), (10, 0));
+    drop(deaf);
+    assert_eq!((cache.get_or_insert_with(&2, || 20), server.count("value")), (20, 1));
+}
+
+#[test]
 fn a_listener_that_loads_what_was_invalidated_gets_through_a_long_backlog() {
     let (server, own) = (Server::start(), Arc::new(OnceLock::<WeakCache<u64, u64>>::new()));
     let weak = Arc::clone(&own);

@@ -9,7 +9,7 @@ use test_support::redis::{Deployment, Failover, Kind, PRIMARY};
 use test_support::{SECOND, eventually, spawn};
 
 use crate::rig::{InFleet, Instance, JoinFleet, assert_sharing, builder, catch_up, join, queries};
-use crate::server::with_patience;
+use crate::server::{BRIEF, with_patience};
 
 const KEYS: u64 = 600;
 
@@ -86,6 +86,13 @@ fn sentinels_lead_to_each_new_primary_whose_old_values_are_ignored() {
     fleet.iter().for_each(|cache| assert_reads(cache, &db));
     redis.sentinels[0].kill();
     promote_a_replica_that_missed_invalidations(&mut redis, 0, &db, &fleet);
+
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let urls = [vec![format!("redis://{}", silent.local_addr().unwrap())], redis.urls()].concat();
+    assert_reads(
+        &join(builder(Blocking, &db), RedisTier::sentinel(urls, PRIMARY, "t").timeout(BRIEF)),
+        &db,
+    );
 
     let job = Invalidator::<u64>::new(tier(&redis)).unwrap();
     job.invalidate_all().wait().unwrap();

@@ -11,7 +11,7 @@ use test_support::Flavour::Blocking;
 use test_support::origin::{Call, Origin};
 use test_support::{SECOND, eventually, explode, receive, spawn};
 
-use crate::rig::{InFleet, builder, catch_up, forget, instances, join, queries};
+use crate::rig::{InFleet, builder, catch_up, forget, instances, join, plain, queries};
 use crate::server::{AGES, Server, key_of, patient};
 
 /// Format 1, as the first release wrote it for [`prices`].
@@ -97,6 +97,20 @@ fn records_and_notices_that_the_first_release_made_are_read() {
         server.ask::<()>(&[b"PUBLISH", b"{t}:notices:0", notice]);
         eventually(|| cache.len() == left);
     }
+}
+
+#[test]
+fn a_paths_record_that_lacks_its_tag_is_read_and_invalidated_by_any_spelling() {
+    let server = Server::start();
+    let cache = plain::<PathBuf, u8>(server.tier());
+    cache.invalidate_all();
+    cache.flush_fleet().wait().unwrap();
+    let stamp = (server.run::<f64>("ZSCORE {t}:ledger all") as u64).to_be_bytes();
+    let record = [&[1], &stamp[..], &stamp, &[0; 12], &[7]].concat();
+    server.ask::<()>(&[b"SET", b"{t}:value:\x61a", &record, b"EX", b"600"]);
+    assert_eq!(cache.get_or_insert_with(Path::new("a"), || 8), 7);
+    cache.invalidate(Path::new("a/"));
+    assert_eq!(cache.get_or_insert_with(Path::new("a"), || 8), 8);
 }
 
 #[test]

@@ -1,12 +1,14 @@
 //! A Redis that is dead, frozen, forgetful or out of one instance's reach.
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::mpsc::channel;
+use std::sync::{Arc, OnceLock};
 
 use cache_std::{Cache, ManualClock, RedisTier};
 use test_support::Flavour::Blocking;
 use test_support::origin::{Call, Down, Origin};
 use test_support::tasks::{Tasks, start};
-use test_support::{SECOND, eventually, in_parallel, spawn, watchdog};
+use test_support::{SECOND, WeakFront, eventually, in_parallel, receive, spawn, watchdog};
 
 use crate::proxy::Proxy;
 use crate::rig::{
@@ -226,6 +228,25 @@ fn a_check_waits_for_a_first_connection_that_a_load_gave_up_on() {
 
     assert_eq!(check.join(), Ok(()));
     eventually(|| cache.is_empty());
+}
+
+#[test]
+fn a_listener_may_wait_for_redis_as_a_late_first_connection_ends_the_entries() {
+    let (server, db) = (Server::start(), Origin::with_rows([(1, 10)]));
+    let (own, (done, is_done)) = (Arc::new(OnceLock::<WeakFront<_, _>>::new()), channel());
+    let weak = Arc::clone(&own);
+    let listening = builder(Blocking, &db).clock(ManualClock::new()).on_removal(move |_, _, _| {
+        _ = weak
+            .get()
+            .and_then(WeakFront::upgrade)
+            .map(|cache: Instance| done.send(cache.invalidate(&2)));
+    });
+    server.signal("STOP");
+    let cache = listening.fleet(server.tier().timeout(2 * SECOND)).build().unwrap();
+    own.get_or_init(|| cache.downgrade());
+    assert_eq!(cache.load(&1), Ok(Some(10)));
+    server.signal("CONT");
+    assert_eq!(receive(&is_done), Ok(false));
 }
 
 #[test]

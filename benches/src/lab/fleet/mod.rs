@@ -1,5 +1,7 @@
 //! `lab fleet`: several processes share a Redis, which the lab starts and then mistreats.
 
+#[cfg(feature = "redis")]
+pub mod caches;
 pub mod instance;
 mod origin;
 mod servers;
@@ -7,7 +9,7 @@ mod trials;
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use self::instance::{LEASE, READERS, TTL, Tier};
 use self::origin::QUERY_TIME;
@@ -38,6 +40,7 @@ struct Figures {
 }
 
 pub fn run(deployment: Deployment) -> Result<Report> {
+    ensure!(cfg!(feature = "redis"), "this scenario needs a build with `--features redis`");
     let mut lab = Lab::start(deployment)?;
     let (alone, (_, stale_alone)) = (lab.hot_key(Tier::Off)?, lab.races(Tier::Off)?);
     let mut figures = Figures {

@@ -15,6 +15,7 @@ use anyhow::{Context, Result};
 pub const HOT_KEYS: Range<u64> = 0..10;
 pub const QUERY_TIME: Duration = Duration::from_millis(20);
 
+#[cfg(feature = "redis")]
 pub fn query(port: u16, key: u64) -> io::Result<u64> {
     let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
     stream.write_all(&key.to_be_bytes())?;

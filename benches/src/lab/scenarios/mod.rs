@@ -58,10 +58,10 @@ impl Scenario {
             Self::WriteBehind => write_behind::run(),
             Self::Costly => costly::run(),
             Self::Restart => super::restart::run(),
-            #[cfg(feature = "redis")]
+            #[cfg(unix)]
             Self::Fleet => super::fleet::run(args.deployment),
-            #[cfg(not(feature = "redis"))]
-            Self::Fleet => anyhow::bail!("this scenario needs a build with `--features redis`"),
+            #[cfg(not(unix))]
+            Self::Fleet => anyhow::bail!("this scenario needs Unix"),
         }
     }
 }

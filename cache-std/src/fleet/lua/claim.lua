@@ -1,9 +1,9 @@
 -- For each key, finds its value or takes its lease.
 --
 -- KEYS[2..] are as `keys_of` reads them. ARGV[3] is a token, ARGV[4] the time of a lease in ms, or 0
--- to take none, and ARGV[5] the bytes after which to read no more. ARGV[6..] are pairs. The first says
+-- to take none, and ARGV[5] the bytes after which to read no more. ARGV[6..] are threes. The first says
 -- when the value must have been written: after that time, or if it is negative, that long before now.
--- The second is 1 if an expired value is of use.
+-- The second is 1 if an expired value is of use. The third is a mark that counts against the value, or empty.
 --
 -- Returns the time, and for as many keys as it got to {what, ms, record}, where `what` is as in
 -- protocol.rs. A record that is FOUND has that long to live, and any other expired that long ago.
@@ -14,11 +14,11 @@ open_ledger()
 local floor, stamp = mark('all'), newest_mark()
 
 -- When a record was written and its stale window, or nothing if it has been invalidated.
-local function inspect(record)
+local function inspect(record, own_mark)
   local format, stamped, written = struct.unpack('>BI8I8', record)
   assert(format == 1 or format == 2)
   local window = format == 2 and struct.unpack('>I8', record, 18) or 0
-  if stamped >= floor and stamped <= stamp
+  if stamped >= floor and stamped <= stamp and (own_mark == '' or mark(own_mark) <= stamped)
     and not tag_invalidated(stamped, record, format == 2 and 34 or 26) then
     return written, window
   end
@@ -57,12 +57,12 @@ local function lease(anchor, lease_key, anchor_key)
   return LEASED
 end
 
-local function claim(after, takes_stale, value_key, lease_key, anchor_key)
+local function claim(after, takes_stale, own_mark, value_key, lease_key, anchor_key)
   local anchor = read_anchor(anchor_key)
   local record, flag, expired, stale = read_under(anchor, value_key), 0, 0, ''
   if record then
     bytes_left = bytes_left - #record
-    local readable, written, window = pcall(inspect, record)
+    local readable, written, window = pcall(inspect, record, own_mark)
     local ttl = redis.call('PTTL', value_key)
     if not readable or ttl < 0 then
       flag = UNREADABLE
@@ -75,9 +75,9 @@ local function claim(after, takes_stale, value_key, lease_key, anchor_key)
   return {lease(anchor, lease_key, anchor_key) + flag, expired, stale}
 end
 
-local found, count = {}, (#ARGV - 5) / 2
+local found, count = {}, (#ARGV - 5) / 3
 for i = 1, count do
-  found[i] = claim(tonumber(ARGV[4 + 2 * i]), ARGV[5 + 2 * i] == '1', keys_of(i, count))
+  found[i] = claim(tonumber(ARGV[3 + 3 * i]), ARGV[4 + 3 * i] == '1', ARGV[5 + 3 * i], keys_of(i, count))
   if bytes_left <= 0 then
     break
   end
