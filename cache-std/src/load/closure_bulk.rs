@@ -10,8 +10,8 @@ use super::access::{Loads, Reports, without_freshness};
 use super::bulk::{Bulk, Goal, Grouping, PROBES, reload_batches};
 use super::call::{self, AfterBatch, Keep, Load, tickets};
 use super::limit::{Permit, WhenFull};
-use super::split::Split;
 use super::rounds::Rounds;
+use super::split::Split;
 use super::tier::TierRequest;
 use super::{Answer, Borrowed, Loaded, Ticket};
 use crate::error::LoadError;
@@ -205,7 +205,8 @@ where
             _ = self.call(loads, Purpose::Refresh, permit, loader).await;
             return call::conclude(loads, Keep::Insert);
         };
-        let younger_than = tickets(loads).filter_map(|it| self.core.entry_info(it.key())?.age).min();
+        let younger_than =
+            tickets(loads).filter_map(|it| self.core.entry_info(it.key())?.age).min();
         let request = TierRequest { younger_than, ..TierRequest::MISS };
         let mut rounds = Rounds::new(tier, request, loads.len());
         if let Some(mut missing) = Box::pin(rounds.next(loads, Keep::Insert)).await {

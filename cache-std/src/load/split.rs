@@ -40,7 +40,8 @@ impl<E: Send + Sync + 'static> Split<E> {
     ) -> Option<&'a mut [Load<'c, K, V, E>]> {
         if let Some((part, count)) = self.last.take() {
             // A tier may have answered for the first, though the call for the rest failed.
-            let telling = &loads[part.clone().find(|&it| loads[it].ticket.is_some()).unwrap_or(part.start)];
+            let telling =
+                &loads[part.clone().find(|&it| loads[it].ticket.is_some()).unwrap_or(part.start)];
             match (&telling.ticket, &telling.answer) {
                 (None, Some(Answer::Own(Ok(_)))) => self.loaded += count,
                 (None, _) => self.failed += count,
