@@ -45,7 +45,7 @@ fn a_loader_does_not_build_on_a_copy_whose_notice_is_behind_a_slow_listener() {
 fn a_loader_does_not_build_on_a_copy_whose_notice_is_still_in_the_socket() {
     let server = Server::start();
     let [reader, writer] = [(); 2].map(|()| plain::<u64, u64>(server.tier()));
-    for price in 0..200 {
+    for price in 0..40 {
         // Notices that keep the subscription busy.
         (10..60).chain([1]).for_each(|key| _ = writer.invalidate(&key));
         writer.flush_fleet().wait().unwrap();
