@@ -119,7 +119,7 @@ impl<K, V, P: Platform> Cleanup<'_, K, V, P> {
             shard.report(
                 &mut self.notices,
                 |slot, key, value, cause| {
-                    listener(key, value, cause, engine.begin_notice(shard, slot, cause));
+                    listener(key, value, cause, engine.begin_notice(shard, slot));
                 },
                 |hash| engine.end_notice(shard, hash),
             );
@@ -263,7 +263,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         drop(state);
         let _nested = Nested::enter(&self.platform);
         let _owed = Owed(self, shard, entry.slot.header().hash);
-        listener(&entry.key(), &entry.value(), cause, self.begin_notice(shard, entry.slot, cause));
+        listener(&entry.key(), &entry.value(), cause, self.begin_notice(shard, entry.slot));
     }
 
     /// [`Self::report_kept`] for any unsaved entry of `key`. Says whether there was one.

@@ -23,16 +23,20 @@ impl<K, V, P: Platform> Engine<K, V, P> {
 
     #[inline(never)]
     fn record_miss(&self, shard: &Shard<K, V, P::Lock>, hash: ShortHash) {
-        // A cache with room to spare rejects nothing, and its misses need write no shared line.
-        if self.budget.room() > self.budget.max() / NEARLY_FULL_FRACTION {
-            return;
-        }
-        // An interrupt handler that writes would spin for ever on a lock that this read held.
+        // An interrupt handler would spin for ever on a lock that the code below it holds. Without 64-bit
+        // atomics, even the budget has one.
         if !self.platform.threads().may_block_in_reads() {
             shard.watch().note(hash);
-        } else if let Some(mut state) = shard.try_lock() {
+        } else if self.may_be_rejecting()
+            && let Some(mut state) = shard.try_lock()
+        {
             self.record_miss_in(shard, &mut state, hash);
         }
+    }
+
+    /// A cache with room to spare rejects nothing, and its misses need write no shared line.
+    fn may_be_rejecting(&self) -> bool {
+        self.budget.room() <= self.budget.max() / NEARLY_FULL_FRACTION
     }
 
     /// `state` is that of `shard`. The locks of other shards are only tried.
@@ -58,7 +62,9 @@ impl<K, V, P: Platform> Writer<'_, K, V, P> {
     pub(super) fn record_noted_misses(&mut self) {
         if !self.engine.platform.threads().may_block_in_reads() {
             for hash in self.shard.watch().take_notes() {
-                self.engine.record_miss_in(self.shard, &mut self.state, hash);
+                if self.engine.may_be_rejecting() {
+                    self.engine.record_miss_in(self.shard, &mut self.state, hash);
+                }
             }
         }
     }

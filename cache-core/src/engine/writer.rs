@@ -137,9 +137,21 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
             Some(vacant) => Ok(self.update::<true>(old, vacant, write, entry)),
             None => {
                 let stored = Stored::over(self.remove(old, RemovalCause::Replaced));
-                self.add(write, entry).map(|_| stored)
+                let added = self.add(write, entry);
+                added.inspect_err(|_| self.leave_empty(old, write)).map(|_| stored)
             }
         }
+    }
+
+    /// Sees to the notice of `old`, which was removed for a `write` that stores nothing.
+    #[cold]
+    pub(super) fn leave_empty(&mut self, old: Position, write: &Write) {
+        self.engine.make_notice_last(
+            self.shard,
+            &mut self.state.claims,
+            write.draft.hash,
+            old.handle,
+        );
     }
 
     /// Publishes an entry that has been paid for, and takes over the standing of `old`.

@@ -20,7 +20,8 @@ use crate::time::{Clock, Tick};
 /// A [`Platform`] for any target with compare-and-swap.
 ///
 /// Writers spin, so an interrupt handler must not write to a cache that the code it interrupts
-/// writes to. Having no thread-local storage, each read borrows an epoch handle from a shared pool.
+/// writes to. On a target with no 64-bit atomics, deadlines have locks too, so there it must not read one
+/// with time settings either. Having no thread-local storage, each read borrows an epoch handle from a shared pool.
 pub struct SpinPlatform<C> {
     clock: C,
     handles: HandlePool,

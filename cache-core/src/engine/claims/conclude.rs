@@ -150,6 +150,7 @@ impl<K: Eq, V, P: Platform> Precondition<K, V, P> for WriteThrough<'_, '_, K, V,
         claims.revoke_others(write.draft.hash, ticket.key(), Revoker::Blind);
         if let Some(old) = old.filter(|_| !is_valid) {
             writer.remove(old, RemovalCause::Replaced);
+            writer.leave_empty(old, write);
         }
         is_valid
     }

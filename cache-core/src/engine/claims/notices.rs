@@ -171,6 +171,16 @@ impl<V, R: RawMutex> Notices<V, R> {
         self.0.iter_hash_mut(hash.widen()).filter(move |notice| notice.hash == hash)
     }
 
+    /// Has the notice of `entry`, which `own` owes, wait for those of `hash` that other threads owe.
+    fn follow(&mut self, board: &Board, hash: ShortHash, own: LoadId, entry: Handle) {
+        board.move_to(self, |word| hash_of(word) == hash);
+        for notice in self.of(hash).filter(|notice| notice.is_of_other_thread(own)) {
+            if notice.followers.try_reserve(1).is_ok() {
+                notice.followers.push(Follower { entry, ahead: notice.count });
+            }
+        }
+    }
+
     /// Strikes off one notice. The waiters look again once they are dropped, which must be after the
     /// lock is released.
     fn take(&mut self, hash: ShortHash, owed_by: LoadId) -> Option<Waiters<V, R>> {
@@ -218,6 +228,22 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         cause != RemovalCause::Replaced && self.config.notice_order == NoticeOrder::RemovalLast
     }
 
+    /// Orders the notice of a replaced `entry` as a removal's, since no value has taken its place.
+    #[cold]
+    pub(in crate::engine) fn make_notice_last(
+        &self,
+        shard: &Shard<K, V, P::Lock>,
+        claims: &mut Claims<K, V, P::Lock>,
+        hash: ShortHash,
+        entry: Handle,
+    ) {
+        if let Some(thread) = self.platform.thread()
+            && self.config.notice_order == NoticeOrder::RemovalLast
+        {
+            claims.notices.follow(&shard.board, hash, LoadId::of_thread(thread), entry);
+        }
+    }
+
     #[inline(never)]
     fn owe_notice_slowly(
         board: &Board,
@@ -228,12 +254,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     ) {
         let own = LoadId::of_thread(thread);
         if let Some(entry) = follower {
-            board.move_to(notices, |word| hash_of(word) == hash);
-            for notice in notices.of(hash).filter(|notice| notice.is_of_other_thread(own)) {
-                if notice.followers.try_reserve(1).is_ok() {
-                    notice.followers.push(Follower { entry, ahead: notice.count });
-                }
-            }
+            notices.follow(board, hash, own, entry);
         }
         if notices.of(hash).next().is_some() || !board.post(word(hash, thread)) {
             notices.add(hash, own);
@@ -246,10 +267,9 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         &self,
         shard: &Shard<K, V, P::Lock>,
         slot: Slot<'_>,
-        cause: RemovalCause,
     ) -> NoticeId {
         let (hash, entry) = (slot.header().hash, slot.handle());
-        if self.follows(cause)
+        if self.config.notice_order == NoticeOrder::RemovalLast
             && let Some(thread) = self.platform.thread()
             && !shard.board.has(|found| found == word(hash, thread))
         {

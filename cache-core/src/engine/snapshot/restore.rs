@@ -102,6 +102,9 @@ impl<'e, K: Eq, V, P: Platform> Restore<'e, K, V, P> {
         let lifetime = Lifetime { expire: life, refresh: times.and_then(SavedTimes::refresh_age) };
         let (mut write, own) = (engine.new_write(hash), Own::lifetime(lifetime));
         engine.prepare(engine.shard(hash), &mut write, &key, &value, own.as_ref(), Timing::Exact);
+        if write.draft.is_turned_away {
+            return Err(NotRestored::NoRoom);
+        }
 
         let (draft, tags) = (&mut write.draft, &mut write.tags);
         let now = draft.written;

@@ -125,6 +125,33 @@ fn a_blocking_listener_hears_of_a_keys_last_value_last() {
 }
 
 #[test]
+fn a_value_whose_successor_is_refused_is_heard_of_last() {
+    let ((enter, entered), (go, gone), heard) = (channel(), channel::<()>(), Notices::new());
+    let (log, gone) = (heard.clone(), Mutex::new(gone));
+    let cache =
+        Cache::<u64, u64>::builder().max_entries(9).on_removal(move |&key, &value, cause| {
+            if value == 5 {
+                enter.send(()).unwrap();
+                _ = gone.lock().unwrap().recv();
+            }
+            log.push((key, value, cause));
+        });
+    let cache = cache.build().unwrap();
+    cache.insert(1, 5);
+    let (first, last) = (cache.clone(), cache.clone());
+    let replacer = spawn(move || _ = first.insert(1, 6));
+    receive(&entered);
+    let refused = spawn(move || _ = last.insert_for(1, 7, std::time::Duration::ZERO));
+    eventually(|| !cache.contains_key(&1));
+    // Gives a notice that does not wait the time to get ahead.
+    (0..100).for_each(|_| std::thread::yield_now());
+    drop(go);
+    replacer.join();
+    refused.join();
+    assert_eq!(values(&heard), [5, 6]);
+}
+
+#[test]
 fn a_blocking_listener_saves_no_older_value_over_that_of_a_removal() {
     let heard = Notices::new();
     let log = heard.clone();

@@ -34,6 +34,15 @@ fn writes_are_refused_and_loads_wait_until_it_catches_up() {
     assert_eq!((stored, cache.len()), (MOST_WAITING + 1, 0));
     assert_eq!((cache.insert(2, 1), cache.compute(&3, |_| Change::Put(1))), (refused, None));
 
+    #[cfg(feature = "snapshot")]
+    {
+        let (old, options, mut bytes) =
+            (Cache::new(9), cache_std::SnapshotOptions::new(), Vec::new());
+        old.insert_for(7u64, 1u64, test_support::YEAR);
+        old.save_to(&mut bytes, &options).unwrap();
+        assert_eq!(cache.restore_from(&bytes[..], &options).unwrap().no_room, 1);
+    }
+
     let shared = cache.clone();
     let fallible = spawn(move || shared.get_or_load(&4, || Ok::<_, Down>(1)));
     let infallible = start(cache.get_or_insert_with_async(&5, async || 1));
