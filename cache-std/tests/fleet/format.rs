@@ -15,9 +15,16 @@ use crate::rig::{InFleet, builder, catch_up, forget, instances, join, plain, que
 use crate::server::{AGES, Server, key_of, patient};
 
 /// Format 1, as the first release wrote it for [`prices`].
-const FIXTURE_STAMP: &[u8] = b"1798610000000000";
-const FIXTURE_RECORDS: [(&[u8], &[u8]); 2] = [(b"", b""), (b"", b"")];
-const FIXTURE_NOTICES: [&[u8]; 3] = [b"", b"", b""];
+const FIXTURE_STAMP: &[u8] = b"1798613827048036";
+const FIXTURE_RECORDS: [(&[u8], &[u8]); 2] = [
+(b"{t}:value:ctea", b"\x01\x00\x06c\xd4j?\xd2d\x00\x06c\xd4j?\xd5\x0e\x00\x00\x00\x00\x05\xf5\xe1\x00\x00\x00\x00\x02\x00\x00\x00\x01a\x00\x00\x00\x02bc\x82\x19\x01\xf4ctea"),
+(b"{t}:value:dnone", b"\x01\x00\x06c\xd4j?\xd2d\x00\x06c\xd4j?\xebh\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00"),
+];
+const FIXTURE_NOTICES: [&[u8]; 3] = [
+    b"\x01\x8f\xfa.z\xea\x18BB\xf3=H\xbb@\xe2\xc6\tkctea",
+    b"\x01\x8f\xfa.z\xea\x18BB\xf3=H\xbb@\xe2\xc6\ttbc",
+    b"\x01\x8f\xfa.z\xea\x18BB\xf3=H\xbb@\xe2\xc6\ta",
+];
 
 type Prices = LoadingCache<String, (u32, String), (), NoStore, Fleet>;
 
