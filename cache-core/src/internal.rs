@@ -127,6 +127,11 @@ where
         self.engine.any_notice(passed)
     }
 
+    /// Shows `each` the keys that were [inserted](Self::insert_tagged) with `tag`, and rarely others.
+    pub fn keys_given(&self, tag: &str, each: impl FnMut(&K)) {
+        self.engine.keys_given(crate::engine::tags::Tag::of(tag), each);
+    }
+
     /// [`invalidate_all`](Self::invalidate_all), but an entry that has a stale window only expires.
     pub fn expire_now(&self) {
         self.engine.expire_now();

@@ -53,6 +53,8 @@
 //! | `redis-tls` | The same with `rediss://` URLs, through rustls |
 
 mod builder;
+#[cfg(any(feature = "redis", feature = "snapshot"))]
+mod digest;
 mod error;
 #[cfg(feature = "redis")]
 mod fleet;

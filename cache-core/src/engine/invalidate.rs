@@ -1,11 +1,13 @@
 //! Removes a key, or sweeps many out, a shard at a time in short holds of its lock.
 
+use alloc::vec::Vec;
+
 use equivalent::Equivalent;
 
 use super::cleanup::Cleanup;
 use super::{Engine, Writer};
 use crate::engine::claims::{Revoker, Scope};
-use crate::engine::tags::Tag;
+use crate::engine::tags::{Lineage, Tag};
 use crate::hash::{KeyHash, ShortHash};
 use crate::outcome::RemovalCause;
 use crate::platform::Platform;
@@ -76,6 +78,27 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         );
         drop(sweep);
         self.release_memory();
+    }
+
+    /// Shows `each` the keys that were inserted with `tag`, and rarely others. No lock is held.
+    pub(crate) fn keys_given(&self, tag: Tag, mut each: impl FnMut(&K)) {
+        for shard in self.shards.iter() {
+            let (mut after, until) = (Some(Lineage::default()), shard.lock().tags.newest());
+            while let Some(start) = after.take() {
+                let (state, mut hashes) = (shard.lock(), Vec::new());
+                for (lineage, handle) in state.tags.between(tag, start, until).take(TAGGED_PER_HOLD)
+                {
+                    after = Some(lineage);
+                    if state.tags.given(handle).contains(&tag) {
+                        hashes.push(state.slot(handle).header().hash);
+                    }
+                }
+                drop(state);
+                hashes
+                    .into_iter()
+                    .for_each(|hash| self.keys_with_hash(shard.index, hash, &mut each));
+            }
+        }
     }
 
     /// Returns how many live entries were removed.

@@ -4,6 +4,7 @@ use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
 use alloc::vec::Vec;
 use core::hash::Hasher;
+use core::ops::Bound;
 
 use crate::raw::directory::Handle;
 
@@ -152,6 +153,18 @@ impl TagIndex {
     pub(crate) fn any(&self, tag: Tag, until: Lineage) -> Option<Handle> {
         let mut tagged = self.maps.as_ref()?.by_tag.range((tag, Lineage::default())..=(tag, until));
         tagged.next().map(|(_, &handle)| handle)
+    }
+
+    /// The entries with `tag` whose lineage is later than `after` and no later than `until`, in that order.
+    pub(crate) fn between(
+        &self,
+        tag: Tag,
+        after: Lineage,
+        until: Lineage,
+    ) -> impl Iterator<Item = (Lineage, Handle)> {
+        let range = (Bound::Excluded((tag, after)), Bound::Included((tag, until)));
+        let tagged = self.maps.iter().flat_map(move |maps| maps.by_tag.range(range));
+        tagged.map(|(&(_, lineage), &handle)| (lineage, handle))
     }
 
     /// Checks that the two directions agree, and returns the tagged entries.

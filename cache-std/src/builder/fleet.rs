@@ -41,7 +41,7 @@ where
     /// # Ok::<(), cache_std::ConfigError>(())
     /// ```
     pub fn fleet(mut self, redis: impl Into<Option<RedisTier>>) -> Self {
-        self.common.tier = redis.into().map(joining);
+        self.common.tier = Some(redis.into().map(joining));
         self
     }
 }
@@ -74,7 +74,7 @@ where
         mut self,
         redis: impl Into<Option<RedisTier>>,
     ) -> Loading<K, V, S, Kind, W, Fleet> {
-        self.common.tier = redis.into().map(joining);
+        self.common.tier = Some(redis.into().map(joining));
         self.marked()
     }
 }

@@ -35,6 +35,7 @@ use crate::platform::random;
 use crate::runtime::maintenance::MaintenanceThread;
 use crate::runtime::platform::StdPlatform;
 use crate::runtime::rejoin::Rejoin;
+use crate::runtime::timer::NEVER;
 
 /// The settings of a cache. Start with [`Cache::builder`].
 ///
@@ -65,7 +66,8 @@ struct CommonSettings<K, V> {
     maintenance: Option<Duration>,
     /// A copy of `expire_after_write`, for a tier.
     ttl: Option<Duration>,
-    tier: Option<MakeTier<K, V>>,
+    /// What makes the tier, if it has one, of a cache that was given a `fleet`.
+    tier: Option<Option<MakeTier<K, V>>>,
     loads: LoadSettings<K>,
 }
 
@@ -379,6 +381,14 @@ where
         let CommonSettings { name, time, listeners, stats, maintenance, ttl, tier, loads } =
             self.common;
         loads.check()?;
+        // Also with no Redis, so that what builds on a laptop builds in production.
+        let ttl = ttl.filter(|&ttl| ttl < NEVER);
+        if tier.is_some() && ttl.is_none() {
+            let problem =
+                "needs an `expire_after_write` that ends, so that nothing stays in Redis for ever";
+            return Err(ConfigError::new("fleet", problem));
+        }
+        let tier = tier.flatten().zip(ttl);
         not_zero("maintenance_interval", maintenance)?;
         let monitor = Arc::new(Monitor::new(name, stats.then(|| time.clone())));
         let mut config = self.config.overdue_after(loads.overdue_after());
@@ -403,7 +413,7 @@ where
         });
         let cache = Cache { core: cache_core::Cache::new(config, platform, self.hasher)?, shield };
         listener.inspect(|listener| listener.attach(&cache.core));
-        if let Some((make, shield)) = tier.zip(cache.shield.as_ref()) {
+        if let Some(((make, ttl), shield)) = tier.zip(cache.shield.as_ref()) {
             let (platform, settings) = (cache.core.platform(), &shield.settings);
             let local = LocalCache::new(&cache.core, settings.filter.clone());
             let (time, stale_if_error) = (platform.time.clone(), settings.stale_if_error);

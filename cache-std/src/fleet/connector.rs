@@ -106,7 +106,15 @@ impl Connector {
     /// A session, and a client of the server that carries its notices.
     pub(super) async fn connect(self: Arc<Self>) -> Result<(Session, Client), Fault> {
         let location = self.locate(&mut None).await;
-        let Node { client, connection, run_id, slots } = self.reach().await?;
+        let Node { client, connection, run_id, slots } = self.reach().await.map_err(|fault| {
+            let is_named = matches!(self.settings.deployment, Deployment::Sentinel(_));
+            match location.as_ref().filter(|primary| is_named && !primary.is_empty()) {
+                Some(primary) if !matches!(fault, Fault::Late(_)) => {
+                    Fault::other(format_args!("the primary at {}: {fault}", primary.join(":")))
+                }
+                _ => fault,
+            }
+        })?;
         let (info, namespace) = (client.get_connection_info(), &self.settings.namespace);
         let database = info.redis_settings().db();
         let session = |commands, layout| Session {

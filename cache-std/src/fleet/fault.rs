@@ -20,9 +20,9 @@ impl Fault {
 
     /// Whether a cluster is moving the call's slot, which says nothing of its health.
     pub(super) fn is_resharding(&self) -> bool {
-        use ServerErrorKind::{Ask, Moved, TryAgain};
+        use ServerErrorKind::{Ask, TryAgain};
         matches!(self, Self::Redis(error)
-            if matches!(error.kind(), ErrorKind::Server(TryAgain | Ask | Moved)))
+            if matches!(error.kind(), ErrorKind::Server(TryAgain | Ask)))
     }
 }
 
@@ -36,6 +36,10 @@ impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Late(limit) => write!(f, "no answer within {limit:?}"),
+            // The cluster's client gives up with the last redirection, and not with why it could not follow it.
+            Self::Redis(error) if error.kind() == ErrorKind::Server(ServerErrorKind::Moved) => {
+                write!(f, "cannot reach the primary of a slot ({error})")
+            }
             Self::Redis(error) => error.fmt(f),
             Self::Other(cause) => f.write_str(cause),
         }

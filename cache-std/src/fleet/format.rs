@@ -71,7 +71,7 @@ impl Body {
         Some(Self { format, bytes })
     }
 
-    /// With bytes in the value's place that are no CBOR, for a value that cannot be encoded. They tell
+    /// With bytes in the value's place that are no CBOR, for a value that would not come back the same. They tell
     /// the other instances not to wait for each other's loads.
     pub(super) fn undecodable(mut self) -> Self {
         self.bytes.push(0xff);

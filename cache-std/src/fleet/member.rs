@@ -20,7 +20,6 @@ use crate::load::tier::{Boxed, Invalidation, Tier, TierContext, TierRequest, Vis
 use crate::platform::clock::TimeSource;
 use crate::runtime::Watched;
 use crate::runtime::rejoin::skipped_time;
-use crate::runtime::timer::NEVER;
 use crate::sync::fork::PerProcess;
 
 pub(crate) struct Member<K, V> {
@@ -57,10 +56,6 @@ impl<K: Portable + Hash + Eq, V: Portable> Member<K, V> {
     ) -> Result<Self, ConfigError> {
         let TierContext { local, time, ttl, stale_if_error } = context;
         let connector = Connector::new(settings)?;
-        let ttl = ttl.filter(|&ttl| ttl < NEVER).ok_or(ConfigError::new(
-            "fleet",
-            "needs an `expire_after_write` that ends, so that nothing stays in Redis for ever",
-        ))?;
         let entries =
             Arc::new(Entries { local, time, stale_if_error, last_gap: Watched::default() });
         let member = Self { threads: PerProcess::default(), entries, connector, ttl };
@@ -132,6 +127,10 @@ impl<K: Portable + Hash + Eq, V: Portable> Tier<K, V> for Member<K, V> {
     }
 
     fn announce(&self, invalidation: Invalidation<'_, K>) {
+        if let Invalidation::Tag(tag) = invalidation {
+            // Redis knows only the rule's tags, and may have an older value of such a key.
+            self.entries.local.keys_given(tag, |key| self.announce(Invalidation::Key(key)));
+        }
         let notice = self.notice_of(invalidation);
         // The others do so as they hear of it.
         self.entries.glimpse(&notice);

@@ -12,6 +12,7 @@ use super::format::{self, Body, Named, Record};
 use super::leases::Lease;
 use super::protocol::{Claim, Claimed, Filling, Found, Recency, whole_ms};
 use super::{Member, Portable, naming};
+use crate::digest::same_as;
 use crate::load::Ticket;
 use crate::load::call::{Keep, end_with};
 use crate::load::tier::{Boxed, Leasing, Reply, TierRequest, Visit};
@@ -273,8 +274,10 @@ impl<'m, K: Portable + Hash + Eq, V: Portable> RedisVisit<'m, K, V> {
         let ttl_ms = u64::try_from(ttl.as_millis()).ok().filter(|&ms| ms > 0)?;
         let head = Body::begin(whole_ms(window), refresh, &tags)?;
         let encode = || {
-            let mut body = head.clone();
-            value.map_or(Some(()), |value| format::encode(value, &mut body.bytes)).map(|()| body)
+            let (mut body, Some(value)) = (head.clone(), value) else { return Some(head.clone()) };
+            let is_same = same_as(value);
+            format::encode(value, &mut body.bytes)?;
+            is_same(&format::decode(&body.bytes[head.bytes.len()..])?).then_some(body)
         };
         let body = self.monitor().catch_panic("serde", encode).flatten().unwrap_or_else(|| {
             self.monitor().count(Event::SharedError);

@@ -19,7 +19,8 @@ impl<K, V, S> Cache<K, V, S> {
     /// With no [fleet](crate::Builder::fleet), this and the methods like it succeed at once.
     ///
     /// ```
-    /// let names = cache_std::Cache::<u64, String>::builder().max_entries(100).fleet(None).build()?;
+    /// let settings = cache_std::Cache::<u64, String>::builder().max_entries(100);
+    /// let names = settings.expire_after_write(std::time::Duration::from_secs(60)).fleet(None).build()?;
     /// names.check_fleet().wait()?;
     /// names.invalidate(&42);
     /// futures_executor::block_on(async { names.flush_fleet().await })?;

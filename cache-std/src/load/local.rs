@@ -21,6 +21,7 @@ trait Entries<K, V>: Send + Sync {
     fn invalidate_tag(&self, tag: &str);
     fn invalidate_all(&self);
     fn expire_now(&self);
+    fn keys_given(&self, tag: &str, each: &mut dyn FnMut(&K));
 }
 
 impl<K, V, S> Entries<K, V> for WeakCache<K, V, StdPlatform, S>
@@ -52,6 +53,10 @@ where
 
     fn expire_now(&self) {
         self.upgrade().inspect(Cache::expire_now);
+    }
+
+    fn keys_given(&self, tag: &str, each: &mut dyn FnMut(&K)) {
+        self.upgrade().inspect(|cache| cache.keys_given(tag, each));
     }
 }
 
@@ -116,6 +121,11 @@ impl<K, V> LocalCache<K, V> {
     /// Invalidates everything, but leaves the entries as fallbacks.
     pub(crate) fn expire_now(&self) {
         self.monitor.catch_panic("invalidate", || self.entries.expire_now());
+    }
+
+    /// Shows `each` the keys that were inserted with `tag`.
+    pub(crate) fn keys_given(&self, tag: &str, mut each: impl FnMut(&K)) {
+        self.monitor.catch_panic("hash", || self.entries.keys_given(tag, &mut each));
     }
 
     pub(crate) fn has_filter(&self) -> bool {

@@ -24,7 +24,7 @@ pub(crate) type Boxed<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 pub(crate) struct TierContext<K, V> {
     pub(crate) local: LocalCache<K, V>,
     pub(crate) time: TimeSource,
-    pub(crate) ttl: Option<Duration>,
+    pub(crate) ttl: Duration,
     pub(crate) stale_if_error: Option<Duration>,
 }
 

@@ -14,6 +14,6 @@ pub(crate) mod timer;
 pub(crate) mod wait_graph;
 mod watched;
 
-pub(crate) use self::block_on::block_on;
+pub(crate) use self::block_on::{block_on, is_blocked};
 pub(crate) use self::running::{HandOff, Running, end_load, inside, is_inside, running, wait_on};
 pub(crate) use self::watched::{End, Receiver, Sender, Watched, either, oneshot};

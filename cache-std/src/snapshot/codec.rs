@@ -9,7 +9,6 @@
 
 use std::any::type_name;
 use std::fmt::Display;
-use std::mem::discriminant;
 
 use cache_core::Blob;
 use rmp::Marker;
@@ -17,8 +16,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::SnapshotError;
-use super::digest::digest;
 use super::format::Encoding;
+use crate::digest::same_as;
 
 /// The deepest nesting of arrays and maps. Decoding recurses, and must fit a thread's stack.
 const MAX_DEPTH: usize = 256;
@@ -72,13 +71,7 @@ where
     ) -> Result<[&'a [u8]; 2], SnapshotError> {
         encode(key, key_bytes, |copy| copy == key)
             .map_err(|cause| SnapshotError::Unencodable(blame::<K>("key", &cause)))?;
-        let before = digest(value);
-        let is_same = |copy: &V| {
-            // One that changes by itself, as a counter behind an `Arc` does, cannot be compared.
-            discriminant(copy) == discriminant(value)
-                && (digest(copy) == before || digest(value) != before)
-        };
-        encode(value, value_bytes, is_same)
+        encode(value, value_bytes, same_as(value))
             .map_err(|cause| SnapshotError::Unencodable(blame::<V>("value", &cause)))?;
         Ok([key_bytes, value_bytes])
     }

@@ -95,7 +95,9 @@ impl fmt::Display for SnapshotError {
             Self::TooOld { age: None, .. } => f.write_str(
                 "the snapshot may be older than `max_age`: the system's time is before its save",
             ),
-            Self::Unencodable(cause) => write!(f, "cannot save {cause}"),
+            Self::Unencodable(cause) => {
+                write!(f, "cannot save {cause} (`skip_unencodable` leaves such entries out)")
+            }
             Self::Undecodable(cause) => write!(f, "cannot restore {cause}"),
         }
     }

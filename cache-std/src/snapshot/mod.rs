@@ -11,7 +11,6 @@
 //! ```
 
 mod codec;
-mod digest;
 mod downtime;
 mod error;
 mod file;

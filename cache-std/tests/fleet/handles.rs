@@ -79,6 +79,18 @@ fn a_predicate_that_matches_more_than_the_outbox_holds_invalidates_nothing_else(
 }
 
 #[test]
+fn a_tag_that_an_insert_gave_takes_the_older_shared_value_with_it() {
+    let server = Server::start();
+    let (cache, keys) = (plain::<u64, u64>(server.tier()), Vec::from_iter(0..500));
+    let rows =
+        |value| move |keys: Vec<u64>| Ok::<_, ()>(keys.into_iter().map(move |key| (key, value)));
+    cache.get_or_load_many(&keys, rows(10)).unwrap();
+    keys.iter().for_each(|&key| _ = cache.insert_tagged(key, 11, ["mine"]));
+    assert_eq!(cache.invalidate_tag("mine"), 500);
+    assert_eq!(cache.get_or_load_many(&keys, rows(12)), Ok(vec![Some(12); 500]));
+}
+
+#[test]
 fn a_load_that_a_predicate_revoked_is_not_shared() {
     let (server, db) = (Server::start(), Origin::with_rows([(1, 10)]));
     let [cache] = instances(Blocking, &server, &db);

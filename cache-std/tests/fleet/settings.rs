@@ -48,6 +48,7 @@ fn settings_that_make_no_sense_are_named() {
         let error = endless.load_with(db.clone()).fleet(tier()).build().unwrap_err();
         assert!(error.to_string().contains("expire_after_write"), "{error}");
     }
+    assert_eq!(plain().fleet(None).build().unwrap_err().setting(), "fleet");
 }
 
 #[test]

@@ -90,3 +90,14 @@ fn nobody_waits_for_a_lease_behind_a_value_that_does_not_come_back() {
         assert_eq!(holder.join(), value);
     }
 }
+
+#[test]
+fn a_value_that_would_come_back_changed_is_not_shared() {
+    let server = Server::start();
+    let [a, b]: [Cache<u64, Option<Option<u8>>>; 2] = [(); 2].map(|()| plain(server.tier()));
+    _ = (a.get_or_insert_with(&1, || Some(None)), a.get_or_insert_with(&2, || Some(Some(2))));
+    assert_eq!(
+        [1, 2].map(|key| b.get_or_insert_with(&key, || Some(Some(9)))),
+        [Some(Some(9)), Some(Some(2))]
+    );
+}

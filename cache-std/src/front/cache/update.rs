@@ -112,6 +112,9 @@ where
     /// turns, in the order that they came, so each sees what the one before left. Other keys, reads and
     /// other kinds of write never wait for it.
     ///
+    /// Like a load, it waits for the listener to finish with the key. An async listener needs a free thread
+    /// of the executor for that, so a task should await [`compute_once_async`](Self::compute_once_async).
+    ///
     /// If an insert or an invalidation of the key comes while `decide` runs, that wins, as does a compute
     /// of the key inside `decide`. The new value is then returned but not stored, and the listener hears
     /// of it as [`NotStored`](crate::RemovalCause::NotStored). If the old value expires or is evicted

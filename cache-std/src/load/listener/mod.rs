@@ -15,9 +15,11 @@
 mod lines;
 mod worker;
 
+use std::future::{pending, poll_fn};
 use std::hash::{BuildHasher, Hash};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::task::Poll;
 use std::time::Duration;
 
 use cache_core::RemovalCause;
@@ -30,7 +32,7 @@ use crate::monitor::Monitor;
 use crate::platform::clock::TimeSource;
 use crate::runtime::spawner::{Spawner, Task};
 use crate::runtime::timer::Timer;
-use crate::runtime::{Watched, block_on, either, is_inside, wait_on};
+use crate::runtime::{Watched, block_on, either, is_blocked, is_inside, wait_on};
 use crate::sync::thread::{self, ThreadId};
 
 /// Notices that may wait for a worker. It holds a burst, such as that of an expiry.
@@ -221,7 +223,13 @@ impl<K: Send + Sync + 'static, V: Send + Sync + 'static> AsyncListener<K, V> {
                 self.workers_lost.until(|lost| (*lost != seen).then_some(())).await;
             }
         };
-        either(wait_on(self.id, end), cannot_spawn).await
+        // tokio keeps a thread's newest task from its other threads, until a newer one comes.
+        let let_others_run_workers = async {
+            poll_fn(|_| if is_blocked() { Poll::Ready(()) } else { Poll::Pending }).await;
+            self.monitor.catch_panic("spawner", || self.settings.spawner.spawn(Box::pin(async {})));
+            pending().await
+        };
+        either(either(wait_on(self.id, end), cannot_spawn), let_others_run_workers).await
     }
 
     pub(super) async fn room_for_load(self: &Arc<Self>) {

@@ -133,3 +133,20 @@ async fn tokio_spawn_loses_no_notice_of_a_plain_thread() {
     assert!(spawn(move || shared.invalidate(&1)).join());
     assert_eq!(cache.get_or_insert_with_async(&1, async || sum.load(SeqCst)).await, 77);
 }
+
+#[test]
+fn a_blocking_call_in_a_task_lets_another_thread_run_the_listener_that_it_waits_for() {
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).build().unwrap();
+    let handle = runtime.handle().clone();
+    let (builder, sum) = summing(move |task: Task| _ = handle.spawn(task));
+    let cache = builder.build().unwrap();
+    let task = runtime.spawn(async move {
+        cache.insert(1, 5);
+        cache.invalidate(&1);
+        cache.compute_once(&1, |_| Change::Put(sum.load(SeqCst)))
+    });
+    // A runtime whose thread hangs could not be dropped.
+    let runtime = std::mem::ManuallyDrop::new(runtime);
+    assert_eq!(test_support::watchdog(move || block_on(task).unwrap()), Some(5));
+    drop(std::mem::ManuallyDrop::into_inner(runtime));
+}

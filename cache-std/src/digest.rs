@@ -4,13 +4,25 @@
 //! `Some`, the names of types and the widths of numbers. The order of the items of a sequence or map does
 //! not count, since a hashed collection comes back in another.
 
+use std::mem::discriminant;
+
 use serde::ser::{self, Serialize};
 
 /// The error of a value that does not serialize. Encoding it will find the cause.
 type Failed = std::fmt::Error;
 
+/// A test of whether a copy, which is encoded after this call, is the same as `value`.
+pub(crate) fn same_as<V: Serialize>(value: &V) -> impl Fn(&V) -> bool {
+    let before = digest(value);
+    // One that changes by itself, as a counter behind an `Arc` does, cannot be compared.
+    move |copy| {
+        discriminant(copy) == discriminant(value)
+            && (digest(copy) == before || digest(value) != before)
+    }
+}
+
 /// `None` if `value` cannot be serialized.
-pub(super) fn digest<T: Serialize + ?Sized>(value: &T) -> Option<u64> {
+fn digest<T: Serialize + ?Sized>(value: &T) -> Option<u64> {
     value.serialize(Digest(0)).ok()
 }
 
