@@ -13,6 +13,7 @@ use equivalent::Equivalent;
 use crate::cache::Cache;
 use crate::config::{Config, ConfigError};
 pub use crate::config::{NoticeId, NoticeOrder, NoticeQueue, Timeout};
+use crate::engine::Tag;
 use crate::engine::claims::{Claim, Failure, Flight, Outcome, Recalled, Ticket};
 pub use crate::engine::claims::{Computing, Hit, Joining, OwedNotice, Turn};
 pub use crate::engine::snapshot::{
@@ -129,7 +130,7 @@ where
 
     /// Shows `each` the keys that were [inserted](Self::insert_tagged) with `tag`, and rarely others.
     pub fn keys_given(&self, tag: &str, each: impl FnMut(&K)) {
-        self.engine.keys_given(crate::engine::tags::Tag::of(tag), each);
+        self.engine.keys_given(Tag::of(tag), each);
     }
 
     /// [`invalidate_all`](Self::invalidate_all), but an entry that has a stale window only expires.
