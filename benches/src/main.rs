@@ -6,6 +6,7 @@
 mod child;
 mod compare;
 mod contender;
+mod curve_cost;
 mod instructions;
 mod lab;
 mod output;
@@ -37,6 +38,10 @@ enum Command {
     Replay(replay::Args),
     /// Replay every cell of a reference table, and show the gaps to its best peer
     Score(replay::score::Args),
+    /// How far `hit_ratio_at` is from caches that are really built at half, twice and four times the size
+    CurveError(replay::curve::Args),
+    /// What `record_curve` takes from the rate of reads
+    CurveCost(curve_cost::Args),
     /// Throughput, latency and memory beside quick_cache, moka and other peers
     Compare(compare::Args),
     /// Count the instructions that each call takes, with valgrind, and fail over their limits
@@ -76,6 +81,8 @@ fn run(cli: Cli) -> Result<()> {
     match cli.command {
         Command::Replay(args) => format.print(&replay::run(&args)?),
         Command::Score(args) => format.print(&replay::score::run(&args)?),
+        Command::CurveError(args) => format.print(&replay::curve::run(&args)?),
+        Command::CurveCost(args) => format.print(&curve_cost::run(&args)?),
         Command::Compare(args) => format.print(&compare::run(&args)?),
         Command::Instructions(args) => {
             let report = instructions::run(&args)?;

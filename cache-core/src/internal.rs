@@ -16,12 +16,13 @@ pub use crate::config::{NoticeId, NoticeOrder, NoticeQueue, Timeout};
 use crate::engine::Tag;
 use crate::engine::claims::{Claim, Failure, Flight, Outcome, Recalled, Ticket};
 pub use crate::engine::claims::{Computing, Hit, Joining, OwedNotice, Turn};
+pub use crate::engine::curve::SCALES as CURVE_SCALES;
 pub use crate::engine::snapshot::{
     NotRestored, Prepared, Restore, Saved, SavedClock, SavedTimes, Visited,
 };
 use crate::outcome::RemovalCause;
 use crate::platform::Platform;
-pub use crate::platform::{LoadId, MAX_CLOCK_LAG, ThreadIndex, Threads, Waited};
+pub use crate::platform::{LoadId, Lookups, MAX_CLOCK_LAG, ThreadIndex, Threads, Waited};
 pub use crate::policy::{Standing, Worth};
 pub use crate::raw::per_thread::PerThread;
 use crate::report::EntryInfo;
@@ -49,6 +50,18 @@ impl<K, V> Config<K, V> {
         (self.notice_queue, self.notice_order) = (Some(queue), order);
         self.listener = Some(Box::new(listener));
         self
+    }
+
+    /// Keeps the counts that [`Cache::lookups`] returns.
+    pub fn count_lookups(mut self) -> Self {
+        self.counts_lookups = true;
+        self
+    }
+
+    /// Records what [`Cache::hit_ratio_at`] needs, on a platform that counts lookups.
+    pub fn record_curve(mut self) -> Self {
+        self.records_curve = true;
+        self.count_lookups()
     }
 
     /// For this project's tests. Lowers the number of pages that a typed shard may keep.
@@ -88,7 +101,29 @@ where
         Q: Hash + Eq + ?Sized,
         V: Clone,
     {
-        self.engine.lookup(self.hash(key), key)
+        self.engine.lookup::<false, Q>(self.hash(key), key)
+    }
+
+    /// [`lookup`](Self::lookup), which counts a hit but not a miss.
+    #[inline(always)]
+    pub fn lookup_counting_hit<Q>(&self, key: &Q) -> Option<Hit<V>>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ?Sized,
+        V: Clone,
+    {
+        self.engine.lookup::<true, Q>(self.hash(key), key)
+    }
+
+    /// Counts a caller's miss of `key`, for the statistics and the curve.
+    #[inline(always)]
+    pub fn count_miss<Q: Hash + ?Sized>(&self, key: &Q) {
+        self.engine.count_miss(|| self.hash(key));
+    }
+
+    /// The curve samples the keys for which this is lowest.
+    pub fn place_in_sample(&self, key: &K) -> u32 {
+        self.hash(key).short().0
     }
 
     /// [`claim`](Self::claim) for a key that a lookup has just missed.
@@ -211,23 +246,29 @@ where
     V: Send + Sync + 'static,
     S: BuildHasher,
 {
-    /// [`read`](Self::read).
-    #[inline]
-    pub fn read_equivalent<Q, R>(&self, key: &Q, with: impl FnOnce(&V) -> R) -> Option<R>
+    /// [`read`](Self::read), which counts its hit or miss.
+    #[inline(always)]
+    pub fn read_counting<Q, R>(&self, key: &Q, with: impl FnOnce(&V) -> R) -> Option<R>
     where
         Q: Hash + Equivalent<K> + ?Sized,
     {
-        self.engine.hit(self.hash(key), key, |entry, _| with(&entry.value()))
+        let hash = self.hash(key);
+        let found = self.engine.hit::<true, Q, R>(hash, key, |entry, _| with(&entry.value()));
+        if found.is_none() {
+            self.engine.count_miss(|| hash);
+            self.engine.after_miss(hash);
+        }
+        found
     }
 
-    /// [`lookup`](Self::lookup).
+    /// The value of a hit that is not due for a reload. Only such a one is counted.
     #[inline]
-    pub fn lookup_equivalent<Q>(&self, key: &Q) -> Option<Hit<V>>
+    pub fn get_fresh_equivalent<Q>(&self, key: &Q) -> Option<V>
     where
         Q: Hash + Equivalent<K> + ?Sized,
         V: Clone,
     {
-        self.engine.lookup(self.hash(key), key)
+        self.engine.get_fresh(self.hash(key), key)
     }
 
     /// [`peek_with`](Self::peek_with).
@@ -270,6 +311,21 @@ where
 
 #[doc(hidden)]
 impl<K, V, P: Platform, S> Cache<K, V, P, S> {
+    /// The hits and misses so far, if they are [counted](Config::count_lookups).
+    pub fn lookups(&self) -> Lookups {
+        self.engine.lookups()
+    }
+
+    /// Whether it was made with [`Config::record_curve`].
+    pub fn records_curve(&self) -> bool {
+        self.engine.config.records_curve
+    }
+
+    /// What the cache would hit at `capacity`, if it [records](Config::record_curve) that and has seen enough.
+    pub fn hit_ratio_at(&self, capacity: u64) -> Option<f64> {
+        self.engine.hit_ratio_at(capacity)
+    }
+
     /// For this project's tests. Panics if the structures disagree, and returns the number of loads
     /// in flight. No other call may be in progress.
     pub fn __validate(&self) -> usize {

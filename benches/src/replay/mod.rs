@@ -1,6 +1,7 @@
 //! `replay`: hit ratios on access traces.
 
 mod capacities;
+pub mod curve;
 mod fields;
 mod gdsf;
 mod input;

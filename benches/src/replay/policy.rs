@@ -126,7 +126,7 @@ fn count_hits(cache: &impl Replayed, trace: &Trace) -> Totals {
 }
 
 /// A cache whose values are the requests that stored them.
-trait Replayed {
+pub trait Replayed {
     /// Gets the key, and inserts it on a miss.
     fn hits(&self, request: Request) -> bool;
 }
@@ -136,6 +136,14 @@ type Moka = moka::sync::Cache<u32, Request>;
 type QuickCache = quick_cache::sync::Cache<u32, Request, ByWeight>;
 
 fn ours(trace: &Trace, capacity: u64, knows_costs: bool) -> Ours {
+    our_builder(trace, capacity, knows_costs).build().expect("the settings are valid")
+}
+
+pub fn our_builder(
+    trace: &Trace,
+    capacity: u64,
+    knows_costs: bool,
+) -> cache_std::Builder<u32, Request> {
     let mut builder = match trace.has_weights() {
         true => Ours::builder().max_weight(capacity, |_, request| request.weight),
         false => Ours::builder().max_entries(capacity),
@@ -144,7 +152,7 @@ fn ours(trace: &Trace, capacity: u64, knows_costs: bool) -> Ours {
         let dearest = trace.iter().map(|request| request.cost).fold(f64::MIN_POSITIVE, f64::max);
         builder = builder.cost(move |_, request| (request.cost / dearest * DEAREST_COST) as u64);
     }
-    builder.build().expect("the settings are valid")
+    builder
 }
 
 impl Replayed for Ours {

@@ -78,7 +78,7 @@ where
         Q: Hash + Eq + ?Sized,
     {
         let hash = self.hash(key);
-        let found = self.engine.hit(hash, key, |entry, _| with(&entry.value()));
+        let found = self.engine.hit::<false, Q, R>(hash, key, |entry, _| with(&entry.value()));
         if found.is_none() {
             self.engine.after_miss(hash);
         }

@@ -33,7 +33,7 @@ const SMALL_UNEQUAL_ENTRIES_PER_SHARE: u64 = 16;
 /// Weighted shards hover around their share, so one that lacks only this fraction has it.
 const SHARE_TOLERANCE: u64 = 32;
 /// An entry of more than the budget over this must be worth what it displaces.
-const HEAVY_FRACTION: u64 = 8;
+pub(super) const HEAVY_FRACTION: u64 = 8;
 
 /// Weight over the budget, and the entry that brought it, which its own write must not evict.
 #[derive(Clone, Copy)]

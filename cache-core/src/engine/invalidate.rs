@@ -77,6 +77,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             |writer, position| _ = writer.invalidate_at(position),
         );
         drop(sweep);
+        self.clear_curve();
         self.release_memory();
     }
 
@@ -135,6 +136,10 @@ impl<K, V, P: Platform> Writer<'_, K, V, P> {
     {
         let old = self.state.find(hash, key);
         self.state.claims.revoke(hash, key, by);
+        if old.is_none() {
+            // A larger cache might have had it.
+            self.engine.sample_invalidation(hash);
+        }
         old.is_some_and(|old| self.remove(old, RemovalCause::Explicit) == RemovalCause::Explicit)
     }
 

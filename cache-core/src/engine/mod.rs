@@ -17,6 +17,7 @@ mod commit;
 mod control;
 mod cost;
 mod counters;
+pub(crate) mod curve;
 mod evict;
 mod inspect;
 mod invalidate;
@@ -41,6 +42,7 @@ use crossbeam_utils::CachePadded;
 
 use self::cleanup::Backlog;
 pub(crate) use self::commit::Own;
+use self::curve::Curve;
 pub use self::scan::Iter;
 use self::shard::Shard;
 use self::shards::Shards;
@@ -94,7 +96,7 @@ pub(crate) struct Engine<K, V, P: Platform> {
     has_unequal_entries: bool,
     /// Whether entries are alike and go by frequency, so that much of the policy compiles away.
     has_plain_policy: bool,
-    /// Whether removals are counted or reported.
+    /// Whether writes are counted, reported or sampled.
     is_observed: bool,
     backlog: Lock<P::Lock, Backlog>,
     /// Whether that is being drained. It is only a hint, and so not part of any loom model.
@@ -102,6 +104,7 @@ pub(crate) struct Engine<K, V, P: Platform> {
     readers: Readers<P::Lock>,
     pins: Pins,
     tidier: Tidier,
+    curve: Curve,
     /// No shard has a timer due before this.
     next_expiry: CachePadded<AtomicU64>,
 }
@@ -139,6 +142,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         if shards.len() == 1 || !matches!(config.source, Source::Global) || cfg!(loom) {
             shards.build_all();
         }
+        let records_curve = P::COUNTS_LOOKUPS && config.records_curve;
         Ok(Self {
             shards,
             needs: AtomicU8::new(Needs::of(&config).0),
@@ -146,7 +150,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             has_rules: config.has_rules().into(),
             has_unequal_entries,
             has_plain_policy: matches!(order, Order::Frequency),
-            is_observed: config.counts_writes || config.listener.is_some(),
+            is_observed: config.counts_writes || config.listener.is_some() || records_curve,
             backlog: Lock::new(None),
             has_backlog: false.into(),
             platform,
@@ -156,6 +160,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             readers: Readers::default(),
             pins: Pins::default(),
             tidier: Tidier::default(),
+            curve: if records_curve { Curve::recording() } else { Curve::default() },
             next_expiry: CachePadded::new(AtomicU64::new(Tick::NEVER.0)),
         })
     }

@@ -4,6 +4,7 @@ use equivalent::Equivalent;
 
 use super::Engine;
 use super::claims::Stale;
+use super::curve::is_pulse;
 use super::shard::{Held, Shard};
 use crate::hash::KeyHash;
 use crate::platform::{MAX_CLOCK_LAG, Platform};
@@ -14,9 +15,9 @@ use crate::time::{Deadline, Refresh, StaleUntil, Tick};
 
 impl<K, V, P: Platform> Engine<K, V, P> {
     /// Counts a hit on `key`'s live entry, and lends it to `with`. If the entry has any time
-    /// setting, the time is about that of the hit.
+    /// setting, the time is about that of the hit. A `COUNTED` one goes into the statistics and the curve.
     #[inline(always)]
-    pub(crate) fn hit<Q, R>(
+    pub(crate) fn hit<const COUNTED: bool, Q, R>(
         &self,
         hash: KeyHash,
         key: &Q,
@@ -30,22 +31,22 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         match self.find_quickly(shard, hash.short(), key) {
             FirstProbe::Found(held) => {
                 return match self.live_at_a_glance(held.slot()) {
-                    Some(now) => {
+                    Some(now) if !COUNTED || self.count_at_a_glance(&held) => {
                         held.slot().hit();
                         Some(with(held.entry(), now))
                     }
-                    None => self.hit_held(shard, held, with),
+                    _ => self.hit_held::<COUNTED, R>(shard, held, with),
                 };
             }
             FirstProbe::Missing => return None,
             FirstProbe::Unsure => {}
         }
-        self.hit_slow(hash, key, with)
+        self.hit_slow::<COUNTED, Q, R>(hash, key, with)
     }
 
     /// For a key that the first probe leaves unsure, or a lane that is not open.
     #[inline(never)]
-    fn hit_slow<Q, R>(
+    fn hit_slow<const COUNTED: bool, Q, R>(
         &self,
         hash: KeyHash,
         key: &Q,
@@ -56,12 +57,13 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         Q: Equivalent<K> + ?Sized,
     {
         let shard = self.shards.get(hash)?;
-        self.hit_held(shard, self.find(shard, hash.short(), key)?, with)
+        self.hit_held::<COUNTED, R>(shard, self.find(shard, hash.short(), key)?, with)
     }
 
-    /// The rest of a hit on an entry whose times need a closer look, or whose cost is to be counted.
+    /// The rest of a hit on an entry whose times need a closer look, whose cost is to be counted, or
+    /// that is sampled.
     #[inline(never)]
-    fn hit_held<'e, R>(
+    fn hit_held<'e, const COUNTED: bool, R>(
         &'e self,
         shard: &'e Shard<K, V, P::Lock>,
         held: Held<'e, K, V>,
@@ -75,7 +77,30 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         if let Some(&cost) = held.slot().cost() {
             self.platform.count_saved(cost);
         }
+        if COUNTED && self.config.counts_lookups {
+            let nth = held.announcement().hits();
+            held.announcement().count_hit();
+            self.sample_hit(held.slot());
+            if is_pulse(nth) {
+                self.pulse();
+            }
+        }
         Some(with(held.entry(), now))
+    }
+
+    /// Counts a hit if lookups are counted. If the curve is to hear of it, does nothing and returns `false`.
+    #[inline(always)]
+    fn count_at_a_glance(&self, held: &Held<'_, K, V>) -> bool {
+        if self.config.counts_lookups {
+            let (record, hash) = (held.announcement(), || held.slot().header().hash);
+            if self.config.records_curve
+                && (is_pulse(record.hits()) || self.curve.samples_hit(hash()))
+            {
+                return false;
+            }
+            record.count_hit();
+        }
+        true
     }
 
     /// About the time, if the entry is live and a hit has no deadline to check or to extend, and no cost.

@@ -177,7 +177,8 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         // That time is read before the entry is found live, since a reader may mark it dead.
         let covered =
             !is_timed || self.state.slot(old.handle).removal_time() <= write.draft.removal_time();
-        let cause = self.retire::<HAS_PARTS>(old.handle, RemovalCause::Replaced);
+        let cause =
+            self.retire::<HAS_PARTS>(old.handle, RemovalCause::Replaced, Some(&write.draft));
         if is_timed && !(covered && cause == RemovalCause::Replaced) {
             self.set_timer(old.bucket(), &write.draft);
         }
@@ -217,8 +218,11 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         let state = &mut *self.state;
         let new = state.fill(vacant, &write.draft, entry);
         state.policy.prefetch(hash, state.slab.slots());
-        if self.engine.config.counts_writes {
-            state.counters.added(hash);
+        if self.engine.is_observed {
+            if self.engine.config.counts_writes {
+                state.counters.added(hash);
+            }
+            self.engine.sample_store(&write.draft);
         }
         let place = match WEIGHTED && self.engine.config.by_recency {
             true => state.policy.set_turn(self.engine.next_turn(weight)),
@@ -279,7 +283,7 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
     /// For an entry whose weight others have left no room for in the counter.
     #[cold]
     fn evict_unpublished(&mut self, handle: Handle) {
-        self.retire::<true>(handle, RemovalCause::Evicted);
+        self.retire::<true>(handle, RemovalCause::Evicted, None);
     }
 
     #[cold]
@@ -396,6 +400,9 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
     #[inline(never)]
     pub(super) fn remove(&mut self, position: Position, cause: RemovalCause) -> RemovalCause {
         self.uneven = true;
+        if self.engine.is_observed && cause == RemovalCause::Explicit {
+            self.engine.sample_invalidation(self.state.slot(position.handle).header().hash);
+        }
         self.unlink::<true>(position, cause)
     }
 
@@ -418,21 +425,24 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         state.len -= 1;
         self.credit += weight;
         self.preemption_point();
-        self.retire::<WEIGHTED>(position.handle, cause)
+        self.retire::<WEIGHTED>(position.handle, cause, None)
     }
 
     /// Counts an entry that has left the table, notes it for the listener, and has it await its drop.
+    /// The curve hears of a `successor` here, behind the same test.
     #[inline(always)]
     fn retire<const WEIGHTED: bool>(
         &mut self,
         handle: Handle,
         cause: RemovalCause,
+        successor: Option<&Draft>,
     ) -> RemovalCause {
         let (config, state) = (&self.engine.config, &mut *self.state);
         state.forget(handle);
         let slot = state.slab.slots().weighted(WEIGHTED).get(handle);
         let cause = if slot.is_live(self.now) { cause } else { RemovalCause::Expired };
         if self.engine.is_observed {
+            successor.inspect(|draft| self.engine.sample_store(draft));
             if config.counts_writes {
                 state.counters.removed(slot, cause, state.len, &config.source);
             }

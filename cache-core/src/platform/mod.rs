@@ -53,6 +53,16 @@ pub enum Waited {
     GaveUp,
 }
 
+/// Counts of a cache's lookups.
+#[derive(Clone, Copy, Debug, Default)]
+#[doc(hidden)]
+pub struct Lookups {
+    /// Those that found a value.
+    pub hits: u64,
+    /// The rest.
+    pub misses: u64,
+}
+
 /// How deep the default platform is in callbacks. Having no threads to tell apart, it adds them up.
 static CALLBACKS: AtomicU32 = AtomicU32::new(0);
 
@@ -68,6 +78,10 @@ pub unsafe trait Platform: Send + Sync + 'static {
     type Lock: RawMutex + Send + Sync;
     /// Keeps a table from being freed while a reader searches it.
     type Pin<'a>: Borrow<Guard>;
+
+    /// Whether it can [count lookups](Self::count_hit). If not, no code for a curve is linked.
+    #[doc(hidden)]
+    const COUNTS_LOOKUPS: bool = false;
 
     /// Pins the calling thread. Calls may nest.
     fn pin(&self) -> Self::Pin<'_>;
@@ -166,6 +180,24 @@ pub unsafe trait Platform: Send + Sync + 'static {
             pauses = pauses.saturating_add(1);
         }
         Waited::Done
+    }
+
+    /// Counts a caller's hit that no reader's record has, if lookups are counted.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn count_hit(&self) {}
+
+    /// Counts a caller's miss, if lookups are counted, and returns how many this thread has had.
+    #[inline(always)]
+    #[doc(hidden)]
+    fn count_miss(&self) -> Option<u64> {
+        None
+    }
+
+    /// All that those two have counted.
+    #[doc(hidden)]
+    fn lookups(&self) -> Lookups {
+        Lookups::default()
     }
 
     /// Called on each hit of an entry that has a cost, for the statistics.

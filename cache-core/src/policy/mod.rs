@@ -71,6 +71,11 @@ impl Slot<'_> {
         }
     }
 
+    /// Whether another hit would change nothing.
+    pub(crate) fn is_saturated(self) -> bool {
+        self.hits() >= MAX_HITS
+    }
+
     /// Only for the holder of the shard's lock.
     #[inline]
     pub(crate) fn is_pinned(self) -> bool {

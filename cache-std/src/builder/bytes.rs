@@ -192,6 +192,7 @@ impl<L> BytesBuilder<L> {
         cost_by_load_time();
         evict_by_recency();
         record_stats();
+        record_curve();
         listener_tasks(tasks: usize);
         name(name: &str);
         maintenance_interval(interval: Duration);

@@ -63,6 +63,7 @@ struct CommonSettings<K, V> {
     time: TimeSource,
     listeners: Listeners<K, V>,
     stats: bool,
+    curve: bool,
     maintenance: Option<Duration>,
     /// A copy of `expire_after_write`, for a tier.
     ttl: Option<Duration>,
@@ -97,6 +98,7 @@ where
                 time: TimeSource::default(),
                 listeners: Listeners::default(),
                 stats: false,
+                curve: false,
                 maintenance: None,
                 ttl: None,
                 tier: None,
@@ -378,7 +380,7 @@ where
     ///
     /// If a setting makes no sense. The error names it.
     pub fn build(self) -> Result<Cache<K, V, S>, ConfigError> {
-        let CommonSettings { name, time, listeners, stats, maintenance, ttl, tier, loads } =
+        let CommonSettings { name, time, listeners, stats, curve, maintenance, ttl, tier, loads } =
             self.common;
         loads.check()?;
         // Also with no Redis, so that what builds on a laptop builds in production.
@@ -393,7 +395,10 @@ where
         let monitor = Arc::new(Monitor::new(name, stats.then(|| time.clone())));
         let mut config = self.config.overdue_after(loads.overdue_after());
         if stats {
-            config = config.count_writes();
+            config = config.count_writes().count_lookups();
+        }
+        if curve {
+            config = config.record_curve();
         }
         if let Some(window) = loads.stale_window() {
             config = config.keep_stale(window);
@@ -402,12 +407,15 @@ where
             config = config.on_store(move |key| filter.ensure(key));
         }
         let (config, listener) = listeners.install(config, &monitor)?;
-        let platform = StdPlatform::new(
+        let mut platform = StdPlatform::new(
             time,
             Arc::clone(&monitor),
             maintenance.map(MaintenanceThread::new),
             tier.as_ref().map(|_| Rejoin::default()),
         );
+        if curve {
+            platform.count_lookups();
+        }
         let shield = (loads.any() || listener.is_some() || tier.is_some()).then(|| {
             Arc::new(Shield::new(loads, listener.clone(), monitor.clone(), platform.timer()))
         });

@@ -1,4 +1,4 @@
-//! The settings that decide which entries stay.
+//! The settings that decide which entries stay, and that show how many should.
 
 use super::Builder;
 
@@ -56,5 +56,14 @@ impl<K, V, S, L> Builder<K, V, S, L> {
     /// ```
     pub fn evict_by_recency(self) -> Self {
         Self { config: self.config.evict_by_recency(), ..self }
+    }
+
+    /// Replays a sample of the keys on six tiny copies of the cache, so that
+    /// [`hit_ratio_at`](crate::Cache::hit_ratio_at) can tell what other capacities would hit.
+    ///
+    /// Its memory does not grow with the cache, and its work is kept to a small part of the cache's own.
+    pub fn record_curve(mut self) -> Self {
+        self.common.curve = true;
+        self
     }
 }

@@ -15,14 +15,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cache_core::internal::Joining;
-use cache_core::{Recalled, Stale};
+use cache_core::{Platform, Recalled, Stale};
 
 use super::listener::{AsyncListener, wait_for_notice};
 use super::shield::Shield;
 use super::tier::Tier;
 use super::{Answer, Borrowed, Claim, Core, Flight, Loaded, PendingWrites, Ticket};
 use crate::error::LoadError;
-use crate::monitor::{Event, Lookup, Monitor};
+use crate::monitor::{Event, Monitor};
 use crate::runtime::wait_on;
 
 /// Whether a value is within its lifetime.
@@ -85,11 +85,6 @@ impl<'c, K, V, S> Loads<'c, K, V, S> {
     #[inline]
     pub(super) fn monitor(self) -> &'c Monitor {
         &self.core.platform().monitor
-    }
-
-    #[inline(always)]
-    pub(super) fn count(self, lookup: Lookup) {
-        self.core.platform().count(lookup);
     }
 
     #[inline]
@@ -175,7 +170,8 @@ where
         // What expired before a gap in a fleet's notices may have been invalidated in it.
         let heard_for = self.loads.tier().map_or(Duration::MAX, Tier::heard_for);
         let stale = self.stale_within(Some(window.min(heard_for)))?;
-        self.loads.count(Lookup::Hit);
+        // Not sampled: the curve would find it expired at every size.
+        self.loads.core.platform().count_hit();
         Some(stale)
     }
 
@@ -196,7 +192,7 @@ where
         self,
         reports: Reports,
     ) -> Option<Answer<V, E>> {
-        self.loads.count(Lookup::Miss);
+        self.loads.core.count_miss(self.key);
         let shield = self.loads.shield?;
         // A rebuilt filter lacks the keys that have not reached the store. They join it before they
         // leave the queue, so the queue is asked first.

@@ -18,7 +18,7 @@ use super::limit::{Permit, WhenFull};
 use super::rounds::Rounds;
 use super::{Answer, Borrowed, Claim, Loaded, Ticket, failure_of};
 use crate::error::LoadError;
-use crate::monitor::{Event, Lookup, Purpose};
+use crate::monitor::{Event, Purpose};
 use crate::runtime::{Running, block_on, inside};
 
 /// What a closure found, and what is to become of it.
@@ -53,8 +53,7 @@ where
     /// The value of a hit that is not due.
     #[inline(always)]
     pub(crate) fn lookup(self) -> Result<V, Wanted<V>> {
-        let hit = self.loads.core.lookup(self.key).ok_or(Wanted::Missing)?;
-        self.loads.count(Lookup::Hit);
+        let hit = self.loads.core.lookup_counting_hit(self.key).ok_or(Wanted::Missing)?;
         if hit.due { Err(Wanted::Due(hit.value)) } else { Ok(hit.value) }
     }
 
@@ -115,7 +114,7 @@ where
             return self.load_defended(wanted, reports, loader);
         }
         // What is left of the steps for a miss with no defence.
-        self.loads.count(Lookup::Miss);
+        self.loads.core.count_miss(self.key);
         let _waiting = self.loads.monitor().begin_wait();
         let ticket = match self.claim() {
             Claim::Load(ticket) => ticket,

@@ -10,6 +10,8 @@ use std::time::Duration;
 
 use cache_core::Reload;
 
+use cache_core::Platform;
+
 use super::access::{Access, Freshness, Loads, Reports, Served, without_freshness};
 use super::bulk::{Bulk, Goal, Grouping};
 use super::call::{self, Keep, Load};
@@ -21,7 +23,6 @@ use super::runner::Runner;
 use super::settings::LoadSettings;
 use super::{Answer, Borrowed, Core, Loaded};
 use crate::error::LoadError;
-use crate::monitor::Lookup;
 use crate::runtime::{End, HandOff, block_on, inside};
 
 pub(crate) struct Driver<K, V, E> {
@@ -63,8 +64,7 @@ where
     where
         K: Borrow<Q>,
     {
-        let hit = core.lookup(key)?;
-        core.platform().count(Lookup::Hit);
+        let hit = core.lookup_counting_hit(key)?;
         let reloader = hit.due.then(|| self.reload_due(core, key));
         Some((hit.value, reloader.unwrap_or(Reloader::NotTheCaller)))
     }
@@ -78,7 +78,7 @@ where
     where
         K: Borrow<Q>,
     {
-        core.peek_with(key, V::clone).inspect(|_| core.platform().count(Lookup::Hit))
+        core.peek_with(key, V::clone).inspect(|_| core.platform().count_hit())
     }
 
     /// [`miss`](Self::miss) for a thread. If nothing stands between it and the loader, and nobody

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use cache_core::internal::CURVE_SCALES;
 use metrics::{
     Unit, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram,
 };
@@ -13,6 +14,7 @@ use super::stats::CAUSES;
 pub(super) const LOAD_TIME: &str = "cache_load_duration_seconds";
 pub(super) const WAIT_TIME: &str = "cache_wait_duration_seconds";
 const REMOVALS: &str = "cache_removals_total";
+const CURVE: &str = "cache_estimated_hit_ratio";
 
 /// Exports one sample as it happens, since the facade takes a histogram's one by one.
 pub(super) fn sample(metric: &'static str, cache: &Arc<str>, duration: Duration) {
@@ -96,4 +98,18 @@ pub(crate) fn report(cache: &Arc<str>, stats: &Stats) {
     }
     describe_histogram!(LOAD_TIME, Unit::Seconds, "Time of loads and reloads");
     describe_histogram!(WAIT_TIME, Unit::Seconds, "Time that callers who missed were held up");
+}
+
+/// Exports the curve of a cache of `capacity`. A gauge cannot be withdrawn, so an unknown ratio is NaN.
+pub(crate) fn report_curve(
+    cache: &Arc<str>,
+    capacity: u64,
+    hit_ratio_at: impl Fn(u64) -> Option<f64>,
+) {
+    describe_gauge!(CURVE, "Hit ratio that the cache would have at `scale` times its capacity");
+    for scale in CURVE_SCALES {
+        let ratio = hit_ratio_at((capacity as f64 * scale) as u64);
+        gauge!(CURVE, "cache" => Arc::clone(cache), "scale" => scale.to_string())
+            .set(ratio.unwrap_or(f64::NAN));
+    }
 }

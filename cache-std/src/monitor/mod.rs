@@ -20,7 +20,6 @@ pub use self::stats::Stats;
 pub(crate) use self::trace::CallerSpan;
 use self::trace::LoadSpan;
 use crate::platform::clock::TimeSource;
-pub(crate) use crate::platform::tally::Lookup;
 use crate::platform::tally::Tallies;
 use crate::sync::poll_with;
 
@@ -159,10 +158,11 @@ pub(crate) fn snapshot<K, V, P: Platform, S>(
     let (counts, writes) = (monitor.counts.as_ref()?, core.write_counts()?);
     let read = |counts: &[AtomicU64; 2], purpose| counts[purpose as usize].load(Ordering::Relaxed);
     let events = |event: Event| counts.events[event as usize].load(Ordering::Relaxed);
+    let lookups = core.lookups();
     Some(Stats {
-        hits: tallies.total(Lookup::Hit),
+        hits: lookups.hits,
         cost_saved: tallies.cost_saved(),
-        misses: tallies.total(Lookup::Miss),
+        misses: lookups.misses,
         loads: read(&counts.ended, Purpose::Miss),
         load_failures: read(&counts.failed, Purpose::Miss),
         coalesced_waits: events(Event::Coalesced),

@@ -1,4 +1,5 @@
 //! Counts of hits, misses and the cost saved, one set for each thread, so that a hit writes no shared line.
+//! Most hits are not here: the engine counts them in its readers' records, which it has at hand.
 //!
 //! When a thread ends, its tally keeps its counts and goes to the next thread with that index.
 
@@ -32,8 +33,9 @@ pub(crate) struct Tallies {
 }
 
 impl Tallies {
+    /// Returns how many of its kind this thread has had.
     #[inline(always)]
-    pub(crate) fn count(&self, lookup: Lookup, threads: &StdThreads) {
+    pub(crate) fn count(&self, lookup: Lookup, threads: &StdThreads) -> u64 {
         match self.own.get(threads.current()) {
             Some(tally) => add_one(&tally.lookups[lookup as usize]),
             None => self.count_first(lookup, threads),
@@ -41,10 +43,10 @@ impl Tallies {
     }
 
     #[cold]
-    fn count_first(&self, lookup: Lookup, threads: &StdThreads) {
+    fn count_first(&self, lookup: Lookup, threads: &StdThreads) -> u64 {
         match self.register(threads) {
             Some(tally) => add_one(&tally.lookups[lookup as usize]),
-            None => _ = self.shared.lookups[lookup as usize].fetch_add(1, Relaxed),
+            None => self.shared.lookups[lookup as usize].fetch_add(1, Relaxed) + 1,
         }
     }
 
@@ -78,6 +80,8 @@ impl Tallies {
 
 /// Only one thread writes, so this needs no atomic addition.
 #[inline(always)]
-fn add_one(count: &AtomicU64) {
-    count.store(count.load(Relaxed) + 1, Relaxed);
+fn add_one(count: &AtomicU64) -> u64 {
+    let sum = count.load(Relaxed) + 1;
+    count.store(sum, Relaxed);
+    sum
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use cache_core::internal::{LoadId, Threads, Waited};
+use cache_core::internal::{LoadId, Lookups, Threads, Waited};
 use cache_core::{Platform, Tick};
 use crossbeam_epoch::Guard;
 
@@ -29,6 +29,8 @@ pub(crate) struct StdPlatform {
     threads: StdThreads,
     tallies: Tallies,
     keeps_stats: bool,
+    /// For the statistics, or for the curve.
+    counts_lookups: bool,
     pub(crate) time: TimeSource,
     pub(crate) monitor: Arc<Monitor>,
     pub(crate) maintainer: Option<MaintenanceThread>,
@@ -49,6 +51,7 @@ impl StdPlatform {
             threads: StdThreads::new(),
             tallies: Tallies::default(),
             keeps_stats: monitor.keeps_stats(),
+            counts_lookups: monitor.keeps_stats(),
             has_plain_clock: matches!(time, TimeSource::System) && rejoin.is_none(),
             time,
             monitor,
@@ -57,11 +60,9 @@ impl StdPlatform {
         }
     }
 
-    #[inline(always)]
-    pub(crate) fn count(&self, lookup: Lookup) {
-        if self.keeps_stats {
-            self.tallies.count(lookup, &self.threads);
-        }
+    /// Has lookups counted also without statistics.
+    pub(crate) fn count_lookups(&mut self) {
+        self.counts_lookups = true;
     }
 
     /// `None` without statistics.
@@ -95,6 +96,8 @@ impl StdPlatform {
 unsafe impl Platform for StdPlatform {
     type Lock = lock::ShardLock;
     type Pin<'a> = Guard;
+
+    const COUNTS_LOOKUPS: bool = true;
 
     #[inline]
     fn pin(&self) -> Guard {
@@ -151,6 +154,22 @@ unsafe impl Platform for StdPlatform {
 
     fn wait_for(&self, id: LoadId, end: impl Future) -> Waited {
         block_on(wait_on(id, end)).map_or(Waited::Cycle, |_| Waited::Done)
+    }
+
+    #[inline(always)]
+    fn count_hit(&self) {
+        if self.counts_lookups {
+            self.tallies.count(Lookup::Hit, &self.threads);
+        }
+    }
+
+    #[inline(always)]
+    fn count_miss(&self) -> Option<u64> {
+        self.counts_lookups.then(|| self.tallies.count(Lookup::Miss, &self.threads))
+    }
+
+    fn lookups(&self) -> Lookups {
+        Lookups { hits: self.tallies.total(Lookup::Hit), misses: self.tallies.total(Lookup::Miss) }
     }
 
     #[inline]

@@ -164,3 +164,21 @@ fn a_cache_without_statistics_exports_nothing() {
     cache.report_metrics();
     assert_eq!(values("silent"), BTreeMap::new());
 }
+
+#[test]
+fn the_curve_is_exported_by_scale_once_it_is_known() {
+    let cache = named("curve").record_curve().build().unwrap();
+    let curve = || {
+        cache.report_metrics();
+        let own = scrape().into_iter().filter(|sample| sample.labels["cache"] == "curve");
+        let points = own.filter(|sample| sample.metric == "cache_estimated_hit_ratio");
+        BTreeMap::from_iter(points.map(|sample| (sample.labels["scale"].clone(), sample.value)))
+    };
+    assert!(curve()["2"].is_nan());
+
+    (0..2_100).for_each(|request| _ = cache.get_or_insert_with(&(request % 15), || 1));
+
+    let curve = curve();
+    assert_eq!(Vec::from_iter(curve.keys()), ["0.25", "0.5", "1", "2", "4", "8"]);
+    assert!(curve["1"] < 0.7 && curve["2"] > 0.95, "{curve:?}");
+}

@@ -7,6 +7,9 @@
 //! curl localhost:3000/metrics
 //! ```
 //!
+//! Once it has served some traffic, the metric `cache_estimated_hit_ratio` tells what a quarter to eight
+//! times its capacity would hit.
+//!
 //! With a file after the address, as in `-- 127.0.0.1:3000 products.snapshot`, the cache is saved there
 //! on Ctrl-C or SIGTERM, and the next start is warm.
 //!
@@ -48,6 +51,7 @@ async fn main() -> Result<(), Error> {
         .max_entries(10_000)
         .expire_after_write(Duration::from_secs(5 * 60))
         .record_stats()
+        .record_curve()
         .async_loader(Handle::current(), move |id| {
             let origin = origin.clone();
             async move { Ok(spawn_blocking(move || origin.find(id)).await??) }

@@ -124,7 +124,7 @@ impl<K: Eq, V: Clone, P: Platform> Engine<K, V, P> {
                 let id = state.claims.register(hash.short(), &key, Role::Computing, Tick::NEVER);
                 drop(state);
                 let ticket = Ticket::new(self, id, hash, key);
-                let seen = self.hit::<K, _>(hash, ticket.key(), |entry, _| Seen::of(entry));
+                let seen = self.hit::<false, K, _>(hash, ticket.key(), |entry, _| Seen::of(entry));
                 match self.run(ticket, seen, Stage::Free, &mut None, &mut decide) {
                     Ok(value) => return value,
                     Err(_) => continue,

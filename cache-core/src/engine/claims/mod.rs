@@ -122,15 +122,31 @@ impl<K, V, P: Platform> fmt::Debug for Claim<'_, K, V, P> {
 
 impl<K: Eq, V, P: Platform> Engine<K, V, P> {
     #[inline(always)]
-    pub(crate) fn lookup<Q>(&self, hash: KeyHash, key: &Q) -> Option<Hit<V>>
+    pub(crate) fn lookup<const COUNTED: bool, Q>(&self, hash: KeyHash, key: &Q) -> Option<Hit<V>>
     where
         Q: Equivalent<K> + ?Sized,
         V: Clone,
     {
-        self.hit(hash, key, |entry, now| Hit {
+        self.hit::<COUNTED, Q, _>(hash, key, |entry, now| Hit {
             due: self.is_due(entry.slot, now),
             value: V::clone(&entry.value()),
         })
+    }
+
+    /// The value of a hit that is not due, which is then counted.
+    #[inline]
+    pub(crate) fn get_fresh<Q>(&self, hash: KeyHash, key: &Q) -> Option<V>
+    where
+        Q: Equivalent<K> + ?Sized,
+        V: Clone,
+    {
+        self.hit::<false, Q, _>(hash, key, |entry, now| {
+            (!self.is_due(entry.slot, now)).then(|| {
+                self.platform.count_hit();
+                self.sample_hit(entry.slot);
+                V::clone(&entry.value())
+            })
+        })?
     }
 
     pub(crate) fn recall<Q>(&self, hash: KeyHash, key: &Q) -> Option<Recalled>
@@ -157,7 +173,7 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
         Q: Equivalent<K> + ?Sized,
         V: Clone,
     {
-        let Hit { value, due } = self.lookup(hash, key)?;
+        let Hit { value, due } = self.lookup::<false, Q>(hash, key)?;
         Some(if due { Claim::Due(value) } else { Claim::Hit(value) })
     }
 

@@ -125,6 +125,12 @@ impl<R: RawMutex> Readers<R> {
         unsafe { self.lanes.get_or_vacant(threads.current()) }?.search(threads)
     }
 
+    /// All hits that announcements have counted.
+    pub(crate) fn hits(&self) -> u64 {
+        let firsts = self.lanes.iter().map(|(_, lane)| &lane.record).chain([&self.shared]);
+        firsts.flat_map(Record::list).map(Record::hits).sum()
+    }
+
     /// Begins any other read.
     #[inline]
     pub(crate) fn reader<'r, T: Threads>(&'r self, threads: &'r T) -> Reader<'r, T> {

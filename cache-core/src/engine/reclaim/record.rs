@@ -36,6 +36,8 @@ pub(super) struct Record {
     handle: AtomicU32,
     shard: AtomicUsize,
     next: AtomicPtr<CachePadded<Record>>,
+    /// The hits of its readers, if they are counted. It is not part of any loom model.
+    hits: portable_atomic::AtomicU64,
 }
 
 /// A record in use. Dropping it ends the read.
@@ -56,6 +58,11 @@ impl Record {
     pub(super) fn entry(&self) -> Option<(ShardId, Handle)> {
         let handle = Handle::of_entry(self.handle.load(Ordering::Acquire))?;
         Some((ShardId(self.shard.load(Ordering::Acquire)), handle))
+    }
+
+    #[inline(always)]
+    pub(super) fn hits(&self) -> u64 {
+        self.hits.load(Ordering::Relaxed)
     }
 
     /// This record and those after it.
@@ -128,6 +135,18 @@ impl Drop for Record {
 }
 
 impl Announcement<'_> {
+    /// The hits that its record has counted.
+    #[inline(always)]
+    pub(crate) fn hits(&self) -> u64 {
+        self.0.hits()
+    }
+
+    /// Counts a hit. A record has one reader at a time, so that takes no atomic addition.
+    #[inline(always)]
+    pub(crate) fn count_hit(&self) {
+        self.0.hits.store(self.0.hits() + 1, Ordering::Relaxed);
+    }
+
     /// Announces an entry. That protects it only once the caller has checked that it came in time.
     #[inline(always)]
     pub(super) fn set(&self, shard: ShardId, handle: Handle) {

@@ -24,7 +24,7 @@ const MAX_CANDIDATES: usize = 2;
 /// An entry that is announced, and so is neither dropped nor moved in place while this lasts.
 pub(in crate::engine) struct Held<'e, K, V> {
     entry: Entry<'e, K, V>,
-    _announcement: Announcement<'e>,
+    announcement: Announcement<'e>,
 }
 
 impl<K, V> Held<'_, K, V> {
@@ -36,6 +36,11 @@ impl<K, V> Held<'_, K, V> {
     #[inline(always)]
     pub(in crate::engine) fn slot(&self) -> Slot<'_> {
         self.entry.slot
+    }
+
+    #[inline(always)]
+    pub(in crate::engine) fn announcement(&self) -> &Announcement<'_> {
+        &self.announcement
     }
 }
 
@@ -59,7 +64,7 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
     unsafe fn held<'e>(&'e self, handle: Handle, announcement: Announcement<'e>) -> Held<'e, K, V> {
         // SAFETY: the entry is not reclaimed while it is announced, and `Held` lends it for no longer.
         let entry = unsafe { self.shared.directory.slots().get(handle).entry() };
-        Held { entry, _announcement: announcement }
+        Held { entry, announcement }
     }
 }
 
@@ -149,10 +154,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             // SAFETY: the search found the handle, and vouches for it until its next announcement.
             let entry = unsafe { shard.shared.directory.slots().get(handle).entry::<K, V>() };
             if key.equivalent(&entry.key()) {
-                return FirstProbe::Found(Held {
-                    entry,
-                    _announcement: search.into_announcement(),
-                });
+                return FirstProbe::Found(Held { entry, announcement: search.into_announcement() });
             }
         }
         if too_many.is_some() { FirstProbe::Unsure } else { FirstProbe::Missing }

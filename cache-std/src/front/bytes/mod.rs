@@ -320,7 +320,12 @@ impl BytesCache {
         self.0.stats()
     }
 
-    /// Exports [`stats`](Self::stats) through the `metrics` crate.
+    /// As [`Cache::hit_ratio_at`], for a budget in bytes.
+    pub fn hit_ratio_at(&self, bytes: u64) -> Option<f64> {
+        self.0.hit_ratio_at(bytes)
+    }
+
+    /// Exports [`stats`](Self::stats) and the [curve](Self::hit_ratio_at) through the `metrics` crate.
     #[cfg(feature = "metrics")]
     pub fn report_metrics(&self) {
         self.0.report_metrics();

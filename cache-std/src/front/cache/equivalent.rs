@@ -7,7 +7,6 @@ use cache_core::{EntryInfo, Equivalent};
 
 use super::Cache;
 use crate::error::LoadError;
-use crate::monitor::Lookup;
 
 /// One key of a [`Cache`], named by something [`Equivalent`] to it. Each method does what the cache's
 /// of the same name does. See [`Cache::equivalent`].
@@ -70,10 +69,7 @@ where
     /// As [`Cache::read`].
     #[inline]
     pub fn read<R>(self, with: impl FnOnce(&V) -> R) -> Option<R> {
-        let found = self.cache.core.read_equivalent(self.query, with);
-        let lookup = if found.is_some() { Lookup::Hit } else { Lookup::Miss };
-        self.cache.core.platform().count(lookup);
-        found
+        self.cache.core.read_counting(self.query, with)
     }
 
     /// As [`Cache::peek`].
@@ -120,10 +116,7 @@ where
     /// The value of a hit that is not due, or else the key to go on with.
     #[inline]
     pub(crate) fn hit(self) -> Result<V, K> {
-        let hit = self.cache.core.lookup_equivalent(self.query).filter(|hit| !hit.due);
-        let hit = hit.ok_or_else(|| K::from(self.query))?;
-        self.cache.core.platform().count(Lookup::Hit);
-        Ok(hit.value)
+        self.cache.core.get_fresh_equivalent(self.query).ok_or_else(|| K::from(self.query))
     }
 
     /// As [`Cache::get_or_insert_with`].

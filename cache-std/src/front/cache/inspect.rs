@@ -140,7 +140,27 @@ impl<K, V, S> Cache<K, V, S> {
         monitor::snapshot(&self.core, &platform.monitor, platform.tallies()?)
     }
 
-    /// Hands the [statistics](Self::stats), if there are any, to the `metrics` recorder, with the
+    /// The part of its recent lookups, from 0 to 1, that this cache would have hit with another
+    /// [`capacity`](Self::capacity), from a quarter to eight times its own.
+    ///
+    /// `None` outside that range, without [`record_curve`](crate::Builder::record_curve), and until it
+    /// has seen enough: about 13 lookups for each entry, and at least 2,048.
+    ///
+    /// ```
+    /// let cache = cache_std::Cache::<u32, ()>::builder().max_entries(100).record_curve().build()?;
+    /// assert_eq!(cache.hit_ratio_at(200), None);
+    /// for request in 0..10_000 {
+    ///     cache.get_or_insert_with(&(request % 190), || ());
+    /// }
+    /// assert!(cache.hit_ratio_at(100).unwrap() < 0.6);
+    /// assert!(cache.hit_ratio_at(200).unwrap() > 0.9);
+    /// # Ok::<(), cache_std::ConfigError>(())
+    /// ```
+    pub fn hit_ratio_at(&self, capacity: u64) -> Option<f64> {
+        self.core.hit_ratio_at(capacity)
+    }
+
+    /// Hands the [statistics](Self::stats) and the [curve](Self::hit_ratio_at), if there are any, to the `metrics` recorder, with the
     /// cache's [name](crate::Builder::name) as the label `cache`.
     ///
     /// Call it before each scrape, unless there is a
@@ -164,6 +184,10 @@ impl<K, V, S> Cache<K, V, S> {
     pub fn report_metrics(&self) {
         if let Some(stats) = self.stats() {
             monitor::export::report(&self.core.platform().monitor.name, &stats);
+        }
+        if self.core.records_curve() {
+            let name = &self.core.platform().monitor.name;
+            monitor::export::report_curve(name, self.capacity(), |at| self.hit_ratio_at(at));
         }
     }
 }

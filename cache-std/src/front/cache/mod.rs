@@ -22,7 +22,6 @@ use crate::load::Core;
 use crate::load::access::Loads;
 use crate::load::shield::Shield;
 use crate::load::tier::{Invalidation, Query, Tier};
-use crate::monitor::Lookup;
 
 /// What became of an [`insert`](Cache::insert).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,12 +107,7 @@ where
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        let (found, platform) = (self.core.read(key, with), self.core.platform());
-        match found {
-            Some(_) => platform.count(Lookup::Hit),
-            None => platform.count(Lookup::Miss),
-        }
-        found
+        self.core.read_counting(key, with)
     }
 
     /// Stores `value`, evicting other entries if need be. No load of `key` that began earlier will
@@ -211,6 +205,12 @@ where
     pub fn invalidate_all(&self) {
         self.announce(Invalidation::All);
         self.core.invalidate_all();
+    }
+
+    /// For this project's tests and benchmarks. The curve samples the keys for which this is lowest.
+    #[doc(hidden)]
+    pub fn __place_in_sample(&self, key: &K) -> u32 {
+        self.core.place_in_sample(key)
     }
 }
 

@@ -6,6 +6,7 @@ mod compute;
 mod compute_once;
 mod config;
 mod cost;
+mod curve;
 mod equivalents;
 mod extremes;
 mod heavy;

@@ -1,0 +1,177 @@
+//! A tiny cache with the policy and the lifetimes of a real one. It is the same engine, with a hash for a key.
+
+use alloc::sync::Arc;
+use core::sync::atomic::Ordering::Relaxed;
+
+use portable_atomic::AtomicU64;
+
+use crate::config::Config;
+use crate::engine::evict::HEAVY_FRACTION;
+use crate::engine::{Engine, Own};
+use crate::hash::{KeyHash, ShortHash};
+use crate::outcome::RemovalCause;
+use crate::platform::SpinPlatform;
+use crate::time::{Clock, Lifetime, Span, Tick};
+
+/// Sampled hashes are all low. Multiplying by this spreads them, and by the next undoes that.
+const SPREAD: u32 = 0x9E37_79B1;
+const GATHER: u32 = 0x0E8B_2F51;
+const _: () = assert!(SPREAD.wrapping_mul(GATHER) == 1);
+
+/// What a miniature must share with the real cache.
+#[derive(Clone, Copy)]
+pub(super) struct Settings {
+    /// As the user set it.
+    pub(super) capacity: u64,
+    /// The bound on the weights. In a cache of bytes, it is what is left for entries.
+    pub(super) budget: u64,
+    pub(super) is_weighted: bool,
+    pub(super) has_costs: bool,
+    pub(super) by_recency: bool,
+    pub(super) idle: Option<Span>,
+    pub(super) stale_window: Option<Span>,
+}
+
+/// All that a miniature needs to know of an entry.
+#[derive(Clone, Copy)]
+pub(super) struct Description {
+    pub(super) weight: u64,
+    pub(super) cost: u64,
+    pub(super) lifetime: Lifetime,
+}
+
+impl Description {
+    /// Gives it the lifetime of an entry that was `written` with `deadline`.
+    pub(super) fn expire_at(&mut self, deadline: Tick, written: Tick) {
+        self.lifetime.expire = (deadline != Tick::NEVER).then(|| deadline.since(written).into());
+    }
+}
+
+/// The latest time of an event.
+#[derive(Clone, Default)]
+pub(super) struct ReplayClock(Arc<AtomicU64>);
+
+impl ReplayClock {
+    pub(super) fn advance_to(&self, now: Tick) {
+        self.0.store(self.0.load(Relaxed).max(now.0), Relaxed);
+    }
+}
+
+impl Clock for ReplayClock {
+    fn now(&self) -> Tick {
+        Tick(self.0.load(Relaxed))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Read {
+    Miss,
+    Hit,
+    /// A hit after which more would change nothing.
+    Saturated,
+}
+
+struct Worth {
+    weight: u64,
+    cost: u64,
+}
+
+pub(super) struct Miniature {
+    engine: Engine<(), Worth, SpinPlatform<ReplayClock>>,
+    /// The budget of the cache that it stands for.
+    full_budget: f64,
+    /// The part of all keys that it sees.
+    rate: f64,
+}
+
+fn spread(hash: ShortHash) -> KeyHash {
+    KeyHash::from_parts(0, ShortHash(hash.0.wrapping_mul(SPREAD)))
+}
+
+fn scaled(weight: f64, rate: f64) -> u64 {
+    libm::round(weight * rate) as u64
+}
+
+impl Miniature {
+    /// Stands for a cache of `scale` times the budget, and sees `rate` of its keys.
+    pub(super) fn new(settings: Settings, scale: f64, rate: f64, clock: ReplayClock) -> Self {
+        let full_budget = settings.budget as f64 * scale;
+        let (config, budget) = (Config::<(), Worth>::new().shards(1), scaled(full_budget, rate));
+        let mut config = match settings.is_weighted {
+            true => config.max_weight(budget, |(), worth| worth.weight),
+            false => config.max_entries(budget),
+        };
+        if settings.has_costs {
+            config = config.cost(|(), worth| worth.cost);
+        }
+        if let Some(idle) = settings.idle {
+            config = config.expire_after_access(idle.into());
+        }
+        (config.by_recency, config.stale_window) = (settings.by_recency, settings.stale_window);
+        let engine = Engine::new(config, SpinPlatform::new(clock), 0);
+        Self { engine: engine.expect("the real cache has these settings"), full_budget, rate }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.engine.len()
+    }
+
+    /// Stands for a cache of `full_budget` from now on, and sees `rate` of its keys.
+    pub(super) fn resize(&mut self, full_budget: f64, rate: f64) {
+        (self.full_budget, self.rate) = (full_budget, rate);
+        self.engine.set_capacity(scaled(full_budget, rate)).expect("it has no pins");
+    }
+
+    /// Forgets the keys with a hash of `threshold` or more.
+    pub(super) fn keep_below(&self, threshold: u32) {
+        self.engine.for_each_position(
+            || self.engine.now(),
+            |_| (),
+            |writer, position| {
+                if writer.state.slot(position.handle).header().hash.0.wrapping_mul(GATHER)
+                    >= threshold
+                {
+                    writer.remove(position, RemovalCause::Explicit);
+                }
+            },
+        );
+    }
+
+    /// Reads under the lock, which nobody else wants, and which costs less than a pin.
+    pub(super) fn read(&self, hash: ShortHash) -> Read {
+        let hash = spread(hash);
+        let state = self.engine.shard(hash).lock();
+        let found = state.find(hash.short(), &()).map(|position| state.slot(position.handle));
+        match found.filter(|&slot| self.engine.touch(slot).is_some()) {
+            Some(slot) if slot.is_saturated() => Read::Saturated,
+            Some(_) => Read::Hit,
+            None => {
+                self.engine.learn_from_miss(hash);
+                Read::Miss
+            }
+        }
+    }
+
+    /// Whether a cache that has just been asked for the key would load it.
+    pub(super) fn would_load(&self, hash: ShortHash) -> bool {
+        let (hash, now) = (spread(hash), self.engine.now());
+        let state = self.engine.shard(hash).lock();
+        let found = state.find(hash.short(), &()).map(|position| state.slot(position.handle));
+        found.is_none_or(|slot| !slot.is_live(now) || self.engine.is_due(slot, now))
+    }
+
+    pub(super) fn insert(&self, hash: ShortHash, description: Description) {
+        let Description { weight, cost, lifetime } = description;
+        // It is heavy here only if it would be in the cache that this stands for.
+        let weight = match weight as f64 * HEAVY_FRACTION as f64 > self.full_budget {
+            true => scaled(weight as f64, self.rate),
+            false => weight.min(self.engine.budget.max() / HEAVY_FRACTION),
+        };
+        let own = Own::lifetime(lifetime);
+        _ = self.engine.insert(spread(hash), (), Worth { weight, cost }, own.as_ref());
+    }
+
+    pub(super) fn remove(&self, hash: ShortHash) {
+        self.engine.invalidate(spread(hash), &());
+    }
+}

@@ -1,0 +1,165 @@
+//! Estimates what a cache would hit at other capacities, from its own traffic.
+//!
+//! Keys are sampled by hash, and what happens to them is replayed on six [`miniature`] caches, each as
+//! much smaller than the one that it stands for as the sample is (Waldspurger et al., "Cache Modeling and
+//! Optimization using Miniature Simulations", USENIX ATC 2017). The [`recorder`] keeps the sample the right
+//! size and within its [`allowance`] of work, and an [`estimate`] is scaled to the cache's own hit ratio.
+//!
+//! A key outside the sample costs one comparison. One in it takes the recorder's lock, unless it is *quiet*:
+//! so hot in every miniature that another hit would change nothing. Nobody but a query waits for that
+//! lock for more than a moment, so it may be tried under a shard's.
+//!
+//! All of this is a hint, and so not part of any loom model.
+
+mod allowance;
+mod estimate;
+mod hooks;
+mod miniature;
+mod recorder;
+
+use alloc::boxed::Box;
+use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+
+pub use self::estimate::SCALES;
+pub(super) use self::hooks::is_pulse;
+use self::miniature::Settings;
+use self::recorder::{Event, Recorder};
+use crate::hash::ShortHash;
+use crate::platform::{Lookups, SpinLock};
+use crate::raw::lock::{Lock, Locked};
+use crate::time::Tick;
+
+/// Places for quiet keys.
+const QUIET_KEYS: usize = 128;
+/// A sample waits this many spins for the lock, which is far longer than a running thread holds it.
+const MOST_SPINS: u32 = 256;
+
+/// The cache whose curve it is.
+trait Original {
+    fn settings(&self) -> Settings;
+
+    /// Its hits and misses so far.
+    fn lookups(&self) -> Lookups;
+}
+
+/// A cache's curve. The default records nothing.
+#[derive(Default)]
+pub(super) struct Curve {
+    /// Lower hashes are sampled. It is zero while the recorder rests.
+    threshold: AtomicU32,
+    recording: Option<Box<Recording>>,
+}
+
+struct Recording {
+    quiet: QuietKeys,
+    /// Events that found the lock held, since the last that did not.
+    dropped: AtomicU32,
+    /// Whether the lock's holder seems to have lost its core, so that it is not worth a spin.
+    is_stalled: AtomicBool,
+    recorder: Lock<SpinLock, Recorder>,
+}
+
+/// Hashes, or zero. Only the holder of the recorder's lock writes them.
+#[repr(align(64))]
+struct QuietKeys([AtomicU32; QUIET_KEYS]);
+
+impl QuietKeys {
+    #[inline(always)]
+    fn place(&self, hash: ShortHash) -> &AtomicU32 {
+        &self.0[hash.0 as usize % QUIET_KEYS]
+    }
+
+    fn insert(&self, hash: ShortHash) {
+        self.place(hash).store(hash.0, Relaxed);
+    }
+
+    fn clear(&self) {
+        let taken = self.0.iter().filter(|place| place.load(Relaxed) != 0);
+        taken.for_each(|place| place.store(0, Relaxed));
+    }
+}
+
+impl Curve {
+    /// One that records.
+    pub(super) fn recording() -> Self {
+        let recording = Recording {
+            quiet: QuietKeys([const { AtomicU32::new(0) }; QUIET_KEYS]),
+            dropped: AtomicU32::new(0),
+            is_stalled: AtomicBool::new(false),
+            recorder: Lock::new(Recorder::default()),
+        };
+        Self { threshold: u32::MAX.into(), recording: Some(Box::new(recording)) }
+    }
+
+    #[inline(always)]
+    fn is_recording(&self) -> bool {
+        self.recording.is_some()
+    }
+
+    #[inline(always)]
+    fn samples(&self, hash: ShortHash) -> bool {
+        hash.0 < self.threshold.load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub(super) fn samples_hit(&self, hash: ShortHash) -> bool {
+        let is_heard = |recording: &Recording| recording.quiet.place(hash).load(Relaxed) != hash.0;
+        self.samples(hash) && self.recording.as_deref().is_some_and(is_heard)
+    }
+
+    /// Replays `event`, which happened at `now`.
+    fn record(&self, original: &dyn Original, event: Event, now: Tick) {
+        let Some(recording) = &self.recording else { return };
+        let Some(mut recorder) = recording.lock_briefly() else {
+            recording.dropped.fetch_add(1, Relaxed);
+            return;
+        };
+        if recording.dropped.load(Relaxed) > 0 {
+            recorder.note_dropped(recording.dropped.swap(0, Relaxed));
+        }
+        recorder.record(original, event, now, &recording.quiet);
+        self.publish(&recorder);
+    }
+
+    /// Shows `with` the recorder, up to date. It calls `pause` for as long as the lock is held.
+    fn consult<R>(
+        &self,
+        original: &dyn Original,
+        pause: &dyn Fn(),
+        with: impl FnOnce(&mut Recorder) -> R,
+    ) -> Option<R> {
+        let recording = self.recording.as_ref()?;
+        let mut recorder = loop {
+            match recording.recorder.try_lock() {
+                Some(recorder) => break recorder,
+                None => pause(),
+            }
+        };
+        recorder.review(original, &recording.quiet);
+        let result = with(&mut recorder);
+        self.publish(&recorder);
+        Some(result)
+    }
+
+    fn publish(&self, recorder: &Recorder) {
+        if self.threshold.load(Relaxed) != recorder.threshold() {
+            self.threshold.store(recorder.threshold(), Relaxed);
+        }
+    }
+}
+
+impl Recording {
+    fn lock_briefly(&self) -> Option<Locked<'_, SpinLock, Recorder>> {
+        let was_stalled = self.is_stalled.load(Relaxed);
+        let recorder = (0..if was_stalled { 1 } else { MOST_SPINS }).find_map(|_| {
+            self.recorder.try_lock().or_else(|| {
+                core::hint::spin_loop();
+                None
+            })
+        });
+        if was_stalled != recorder.is_none() {
+            self.is_stalled.store(!was_stalled, Relaxed);
+        }
+        recorder
+    }
+}
