@@ -157,35 +157,38 @@ fn a_stalled_reader_keeps_its_value_and_blocks_no_one() {
 
 #[test]
 fn a_call_that_stalls_in_user_code_holds_back_only_its_own_entry() {
-    type Call = fn(&Cache<u64, Counted>);
-    let calls: [Call; 6] = [
-        |cache| _ = cache.get(&0),
-        |cache| _ = cache.peek(&0),
-        |cache| _ = cache.remove(&0),
-        |cache| _ = cache.iter().next(),
-        |cache| _ = cache.compute(&0, |_| cache_std::Change::Keep),
-        |cache| _ = cache.invalidate_if(|_, value| value.clone().id == u64::MAX),
-    ];
-    for (nth, call) in calls.into_iter().enumerate() {
-        let (cache, census) = (Cache::new(1_000), Census::default());
-        (0..1_000).for_each(|key| _ = cache.insert(key, census.value(key)));
-        let (shared, (report, reports)) = (cache.clone(), channel());
-        let first = std::cell::Cell::new(true);
-        let hook = move |site| {
-            if site == Site::ValueClone && first.replace(false) {
-                let (cache, census) = (shared.clone(), census.clone());
-                let empty =
-                    move || (cache.invalidate_all(), census.live(), cache.memory().table_bytes);
-                report.send(watchdog(empty)).unwrap();
-            }
-        };
-        hooked(hook, || call(&cache));
-        let ((), live, table_bytes) = receive(&reports);
-        assert!(
-            live == 1 && table_bytes <= 256,
-            "call {nth}: {live} values, {table_bytes} bytes of tables"
-        );
-    }
+    // A search in any other test's cache could hold up the release of a table.
+    test_support::alone(|| {
+        type Call = fn(&Cache<u64, Counted>);
+        let calls: [Call; 6] = [
+            |cache| _ = cache.get(&0),
+            |cache| _ = cache.peek(&0),
+            |cache| _ = cache.remove(&0),
+            |cache| _ = cache.iter().next(),
+            |cache| _ = cache.compute(&0, |_| cache_std::Change::Keep),
+            |cache| _ = cache.invalidate_if(|_, value| value.clone().id == u64::MAX),
+        ];
+        for (nth, call) in calls.into_iter().enumerate() {
+            let (cache, census) = (Cache::new(1_000), Census::default());
+            (0..1_000).for_each(|key| _ = cache.insert(key, census.value(key)));
+            let (shared, (report, reports)) = (cache.clone(), channel());
+            let first = std::cell::Cell::new(true);
+            let hook = move |site| {
+                if site == Site::ValueClone && first.replace(false) {
+                    let (cache, census) = (shared.clone(), census.clone());
+                    let empty =
+                        move || (cache.invalidate_all(), census.live(), cache.memory().table_bytes);
+                    report.send(watchdog(empty)).unwrap();
+                }
+            };
+            hooked(hook, || call(&cache));
+            let ((), live, table_bytes) = receive(&reports);
+            assert!(
+                live == 1 && table_bytes <= 256,
+                "call {nth}: {live} values, {table_bytes} bytes of tables"
+            );
+        }
+    });
 }
 
 #[test]
@@ -268,18 +271,21 @@ fn keys_are_dropped_like_values() {
 
 #[test]
 fn pages_go_back_when_the_cache_empties() {
-    let cache = Cache::new(u64::MAX);
-    let page_bytes = || cache.memory().classes.iter().map(|class| class.bytes).sum::<usize>();
-    let mut peaks = Vec::new();
-    for _ in 0..3 {
-        (0..20_000u64).for_each(|key| _ = cache.insert(key, [key; 8]));
-        cache.run_maintenance();
-        peaks.push(cache.memory().total_bytes());
-        let full = page_bytes();
-        assert!(full >= 20_000 * 72);
-        cache.invalidate_all();
-        cache.run_maintenance();
-        assert!(page_bytes() < full / 10, "{} of {full} bytes stayed", page_bytes());
-    }
-    assert!(peaks[2] <= peaks[0] * 11 / 10, "{peaks:?}");
+    // A search in any other test's cache could hold up the release of a table.
+    test_support::alone(|| {
+        let cache = Cache::new(u64::MAX);
+        let page_bytes = || cache.memory().classes.iter().map(|class| class.bytes).sum::<usize>();
+        let mut peaks = Vec::new();
+        for _ in 0..3 {
+            (0..20_000u64).for_each(|key| _ = cache.insert(key, [key; 8]));
+            cache.run_maintenance();
+            peaks.push(cache.memory().total_bytes());
+            let full = page_bytes();
+            assert!(full >= 20_000 * 72);
+            cache.invalidate_all();
+            cache.run_maintenance();
+            assert!(page_bytes() < full / 10, "{} of {full} bytes stayed", page_bytes());
+        }
+        assert!(peaks[2] <= peaks[0] * 11 / 10, "{peaks:?}");
+    });
 }

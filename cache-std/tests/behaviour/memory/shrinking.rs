@@ -33,45 +33,52 @@ fn a_cache_that_holds_little_is_small_whatever_its_shards() {
 
 #[test]
 fn a_shrunken_cache_is_near_one_that_was_built_so_small() {
-    let filled = |entries, shards| {
-        let (cache, mut rng) = (builder(shards).max_entries(entries).build().unwrap(), Rng::new(1));
-        (0..2 * entries)
-            .for_each(|_| _ = cache.get_or_insert_with(&rng.below(4 * entries), || 0u64));
-        cache
-    };
-    // What a machine of 64 cores gives each.
-    let (small, large) = (filled(1_000, 2), filled(100_000, 32));
-    large.set_capacity(1_000).unwrap();
-    let [built, shrunk] = [&small, &large].map(|cache| cache.memory().total_bytes());
-    assert!(shrunk <= 3 * built, "{shrunk} bytes beside {built}");
-    assert_eq!((large.len(), large.__validate()), (1_000, 0));
+    // A search in any other test's cache could hold up the release of a table.
+    test_support::alone(|| {
+        let filled = |entries, shards| {
+            let (cache, mut rng) =
+                (builder(shards).max_entries(entries).build().unwrap(), Rng::new(1));
+            (0..2 * entries)
+                .for_each(|_| _ = cache.get_or_insert_with(&rng.below(4 * entries), || 0u64));
+            cache
+        };
+        // What a machine of 64 cores gives each.
+        let (small, large) = (filled(1_000, 2), filled(100_000, 32));
+        large.set_capacity(1_000).unwrap();
+        let [built, shrunk] = [&small, &large].map(|cache| cache.memory().total_bytes());
+        assert!(shrunk <= 3 * built, "{shrunk} bytes beside {built}");
+        assert_eq!((large.len(), large.__validate()), (1_000, 0));
+    });
 }
 
 #[test]
 fn an_emptied_cache_keeps_little_however_it_was_emptied() {
-    const LEN: u64 = 40_000;
-    type Way = fn(&Cache<u64, u64>, &ManualClock);
-    let ways: [Way; 5] = [
-        |cache, _| cache.invalidate_all(),
-        |cache, _| _ = cache.invalidate_if(|_, _| true),
-        |cache, _| (0..LEN).for_each(|key| _ = cache.invalidate(&key)),
-        |cache, _| cache.iter().for_each(|(key, _)| _ = cache.invalidate(&key)),
-        |cache, clock| {
-            clock.advance(SECOND);
-            (LEN..2 * LEN).for_each(|key| assert_eq!(cache.get(&key), None));
-        },
-    ];
-    for (way, empty) in ways.into_iter().enumerate() {
-        let clock = ManualClock::new();
-        let builder = builder(4).max_entries(LEN).expire_after_write(SECOND).record_stats();
-        let cache = builder.clock(clock.clone()).build().unwrap();
-        (0..LEN).for_each(|key| _ = cache.insert(key, key));
-        let full = cache.memory().total_bytes();
-        empty(&cache, &clock);
-        let left = cache.memory().total_bytes();
-        assert!(cache.is_empty() && left < full / 40, "way {way}: {left} of {full} bytes");
-        cache.__validate();
-    }
+    // A search in any other test's cache could hold up the release of a table.
+    test_support::alone(|| {
+        const LEN: u64 = 40_000;
+        type Way = fn(&Cache<u64, u64>, &ManualClock);
+        let ways: [Way; 5] = [
+            |cache, _| cache.invalidate_all(),
+            |cache, _| _ = cache.invalidate_if(|_, _| true),
+            |cache, _| (0..LEN).for_each(|key| _ = cache.invalidate(&key)),
+            |cache, _| cache.iter().for_each(|(key, _)| _ = cache.invalidate(&key)),
+            |cache, clock| {
+                clock.advance(SECOND);
+                (LEN..2 * LEN).for_each(|key| assert_eq!(cache.get(&key), None));
+            },
+        ];
+        for (way, empty) in ways.into_iter().enumerate() {
+            let clock = ManualClock::new();
+            let builder = builder(4).max_entries(LEN).expire_after_write(SECOND).record_stats();
+            let cache = builder.clock(clock.clone()).build().unwrap();
+            (0..LEN).for_each(|key| _ = cache.insert(key, key));
+            let full = cache.memory().total_bytes();
+            empty(&cache, &clock);
+            let left = cache.memory().total_bytes();
+            assert!(cache.is_empty() && left < full / 40, "way {way}: {left} of {full} bytes");
+            cache.__validate();
+        }
+    });
 }
 
 #[test]
