@@ -144,7 +144,8 @@ fn a_name_with_quotes_backslashes_and_newlines_stays_text() {
     let lossy = samples.iter().filter(|sample| sample.labels["cache"].starts_with("lossy"));
     assert_eq!(lossy.filter(|sample| sample.metric == "cache_entries").count(), 3);
     for Sample { metric, labels, .. } in samples {
-        let known = |label: &String| ["cache", "cause", "quantile"].contains(&label.as_str());
+        let known =
+            |label: &String| ["cache", "cause", "quantile", "scale"].contains(&label.as_str());
         assert!(metric.starts_with("cache_") && labels.keys().all(known), "{metric} {labels:?}");
     }
 }
