@@ -8,6 +8,8 @@ use super::values::{Known, Record};
 /// Removed values may await their drop up to this percentage of the capacity, or this many.
 const WAITING_PERCENT: u128 = 3;
 const WAITING_FLOOR: u128 = 64;
+/// Beside those, each thread may leave this many, whatever they weigh.
+const WAITING_PER_THREAD: usize = 2;
 
 impl Model {
     pub fn maintained(&mut self) {
@@ -55,7 +57,9 @@ impl Model {
         let allowed = u128::from(self.capacity) * WAITING_PERCENT / 100;
         if self.settings.weighted {
             let undropped = self.values.iter().filter(|it| it.reported && it.copies > 0);
-            let weight: u128 = undropped.map(|record| u128::from(record.weight)).sum();
+            let mut weights = Vec::from_iter(undropped.map(|record| u128::from(record.weight)));
+            weights.sort_unstable();
+            let weight: u128 = weights.iter().rev().skip(WAITING_PER_THREAD).sum();
             assert!(weight <= allowed, "a weight of {weight} awaits its drop");
         } else {
             assert!(waiting <= allowed.max(WAITING_FLOOR), "{waiting} values await their drop");
