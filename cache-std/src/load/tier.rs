@@ -36,6 +36,7 @@ pub(crate) trait Tier<K, V>: Send + Sync {
 
     /// The value that the tier has for each of `keys`, with its expiry by the cache's clock. It waits
     /// for the first attempt to connect.
+    #[cfg_attr(not(feature = "snapshot"), allow(dead_code, reason = "only a restore reads"))]
     fn read<'a>(&'a self, keys: Vec<&'a K>) -> Boxed<'a, Vec<Option<(V, Duration)>>>;
 
     /// Queues an invalidation for the tier and the other processes. No later visit finds what it covers,
