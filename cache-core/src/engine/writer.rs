@@ -134,10 +134,13 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         entry: &mut Option<(K, V)>,
     ) -> Result<Stored, Refusal> {
         match self.allocate_in_place_of(old, &write.draft) {
-            Some(vacant) => Ok(self.update::<true>(old, vacant, write, entry)),
-            None => {
+            Ok(vacant) => Ok(self.update::<true>(old, vacant, write, entry)),
+            Err(refusal) => {
                 let stored = Stored::over(self.remove(old, RemovalCause::Replaced));
-                let added = self.add(write, entry);
+                let added = match refusal {
+                    Some(reason) => Err(reason).inspect_err(|&it| self.count_refusal(it)),
+                    None => self.add(write, entry),
+                };
                 added.inspect_err(|_| self.leave_empty(old, write)).map(|_| stored)
             }
         }
@@ -295,20 +298,26 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         }
     }
 
-    /// Finds a slot and pays for an entry in place of `old`. With `None`, the entry must come in as
-    /// a new one, which also finds the reason for any refusal.
+    /// Finds a slot and pays for an entry in place of `old`. If that fails with no refusal, the entry
+    /// must come in as a new one, which also finds the reason for any.
     #[inline]
-    fn allocate_in_place_of(&mut self, old: Position, draft: &Draft) -> Option<Vacant> {
+    fn allocate_in_place_of(
+        &mut self,
+        old: Position,
+        draft: &Draft,
+    ) -> Result<Vacant, Option<Refusal>> {
         self.uneven = true;
         let slot = self.state.slot(old.handle);
         let (old_weight, pinned) = (slot.weight(), slot.is_pinned());
         // A pin ends when its entry expires.
         if pinned && !slot.is_live(self.now) {
-            return None;
+            return Err(None);
         }
-        let vacant = self.allocate(draft, if pinned { old_weight } else { 0 }).ok()?;
+        // As a new entry it would lose its pin, if memory came free meanwhile.
+        let is_final = |reason| (pinned && reason == Refusal::OutOfMemory).then_some(reason);
+        let vacant = self.allocate(draft, if pinned { old_weight } else { 0 }).map_err(is_final)?;
         if draft.weight == old_weight {
-            return Some(vacant);
+            return Ok(vacant);
         }
         let growth = draft.weight.saturating_sub(old_weight);
         match self.charge(growth) {
@@ -317,13 +326,13 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
                 let state = &mut *self.state;
                 state.policy.reweigh(state.slab.slots().get(old.handle), draft.weight);
                 self.owe(owed, draft, vacant.handle());
-                return Some(vacant);
+                return Ok(vacant);
             }
             Ok(_) => self.credit += growth,
             Err(Overflow) => {}
         }
         self.put_back(vacant);
-        None
+        Err(None)
     }
 
     /// Finds a slot for an entry that can be stored, once `unpinned` weight has left.

@@ -176,3 +176,20 @@ fn waiters_get_a_value_that_there_was_no_memory_to_store() {
     assert!(matches!(outcome, Poll::Ready(Outcome::Loaded(Value { weight: 7, .. }))));
     assert!(matches!(trial.cache.claim(&0), Claim::Load(_)), "the next caller loads again");
 }
+
+#[test]
+fn an_update_that_is_stored_keeps_its_pin_whichever_allocation_fails() {
+    let mut refusals = 0;
+    for (heap, nth) in (0..4).flat_map(|nth| [(Heap::Pages, nth), (Heap::Global, nth)]) {
+        let mut trial = Trial::new(unbounded());
+        let (old, new) = (trial.value(1), trial.value(1));
+        assert!(trial.cache.insert(0, old).is_ok() && trial.cache.pin(&0));
+        heap.plan(Fault::Only(nth));
+        // A lifetime gives it another shape, which needs memory of its own.
+        let is_stored = exposed(|| trial.cache.insert_for(0, new, Duration::from_secs(1)).is_ok());
+        heap.plan(Fault::None);
+        assert_eq!(trial.cache.unpin(&0), is_stored);
+        refusals += usize::from(!is_stored);
+    }
+    assert!(refusals > 0);
+}
