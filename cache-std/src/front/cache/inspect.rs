@@ -144,7 +144,7 @@ impl<K, V, S> Cache<K, V, S> {
     /// [`capacity`](Self::capacity), from a quarter to eight times its own.
     ///
     /// `None` outside that range, without [`record_curve`](crate::Builder::record_curve), and until it
-    /// has seen enough: about 13 lookups for each entry, and at least 2,048.
+    /// has sampled 2,048 lookups, which in a large cache is long before it is full.
     ///
     /// ```
     /// let cache = cache_std::Cache::<u32, ()>::builder().max_entries(100).record_curve().build()?;
