@@ -115,10 +115,16 @@ where
         self.engine.lookup::<true, Q>(self.hash(key), key)
     }
 
-    /// Counts a caller's miss of `key`, for the statistics and the curve.
+    /// Counts a caller's miss of `key`, for the statistics and the curve. The caller would have taken a value
+    /// until `stale_within` after its expiry.
     #[inline(always)]
-    pub fn count_miss<Q: Hash + ?Sized>(&self, key: &Q) {
-        self.engine.count_miss(|| self.hash(key));
+    pub fn count_miss<Q: Hash + ?Sized>(&self, key: &Q, stale_within: Duration) {
+        self.engine.count_miss(|| self.hash(key), stale_within);
+    }
+
+    /// The same for a caller that was served a stale value, or one that it only peeked at.
+    pub fn count_passing_hit<Q: Hash + ?Sized>(&self, key: &Q, stale_within: Duration) {
+        self.engine.count_passing_hit(|| self.hash(key), stale_within);
     }
 
     /// The curve samples the keys for which this is lowest.
@@ -255,7 +261,7 @@ where
         let hash = self.hash(key);
         let found = self.engine.hit::<true, Q, R>(hash, key, |entry, _| with(&entry.value()));
         if found.is_none() {
-            self.engine.count_miss(|| hash);
+            self.engine.count_miss(|| hash, Duration::ZERO);
             self.engine.after_miss(hash);
         }
         found

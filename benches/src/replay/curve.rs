@@ -120,7 +120,7 @@ pub fn run(args: &Args) -> Result<Report> {
             progress.inc(1);
         }
     }
-    ensure!(!cells.is_empty(), "no estimate: a trace needs about 13 requests for each entry");
+    ensure!(!cells.is_empty(), "no estimate: a trace needs about 6 requests for each entry");
     Ok(Report {
         mean_error_throughout: mean(cells.iter().map(|cell| cell.error_throughout)),
         mean_error_at_end: mean(cells.iter().map(|cell| (cell.estimate - cell.whole).abs())),

@@ -104,6 +104,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
 
         self.enable(Needs::CLOCK);
         let now = self.read_clock();
+        self.sample_retiming(hash.short(), lifetime, now);
         let mut writer = self.writer(self.shard(hash), now);
         let state = &mut *writer.state;
         let Some(position) = state.find(hash.short(), key) else { return Ok(false) };

@@ -106,6 +106,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     pub(crate) fn invalidate_tag(&self, tag: Tag) -> usize {
         let (now, mut removed) = (self.now(), 0);
         let _sweep = Sweep::begin(self, Scope::Tagged(tag));
+        self.sample_tag_invalidation(tag);
         for shard in self.shards.iter() {
             // Newer entries may stay, so writers that add more of the tag cannot keep this going.
             let (mut until, mut more) = (None, true);

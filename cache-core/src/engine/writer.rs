@@ -138,7 +138,7 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
             Err(refusal) => {
                 let stored = Stored::over(self.remove(old, RemovalCause::Replaced));
                 let added = match refusal {
-                    Some(reason) => Err(reason).inspect_err(|&it| self.count_refusal(it)),
+                    Some(reason) => Err(reason).inspect_err(|&it| self.refuse(write, it)),
                     None => self.add(write, entry),
                 };
                 added.inspect_err(|_| self.leave_empty(old, write)).map(|_| stored)
@@ -180,8 +180,7 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         // That time is read before the entry is found live, since a reader may mark it dead.
         let covered =
             !is_timed || self.state.slot(old.handle).removal_time() <= write.draft.removal_time();
-        let cause =
-            self.retire::<HAS_PARTS>(old.handle, RemovalCause::Replaced, Some(&write.draft));
+        let cause = self.retire::<HAS_PARTS>(old.handle, RemovalCause::Replaced, Some(write));
         if is_timed && !(covered && cause == RemovalCause::Replaced) {
             self.set_timer(old.bucket(), &write.draft);
         }
@@ -212,7 +211,7 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         let vacant = match self.allocate_new(&write.draft) {
             Ok(vacant) => vacant,
             Err(reason) => {
-                self.count_refusal(reason);
+                self.refuse(write, reason);
                 return Err(reason);
             }
         };
@@ -225,7 +224,7 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
             if self.engine.config.counts_writes {
                 state.counters.added(hash);
             }
-            self.engine.sample_store(&write.draft);
+            self.engine.sample_store(write, self.now);
         }
         let place = match WEIGHTED && self.engine.config.by_recency {
             true => state.policy.set_turn(self.engine.next_turn(weight)),
@@ -290,7 +289,9 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
     }
 
     #[cold]
-    fn count_refusal(&mut self, reason: Refusal) {
+    fn refuse(&mut self, write: &Write, reason: Refusal) {
+        // A cache of another size may take it, or lose the value that it replaces.
+        self.engine.sample_store(write, self.now);
         self.state.counters.refused += 1;
         if reason == Refusal::OutOfMemory {
             // So that the next attempt finds the slots of what has been removed.
@@ -444,14 +445,14 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
         &mut self,
         handle: Handle,
         cause: RemovalCause,
-        successor: Option<&Draft>,
+        successor: Option<&Write>,
     ) -> RemovalCause {
         let (config, state) = (&self.engine.config, &mut *self.state);
         state.forget(handle);
         let slot = state.slab.slots().weighted(WEIGHTED).get(handle);
         let cause = if slot.is_live(self.now) { cause } else { RemovalCause::Expired };
         if self.engine.is_observed {
-            successor.inspect(|draft| self.engine.sample_store(draft));
+            successor.inspect(|write| self.engine.sample_store(write, self.now));
             if config.counts_writes {
                 state.counters.removed(slot, cause, state.len, &config.source);
             }

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cache_core::internal::Joining;
-use cache_core::{Platform, Recalled, Stale};
+use cache_core::{Recalled, Stale};
 
 use super::listener::{AsyncListener, wait_for_notice};
 use super::shield::Shield;
@@ -170,8 +170,7 @@ where
         // What expired before a gap in a fleet's notices may have been invalidated in it.
         let heard_for = self.loads.tier().map_or(Duration::MAX, Tier::heard_for);
         let stale = self.stale_within(Some(window.min(heard_for)))?;
-        // Not sampled: the curve would find it expired at every size.
-        self.loads.core.platform().count_hit();
+        self.loads.core.count_passing_hit(self.key, window);
         Some(stale)
     }
 
@@ -192,7 +191,8 @@ where
         self,
         reports: Reports,
     ) -> Option<Answer<V, E>> {
-        self.loads.core.count_miss(self.key);
+        let window = self.loads.shield.and_then(|shield| shield.settings.stale_while_revalidate);
+        self.loads.core.count_miss(self.key, window.unwrap_or_default());
         let shield = self.loads.shield?;
         // A rebuilt filter lacks the keys that have not reached the store. They join it before they
         // leave the queue, so the queue is asked first.

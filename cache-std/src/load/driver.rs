@@ -10,8 +10,6 @@ use std::time::Duration;
 
 use cache_core::Reload;
 
-use cache_core::Platform;
-
 use super::access::{Access, Freshness, Loads, Reports, Served, without_freshness};
 use super::bulk::{Bulk, Goal, Grouping};
 use super::call::{self, Keep, Load};
@@ -78,7 +76,7 @@ where
     where
         K: Borrow<Q>,
     {
-        core.peek_with(key, V::clone).inspect(|_| core.platform().count_hit())
+        core.peek_with(key, V::clone).inspect(|_| core.count_passing_hit(key, Duration::ZERO))
     }
 
     /// [`miss`](Self::miss) for a thread. If nothing stands between it and the loader, and nobody

@@ -4,6 +4,7 @@
 #![cfg(not(loom))]
 
 mod allocator;
+mod curve;
 #[cfg(target_os = "linux")]
 mod fork;
 mod growth;

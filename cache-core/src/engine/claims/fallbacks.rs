@@ -80,6 +80,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             |_| (),
             |writer, position| writer.expire_at(position),
         );
+        self.clear_curve();
     }
 }
 

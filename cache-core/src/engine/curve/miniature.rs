@@ -1,16 +1,19 @@
 //! A tiny cache with the policy and the lifetimes of a real one. It is the same engine, with a hash for a key.
 
 use alloc::sync::Arc;
+use core::cell::Cell;
 use core::sync::atomic::Ordering::Relaxed;
 
 use portable_atomic::AtomicU64;
 
 use crate::config::Config;
 use crate::engine::evict::HEAVY_FRACTION;
+use crate::engine::tags::Tag;
 use crate::engine::{Engine, Own};
 use crate::hash::{KeyHash, ShortHash};
 use crate::outcome::RemovalCause;
 use crate::platform::SpinPlatform;
+use crate::raw::slot::Slot;
 use crate::time::{Clock, Lifetime, Span, Tick};
 
 /// Sampled hashes are all low. Multiplying by this spreads them, and by the next undoes that.
@@ -28,6 +31,7 @@ pub(super) struct Settings {
     pub(super) is_weighted: bool,
     pub(super) has_costs: bool,
     pub(super) by_recency: bool,
+    pub(super) ttl: Option<Span>,
     pub(super) idle: Option<Span>,
     pub(super) stale_window: Option<Span>,
 }
@@ -41,9 +45,11 @@ pub(super) struct Description {
 }
 
 impl Description {
-    /// Gives it the lifetime of an entry that was `written` with `deadline`.
-    pub(super) fn expire_at(&mut self, deadline: Tick, written: Tick) {
-        self.lifetime.expire = (deadline != Tick::NEVER).then(|| deadline.since(written).into());
+    /// Gives it the lifetime from `start` to any `deadline`.
+    pub(super) fn expire_at(&mut self, deadline: Option<Tick>, start: Tick) {
+        let span =
+            |at: Tick| if at == Tick::NEVER { Span::FOREVER } else { at.since(start).into() };
+        self.lifetime.expire = deadline.map(span);
     }
 }
 
@@ -66,9 +72,17 @@ impl Clock for ReplayClock {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Read {
     Miss,
+    /// A hit on an expired value, which is then reloaded.
+    Stale,
     Hit,
     /// A hit after which more would change nothing.
     Saturated,
+}
+
+impl Read {
+    pub(super) fn loads(self) -> bool {
+        matches!(self, Self::Miss | Self::Stale)
+    }
 }
 
 struct Worth {
@@ -82,6 +96,7 @@ pub(super) struct Miniature {
     full_budget: f64,
     /// The part of all keys that it sees.
     rate: f64,
+    has_had_tags: Cell<bool>,
 }
 
 fn spread(hash: ShortHash) -> KeyHash {
@@ -109,11 +124,16 @@ impl Miniature {
         }
         (config.by_recency, config.stale_window) = (settings.by_recency, settings.stale_window);
         let engine = Engine::new(config, SpinPlatform::new(clock), 0);
-        Self { engine: engine.expect("the real cache has these settings"), full_budget, rate }
+        let engine = engine.expect("the real cache has these settings");
+        Self { engine, full_budget, rate, has_had_tags: Cell::new(false) }
     }
 
     pub(super) fn len(&self) -> usize {
         self.engine.len()
+    }
+
+    pub(super) fn has_had_tags(&self) -> bool {
+        self.has_had_tags.get()
     }
 
     /// Stands for a cache of `full_budget` from now on, and sees `rate` of its keys.
@@ -137,19 +157,34 @@ impl Miniature {
         );
     }
 
-    /// Reads under the lock, which nobody else wants, and which costs less than a pin.
-    pub(super) fn read(&self, hash: ShortHash) -> Read {
+    /// Reads under the lock, which nobody else wants, and which costs less than a pin. A value will do until
+    /// `stale_within` after its expiry.
+    pub(super) fn read(&self, hash: ShortHash, stale_within: Span) -> Read {
         let hash = spread(hash);
         let state = self.engine.shard(hash).lock();
-        let found = state.find(hash.short(), &()).map(|position| state.slot(position.handle));
-        match found.filter(|&slot| self.engine.touch(slot).is_some()) {
-            Some(slot) if slot.is_saturated() => Read::Saturated,
-            Some(_) => Read::Hit,
-            None => {
+        match state.find(hash.short(), &()).map(|position| state.slot(position.handle)) {
+            Some(slot) if self.engine.touch(slot).is_some() => {
+                if slot.is_saturated() {
+                    Read::Saturated
+                } else {
+                    Read::Hit
+                }
+            }
+            Some(slot) if self.has_expired_within(slot, stale_within) => {
+                slot.hit();
+                Read::Stale
+            }
+            _ => {
                 self.engine.learn_from_miss(hash);
                 Read::Miss
             }
         }
+    }
+
+    fn has_expired_within(&self, slot: Slot<'_>, span: Span) -> bool {
+        // Its deadline has been overwritten, but the end of its stale window tells of it.
+        let stale = slot.stale_until().zip(self.engine.config.stale_window);
+        stale.is_some_and(|(end, window)| self.engine.now().after(window) < end.get().after(span))
     }
 
     /// Whether a cache that has just been asked for the key would load it.
@@ -160,18 +195,36 @@ impl Miniature {
         found.is_none_or(|slot| !slot.is_live(now) || self.engine.is_due(slot, now))
     }
 
-    pub(super) fn insert(&self, hash: ShortHash, description: Description) {
+    pub(super) fn insert(&self, hash: ShortHash, description: Description, tags: &[Tag]) {
         let Description { weight, cost, lifetime } = description;
         // It is heavy here only if it would be in the cache that this stands for.
         let weight = match weight as f64 * HEAVY_FRACTION as f64 > self.full_budget {
             true => scaled(weight as f64, self.rate),
             false => weight.min(self.engine.budget.max() / HEAVY_FRACTION),
         };
-        let own = Own::lifetime(lifetime);
+        self.has_had_tags.update(|had| had || !tags.is_empty());
+        let own = (lifetime.is_set() || !tags.is_empty()).then_some(Own { lifetime, tags });
         _ = self.engine.insert(spread(hash), (), Worth { weight, cost }, own.as_ref());
     }
 
     pub(super) fn remove(&self, hash: ShortHash) {
         self.engine.invalidate(spread(hash), &());
+    }
+
+    pub(super) fn remove_tagged(&self, tag: Tag) {
+        if self.has_had_tags() {
+            self.engine.invalidate_tag(tag);
+        }
+    }
+
+    pub(super) fn remove_expired(&self) {
+        let now = self.engine.now();
+        if self.engine.has_timers_due(now) {
+            self.engine.expire_all(now);
+        }
+    }
+
+    pub(super) fn set_lifetime(&self, hash: ShortHash, lifetime: Lifetime) {
+        _ = self.engine.set_lifetime(spread(hash), &(), lifetime);
     }
 }

@@ -2,8 +2,8 @@
 //!
 //! Keys are sampled by hash, and what happens to them is replayed on six [`miniature`] caches, each as
 //! much smaller than the one that it stands for as the sample is (Waldspurger et al., "Cache Modeling and
-//! Optimization using Miniature Simulations", USENIX ATC 2017). The [`recorder`] keeps the sample the right
-//! size and within its [`allowance`] of work, and an [`estimate`] is scaled to the cache's own hit ratio.
+//! Optimization using Miniature Simulations", USENIX ATC 2017). The [`recorder`] replays the [`sample`]
+//! within its [`allowance`] of work, and an [`estimate`] is scaled to the cache's own hit ratio.
 //!
 //! A key outside the sample costs one comparison. One in it takes the recorder's lock, unless it is *quiet*:
 //! so hot in every miniature that another hit would change nothing. Nobody but a query waits for that
@@ -16,6 +16,7 @@ mod estimate;
 mod hooks;
 mod miniature;
 mod recorder;
+mod sample;
 
 use alloc::boxed::Box;
 use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
@@ -96,6 +97,11 @@ impl Curve {
         self.recording.is_some()
     }
 
+    /// Whether it records, and is not resting.
+    fn is_sampling(&self) -> bool {
+        self.threshold.load(Relaxed) > 0
+    }
+
     #[inline(always)]
     fn samples(&self, hash: ShortHash) -> bool {
         hash.0 < self.threshold.load(Relaxed)
@@ -108,7 +114,7 @@ impl Curve {
     }
 
     /// Replays `event`, which happened at `now`.
-    fn record(&self, original: &dyn Original, event: Event, now: Tick) {
+    fn record(&self, original: &dyn Original, event: Event<'_>, now: Tick) {
         let Some(recording) = &self.recording else { return };
         let Some(mut recorder) = recording.lock_briefly() else {
             recording.dropped.fetch_add(1, Relaxed);
@@ -121,10 +127,11 @@ impl Curve {
         self.publish(&recorder);
     }
 
-    /// Shows `with` the recorder, up to date. It calls `pause` for as long as the lock is held.
+    /// Shows `with` the recorder, as of `now`. It calls `pause` for as long as the lock is held.
     fn consult<R>(
         &self,
         original: &dyn Original,
+        now: Tick,
         pause: &dyn Fn(),
         with: impl FnOnce(&mut Recorder) -> R,
     ) -> Option<R> {
@@ -135,7 +142,7 @@ impl Curve {
                 None => pause(),
             }
         };
-        recorder.review(original, &recording.quiet);
+        recorder.review(original, now, &recording.quiet);
         let result = with(&mut recorder);
         self.publish(&recorder);
         Some(result)

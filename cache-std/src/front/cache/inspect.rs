@@ -81,7 +81,8 @@ where
     /// Up to `count` keys, the most often wanted first. It visits every entry.
     ///
     /// The order is the policy's own estimate, which is coarse: it tells hot keys from cold ones,
-    /// but not two very hot ones apart. It suits saving keys to warm the next process with.
+    /// but not two very hot ones apart. It suits saving keys for the next process to load afresh. To save
+    /// the values too, use `save`, of the `snapshot` feature.
     ///
     /// ```
     /// let cache = cache_std::Cache::new(100);
@@ -144,7 +145,7 @@ impl<K, V, S> Cache<K, V, S> {
     /// [`capacity`](Self::capacity), from a quarter to eight times its own.
     ///
     /// `None` outside that range, without [`record_curve`](crate::Builder::record_curve), and until it
-    /// has sampled 2,048 lookups, which in a large cache is long before it is full.
+    /// has seen enough: about six lookups for each entry, and at least 1,024.
     ///
     /// ```
     /// let cache = cache_std::Cache::<u32, ()>::builder().max_entries(100).record_curve().build()?;

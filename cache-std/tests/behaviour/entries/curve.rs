@@ -7,8 +7,9 @@ use test_support::{Rng, SECOND};
 
 use super::hit_ratio::{laps, replay};
 
+/// Its clock stands still, since time would let the recorder work more.
 fn builder() -> Builder<u64, u64> {
-    Cache::builder().hasher(DefaultHashBuilder::with_seed(1))
+    Cache::builder().hasher(DefaultHashBuilder::with_seed(1)).clock(ManualClock::new())
 }
 
 fn recording(capacity: u64) -> Cache<u64, u64> {
@@ -56,6 +57,15 @@ fn it_is_unknown_without_the_setting_too_soon_and_out_of_range() {
     let is_known = [0, 11, 12, 75, 400, 401, u64::MAX].map(|at| cache.hit_ratio_at(at).is_some());
     assert_eq!(is_known, [false, false, true, true, true, false, false]);
     assert!(cache.stats().is_none());
+}
+
+#[test]
+fn a_large_cache_says_nothing_until_it_has_had_a_few_lookups_an_entry() {
+    let cache = recording(3_000);
+    replay(&cache, 1, uniform(6_000, 6_000));
+    assert_eq!(cache.hit_ratio_at(6_000), None);
+    replay(&cache, 1, uniform(6_000, 18_000));
+    assert!(cache.hit_ratio_at(6_000).is_some());
 }
 
 #[test]
@@ -116,6 +126,106 @@ fn more_room_does_not_save_what_is_invalidated_or_never_stored() {
     assert_near(cache.hit_ratio_at(400), 0.24, 0.04);
 }
 
+/// The hit ratio of 200 keys, with `step` after each lookup. It is told the key, and whether that missed.
+fn replay_with(cache: &Cache<u64, u64>, mut step: impl FnMut(u64, bool)) -> f64 {
+    let hits = uniform(200, 3_000).filter(|key| {
+        let is_hit = cache.get(key).is_some();
+        step(*key, !is_hit);
+        is_hit
+    });
+    hits.count() as f64 / 3_000.0
+}
+
+#[test]
+fn more_room_saves_what_is_served_stale() {
+    let build = |size, clock| {
+        let builder = builder().max_entries(size).clock(clock).expire_after_write(10 * SECOND);
+        builder.stale_while_revalidate(200 * SECOND).stale_if_error(9_000 * SECOND).record_stats()
+    };
+    assert_matches_real_caches(80, build, |cache, clock| {
+        for key in uniform(200, 3_000) {
+            cache.get_or_insert_with(&key, || 0);
+            clock.advance(SECOND);
+        }
+        cache.stats().unwrap().hits as f64 / 3_000.0
+    });
+}
+
+#[test]
+fn it_sees_a_cache_that_is_emptied_again_and_again() {
+    for period in [300, 1_000] {
+        let build = |size, _| builder().max_entries(size);
+        assert_matches_real_caches(80, build, |cache, _| {
+            let mut lookups = 0;
+            replay_with(cache, |key, is_miss| {
+                is_miss.then(|| cache.insert(key, 0));
+                lookups += 1;
+                (lookups % period == 0).then(|| cache.invalidate_all());
+            })
+        });
+    }
+}
+
+#[test]
+fn a_tag_invalidates_what_only_a_larger_cache_has() {
+    let cache = recording(25);
+    let mut groups = (0..20).cycle().flat_map(|group| [Some(group), None, None, None, None]);
+    replay_with(&cache, |key, is_miss| {
+        is_miss.then(|| cache.insert_tagged(key, 0, [(key % 20).to_string()]));
+        groups.next().flatten().map(|group| cache.invalidate_tag(&group.to_string()));
+    });
+    // A key is invalidated every 100 lookups, and looked up every 200.
+    assert_near(cache.hit_ratio_at(200), 0.21, 0.04);
+}
+
+#[test]
+fn it_sees_lifetimes_that_are_changed() {
+    let build =
+        |size, clock| builder().max_entries(size).clock(clock).expire_after_write(10_000 * SECOND);
+    assert_matches_real_caches(80, build, |cache, clock| {
+        replay_with(cache, |key, is_miss| {
+            is_miss.then(|| (cache.insert(key, 0), cache.set_lifetime(&key, 100 * SECOND)));
+            clock.advance(SECOND);
+        })
+    });
+    assert_matches_real_caches(80, build, |cache, clock| {
+        replay(cache, 1, uniform(200, 500));
+        cache.set_expire_after_write(100 * SECOND).unwrap();
+        replay(cache, 1, uniform(200, 3_000).inspect(|_| clock.advance(SECOND)))
+    });
+}
+
+#[test]
+fn more_room_saves_what_is_too_heavy_now() {
+    let cache = builder().max_weight(100, |_, weight| *weight).record_curve().build().unwrap();
+    replay(&cache, 150, uniform(4, 2_000));
+    assert_near(cache.hit_ratio_at(100), 0.0, 0.01);
+    assert_near(cache.hit_ratio_at(800), 1.0, 0.01);
+}
+
+#[test]
+fn the_sample_widens_when_the_cache_shrinks() {
+    let (cache, keys) = (recording(1_200), || uniform(480, 4_000));
+    (0..1_200).for_each(|key| _ = cache.insert(key + 1_000, 0));
+    cache.set_capacity(240).unwrap();
+    // The old sample would have had 600 of these, and no estimate.
+    replay(&cache, 1, keys());
+    assert_near(cache.hit_ratio_at(120), 0.25, 0.05);
+    assert_near(cache.hit_ratio_at(960), 1.0, 0.05);
+}
+
+#[test]
+fn the_sample_widens_when_the_entries_grow_heavier() {
+    let cache = builder().max_weight(1_200, |_, weight| *weight).record_curve().build().unwrap();
+    (0..1_200).for_each(|key| _ = cache.insert(key, 1));
+    cache.invalidate_all();
+    // Not one of these is in the sample of the light entries.
+    let unsampled = |key: &u64| cache.__place_in_sample(key) > u32::MAX / 3;
+    let keys = Vec::from_iter((0..).filter(unsampled).take(24));
+    replay(&cache, 100, uniform(24, 40_000).map(|nth| keys[nth as usize]));
+    assert!(cache.hit_ratio_at(4_800).unwrap() > cache.hit_ratio_at(1_200).unwrap() + 0.3);
+}
+
 #[test]
 fn it_follows_new_traffic_and_a_new_capacity() {
     let cache = recording(20);
@@ -153,7 +263,8 @@ fn a_loading_cache_records_it_from_several_threads() {
 
 #[test]
 fn a_cache_of_bytes_records_it_by_its_budget() {
-    let cache = BytesCache::builder().max_bytes(1 << 20).record_curve().build().unwrap();
+    let cache = BytesCache::builder().max_bytes(1 << 20).clock(ManualClock::new());
+    let cache = cache.record_curve().build().unwrap();
     for key in uniform(400, 3_000).map(u64::to_le_bytes) {
         if cache.read(&key, |_| ()).is_none() {
             cache.insert(&key, &[0; 8_000]).unwrap();
