@@ -130,6 +130,26 @@ fn a_load_reads_what_the_listener_saved() {
 }
 
 #[test]
+fn an_older_save_never_overwrites_a_newer() {
+    long_model(&["one removal", "two"], || {
+        let row = std::sync::Arc::new(AtomicU32::new(0));
+        let saved = std::sync::Arc::clone(&row);
+        let save = move |_: &u32, value: &u32, _| saved.store(*value, Relaxed);
+        let cache = builder().on_removal(save).build().unwrap();
+        cache.insert(1, 10);
+        let write_and_remove = || {
+            cache.insert(1, 20);
+            cache.invalidate(&1)
+        };
+
+        let removed = race(write_and_remove, || cache.invalidate(&1));
+
+        assert_eq!(row.load(Relaxed), 20);
+        reach(if removed == (true, true) { "two" } else { "one removal" });
+    });
+}
+
+#[test]
 fn a_key_sweep_beats_a_matching_load_and_spares_another() {
     for doomed in [1, 2] {
         long_model(&[], move || {

@@ -17,6 +17,10 @@
 //! ones. A replacement waits for none: a later notice of the key is sure to come, and the writers of a hot
 //! key would queue behind any thread that is preempted. While the table has a record of a hash, later
 //! ones go there too, so a follower has no word on the board.
+//!
+//! A thread that adds a follower also sets the shard's `may_have_followers`, so that other notices need not
+//! search the board before they begin. It is cleared once the table is empty, with a `Release`, so a notice that
+//! finds it clear comes after any listener that it followed.
 
 use alloc::vec::Vec;
 use core::num::NonZeroU32;
@@ -172,11 +176,12 @@ impl<V, R: RawMutex> Notices<V, R> {
     }
 
     /// Has the notice of `entry`, which `own` owes, wait for those of `hash` that other threads owe.
-    fn follow(&mut self, board: &Board, hash: ShortHash, own: LoadId, entry: Handle) {
-        board.move_to(self, |word| hash_of(word) == hash);
+    fn follow<K>(&mut self, shard: &Shard<K, V, R>, hash: ShortHash, own: LoadId, entry: Handle) {
+        shard.board.move_to(self, |word| hash_of(word) == hash);
         for notice in self.of(hash).filter(|notice| notice.is_of_other_thread(own)) {
             if notice.followers.try_reserve(1).is_ok() {
                 notice.followers.push(Follower { entry, ahead: notice.count });
+                shard.gauges.may_have_followers.store(true, Ordering::Relaxed);
             }
         }
     }
@@ -200,6 +205,18 @@ impl<V, R: RawMutex> Notices<V, R> {
     }
 }
 
+impl<K, V, R: RawMutex> Shard<K, V, R> {
+    /// Strikes off a notice that is in the table, and then wakes its waiters.
+    fn strike_off(&self, hash: ShortHash, owed_by: LoadId) {
+        let mut state = self.lock();
+        let _waiters = state.claims.notices.take(hash, owed_by);
+        if state.claims.notices.0.is_empty() {
+            self.gauges.may_have_followers.store(false, Ordering::Release);
+        }
+        drop(state);
+    }
+}
+
 impl<K, V, P: Platform> Engine<K, V, P> {
     /// Records that this thread owes a notice of the entry in `slot`. `claims` are those of `shard`.
     #[inline(always)]
@@ -219,7 +236,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             || cause != RemovalCause::Replaced && board.has(|word| hash_of(word) == hash);
         if may_follow || !board.post(word(hash, thread)) {
             let follower = self.follows(cause).then_some(slot.handle());
-            Self::owe_notice_slowly(board, &mut claims.notices, hash, thread, follower);
+            Self::owe_notice_slowly(shard, &mut claims.notices, hash, thread, follower);
         }
     }
 
@@ -240,13 +257,13 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         if let Some(thread) = self.platform.thread()
             && self.config.notice_order == NoticeOrder::RemovalLast
         {
-            claims.notices.follow(&shard.board, hash, LoadId::of_thread(thread), entry);
+            claims.notices.follow(shard, hash, LoadId::of_thread(thread), entry);
         }
     }
 
     #[inline(never)]
     fn owe_notice_slowly(
-        board: &Board,
+        shard: &Shard<K, V, P::Lock>,
         notices: &mut Notices<V, P::Lock>,
         hash: ShortHash,
         thread: NonZeroU32,
@@ -254,9 +271,9 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     ) {
         let own = LoadId::of_thread(thread);
         if let Some(entry) = follower {
-            notices.follow(board, hash, own, entry);
+            notices.follow(shard, hash, own, entry);
         }
-        if notices.of(hash).next().is_some() || !board.post(word(hash, thread)) {
+        if notices.of(hash).next().is_some() || !shard.board.post(word(hash, thread)) {
             notices.add(hash, own);
         }
     }
@@ -269,7 +286,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         slot: Slot<'_>,
     ) -> NoticeId {
         let (hash, entry) = (slot.header().hash, slot.handle());
-        if self.config.notice_order == NoticeOrder::RemovalLast
+        if shard.gauges.may_have_followers.load(Ordering::Acquire)
             && let Some(thread) = self.platform.thread()
             && !shard.board.has(|found| found == word(hash, thread))
         {
@@ -312,9 +329,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
 
     #[inline(never)]
     fn end_notice_slowly(shard: &Shard<K, V, P::Lock>, hash: ShortHash, thread: NonZeroU32) {
-        let mut state = shard.lock();
-        let _waiters = state.claims.notices.take(hash, LoadId::of_thread(thread));
-        drop(state);
+        shard.strike_off(hash, LoadId::of_thread(thread));
     }
 
     /// A place among those who wait for a notice of `hash`, if another thread or a task owes one.
@@ -378,9 +393,7 @@ impl<K, V, P: Platform> OwedNotice<K, V, P> {
 impl<K, V, P: Platform> Drop for OwedNotice<K, V, P> {
     fn drop(&mut self) {
         if let Some(engine) = self.engine.upgrade() {
-            let mut state = engine.shard(self.hash).lock();
-            let _waiters = state.claims.notices.take(self.hash.short(), self.owed_by);
-            drop(state);
+            engine.shard(self.hash).strike_off(self.hash.short(), self.owed_by);
         }
     }
 }

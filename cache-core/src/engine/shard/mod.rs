@@ -84,6 +84,8 @@ pub(super) struct Gauges {
     pub(super) due: AtomicU64,
     /// Whether entries of bytes are being copied, which leaves them looking expired.
     pub(super) is_copying: AtomicBool,
+    /// Whether a notice may have to wait for an earlier one.
+    pub(super) may_have_followers: AtomicBool,
 }
 
 /// What the lock guards. An update writes only the first cache line, which the lock word shares,
@@ -128,6 +130,7 @@ impl<K, V, R: RawMutex> Shard<K, V, R> {
             evictable: AtomicU64::new(0),
             due: AtomicU64::new(Tick::NEVER.0),
             is_copying: AtomicBool::new(false),
+            may_have_followers: AtomicBool::new(false),
         };
         let state = State {
             spare: Chain::default(),
