@@ -27,7 +27,8 @@
 //!
 //! - Operations on one key are linearizable, except that an entry may be evicted or expire at any
 //!   time. An expired value is never returned, unless you ask for stale ones.
-//! - A hit takes no lock and allocates nothing.
+//! - A hit takes no lock and allocates nothing. The exceptions are an entry that is being moved out of a sparse
+//!   page, and the few keys that [`record_curve`](Builder::record_curve) samples.
 //! - The bound belongs to the whole cache: N keys fit a cache of N.
 //! - A key has one load at a time, unless that hangs, and a failure is shared with its waiters but not stored.
 //! - A write beats every older load: after `insert` or `invalidate` returns, no load that began

@@ -40,8 +40,8 @@ use crate::runtime::timer::NEVER;
 /// The settings of a cache. Start with [`Cache::builder`].
 ///
 /// One of [`max_entries`](Self::max_entries) and [`max_weight`](Self::max_weight) is required.
-/// Durations must be longer than zero, but for `expire_after_write`. Those of 584 years or more
-/// mean never.
+/// Durations must be longer than zero, but for `expire_after_write` and `write_queue_timeout`. Those of
+/// 584 years or more mean never.
 ///
 /// Settings come in any order, and the origin's defences cover closures as they do a loader. Only those
 /// of a loader's own threads, tasks and store need to follow it:

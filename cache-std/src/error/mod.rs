@@ -140,9 +140,11 @@ pub enum WriteError<E> {
     /// The call would have waited for itself, and did nothing. A store or a listener wrote the key
     /// that it was called for, or a store waited for its own queue.
     Cycle,
-    /// The queue had no room within `write_queue_timeout`, and the write was not taken.
+    /// The queue had no room within `write_queue_timeout`, and the write was not queued. The store may still
+    /// have made the change: a waiting write can be sent to test a store that seems to be down.
     Full,
-    /// The cache is closed, and the write was not taken.
+    /// The cache is closed, and the write was not queued. If it had waited for room, the store may have made
+    /// the change, as with [`Full`](Self::Full).
     Closed,
     /// From a flush: writes were given up, and handed to the cache's `on_lost`.
     #[non_exhaustive]

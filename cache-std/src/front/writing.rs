@@ -108,7 +108,8 @@ where
     /// # Errors
     ///
     /// If the cache is closed, or no room comes within
-    /// [`write_queue_timeout`](crate::Builder::write_queue_timeout). The write is not taken then.
+    /// [`write_queue_timeout`](crate::Builder::write_queue_timeout). The write is not queued then,
+    /// but [may have reached the store](WriteError::Full).
     pub fn write(&self, key: K, value: V) -> Result<(), WriteError<E>> {
         block_on(self.backend.queue().write(key, Some(value)))
     }
@@ -158,7 +159,7 @@ where
     E: Send + Sync + 'static,
 {
     /// Caches `value` and queues it for the store, as a [`LoadingCache`] does. If it is cancelled
-    /// while it waits for room, the write is not taken.
+    /// while it waits for room, the write is not queued.
     ///
     /// # Errors
     ///

@@ -54,8 +54,8 @@ impl BytesCache {
     ///
     /// # Errors
     ///
-    /// If the entry is [too large](Refusal::TooLarge), or [readers](Refusal::StalledReader) hold removed
-    /// entries that take up the budget. The key's older value is removed all the same.
+    /// With the [`Refusal`]: most often the entry is [too large](Refusal::TooLarge), or
+    /// [readers](Refusal::StalledReader) hold removed entries that take up the budget. The key's older value is removed all the same.
     pub fn insert(&self, key: &[u8], value: &[u8]) -> Result<Stored, Refusal> {
         self.insert_for(key, value, Lifetime::new())
     }
