@@ -79,7 +79,7 @@ fn an_async_listener_hears_each_value_of_a_contended_key_in_the_order_of_the_wri
 #[test]
 fn one_call_reports_its_removals_in_their_order() {
     let (heard, clock) = (Notices::new(), cache_std::ManualClock::new());
-    let cache = Cache::builder()
+    let cache = Cache::<u64, u64>::builder()
         .max_entries(9)
         .hasher(test_support::Colliding(1))
         .expire_after_write(SECOND * 2);
@@ -93,9 +93,10 @@ fn one_call_reports_its_removals_in_their_order() {
     assert_eq!(heard.take(), [(2, 6, RemovalCause::Replaced), (1, 5, RemovalCause::Expired)]);
 }
 
-#[test]
-fn a_blocking_listener_hears_of_a_keys_last_value_last() {
-    let ((enter, entered), (go, gone), heard) = (channel(), channel::<()>(), Notices::new());
+/// A cache in which key 1 holds 6, while another thread waits in the listener with the 5 that it
+/// replaced. The closure lets that thread go, and waits for it.
+fn stalled_in_a_replacement(heard: &Notices<u64, u64>) -> (Cache<u64, u64>, impl FnOnce() + use<>) {
+    let ((enter, entered), (go, gone)) = (channel(), channel::<()>());
     let (log, gone) = (heard.clone(), Mutex::new(gone));
     let cache =
         Cache::<u64, u64>::builder().max_entries(9).on_removal(move |&key, &value, cause| {
@@ -107,10 +108,22 @@ fn a_blocking_listener_hears_of_a_keys_last_value_last() {
         });
     let cache = cache.build().unwrap();
     cache.insert(1, 5);
-    let (first, last) = (cache.clone(), cache.clone());
+    let first = cache.clone();
     let replacer = spawn(move || _ = first.insert(1, 6));
     receive(&entered);
+    let release = move || {
+        drop(go);
+        replacer.join();
+    };
+    (cache, release)
+}
+
+#[test]
+fn a_blocking_listener_hears_of_a_keys_last_value_last() {
+    let heard = Notices::new();
+    let (cache, release) = stalled_in_a_replacement(&heard);
     cache.insert(1, 7);
+    let last = cache.clone();
     let remover = spawn(move || last.invalidate(&1));
     eventually(|| !cache.contains_key(&1));
     // Neither another key nor a replacement waits.
@@ -118,35 +131,21 @@ fn a_blocking_listener_hears_of_a_keys_last_value_last() {
     cache.invalidate(&2);
     (9..=10).for_each(|value| _ = cache.insert(1, value));
     assert_eq!(values(&heard), [6, 8, 9]);
-    drop(go);
-    replacer.join();
+    release();
     remover.join();
     assert_eq!(values(&heard), [5, 7]);
 }
 
 #[test]
 fn a_value_whose_successor_is_refused_is_heard_of_last() {
-    let ((enter, entered), (go, gone), heard) = (channel(), channel::<()>(), Notices::new());
-    let (log, gone) = (heard.clone(), Mutex::new(gone));
-    let cache =
-        Cache::<u64, u64>::builder().max_entries(9).on_removal(move |&key, &value, cause| {
-            if value == 5 {
-                enter.send(()).unwrap();
-                _ = gone.lock().unwrap().recv();
-            }
-            log.push((key, value, cause));
-        });
-    let cache = cache.build().unwrap();
-    cache.insert(1, 5);
-    let (first, last) = (cache.clone(), cache.clone());
-    let replacer = spawn(move || _ = first.insert(1, 6));
-    receive(&entered);
+    let heard = Notices::new();
+    let (cache, release) = stalled_in_a_replacement(&heard);
+    let last = cache.clone();
     let refused = spawn(move || _ = last.insert_for(1, 7, std::time::Duration::ZERO));
     eventually(|| !cache.contains_key(&1));
     // Gives a notice that does not wait the time to get ahead.
     (0..100).for_each(|_| std::thread::yield_now());
-    drop(go);
-    replacer.join();
+    release();
     refused.join();
     assert_eq!(values(&heard), [5, 6]);
 }
