@@ -78,12 +78,12 @@ fn the_tour_of_the_api_compiles_as_written() -> Result<(), Box<dyn Error>> {
 #[test]
 #[deny(unused_must_use)]
 fn writes_say_what_they_did_and_may_be_ignored() {
-    let cache = Cache::new(10);
-    assert_eq!(cache.insert(1, 'a'), Inserted::Added);
-    assert_eq!(cache.insert(1, 'b'), Inserted::Replaced);
+    let cache = Cache::<u64, u64>::new(10);
+    assert_eq!(cache.insert(1, 10), Inserted::Added);
+    assert_eq!(cache.insert(1, 11), Inserted::Replaced);
     assert!(cache.invalidate(&1));
     assert!(!cache.invalidate(&1));
-    cache.insert(1, 'c');
+    cache.insert(1, 12);
     assert_eq!((cache.len(), cache.weight(), cache.capacity()), (1, 1, 10));
 }
 
@@ -135,7 +135,7 @@ fn lookups_and_loads_take_borrowed_keys() {
 
 #[test]
 fn a_closure_at_the_call_may_borrow_and_need_not_be_send() {
-    let (cache, calls) = (Cache::<u8, u8>::new(10), Rc::new(Cell::new(0)));
+    let (cache, calls) = (Cache::<u64, u64>::new(10), Rc::new(Cell::new(0)));
     for _ in 0..2 {
         assert_eq!(cache.get_or_insert_with(&1, || calls.replace(calls.get() + 1)), 0);
     }
@@ -156,7 +156,7 @@ fn a_loader_can_be_shared_through_an_arc() {
 fn a_load_error_is_clone_and_error_even_if_its_cause_is_neither() {
     // Like `anyhow::Error`, this can be printed but is no `Error`.
     let cause: Box<dyn Error + Send + Sync> = "no route".into();
-    let error = Cache::<u8, u8>::new(10).get_or_load(&1, || Err(cause)).unwrap_err();
+    let error = Cache::<u64, u64>::new(10).get_or_load(&1, || Err(cause)).unwrap_err();
     let boxed: Box<dyn Error + Send + Sync> = Box::new(error.clone());
     assert!(boxed.to_string().contains("no route"));
     assert!(matches!(error, LoadError::Failed(cause) if cause.to_string() == "no route"));

@@ -27,7 +27,8 @@ fn n_keys_fit_when_threads_insert_and_overwrite_them_at_once() {
 
 #[test]
 fn n_keys_fit_when_all_fall_in_one_shard() {
-    let cache = Cache::builder().max_entries(1_024).hasher(Colliding(1)).build().unwrap();
+    let cache =
+        Cache::<u64, u64>::builder().max_entries(1_024).hasher(Colliding(1)).build().unwrap();
     (0..1_024).for_each(|key| _ = cache.insert(key, key));
     assert!((0..1_024).all(|key| cache.get(&key) == Some(key)));
 }
@@ -41,7 +42,7 @@ fn weights_that_sum_to_the_budget_all_fit() {
 
 #[test]
 fn a_cache_of_zero_stores_nothing_but_still_loads() {
-    let cache = Cache::<u8, u8>::new(0);
+    let cache = Cache::<u64, u64>::new(0);
     assert_eq!(cache.insert(1, 1), Inserted::Refused(Refusal::TooHeavy));
     assert_eq!(cache.get_or_insert_with(&1, || 2), 2);
     assert_eq!((cache.get(&1), cache.len(), cache.__validate()), (None, 0, 0));
@@ -130,7 +131,7 @@ fn the_bound_is_passed_only_by_the_entries_being_written() {
         let shared = cache.clone();
         let peaks = in_parallel(threads, move |thread| {
             let lengths = (0..15_000).map(|key| {
-                shared.insert((thread, key), ());
+                shared.insert(thread << 32 | key, ());
                 shared.len() as u64
             });
             lengths.max().unwrap()
@@ -144,7 +145,7 @@ fn the_bound_is_passed_only_by_the_entries_being_written() {
 
 #[test]
 fn keys_with_one_hash_keep_their_own_values_and_new_ones_get_in() {
-    let cache = Cache::builder().max_entries(50).hasher(Colliding(1)).build().unwrap();
+    let cache = Cache::<u64, u64>::builder().max_entries(50).hasher(Colliding(1)).build().unwrap();
     for first in [0, 1_000, 2_000] {
         let mut misses = 0;
         for _ in 0..60 {
@@ -186,7 +187,7 @@ fn an_insert_returns_while_every_entry_is_being_read() {
 
 #[test]
 fn a_resident_key_never_misses_while_it_is_overwritten_and_the_table_grows() {
-    let cache = Cache::new(u64::MAX);
+    let cache = Cache::<u64, u64>::new(u64::MAX);
     (0..16).for_each(|key| _ = cache.insert(key, 0));
     in_parallel(4, move |thread| {
         let mut latest = [0; 16];
@@ -197,8 +198,8 @@ fn a_resident_key_never_misses_while_it_is_overwritten_and_the_table_grows() {
                 1 => _ = cache.insert(16 + step, step),
                 _ => {
                     let value = cache.get(&key).expect("nothing removed the key");
-                    assert!(value >= latest[key], "an older value came back");
-                    latest[key] = value;
+                    assert!(value >= latest[key as usize], "an older value came back");
+                    latest[key as usize] = value;
                 }
             }
         }

@@ -14,7 +14,11 @@ use test_support::{
 #[test]
 fn each_change_returns_what_is_left_and_reports_what_went() {
     let notices = Notices::new();
-    let cache = Cache::builder().max_entries(10).on_removal(notices.listener()).build().unwrap();
+    let cache = Cache::<u64, u64>::builder()
+        .max_entries(10)
+        .on_removal(notices.listener())
+        .build()
+        .unwrap();
     for (before, change, after, notice) in [
         (None, Keep, None, None),
         (None, Remove, None, None),
@@ -110,7 +114,7 @@ fn the_closure_may_write_other_keys_without_starting_over() {
 
 #[test]
 fn a_closure_that_panics_changes_nothing() {
-    let cache = Cache::new(10);
+    let cache = Cache::<u64, u64>::new(10);
     cache.insert(1, 5);
     assert!(catch_unwind(|| cache.compute(&1, |_| explode())).is_err());
     assert_eq!((cache.get(&1), cache.__validate()), (Some(5), 0));
@@ -118,7 +122,7 @@ fn a_closure_that_panics_changes_nothing() {
 
 #[test]
 fn what_threads_add_is_taken_out_exactly_once() {
-    let (cache, census) = (Cache::<u8, Counted>::new(10), Census::default());
+    let (cache, census) = (Cache::<u64, Counted>::new(10), Census::default());
     let (handle, values) = (cache.clone(), census.clone());
     let taken = watchdog(move || {
         in_parallel(4, move |thread| {
@@ -163,7 +167,10 @@ fn one_of_many_racers_adds_each_key_and_one_removes_it() {
 #[test]
 fn an_expired_value_counts_as_absent() {
     let (clock, notices) = (ManualClock::new(), Notices::new());
-    let builder = Cache::builder().max_entries(10).expire_after_write(SECOND).clock(clock.clone());
+    let builder = Cache::<u64, u64>::builder()
+        .max_entries(10)
+        .expire_after_write(SECOND)
+        .clock(clock.clone());
     let cache = builder.on_removal(notices.listener()).build().unwrap();
     (1..=3).for_each(|key| _ = cache.insert(key, 5));
     assert_eq!(cache.insert_if_absent(1, 6), Inserted::Refused(Refusal::Occupied));
@@ -180,7 +187,7 @@ fn an_expired_value_counts_as_absent() {
 #[test]
 fn an_update_keeps_the_deadline_and_a_put_starts_a_new_one() {
     let clock = ManualClock::new();
-    let builder = Cache::<u8, u64>::builder().max_entries(10).expire_after_write(60 * SECOND);
+    let builder = Cache::<u64, u64>::builder().max_entries(10).expire_after_write(60 * SECOND);
     let cache = builder.clock(clock.clone()).build().unwrap();
     for (change, seconds_left) in [
         (Update(1), Some(60)),
@@ -202,7 +209,7 @@ fn an_update_keeps_the_deadline_and_a_put_starts_a_new_one() {
 #[test]
 fn a_counter_with_a_window_starts_over_on_time_in_a_cache_without_times() {
     let clock = ManualClock::new();
-    let cache = Cache::<u8, u64>::builder().max_entries(10).clock(clock.clone()).build().unwrap();
+    let cache = Cache::<u64, u64>::builder().max_entries(10).clock(clock.clone()).build().unwrap();
     let count = |_| {
         clock.advance(SECOND);
         cache.compute(&0, |count| count.map_or(PutFor(1, (3 * SECOND).into()), |n| Update(n + 1)))
@@ -266,7 +273,7 @@ fn invalidations_of_other_entries_do_not_restart_it() {
 
 #[test]
 fn no_count_is_lost_and_no_call_runs_over_three_times_among_computes() {
-    let cache = Cache::<u8, u64>::new(10);
+    let cache = Cache::<u64, u64>::new(10);
     let handle = cache.clone();
     in_parallel(16, move |_| {
         for _ in 0..200 {

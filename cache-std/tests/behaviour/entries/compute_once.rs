@@ -18,7 +18,8 @@ fn add_one(count: Option<&u64>) -> Change<u64> {
 #[test]
 fn each_change_takes_effect_and_is_reported() {
     let notices = Notices::new();
-    let cache = Cache::builder().max_entries(9).on_removal(notices.listener()).build().unwrap();
+    let cache =
+        Cache::<u64, u64>::builder().max_entries(9).on_removal(notices.listener()).build().unwrap();
     let steps = [
         (None, Keep, None),
         (None, Remove, None),
@@ -110,7 +111,8 @@ fn a_put_outlives_the_value_that_it_saw_unless_a_sweep_might_have_taken_that() {
         [(Put(2), false, Some(2)), (Put(2), true, None), (Update(2), false, None)]
     {
         let clock = ManualClock::new();
-        let cache = Cache::builder().max_entries(9).clock(clock.clone()).build().unwrap();
+        let cache =
+            Cache::<u64, u64>::builder().max_entries(9).clock(clock.clone()).build().unwrap();
         cache.insert_tagged_for(1, 1, SECOND, ["old"]);
         cache.compute_once(&1, |_| {
             clock.advance(SECOND);

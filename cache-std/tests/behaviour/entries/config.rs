@@ -5,13 +5,13 @@ use std::time::Duration;
 use cache_std::{Builder, Cache, ConfigError, DefaultHashBuilder, OnThreads, WithLoader};
 use test_support::{NANO, SECOND};
 
-fn plain() -> Builder<u8, u8> {
+fn plain() -> Builder<u64, u64> {
     Cache::builder().max_entries(10)
 }
 
-type Loading = WithLoader<u8, OnThreads<u8, u8, ()>>;
+type Loading = WithLoader<u64, OnThreads<u64, u64, ()>>;
 
-fn loading() -> Builder<u8, u8, DefaultHashBuilder, Loading> {
+fn loading() -> Builder<u64, u64, DefaultHashBuilder, Loading> {
     plain().loader(|_| Ok(None))
 }
 
@@ -24,14 +24,14 @@ fn assert_blames<T>(built: Result<T, ConfigError>, setting: &str) {
 
 #[test]
 fn a_bound_is_required() {
-    assert_blames(Cache::<u8, u8>::builder().build(), "max_entries");
-    assert_blames(Cache::<u8, u8>::builder().loader(|_| Err(())).build(), "max_entries");
+    assert_blames(Cache::<u64, u64>::builder().build(), "max_entries");
+    assert_blames(Cache::<u64, u64>::builder().loader(|_| Err(())).build(), "max_entries");
 }
 
 #[test]
 fn two_bounds_conflict_in_either_order() {
     assert_blames(plain().max_weight(10, |_, _| 1).build(), "max_weight");
-    let by_weight = Cache::<u8, u8>::builder().max_weight(10, |_, _| 1);
+    let by_weight = Cache::<u64, u64>::builder().max_weight(10, |_, _| 1);
     assert_blames(by_weight.max_entries(10).build(), "max_weight");
 }
 

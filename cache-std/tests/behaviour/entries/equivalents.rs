@@ -62,14 +62,14 @@ fn they_load_refresh_and_beat_loads() {
 #[test]
 #[expect(clippy::needless_borrow, reason = "users write it")]
 fn borrowed_keys_are_still_inferred_coerced_and_passed_through_generic_code() {
-    fn generic<K, Q>(cache: &Cache<K, u8>, key: &Q) -> Option<u8>
+    fn generic<K, Q>(cache: &Cache<K, u64>, key: &Q) -> Option<u64>
     where
         K: Borrow<Q> + Hash + Eq + Send + Sync + 'static,
         Q: Hash + Eq + ?Sized,
     {
         cache.get(key)
     }
-    let cache = Cache::<u64, u8>::new(9);
+    let cache = Cache::<u64, u64>::new(9);
     cache.insert(0, 1);
     let found = [
         cache.get(&&0),

@@ -90,7 +90,7 @@ fn every_mix_of_extreme_durations_expires_on_time_or_never() {
         for start in [Duration::ZERO, YEAR * 80] {
             let clock = ManualClock::new();
             clock.advance(start);
-            let builder = Cache::builder().max_entries(10).clock(clock.clone());
+            let builder = Cache::<u64, u64>::builder().max_entries(10).clock(clock.clone());
             let cache = builder.expire_after_write(write).expire_after_access(access);
             let cache = cache.build().unwrap();
             cache.insert(1, 1);
@@ -111,7 +111,7 @@ fn every_mix_of_extreme_durations_expires_on_time_or_never() {
 #[test]
 fn a_cache_works_when_its_clock_has_run_out() {
     let clock = ManualClock::new();
-    let builder = Cache::builder().max_entries(10).clock(clock.clone());
+    let builder = Cache::<u64, u64>::builder().max_entries(10).clock(clock.clone());
     let cache = builder.expire_after_write(SECOND).expire_after_access(SECOND).build().unwrap();
     cache.insert(0, 0);
     clock.advance(Duration::MAX);
@@ -126,20 +126,20 @@ fn a_cache_works_when_its_clock_has_run_out() {
 fn extreme_refresh_settings_reload_at_once_or_never() {
     let build = |age, clock| {
         let builder = Cache::builder().max_entries(10).clock(clock);
-        let builder = builder.loader(|_: &u8| Ok::<_, ()>(Some("new"))).refresh_after_write(age);
+        let builder = builder.loader(|_: &u64| Ok::<_, ()>(Some(11_u64))).refresh_after_write(age);
         let cache = builder.refresh_threads(usize::MAX).refresh_queue(usize::MAX).build().unwrap();
-        cache.insert(1, "old");
+        cache.insert(1, 10);
         cache
     };
     let clock = ManualClock::new();
     let (eager, never) = (build(NANO, clock.clone()), build(Duration::MAX, clock.clone()));
     clock.advance(NANO);
-    assert_eq!(eager.load(&1), Ok(Some("old")));
-    eventually(|| eager.get(&1) == Some("new"));
+    assert_eq!(eager.load(&1), Ok(Some(10)));
+    eventually(|| eager.get(&1) == Some(11));
 
     clock.advance(YEAR * 500);
-    assert_eq!(never.load(&1), Ok(Some("old")));
-    assert_eq!((never.__validate(), never.get(&1)), (0, Some("old")));
+    assert_eq!(never.load(&1), Ok(Some(10)));
+    assert_eq!((never.__validate(), never.get(&1)), (0, Some(10)));
 }
 
 /// Churns values through caches with the least and the most metadata in a slot.

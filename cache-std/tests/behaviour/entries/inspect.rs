@@ -65,7 +65,8 @@ fn looking_is_no_access_and_no_lookup() {
 #[test]
 fn entry_info_describes_the_latest_value() {
     let clock = ManualClock::new();
-    let builder = Cache::builder().max_weight(100, |_, weight| *weight).clock(clock.clone());
+    let builder =
+        Cache::<u64, u64>::builder().max_weight(100, |_, weight| *weight).clock(clock.clone());
     let cache = builder.build().unwrap();
     let describe = || {
         let info = cache.entry_info(&1).unwrap();

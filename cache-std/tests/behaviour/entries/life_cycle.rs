@@ -37,7 +37,7 @@ fn the_last_handle_drops_resident_and_removed_values_without_notices() {
 fn a_weak_handle_keeps_no_callback_alive() {
     let census = Census::default();
     let [weigher, listener, loader] = [1, 2, 3].map(|id| census.value(id));
-    let cache = Cache::<u8, u64>::builder()
+    let cache = Cache::<u64, u64>::builder()
         .max_weight(10, move |_, _| weigher.clone().id)
         .on_removal(move |_, _, _| drop(listener.clone()))
         .loader(move |_| Ok::<_, ()>(Some(loader.clone().id)))
@@ -64,7 +64,7 @@ fn a_cache_may_hold_caches() {
 
 #[test]
 fn a_reader_is_protected_in_a_cache_that_follows_one_it_used_before() {
-    let (send_cache, caches) = channel::<Cache<u8, Counted>>();
+    let (send_cache, caches) = channel::<Cache<u64, Counted>>();
     let (send_done, done) = channel();
     let meeting = Arc::new(Barrier::new(2));
     let reader_meeting = Arc::clone(&meeting);
@@ -93,7 +93,7 @@ fn a_reader_is_protected_in_a_cache_that_follows_one_it_used_before() {
 
 #[test]
 fn a_hit_does_not_wait_for_a_writer_that_holds_the_lock() {
-    let cache = Cache::builder().max_entries(10).expire_after_access(YEAR);
+    let cache = Cache::<Key, u64>::builder().max_entries(10).expire_after_access(YEAR);
     let cache = cache.loader(|_| Err(())).build().unwrap();
     cache.insert(Key(1), 1);
     let reader = cache.clone();
@@ -138,7 +138,7 @@ fn at_thread_exit<T: Send + 'static>(work: impl Fn() -> T + Clone + Send + 'stat
             Some(AtExit(Some(Box::new(move || sender.send(work()).unwrap()))))
         };
         EARLY.set(at_exit());
-        Cache::<u8, u8>::new(1).get_or_insert_with(&1, || 1);
+        Cache::<u64, u64>::new(1).get_or_insert_with(&1, || 1);
         LATE.set(at_exit());
     });
     [(); 2].map(|()| receive(&results))
@@ -162,7 +162,7 @@ fn a_cache_works_in_thread_local_destructors() {
 #[test]
 fn a_cache_can_be_built_and_dropped_in_thread_local_destructors() {
     let results = at_thread_exit(|| {
-        let (cache, census) = (Cache::<u8, Counted>::new(10), Census::default());
+        let (cache, census) = (Cache::<u64, Counted>::new(10), Census::default());
         let id = cache.get_or_insert_with(&1, || census.value(5)).id;
         drop(cache);
         (id, census.live())
@@ -173,7 +173,7 @@ fn a_cache_can_be_built_and_dropped_in_thread_local_destructors() {
 #[test]
 fn a_cycle_of_loads_is_found_in_thread_local_destructors() {
     let results = at_thread_exit(|| {
-        let cache = Cache::<u8, u8>::new(10);
+        let cache = Cache::<u64, u64>::new(10);
         cache.get_or_load(&1, || cache.get_or_load(&1, || Ok::<_, ()>(1))).is_err()
     });
     assert_eq!(results, [true; 2]);

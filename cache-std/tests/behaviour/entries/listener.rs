@@ -13,27 +13,27 @@ use test_support::{Notices, Rng, SECOND, explode, in_parallel, watchdog};
 #[test]
 fn each_call_reports_its_own_removals_before_it_returns() {
     let notices = Notices::new();
-    let builder = Cache::builder().max_weight(10, |_, weight| *weight);
+    let builder = Cache::<u64, u64>::builder().max_weight(10, |_, weight| *weight);
     let cache = builder.on_removal(notices.listener()).build().unwrap();
-    cache.insert('a', 1);
-    cache.insert('a', 2);
-    assert_eq!(notices.take(), [('a', 1, Replaced)]);
-    cache.insert('b', 10);
-    assert_eq!(notices.take(), [('a', 2, Evicted)]);
-    cache.insert('b', 11);
-    assert_eq!(notices.take(), [('b', 10, Replaced)], "a refused value was never in the cache");
-    cache.insert('c', 3);
-    cache.invalidate(&'c');
-    cache.invalidate(&'c');
-    assert_eq!(notices.take(), [('c', 3, Explicit)]);
-    cache.insert('d', 4);
+    cache.insert(101, 1);
+    cache.insert(101, 2);
+    assert_eq!(notices.take(), [(101, 1, Replaced)]);
+    cache.insert(102, 10);
+    assert_eq!(notices.take(), [(101, 2, Evicted)]);
+    cache.insert(102, 11);
+    assert_eq!(notices.take(), [(102, 10, Replaced)], "a refused value was never in the cache");
+    cache.insert(103, 3);
+    cache.invalidate(&103);
+    cache.invalidate(&103);
+    assert_eq!(notices.take(), [(103, 3, Explicit)]);
+    cache.insert(104, 4);
     cache.invalidate_all();
-    assert_eq!(notices.take(), [('d', 4, Explicit)]);
+    assert_eq!(notices.take(), [(104, 4, Explicit)]);
 }
 
 #[test]
 fn an_expired_entry_is_reported_as_expired_whichever_call_removes_it() {
-    let calls: [fn(&Cache<u8, u8>); 6] = [
+    let calls: [fn(&Cache<u64, u64>); 6] = [
         |cache| assert_eq!(cache.insert(1, 2), Inserted::Added),
         |cache| assert_eq!(cache.insert(2, 2), Inserted::Added),
         |cache| assert!(!cache.invalidate(&1)),
@@ -120,9 +120,9 @@ fn racing_removals_report_each_value_once_with_a_possible_cause() {
 
 #[test]
 fn the_listener_runs_on_the_calling_thread_after_the_entry_has_gone() {
-    let (own, notices) = (Arc::new(OnceLock::<WeakCache<u8, u8>>::new()), Notices::new());
+    let (own, notices) = (Arc::new(OnceLock::<WeakCache<u64, u64>>::new()), Notices::new());
     let (weak, log) = (Arc::clone(&own), notices.clone());
-    let listener = move |key: &u8, _: &u8, cause| {
+    let listener = move |key: &u64, _: &u64, cause| {
         let cache = weak.get().unwrap().upgrade().unwrap();
         log.push((thread::current().id(), cache.get(key), cause));
     };
@@ -138,7 +138,7 @@ fn the_listener_runs_on_the_calling_thread_after_the_entry_has_gone() {
 #[test]
 fn a_listener_may_load_the_key_that_expired_under_a_load() {
     watchdog(|| {
-        let (own, clock) = (Arc::new(OnceLock::<WeakCache<u8, u8>>::new()), ManualClock::new());
+        let (own, clock) = (Arc::new(OnceLock::<WeakCache<u64, u64>>::new()), ManualClock::new());
         let weak = Arc::clone(&own);
         let cache = Cache::builder()
             .max_entries(5)
@@ -189,14 +189,14 @@ fn a_listener_that_always_panics_fails_no_call_and_misses_no_notice() {
 
 /// Does `act` with its own cache, for each of the first `times` notices.
 fn relaying(
-    builder: cache_std::Builder<u32, u32>,
+    builder: cache_std::Builder<u64, u64>,
     times: u32,
-    act: fn(&Cache<u32, u32>, u32),
-) -> (Cache<u32, u32>, Arc<AtomicU32>) {
+    act: fn(&Cache<u64, u64>, u64),
+) -> (Cache<u64, u64>, Arc<AtomicU32>) {
     let (weak, notices) =
         (Arc::new(OnceLock::<WeakCache<_, _>>::new()), Arc::new(AtomicU32::new(0)));
     let (own, heard) = (Arc::clone(&weak), Arc::clone(&notices));
-    let listener = move |key: &u32, _: &u32, _| {
+    let listener = move |key: &u64, _: &u64, _| {
         if heard.fetch_add(1, SeqCst) < times {
             act(&own.get().and_then(WeakCache::upgrade).unwrap(), *key);
         }
@@ -244,9 +244,9 @@ fn a_value_outlasts_its_notice_whatever_the_listener_reclaims() {
 #[test]
 fn a_loaded_or_computed_value_that_is_not_stored_is_reported_once() {
     let notices = Notices::new();
-    let builder = Cache::<u8, u64>::builder().max_weight(10, |_, weight| *weight);
+    let builder = Cache::<u64, u64>::builder().max_weight(10, |_, weight| *weight);
     let cache = builder.tags(|_, _| ["tag"]).on_removal(notices.listener()).build().unwrap();
-    type Rival = fn(&Cache<u8, u64>);
+    type Rival = fn(&Cache<u64, u64>);
     let losses: [(u64, Rival); 5] = [
         (11, |_| ()),
         (1, |cache| _ = cache.invalidate(&1)),

@@ -22,7 +22,7 @@ fn is_pinned(cache: &Cache<u64, u64>, key: u64) -> bool {
 fn a_cache_full_of_pins_refuses_new_keys_but_serves_loads_and_updates() {
     for capacity in [1, 10, 2_000] {
         watchdog(move || {
-            let cache = Cache::new(capacity);
+            let cache = Cache::<u64, u64>::new(capacity);
             (0..capacity).for_each(|key| _ = cache.insert(key, 0));
             assert!((0..capacity).all(|key| cache.pin(&key)));
 

@@ -26,7 +26,7 @@ fn exactly_n_keys_fit_after_any_change_to_n() {
 
 #[test]
 fn the_largest_capacity_costs_no_memory() {
-    let cache = Cache::new(10);
+    let cache = Cache::<u64, ()>::new(10);
     cache.set_capacity(u64::MAX).unwrap();
     (0..100).for_each(|key| _ = cache.insert(key, ()));
     assert!(cache.len() == 100 && cache.memory().total_bytes() < 1 << 20);
@@ -35,7 +35,8 @@ fn the_largest_capacity_costs_no_memory() {
 #[test]
 fn shrinking_takes_the_expired_first_then_the_cold_and_reports_each() {
     let (clock, notices) = (ManualClock::new(), Notices::new());
-    let builder = Cache::builder().max_entries(4_000).hasher(DefaultHashBuilder::with_seed(1));
+    let builder =
+        Cache::<u64, ()>::builder().max_entries(4_000).hasher(DefaultHashBuilder::with_seed(1));
     let cache = builder.clock(clock.clone()).on_removal(notices.listener()).build().unwrap();
     (0..3_000).for_each(|key| _ = cache.insert(key, ()));
     (3_000..4_000).for_each(|key| _ = cache.insert_for(key, (), SECOND));

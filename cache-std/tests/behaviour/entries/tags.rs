@@ -40,7 +40,7 @@ fn a_tag_removes_its_entries_and_no_others_and_reports_each_once() {
 
 #[test]
 fn a_new_value_has_its_own_tags_and_only_an_update_keeps_the_given_ones() {
-    let cache = Cache::new(10);
+    let cache = Cache::<u64, u64>::new(10);
     (1..=4).for_each(|key| _ = cache.insert_tagged(key, 0, ["old"]));
     cache.insert(1, 1);
     cache.insert_tagged(2, 1, ["new"]);
@@ -52,7 +52,7 @@ fn a_new_value_has_its_own_tags_and_only_an_update_keeps_the_given_ones() {
 
 #[test]
 fn an_evicted_entry_leaves_no_tag_for_the_next_in_its_slot() {
-    let cache = Cache::new(50);
+    let cache = Cache::<u64, u64>::new(50);
     for key in 0..5_000 {
         match key % 2 {
             0 => cache.insert(key, key),

@@ -278,7 +278,7 @@ fn growth_and_eviction_never_hash_a_stored_key() {
     let counter = Rc::clone(&hashes);
     hooked(
         move |site| counter.set(counter.get() + u64::from(site == Site::Hash)),
-        || (0..3_000).for_each(|key| _ = cache.insert(Key(key), ())),
+        || (0..3_000).for_each(|key| _ = cache.insert(Key(key), 0_u64)),
     );
     assert_eq!(hashes.get(), 3_000);
 }

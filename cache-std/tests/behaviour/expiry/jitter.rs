@@ -17,7 +17,7 @@ fn assert_about_half(count: usize) {
 
 #[test]
 fn inserted_lifetimes_spread_evenly_over_the_fraction() {
-    let builder = Cache::builder().max_entries(10_000).clock(ManualClock::new());
+    let builder = Cache::<u64, u64>::builder().max_entries(10_000).clock(ManualClock::new());
     let cache = builder.expire_after_write(TTL).ttl_jitter(0.6).build().unwrap();
     let mut bins = [0; 6];
     for key in 0..6 * KEYS {
@@ -36,7 +36,7 @@ fn inserted_lifetimes_spread_evenly_over_the_fraction() {
 #[test]
 fn no_jitter_is_exact_and_full_jitter_never_stores_a_dead_value() {
     for (fraction, lifetime) in [(0.0, TTL), (1.0, NANO)] {
-        let builder = Cache::builder().max_entries(KEYS).clock(ManualClock::new());
+        let builder = Cache::<u64, u64>::builder().max_entries(KEYS).clock(ManualClock::new());
         let cache = builder.expire_after_write(lifetime).ttl_jitter(fraction).build().unwrap();
         for key in 0..KEYS {
             cache.insert(key, 0);
@@ -47,7 +47,7 @@ fn no_jitter_is_exact_and_full_jitter_never_stores_a_dead_value() {
 
 #[test]
 fn jitter_leaves_an_endless_lifetime_endless() {
-    let cache = Cache::builder().max_entries(10).ttl_jitter(1.0).build().unwrap();
+    let cache = Cache::<u64, u64>::builder().max_entries(10).ttl_jitter(1.0).build().unwrap();
     cache.insert_for(1, 1, Duration::MAX);
     assert_eq!(cache.entry_info(&1).unwrap().expires_in, None);
 }

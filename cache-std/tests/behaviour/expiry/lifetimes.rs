@@ -209,7 +209,7 @@ fn an_explicit_refresh_of_a_blocking_cache_serves_the_old_value_meanwhile() {
 #[test]
 fn an_entry_keeps_its_age_when_its_lifetime_changes() {
     let clock = ManualClock::new();
-    let builder = Cache::builder().max_entries(10).expire_after_write(60 * SECOND);
+    let builder = Cache::<u64, u64>::builder().max_entries(10).expire_after_write(60 * SECOND);
     let cache = builder.clock(clock.clone()).build().unwrap();
     clock.advance(SECOND);
     cache.insert(1, 1);

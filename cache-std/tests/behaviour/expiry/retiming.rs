@@ -122,14 +122,14 @@ fn a_cache_of_bytes_changes_its_lifetime_too() {
 
 #[test]
 fn a_change_that_makes_no_sense_names_its_setting_and_changes_nothing() {
-    let builder = Cache::<u8, u8>::builder().max_entries(9).clock(ManualClock::new());
+    let builder = Cache::<u64, u64>::builder().max_entries(9).clock(ManualClock::new());
     let cache = builder.expire_after_write(TTL).refresh_after_write(SECOND * 2).build().unwrap();
     let faults = [
         (cache.set_expire_after_access(TTL), "expire_after_access"),
         (cache.set_expire_after_write(SECOND), "refresh_after_write"),
         (cache.set_refresh_after_write(TTL), "refresh_after_write"),
         (cache.set_refresh_after_write(Duration::ZERO), "refresh_after_write"),
-        (Cache::<u8, u8>::new(9).set_expire_after_write(TTL), "expire_after_write"),
+        (Cache::<u64, u64>::new(9).set_expire_after_write(TTL), "expire_after_write"),
     ];
     faults.into_iter().for_each(|(result, name)| assert_eq!(result.unwrap_err().setting(), name));
     cache.insert(1, 1);

@@ -54,7 +54,8 @@ fn a_cache_without_time_settings_reads_the_clock_only_to_time_its_loads() {
 #[test]
 fn the_system_clock_expires_entries_and_not_early() {
     let lifetime = Duration::from_millis(20);
-    let cache = Cache::builder().max_entries(1).expire_after_write(lifetime).build().unwrap();
+    let cache =
+        Cache::<u64, u64>::builder().max_entries(1).expire_after_write(lifetime).build().unwrap();
     let start = Instant::now();
     cache.insert(1, 1);
     eventually(|| cache.get(&1).is_none());

@@ -75,7 +75,7 @@ fn a_failed_batch_stores_nothing_and_frees_its_keys() {
 
 #[test]
 fn pairs_that_were_not_asked_for_are_ignored() {
-    let cache = Cache::new(10);
+    let cache = Cache::<u64, u64>::new(10);
     cache.insert(2, 77);
     assert_eq!(cache.get_or_load_many(&[1, 2], |_| Ok([(1, 1), (2, 2), (3, 3)])), all(&[1, 77]));
     assert_eq!((cache.get(&2), cache.get(&3)), (Some(77), None));

@@ -110,7 +110,7 @@ fn the_end_of_a_revoked_load_does_not_disturb_its_successor() {
 
 #[test]
 fn a_write_to_another_key_with_the_same_hash_revokes_nothing() {
-    let cache = Cache::<u8, u8>::builder().max_entries(9).hasher(Colliding(1)).build().unwrap();
+    let cache = Cache::<u64, u64>::builder().max_entries(9).hasher(Colliding(1)).build().unwrap();
     cache.get_or_insert_with(&1, || {
         cache.insert(2, 2);
         cache.invalidate(&3);
@@ -184,7 +184,7 @@ fn a_weigher_that_panics_on_a_loaded_value_strands_nobody() {
 
 #[test]
 fn a_panic_in_the_caches_own_loader_is_an_error() {
-    let loader = |key: &u8| if *key == 0 { explode() } else { Ok::<_, ()>(Some(*key)) };
+    let loader = |key: &u64| if *key == 0 { explode() } else { Ok::<_, ()>(Some(*key)) };
     let cache = Cache::builder().max_entries(10).loader(loader).build().unwrap();
     assert_eq!(cache.load(&0), Err(LoadError::Panicked));
     assert_eq!((cache.load(&1), cache.len(), cache.__validate()), (Ok(Some(1)), 1, 0));
@@ -197,7 +197,7 @@ fn an_absence_is_shared_with_waiters_who_can_take_it() {
     let loader = move |_: &Key| {
         enter.send(()).unwrap();
         loader_meeting.wait();
-        Ok::<Option<u8>, ()>(None)
+        Ok::<Option<u64>, ()>(None)
     };
     let cache = Cache::builder().max_entries(10).loader(loader).build().unwrap();
     let [first, second, third] = [(); 3].map(|()| cache.clone());
@@ -212,7 +212,7 @@ fn an_absence_is_shared_with_waiters_who_can_take_it() {
 #[test]
 fn a_loaded_value_lives_from_the_end_of_its_load() {
     let clock = ManualClock::new();
-    let builder = Cache::<u8, ()>::builder().max_entries(10).clock(clock.clone());
+    let builder = Cache::<u64, ()>::builder().max_entries(10).clock(clock.clone());
     let cache = builder.expire_after_write(SECOND).build().unwrap();
     cache.get_or_insert_with(&1, || clock.advance(SECOND * 5));
     clock.advance(SECOND - NANO);
@@ -249,17 +249,17 @@ fn a_loader_that_asks_for_its_own_key_gets_an_error() {
 #[test]
 fn a_ring_of_loaders_is_broken_by_one_error_even_across_caches() {
     for (threads, caches) in [(2, 1), (2, 2), (5, 1), (5, 3)] {
-        let caches: Vec<Cache<u64, bool>> = (0..caches).map(|_| Cache::new(10)).collect();
+        let caches: Vec<Cache<u64, u64>> = (0..caches).map(|_| Cache::new(10)).collect();
         let meeting = Barrier::new(threads as usize);
         let met_cycle = in_parallel(threads, move |key| {
             let cache = |key: u64| &caches[key as usize % caches.len()];
             cache(key).get_or_insert_with(&key, || {
                 meeting.wait();
                 let next = (key + 1) % threads;
-                cache(next).get_or_load(&next, || Err(())) == Err(LoadError::Cycle)
+                u64::from(cache(next).get_or_load(&next, || Err(())) == Err(LoadError::Cycle))
             })
         });
-        assert_eq!(met_cycle.iter().filter(|&&met| met).count(), 1);
+        assert_eq!(met_cycle.iter().sum::<u64>(), 1);
     }
 }
 
@@ -284,7 +284,7 @@ fn loaders_that_depend_on_each_other_without_a_cycle_all_succeed() {
 
 #[test]
 fn no_caller_gets_a_value_older_than_the_last_invalidation_it_could_know_of() {
-    let cache = Cache::<u8, u64>::new(10);
+    let cache = Cache::<u64, u64>::new(10);
     let (origin, announced) = (AtomicU64::new(0), AtomicU64::new(0));
     in_parallel(4, move |thread| {
         for version in 1..10_000 {

@@ -32,7 +32,7 @@ fn refused() -> QueryFailed {
 
 /// What anyhow prints of a load and of a write that fail with `error`.
 fn reports<E: fmt::Debug + fmt::Display + Send + Sync + 'static>(error: fn() -> E) -> [String; 2] {
-    let load = Cache::<u8, u8>::new(9).get_or_load(&1, || Err(error())).unwrap_err();
+    let load = Cache::<u64, u64>::new(9).get_or_load(&1, || Err(error())).unwrap_err();
     let write = WriteError::Failed(Arc::new(error()));
     [anyhow::Error::from(load), write.into()].map(|report| format!("{report:#}"))
 }
@@ -180,7 +180,7 @@ fn the_hook_hears_once_of_each_key_that_a_split_batch_leaves_failed() {
 fn the_hook_prints_the_message_and_the_causes_of_a_report_or_a_boxed_error() {
     fn logged<E: Send + Sync + 'static>(error: E) -> String {
         let (log, logged) = std::sync::mpsc::channel();
-        let cache = Cache::<u8, u8>::builder().max_entries(9);
+        let cache = Cache::<u64, u64>::builder().max_entries(9);
         let cache = cache.on_load_error(move |_, error| _ = log.send(error.to_string()));
         assert!(cache.build().unwrap().get_or_load(&1, || Err(error)).is_err());
         logged.recv().unwrap()

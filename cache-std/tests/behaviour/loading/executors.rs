@@ -98,7 +98,7 @@ fn threads_and_tasks_of_both_fronts_share_one_flight() {
 #[test]
 fn tasks_that_each_add_one_lose_nothing() {
     on_each_executor(|executor| async move {
-        let cache = Cache::<u8, u64>::new(10);
+        let cache = Cache::<u64, u64>::new(10);
         let add = |_| {
             let cache = cache.clone();
             async move { cache.compute(&0, |count| Change::Put(count.unwrap_or(&0) + 1)).unwrap() }
@@ -208,8 +208,8 @@ fn the_cache_outlives_its_runtime() {
 #[test]
 fn a_tokio_handle_is_a_spawner_that_works_from_outside_its_runtime() {
     let runtime = Builder::new_multi_thread().worker_threads(1).build().unwrap();
-    let on_runtime = |_| async { Ok::<_, Down>(Some(Handle::try_current().is_ok())) };
-    let builder = Cache::<u8, bool>::builder().max_entries(10);
+    let on_runtime = |_| async { Ok::<_, Down>(Handle::try_current().ok().map(|_| 7)) };
+    let builder = Cache::<u64, u64>::builder().max_entries(10);
     let cache = builder.async_loader(runtime.handle().clone(), on_runtime).build().unwrap();
-    assert_eq!(watchdog(move || block_on(cache.load(&1))), Ok(Some(true)));
+    assert_eq!(watchdog(move || block_on(cache.load(&1))), Ok(Some(7)));
 }

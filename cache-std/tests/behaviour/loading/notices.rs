@@ -237,7 +237,7 @@ fn listener_needs_the_key<V: Clone + Default + Send + Sync + 'static>(
 
 #[test]
 fn a_listener_that_hears_of_an_unstored_value_may_need_the_key_that_it_displaced() {
-    let builder = Cache::builder().max_weight(9, |_, &weight: &u32| weight.into());
+    let builder = Cache::builder().max_weight(9, |_, &weight: &u64| weight);
     listener_needs_the_key(builder, (1, RemovalCause::NotStored), |cache| {
         cache.compute(&1, |_| Change::Put(10));
     });

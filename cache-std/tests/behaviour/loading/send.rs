@@ -72,6 +72,6 @@ async fn an_iterator_may_be_held_across_an_await() {
 
 #[tokio::test]
 async fn a_loader_need_not_be_send_if_its_caller_is_not() {
-    let (cache, local) = (Cache::<u8, u8>::new(10), std::rc::Rc::new(7));
+    let (cache, local) = (Cache::<u64, u64>::new(10), std::rc::Rc::new(7));
     assert_eq!(cache.get_or_load_async(&1, async || Ok::<_, ()>(*local)).await, Ok(7));
 }

@@ -97,7 +97,7 @@ fn a_queue_needs_a_limit_which_a_time_out_brings() {
 
 #[test]
 fn a_plain_cache_checks_its_jitter_and_a_filter_its_size() {
-    let error = Cache::<u8, u8>::builder().max_entries(1).ttl_jitter(2.0).build().unwrap_err();
+    let error = Cache::<u64, u64>::builder().max_entries(1).ttl_jitter(2.0).build().unwrap_err();
     assert_eq!(error.setting(), "ttl_jitter");
     for keys in [0, u64::MAX] {
         assert_eq!(ExistenceFilter::<u8>::new(keys).unwrap_err().setting(), "expected_keys");

@@ -75,7 +75,7 @@ fn an_entry_that_was_ever_read_is_not_counted_as_unread() {
 
 #[test]
 fn only_evictions_count_towards_either_ratio() {
-    let cache = Cache::builder().max_entries(10).record_stats().build().unwrap();
+    let cache = Cache::<u64, u64>::builder().max_entries(10).record_stats().build().unwrap();
     let ratios = || cache.stats().map(|all| (all.unread_eviction_ratio(), all.returning_ratio()));
     assert_eq!(ratios(), Some((None, None)));
     for _ in 0..10 {

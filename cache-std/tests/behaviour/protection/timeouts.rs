@@ -161,7 +161,7 @@ fn a_blocking_loader_keeps_its_place_past_the_deadline() {
 fn time_outs_work_on_the_system_clock() {
     let (_never, hang) = std::sync::mpsc::channel::<()>();
     let hang = std::sync::Mutex::new(hang);
-    let builder = cache_std::Cache::<u8, ()>::builder().max_entries(1);
+    let builder = cache_std::Cache::<u64, ()>::builder().max_entries(1);
     let builder = builder.loader(move |_| hang.lock().unwrap().recv().map(Some));
     let cache = builder.wait_timeout(Duration::from_millis(1)).build().unwrap();
     assert_eq!(test_support::watchdog(move || cache.load(&1)), Err(TimedOut));

@@ -197,7 +197,7 @@ fn an_absent_reload_removes_the_entry() {
 fn a_reload_that_is_too_heavy_removes_the_old_value() {
     let clock = ManualClock::new();
     let builder = Cache::builder().max_weight(10, |_, weight| *weight).clock(clock.clone());
-    let builder = builder.loader(|_: &u8| Ok::<_, ()>(Some(11))).refresh_after_write(AGE);
+    let builder = builder.loader(|_: &u64| Ok::<_, ()>(Some(11))).refresh_after_write(AGE);
     let cache = builder.build().unwrap();
     cache.insert(1, 5);
     clock.advance(AGE);
@@ -387,7 +387,7 @@ fn the_last_handle_may_be_dropped_on_a_refresh_thread() {
     for site in [Site::Loader, Site::Listener] {
         let (census, clock, (report, dropped_on)) =
             (Census::default(), ManualClock::new(), channel());
-        let last = Arc::new(Mutex::new(None::<LoadingCache<u8, Counted, ()>>));
+        let last = Arc::new(Mutex::new(None::<LoadingCache<u64, Counted, ()>>));
         let (slot, values) = (Arc::clone(&last), census.clone());
         let drop_at = move |here| {
             if here == site {
