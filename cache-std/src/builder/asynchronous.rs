@@ -39,9 +39,9 @@ where
     /// `None` for a key that does not exist.
     ///
     /// ```
-    /// # let builder = cache_std::Cache::<u8, u8>::builder().max_entries(100);
+    /// # let builder = cache_std::Cache::<u32, u32>::builder().max_entries(100);
     /// # let spawner = |task| _ = std::thread::spawn(|| futures_executor::block_on(task));
-    /// let double = async |key: u8| Ok::<_, String>(key.checked_mul(2));
+    /// let double = async |key: u32| Ok::<_, String>(key.checked_mul(2));
     /// let doubles = builder.async_loader(spawner, double).build()?;
     /// assert_eq!(futures_executor::block_on(doubles.load(&2)), Ok(Some(4)));
     /// # Ok::<(), cache_std::ConfigError>(())
@@ -64,14 +64,14 @@ where
     /// closure.
     ///
     /// ```
-    /// # let builder = cache_std::Cache::<u8, u8>::builder().max_entries(100);
+    /// # let builder = cache_std::Cache::<u32, u32>::builder().max_entries(100);
     /// # let spawner = |task| _ = std::thread::spawn(|| futures_executor::block_on(task));
     /// struct Doubles;
     ///
-    /// impl cache_std::AsyncLoader<u8, u8> for Doubles {
+    /// impl cache_std::AsyncLoader<u32, u32> for Doubles {
     ///     type Error = String;
     ///
-    ///     async fn load(&self, key: &u8) -> Result<Option<u8>, String> {
+    ///     async fn load(&self, key: &u32) -> Result<Option<u32>, String> {
     ///         Ok(key.checked_mul(2))
     ///     }
     /// }
@@ -106,9 +106,9 @@ where
     /// 16 such for each of `tasks`.
     ///
     /// ```
-    /// # let builder = cache_std::Cache::<u8, u8>::builder().max_entries(100);
+    /// # let builder = cache_std::Cache::<u32, u32>::builder().max_entries(100);
     /// # let spawner = |task| _ = std::thread::spawn(|| futures_executor::block_on(task));
-    /// let hang = |_| std::future::pending::<Result<Option<u8>, String>>();
+    /// let hang = |_| std::future::pending::<Result<Option<u32>, String>>();
     /// let cache = builder.async_loader(spawner, hang).refresh_tasks(1).build()?;
     /// assert_eq!((cache.refresh(&1), cache.refresh(&2)), (true, false));
     /// # Ok::<(), cache_std::ConfigError>(())

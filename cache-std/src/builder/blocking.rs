@@ -42,9 +42,9 @@ where
     /// Makes the cache a [`LoadingCache`]. `loader` returns `None` for a key that does not exist.
     ///
     /// ```
-    /// # let builder = cache_std::Cache::<u8, u8>::builder().max_entries(100);
+    /// # let builder = cache_std::Cache::<u32, u32>::builder().max_entries(100);
     /// let doubles = builder.loader(|key| Ok::<_, String>(key.checked_mul(2))).build()?;
-    /// assert_eq!((doubles.load(&2), doubles.load(&200)), (Ok(Some(4)), Ok(None)));
+    /// assert_eq!((doubles.load(&2), doubles.load(&u32::MAX)), (Ok(Some(4)), Ok(None)));
     /// # Ok::<(), cache_std::ConfigError>(())
     /// ```
     pub fn loader<E: Send + Sync + 'static>(
@@ -59,13 +59,13 @@ where
     /// Makes the cache a [`LoadingCache`] with a [`Loader`], which can do more than a closure.
     ///
     /// ```
-    /// # let builder = cache_std::Cache::<u8, u8>::builder().max_entries(100);
+    /// # let builder = cache_std::Cache::<u32, u32>::builder().max_entries(100);
     /// struct Doubles;
     ///
-    /// impl cache_std::Loader<u8, u8> for Doubles {
+    /// impl cache_std::Loader<u32, u32> for Doubles {
     ///     type Error = String;
     ///
-    ///     fn load(&self, key: &u8) -> Result<Option<u8>, String> {
+    ///     fn load(&self, key: &u32) -> Result<Option<u32>, String> {
     ///         Ok(key.checked_mul(2))
     ///     }
     /// }
@@ -93,7 +93,7 @@ where
     /// 16 more for each of `threads`.
     ///
     /// ```
-    /// # let builder = cache_std::Cache::<u8, u8>::builder().max_entries(100);
+    /// # let builder = cache_std::Cache::<u32, u32>::builder().max_entries(100);
     /// let cache = builder.loader(|key| Ok::<_, String>(Some(*key))).refresh_threads(2).build()?;
     /// assert!(cache.refresh(&1));
     /// # Ok::<(), cache_std::ConfigError>(())
@@ -107,7 +107,7 @@ where
     /// stays due, and a later `load` tries again.
     ///
     /// ```
-    /// # let builder = cache_std::Cache::<u8, u8>::builder().max_entries(100);
+    /// # let builder = cache_std::Cache::<u32, u32>::builder().max_entries(100);
     /// let cache = builder.loader(|key| Ok::<_, String>(Some(*key))).refresh_queue(100).build()?;
     /// assert!(cache.refresh(&1));
     /// # Ok::<(), cache_std::ConfigError>(())

@@ -19,7 +19,7 @@ impl<K, V, S, L> Builder<K, V, S, L> {
     /// ```
     /// # use std::time::Duration;
     /// # let clock = cache_std::ManualClock::new();
-    /// # let builder = cache_std::Cache::<u8, u32>::builder().max_entries(100).clock(clock.clone());
+    /// # let builder = cache_std::Cache::<u32, u32>::builder().max_entries(100).clock(clock.clone());
     /// let rates = builder.refresh_after_write(Duration::from_secs(60)).build()?;
     /// rates.insert(1, 90);
     /// clock.advance(Duration::from_secs(60));
@@ -41,7 +41,7 @@ impl<K, V, S, L> Builder<K, V, S, L> {
     /// ```
     /// # use std::time::Duration;
     /// # let clock = cache_std::ManualClock::new();
-    /// # let builder = cache_std::Cache::<u8, u32>::builder().max_entries(100).clock(clock.clone());
+    /// # let builder = cache_std::Cache::<u32, u32>::builder().max_entries(100).clock(clock.clone());
     /// let reports = builder.expire_after_write(Duration::from_secs(60)).xfetch().build()?;
     /// reports.get_or_insert_with(&1, || {
     ///     clock.advance(Duration::from_secs(10));
@@ -59,7 +59,7 @@ impl<K, V, S, L> Builder<K, V, S, L> {
     ///
     /// ```
     /// # use std::time::Duration;
-    /// # let builder = || cache_std::Cache::<u8, u32>::builder().max_entries(100);
+    /// # let builder = || cache_std::Cache::<u32, u32>::builder().max_entries(100);
     /// builder().expire_after_write(Duration::from_secs(60)).xfetch_beta(2.0).build()?;
     /// assert_eq!(builder().xfetch_beta(2.0).build().unwrap_err().setting(), "xfetch");
     /// # Ok::<(), cache_std::ConfigError>(())
@@ -76,7 +76,7 @@ impl<K, V, S, L> Builder<K, V, S, L> {
     /// ```
     /// # use std::time::Duration;
     /// # let clock = cache_std::ManualClock::new();
-    /// # let builder = cache_std::Cache::<u8, &str>::builder().max_entries(100).clock(clock.clone());
+    /// # let builder = cache_std::Cache::<i32, &str>::builder().max_entries(100).clock(clock.clone());
     /// let minute = Duration::from_secs(60);
     /// let pages = builder.expire_after_write(minute).stale_while_revalidate(minute).build()?;
     /// pages.insert(1, "old");
@@ -99,7 +99,7 @@ impl<K, V, S, L> Builder<K, V, S, L> {
     /// ```
     /// # use std::time::Duration;
     /// # let clock = cache_std::ManualClock::new();
-    /// # let builder = cache_std::Cache::<u8, u32>::builder().max_entries(100).clock(clock.clone());
+    /// # let builder = cache_std::Cache::<u32, u32>::builder().max_entries(100).clock(clock.clone());
     /// let minute = Duration::from_secs(60);
     /// let rates = builder.expire_after_write(minute).stale_if_error(minute * 10).build()?;
     /// rates.insert(1, 90);
@@ -118,7 +118,7 @@ impl<K, V, S, L> Builder<K, V, S, L> {
     ///
     /// ```
     /// # use std::time::Duration;
-    /// # let builder = cache_std::Cache::<u8, &str>::builder().max_entries(100);
+    /// # let builder = cache_std::Cache::<i32, &str>::builder().max_entries(100);
     /// let users = builder.negative_ttl(Duration::from_secs(45)).build()?;
     /// assert_eq!(users.get_or_find(&1, || Ok::<_, String>(None)), Ok(None));
     /// assert_eq!(users.get_or_find(&1, || Err("not asked")), Ok(None));
@@ -135,7 +135,7 @@ impl<K, V, S, L> Builder<K, V, S, L> {
     ///
     /// ```
     /// # use std::time::Duration;
-    /// # let builder = cache_std::Cache::<u8, &str>::builder().max_entries(100);
+    /// # let builder = cache_std::Cache::<i32, &str>::builder().max_entries(100);
     /// let users = builder.negative_ttl(Duration::from_secs(45)).max_absences(1).build()?;
     /// (1..=2).for_each(|id| _ = users.get_or_find(&id, || Ok::<_, String>(None)));
     /// assert_eq!(users.get_or_find(&1, || Ok::<_, String>(Some("new"))), Ok(Some("new")));
@@ -154,7 +154,7 @@ impl<K, V, S, L> Builder<K, V, S, L> {
     /// ```
     /// # use std::time::Duration;
     /// # let clock = cache_std::ManualClock::new();
-    /// # let builder = cache_std::Cache::<u8, u32>::builder().max_entries(100).clock(clock.clone());
+    /// # let builder = cache_std::Cache::<u32, u32>::builder().max_entries(100).clock(clock.clone());
     /// let rates = builder.backoff(Duration::from_secs(1), Duration::from_secs(30)).build()?;
     /// let failed = rates.get_or_load(&1, || Err("down"));
     /// assert_eq!(rates.get_or_load(&1, || Ok(90)), failed);
@@ -179,7 +179,7 @@ impl<K, V, S, L> Builder<K, V, S, L> {
     /// ```
     /// # use std::time::Duration;
     /// # use cache_std::LoadError;
-    /// # let builder = cache_std::Cache::<u8, u32>::builder().max_entries(100);
+    /// # let builder = cache_std::Cache::<u32, u32>::builder().max_entries(100);
     /// let rates = builder.wait_timeout(Duration::from_millis(1)).build()?;
     /// rates.get_or_insert_with(&1, || {
     ///     let waiter = || rates.get_or_load(&1, || Ok::<_, String>(0));
@@ -208,7 +208,7 @@ impl<K, V, S, L> Builder<K, V, S, L> {
     ///
     /// ```
     /// # use std::time::Duration;
-    /// # let builder = cache_std::Cache::<u8, u32>::builder().max_entries(100);
+    /// # let builder = cache_std::Cache::<u32, u32>::builder().max_entries(100);
     /// let rates = builder.load_timeout(Duration::from_millis(1)).build()?;
     /// let hung = rates.get_or_load_async(&1, std::future::pending::<Result<u32, String>>);
     /// assert_eq!(futures_executor::block_on(hung), Err(cache_std::LoadError::TimedOut));
@@ -233,7 +233,7 @@ impl<K, V, S, L> Builder<K, V, S, L> {
     ///
     /// ```
     /// # use std::sync::Mutex;
-    /// # let builder = cache_std::Cache::<u8, u8>::builder().max_entries(100);
+    /// # let builder = cache_std::Cache::<u32, u32>::builder().max_entries(100);
     /// let (rows, connection) = (builder.max_concurrent_loads(1).build()?, Mutex::new(7));
     /// let query = || *connection.try_lock().expect("no other load has it");
     /// std::thread::scope(|scope| {
@@ -252,7 +252,7 @@ impl<K, V, S, L> Builder<K, V, S, L> {
     /// with [`Overloaded`](LoadError::Overloaded), or if its call cannot fail, waits all the same.
     ///
     /// ```
-    /// # let builder = cache_std::Cache::<u8, u32>::builder().max_entries(100);
+    /// # let builder = cache_std::Cache::<u32, u32>::builder().max_entries(100);
     /// let rates = builder.max_concurrent_loads(1).load_queue(0).build()?;
     /// rates.get_or_insert_with(&1, || {
     ///     let second = || rates.get_or_load(&2, || Ok::<_, String>(0));
@@ -271,7 +271,7 @@ impl<K, V, S, L> Builder<K, V, S, L> {
     /// another. By default there is no bound.
     ///
     /// ```
-    /// # let builder = cache_std::Cache::<u8, u8>::builder().max_entries(100);
+    /// # let builder = cache_std::Cache::<u32, u32>::builder().max_entries(100);
     /// let (rows, mut sizes) = (builder.max_batch_size(2).build()?, Vec::new());
     /// rows.get_or_load_many(&[1, 2, 3], |ids| {
     ///     sizes.push(ids.len());
@@ -290,7 +290,7 @@ impl<K, V, S, L> Builder<K, V, S, L> {
     ///
     /// ```
     /// # use std::sync::Arc;
-    /// # let builder = cache_std::Cache::<u64, &str>::builder().max_entries(100);
+    /// # let builder = cache_std::Cache::<i32, &str>::builder().max_entries(100);
     /// let known = Arc::new(cache_std::ExistenceFilter::new(10_000)?);
     /// let users = builder.existence_filter(Arc::clone(&known)).build()?;
     /// assert_eq!(users.get_or_find(&7, || Err("not asked")), Ok(None));
@@ -314,7 +314,7 @@ impl<K, V, S, L> Builder<K, V, S, L> {
     /// ```
     /// # use std::time::Duration;
     /// # let clock = cache_std::ManualClock::new();
-    /// # let builder = cache_std::Cache::<u8, u32>::builder().max_entries(100).clock(clock.clone());
+    /// # let builder = cache_std::Cache::<u32, u32>::builder().max_entries(100).clock(clock.clone());
     /// let (log, logged) = std::sync::mpsc::channel();
     /// let rates = builder
     ///     .refresh_after_write(Duration::from_secs(60))

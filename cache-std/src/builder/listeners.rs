@@ -81,7 +81,7 @@ impl<K, V, S, L> Builder<K, V, S, L> {
     /// hook reports that and the cache goes on.
     ///
     /// ```
-    /// # let builder = cache_std::Cache::<u8, u32>::builder().max_entries(100);
+    /// # let builder = cache_std::Cache::<u32, u32>::builder().max_entries(100);
     /// let (removed, removals) = std::sync::mpsc::channel();
     /// let cache = builder.on_removal(move |_, old, cause| _ = removed.send((*old, cause))).build()?;
     /// cache.insert(1, 10);
@@ -117,7 +117,7 @@ impl<K, V, S, L> Builder<K, V, S, L> {
     /// ```
     /// # #[tokio::main(flavor = "current_thread")]
     /// # async fn main() -> Result<(), cache_std::ConfigError> {
-    /// # let builder = cache_std::Cache::<u8, u32>::builder().max_entries(100);
+    /// # let builder = cache_std::Cache::<u32, u32>::builder().max_entries(100);
     /// let (save, mut saved) = tokio::sync::mpsc::channel(8);
     /// let runtime = tokio::runtime::Handle::current();
     /// let drafts = builder
@@ -152,7 +152,7 @@ impl<K, V, S, L> Builder<K, V, S, L> {
     /// The most notices that the [async listener](Self::async_on_removal) has at one time, 64 by default.
     ///
     /// ```
-    /// # let builder = cache_std::Cache::<u8, u32>::builder().max_entries(100);
+    /// # let builder = cache_std::Cache::<u32, u32>::builder().max_entries(100);
     /// let (spawn, spawned) = std::sync::mpsc::channel();
     /// let builder = builder.async_on_removal(move |task| _ = spawn.send(task), async |_, _, _| ());
     /// let cache = builder.listener_tasks(2).build()?;

@@ -133,7 +133,7 @@ impl<K, V, S, L> Builder<K, V, S, L> {
     /// written, and a weight of zero counts as one.
     ///
     /// ```
-    /// let builder = cache_std::Cache::<u8, String>::builder();
+    /// let builder = cache_std::Cache::<u64, String>::builder();
     /// let pages = builder.max_weight(1 << 20, |_, page| page.len() as u64).build()?;
     /// pages.insert(1, "<html>".to_owned());
     /// assert_eq!(pages.weight(), 6);
@@ -155,7 +155,7 @@ impl<K, V, S, L> Builder<K, V, S, L> {
     /// ```
     /// # use std::time::Duration;
     /// # let clock = cache_std::ManualClock::new();
-    /// # let builder = cache_std::Cache::<u8, u32>::builder().max_entries(100).clock(clock.clone());
+    /// # let builder = cache_std::Cache::<u32, u32>::builder().max_entries(100).clock(clock.clone());
     /// let rates = builder.expire_after_write(Duration::from_secs(60)).build()?;
     /// rates.insert(1, 90);
     /// clock.advance(Duration::from_secs(60));
@@ -172,7 +172,7 @@ impl<K, V, S, L> Builder<K, V, S, L> {
     /// ```
     /// # use std::time::Duration;
     /// # let clock = cache_std::ManualClock::new();
-    /// # let builder = cache_std::Cache::<u8, u32>::builder().max_entries(100).clock(clock.clone());
+    /// # let builder = cache_std::Cache::<u32, u32>::builder().max_entries(100).clock(clock.clone());
     /// let sessions = builder.expire_after_access(Duration::from_secs(60)).build()?;
     /// sessions.insert(1, 7);
     /// for (idle, found) in [(50, Some(7)), (50, Some(7)), (70, None)] {
@@ -259,7 +259,7 @@ impl<K, V, S, L> Builder<K, V, S, L> {
     ///
     /// ```
     /// # use std::time::Duration;
-    /// # let builder = cache_std::Cache::<u8, u32>::builder().max_entries(100);
+    /// # let builder = cache_std::Cache::<u32, u32>::builder().max_entries(100);
     /// let clock = cache_std::ManualClock::new();
     /// let cache = builder.clock(clock.clone()).build()?;
     /// cache.insert_for(1, 90, Duration::from_secs(60));
@@ -280,7 +280,7 @@ impl<K, V, S, L> Builder<K, V, S, L> {
     /// # use std::time::Duration;
     /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
     /// # async fn main() -> Result<(), cache_std::ConfigError> {
-    /// # let builder = cache_std::Cache::<u8, u32>::builder().max_entries(100);
+    /// # let builder = cache_std::Cache::<u32, u32>::builder().max_entries(100);
     /// let rates = builder.tokio_clock(tokio::runtime::Handle::current()).build()?;
     /// rates.insert_for(1, 90, Duration::from_secs(3600));
     /// tokio::time::advance(Duration::from_secs(3600)).await;
@@ -297,7 +297,7 @@ impl<K, V, S, L> Builder<K, V, S, L> {
     /// Keeps the statistics that [`Cache::stats`] returns. Loads are then timed by the cache's clock.
     ///
     /// ```
-    /// # let builder = cache_std::Cache::<u8, u32>::builder().max_entries(100);
+    /// # let builder = cache_std::Cache::<u32, u32>::builder().max_entries(100);
     /// let cache = builder.record_stats().build()?;
     /// cache.get(&1);
     /// assert_eq!(cache.stats().unwrap().misses, 1);
@@ -312,7 +312,7 @@ impl<K, V, S, L> Builder<K, V, S, L> {
     /// metrics need different names.
     ///
     /// ```
-    /// # let builder = cache_std::Cache::<u8, u32>::builder().max_entries(100);
+    /// # let builder = cache_std::Cache::<u32, u32>::builder().max_entries(100);
     /// let rates = builder.name("rates").record_stats().build()?;
     /// # Ok::<(), cache_std::ConfigError>(())
     /// ```
@@ -331,7 +331,7 @@ impl<K, V, S, L> Builder<K, V, S, L> {
     /// use std::time::Duration;
     ///
     /// let (removed, removals) = std::sync::mpsc::channel();
-    /// let cache = cache_std::Cache::<u8, ()>::builder()
+    /// let cache = cache_std::Cache::<i32, ()>::builder()
     ///     .max_entries(100)
     ///     .expire_after_write(Duration::from_millis(1))
     ///     .maintenance_interval(Duration::from_millis(5))

@@ -32,7 +32,7 @@ impl<K, V, S, L> Builder<K, V, S, L> {
     /// use std::time::Duration;
     ///
     /// let clock = cache_std::ManualClock::new();
-    /// let builder = cache_std::Cache::<u8, ()>::builder().max_entries(100).clock(clock.clone());
+    /// let builder = cache_std::Cache::<i32, ()>::builder().max_entries(100).clock(clock.clone());
     /// let answers = builder.cost_by_load_time().build()?;
     /// answers.get_or_insert_with(&1, || clock.advance(Duration::from_millis(3)));
     /// assert_eq!(answers.entry_info(&1).unwrap().cost, Some(3_000_000));

@@ -92,16 +92,16 @@ where
     /// # use std::collections::HashMap;
     /// # use std::sync::{Arc, Mutex};
     /// # #[derive(Default)]
-    /// # struct Table(Mutex<HashMap<u32, u64>>);
-    /// # impl Table { fn find(&self, id: &u32) -> Result<Option<u64>, String> { Ok(self.0.lock().unwrap().get(id).copied()) } }
-    /// # impl cache_std::Store<u32, u64> for Table {
+    /// # struct Table(Mutex<HashMap<u32, u32>>);
+    /// # impl Table { fn find(&self, id: &u32) -> Result<Option<u32>, String> { Ok(self.0.lock().unwrap().get(id).copied()) } }
+    /// # impl cache_std::Store<u32, u32> for Table {
     /// #     type Error = String;
-    /// #     fn write(&self, id: &u32, n: &u64) -> Result<(), String> { self.0.lock().unwrap().insert(*id, *n); Ok(()) }
+    /// #     fn write(&self, id: &u32, n: &u32) -> Result<(), String> { self.0.lock().unwrap().insert(*id, *n); Ok(()) }
     /// #     fn delete(&self, id: &u32) -> Result<(), String> { self.0.lock().unwrap().remove(id); Ok(()) }
     /// # }
     /// # let table = Arc::new(Table::default());
     /// let rows = Arc::clone(&table);
-    /// let scores = cache_std::Cache::<u32, u64>::builder()
+    /// let scores = cache_std::Cache::<u32, u32>::builder()
     ///     .max_entries(100)
     ///     .loader(move |id| rows.find(id))
     ///     .write_behind(Arc::clone(&table), |id, _, error| eprintln!("lost {id}: {error}"))

@@ -70,12 +70,12 @@ impl LoadError<AnyError> {
     /// use std::num::ParseIntError;
     ///
     /// let (log, logged) = std::sync::mpsc::channel();
-    /// let ports = cache_std::Cache::<u8, u16>::builder()
+    /// let ports = cache_std::Cache::<u32, u32>::builder()
     ///     .max_entries(100)
     ///     .on_load_error(move |_, error| _ = log.send(error.downcast_ref::<ParseIntError>().cloned()))
     ///     .build()?;
     /// _ = ports.get_or_load(&1, || "eighty".parse());
-    /// assert_eq!(logged.recv()?, "eighty".parse::<u16>().err());
+    /// assert_eq!(logged.recv()?, "eighty".parse::<u32>().err());
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn downcast_ref<E: 'static>(&self) -> Option<&E> {

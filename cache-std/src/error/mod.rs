@@ -55,7 +55,7 @@ impl<E> LoadError<E> {
     /// The loader's own error, if nobody shares it.
     ///
     /// ```
-    /// let cache: cache_std::Cache<u8, u8> = cache_std::Cache::new(100);
+    /// let cache: cache_std::Cache<u32, u32> = cache_std::Cache::new(100);
     /// let error = cache.get_or_load(&1, || Err("down")).unwrap_err();
     /// assert_eq!(error.into_inner(), Ok("down"));
     /// ```
@@ -77,7 +77,7 @@ impl<E> LoadError<E> {
     /// use std::error::Error;
     /// use std::num::ParseIntError;
     ///
-    /// let cache: cache_std::Cache<u8, u8> = cache_std::Cache::new(100);
+    /// let cache: cache_std::Cache<u32, u32> = cache_std::Cache::new(100);
     /// let error = cache.get_or_load(&1, || "x".parse()).unwrap_err().chained();
     /// assert!(error.source().unwrap().is::<ParseIntError>());
     /// ```

@@ -104,7 +104,7 @@ where
     /// ```
     /// use cache_std::{Cache, SnapshotOptions};
     ///
-    /// let (old, new) = (Cache::<u64, u64>::new(100), Cache::<u64, u64>::new(100));
+    /// let (old, new) = (Cache::<u32, u32>::new(100), Cache::<u32, u32>::new(100));
     /// old.insert_tagged(1, 10, ["odd"]);
     /// let (mut bytes, options) = (Vec::new(), SnapshotOptions::new());
     /// old.save_to(&mut bytes, &options)?;

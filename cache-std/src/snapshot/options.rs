@@ -14,7 +14,7 @@ const USUAL_RELOADS_PER_SECOND: NonZeroU32 = NonZeroU32::new(1000).unwrap();
 ///
 /// const OPTIONS: SnapshotOptions = SnapshotOptions::new().version(2).max_age(Duration::from_secs(600));
 ///
-/// let (cache, mut bytes) = (Cache::<u64, u64>::new(100), Vec::new());
+/// let (cache, mut bytes) = (Cache::<u32, u32>::new(100), Vec::new());
 /// cache.save_to(&mut bytes, &OPTIONS)?;
 /// let next_release = cache.restore_from(&bytes[..], &OPTIONS.version(3));
 /// assert!(matches!(next_release, Err(SnapshotError::OtherVersion { saved: 2, expected: 3 })));

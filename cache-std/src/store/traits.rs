@@ -18,17 +18,17 @@ use crate::load::batch_offer::decline;
 /// use cache_std::{Cache, Store};
 ///
 /// #[derive(Default)]
-/// struct Table(Mutex<HashMap<u32, String>>);
+/// struct Table(Mutex<HashMap<u64, String>>);
 ///
-/// impl Store<u32, String> for Table {
+/// impl Store<u64, String> for Table {
 ///     type Error = String;
 ///
-///     fn write(&self, id: &u32, name: &String) -> Result<(), String> {
+///     fn write(&self, id: &u64, name: &String) -> Result<(), String> {
 ///         self.0.lock().unwrap().insert(*id, name.clone());
 ///         Ok(())
 ///     }
 ///
-///     fn delete(&self, id: &u32) -> Result<(), String> {
+///     fn delete(&self, id: &u64) -> Result<(), String> {
 ///         self.0.lock().unwrap().remove(id);
 ///         Ok(())
 ///     }
@@ -36,7 +36,7 @@ use crate::load::batch_offer::decline;
 ///
 /// let table = Arc::new(Table::default());
 /// let rows = Arc::clone(&table);
-/// let names = Cache::<u32, String>::builder()
+/// let names = Cache::<u64, String>::builder()
 ///     .max_entries(100)
 ///     .loader(move |id| Ok(rows.0.lock().unwrap().get(id).cloned()))
 ///     .write_through(Arc::clone(&table))

@@ -33,7 +33,7 @@ where
     ///
     /// ```
     /// let (save, saved) = std::sync::mpsc::channel();
-    /// let drafts = cache_std::Cache::<u8, u32>::builder()
+    /// let drafts = cache_std::Cache::<u32, u32>::builder()
     ///     .max_entries(100)
     ///     .on_removal(move |_, draft, _| _ = save.send(*draft))
     ///     .build()?;

@@ -127,7 +127,7 @@ impl<K, V, S> Cache<K, V, S> {
     /// The statistics so far, or `None` without [`record_stats`](crate::Builder::record_stats).
     ///
     /// ```
-    /// let cache = cache_std::Cache::<u8, _>::builder().max_entries(100).record_stats().build()?;
+    /// let cache = cache_std::Cache::<i32, _>::builder().max_entries(100).record_stats().build()?;
     /// cache.get_or_insert_with(&1, || "one");
     /// let before = cache.stats().unwrap();
     /// cache.get(&1);
@@ -148,7 +148,7 @@ impl<K, V, S> Cache<K, V, S> {
     /// has seen enough: about six lookups for each entry, and at least 1,024.
     ///
     /// ```
-    /// let cache = cache_std::Cache::<u32, ()>::builder().max_entries(100).record_curve().build()?;
+    /// let cache = cache_std::Cache::<i32, ()>::builder().max_entries(100).record_curve().build()?;
     /// assert_eq!(cache.hit_ratio_at(200), None);
     /// for request in 0..10_000 {
     ///     cache.get_or_insert_with(&(request % 190), || ());
@@ -170,7 +170,7 @@ impl<K, V, S> Cache<K, V, S> {
     ///
     /// ```
     /// let prometheus = metrics_exporter_prometheus::PrometheusBuilder::new().install_recorder()?;
-    /// let cache = cache_std::Cache::<u8, u8>::builder()
+    /// let cache = cache_std::Cache::<u32, u32>::builder()
     ///     .max_entries(100)
     ///     .name("products")
     ///     .record_stats()

@@ -43,7 +43,7 @@ where
     /// While a delete is pending, `loader` runs and its value is not stored.
     ///
     /// ```
-    /// let ports: cache_std::Cache<String, u16> = cache_std::Cache::new(100);
+    /// let ports: cache_std::Cache<String, u32> = cache_std::Cache::new(100);
     /// assert_eq!(ports.get_or_load("http", || "80".parse()), Ok(80));
     /// assert!(ports.get_or_load("none", || "eighty".parse()).is_err());
     /// ```

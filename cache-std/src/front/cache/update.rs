@@ -90,8 +90,8 @@ where
     /// use cache_std::{Cache, Change};
     ///
     /// // Requests by client, in a window that starts with the first.
-    /// let requests: Cache<String, u64> = Cache::new(100);
-    /// let add_one = |count: Option<&u64>| match count {
+    /// let requests: Cache<String, u32> = Cache::new(100);
+    /// let add_one = |count: Option<&u32>| match count {
     ///     None => Change::PutFor(1, Duration::from_secs(60).into()),
     ///     Some(count) => Change::Update(count + 1),
     /// };
