@@ -2,6 +2,8 @@
 
 #![allow(missing_docs, reason = "it is not published, and most names say all there is")]
 
+#[cfg(not(loom))]
+pub mod bytes;
 #[cfg(all(feature = "fixtures", not(loom)))]
 mod fixtures;
 #[cfg(loom)]
@@ -9,7 +11,7 @@ pub mod models;
 #[cfg(all(unix, not(loom)))]
 pub mod redis;
 mod rng;
-#[cfg(not(loom))]
+#[cfg(all(feature = "workload", not(loom)))]
 pub mod workload;
 
 #[cfg(all(feature = "fixtures", not(loom)))]

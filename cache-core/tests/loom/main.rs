@@ -4,6 +4,8 @@
 #![cfg(loom)]
 
 mod budget;
+mod computes;
+mod controls;
 mod expiry;
 mod filter;
 mod loads;
@@ -11,4 +13,5 @@ mod moves;
 mod reads;
 mod reclaim;
 mod refresh;
+mod stale;
 mod updates;

@@ -169,7 +169,7 @@ impl Hasher for Colliding {
 fn a_read_follows_an_overflow_while_its_neighbours_change() {
     /// A bucket holds twelve, so two keys are in the next one.
     const KEYS: u32 = 14;
-    model(&["moved key missed"], || {
+    let body = || {
         let cache = build_with(roomy(), BuildHasherDefault::<Colliding>::default(), 2);
         (0..KEYS).for_each(|key| put(&cache, key, key));
         let (moved, still) = (KEYS - 2, KEYS - 1);
@@ -184,5 +184,6 @@ fn a_read_follows_an_overflow_while_its_neighbours_change() {
         assert_eq!(seen.0, Some(still));
         assert!([Some(moved), None, Some(99)].contains(&seen.1));
         reach_if(seen.1.is_none(), "moved key missed");
-    });
+    };
+    model(&["moved key missed"], move || on_large_stack(body));
 }

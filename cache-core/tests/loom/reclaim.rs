@@ -5,7 +5,9 @@ use std::rc::Rc;
 
 use cache_core::{Cache as CoreCache, RemovalCause, SpinPlatform, Tick};
 use loom::thread;
-use test_support::models::explore::{Value, long_model, model, race, reach, reach_if};
+use test_support::models::explore::{
+    Value, long_model, model, on_large_stack, race, reach, reach_if,
+};
 use test_support::models::fixtures::{
     Cache, Notices, build, get, hasher, keys_by_shard, pages, put, roomy,
 };
@@ -306,7 +308,7 @@ fn an_entry_that_a_read_could_not_wait_for_is_evicted() {
 
 #[test]
 fn the_spin_platform_shares_its_handles_safely() {
-    model(UPDATE_CASES, || {
+    let body = || {
         let cache = CoreCache::new(roomy(), SpinPlatform::new(Tick::default), hasher()).unwrap();
         put(&cache, 1, 10);
 
@@ -315,5 +317,6 @@ fn the_spin_platform_shares_its_handles_safely() {
         assert!(matches!(seen, Some(10 | 11)));
         reach_if(seen == Some(10) && Value::alive() == 1, "read, then dropped");
         reach_if(Value::alive() == 2, "drop put off");
-    });
+    };
+    model(UPDATE_CASES, move || on_large_stack(body));
 }

@@ -55,11 +55,11 @@ fn a_loader_that_panics_strands_nobody() {
 }
 
 /// Loads `key`, with a loader that needs `needed` from `other`. Says whether that met a cycle.
-fn load_needing(cache: &Cache<u32, bool>, key: u32, other: &Cache<u32, bool>, needed: u32) -> bool {
+fn load_needing(cache: &Cache<u32, u32>, key: u32, other: &Cache<u32, u32>, needed: u32) -> bool {
     let mut met_cycle = false;
     cache.get_or_insert_with(&key, || {
-        met_cycle = other.get_or_load(&needed, || Ok::<_, ()>(true)) == Err(LoadError::Cycle);
-        true
+        met_cycle = other.get_or_load(&needed, || Ok::<_, ()>(0)) == Err(LoadError::Cycle);
+        0
     });
     met_cycle
 }
@@ -105,7 +105,7 @@ fn a_chain_of_waits_is_not_taken_for_a_cycle() {
             let mut led = false;
             cache.get_or_insert_with(&2, || {
                 led = true;
-                true
+                0
             });
             (led, load_needing(cache, 3, cache, 1))
         };

@@ -38,24 +38,24 @@ fn changing_the_origin_and_then_invalidating_leaves_nothing_stale() {
 }
 
 #[test]
-fn a_session_that_can_be_found_has_its_user() {
+fn a_session_that_can_be_found_has_its_balance() {
     loom::model(|| {
-        let users = Cache::<u32, &str>::new(100);
-        let sessions = Cache::<&str, u32>::builder()
+        let balances = Cache::<u32, u32>::new(100);
+        let sessions = Cache::<String, u32>::builder()
             .max_entries(100)
             .expire_after_write(Duration::from_secs(60))
             .build()
             .unwrap();
 
         let login = thread::spawn({
-            let (users, sessions) = (users.clone(), sessions.clone());
+            let (balances, sessions) = (balances.clone(), sessions.clone());
             move || {
-                users.insert(7, "Ada");
-                sessions.insert("cookie", 7);
+                balances.insert(7, 50);
+                sessions.insert("cookie".to_owned(), 7);
             }
         });
         if let Some(id) = sessions.get("cookie") {
-            assert_eq!(users.get(&id), Some("Ada"));
+            assert_eq!(balances.get(&id), Some(50));
         }
         login.join().unwrap();
     });

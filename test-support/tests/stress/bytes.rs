@@ -4,11 +4,13 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, channel};
 use std::sync::{Arc, Barrier};
 use std::thread;
+use std::time::Duration;
 
 use cache_std::{BytesCache, ManualClock, RemovalCause};
+use test_support::Rng;
 use test_support::bytes::*;
-use test_support::{Rng, SECOND};
 
+const SECOND: Duration = Duration::from_secs(1);
 const THREADS: u64 = 4;
 const KEYS: usize = 3000;
 const CALLS_PER_PHASE: usize = 1500;
