@@ -1,8 +1,7 @@
 //! `curve-cost`: what `record_curve` takes from the rate of reads.
 //!
-//! A cache with the curve and one without take turns, and each is timed over all its rounds, since
-//! the curve rests in some. Which keys are
-//! sampled depends on the hash seed, so a hot key is chosen that is known to be.
+//! A cache with the curve and one without take short turns, and each is timed over all of them, since the curve
+//! rests in some. Which keys are sampled depends on the hash seed, so a hot key is chosen that is known to be.
 
 use std::hint::black_box;
 use std::num::{NonZeroU64, NonZeroUsize};
@@ -10,7 +9,7 @@ use std::time::Instant;
 use std::{fmt, thread};
 
 use anyhow::Result;
-use cache_std::Cache;
+use cache_std::{Cache, DefaultHashBuilder};
 use serde::Serialize;
 
 use crate::output;
@@ -29,11 +28,11 @@ pub struct Args {
     threads: NonZeroUsize,
 
     /// Reads of each thread in a round
-    #[arg(long, default_value = "2000000")]
+    #[arg(long, default_value = "250000")]
     reads: NonZeroUsize,
 
     /// Rounds of each cache
-    #[arg(long, default_value = "40")]
+    #[arg(long, default_value = "200")]
     rounds: NonZeroUsize,
 }
 
@@ -73,14 +72,15 @@ impl Workload {
     }
 }
 
-/// Returns the seconds that it took.
+/// Returns the seconds that the `nth` round took.
 #[inline(never)]
-fn round(cache: &Cache<u64, u64>, keys: &[Vec<u64>], reads: usize) -> f64 {
+fn round(cache: &Cache<u64, u64>, keys: &[Vec<u64>], reads: usize, nth: usize) -> f64 {
     let started = Instant::now();
     thread::scope(|scope| {
         for keys in keys {
             scope.spawn(move || {
-                for &key in keys.iter().cycle().take(reads) {
+                let (done, next) = keys.split_at(nth * reads % keys.len());
+                for &key in next.iter().chain(done).cycle().take(reads) {
                     if black_box(cache.get(&key)).is_none() {
                         cache.insert(key, key);
                     }
@@ -92,7 +92,8 @@ fn round(cache: &Cache<u64, u64>, keys: &[Vec<u64>], reads: usize) -> f64 {
 }
 
 fn measure(args: &Args, workload: Workload, capacity: u64) -> Result<Row> {
-    let builder = || Cache::builder().max_entries(capacity);
+    let hasher = DefaultHashBuilder::default();
+    let builder = || Cache::builder().max_entries(capacity).hasher(hasher.clone());
     let caches = [builder().build()?, builder().record_curve().build()?];
     for cache in &caches {
         (0..capacity).for_each(|key| _ = cache.insert(key, key));
@@ -103,9 +104,9 @@ fn measure(args: &Args, workload: Workload, capacity: u64) -> Result<Row> {
     let mut list = || Vec::from_iter((0..len).map(|_| workload.draw(&mut rng, capacity, hot)));
     let keys = Vec::from_iter((0..args.threads.get()).map(|_| list()));
     let mut seconds = [0.0; 2];
-    for _ in 0..args.rounds.get() {
+    for nth in 0..args.rounds.get() {
         for (seconds, cache) in seconds.iter_mut().zip(&caches) {
-            *seconds += round(cache, &keys, args.reads.get());
+            *seconds += round(cache, &keys, args.reads.get(), nth);
         }
     }
     let reads = (args.threads.get() * args.rounds.get()) as f64 * args.reads.get() as f64;

@@ -16,7 +16,7 @@ pub use crate::config::{NoticeId, NoticeOrder, NoticeQueue, Timeout};
 use crate::engine::Tag;
 use crate::engine::claims::{Claim, Failure, Flight, Outcome, Recalled, Ticket};
 pub use crate::engine::claims::{Computing, Hit, Joining, OwedNotice, Turn};
-pub use crate::engine::curve::SCALES as CURVE_SCALES;
+pub use crate::engine::curve::{Caller, SCALES as CURVE_SCALES};
 pub use crate::engine::snapshot::{
     NotRestored, Prepared, Restore, Saved, SavedClock, SavedTimes, Visited,
 };
@@ -115,16 +115,15 @@ where
         self.engine.lookup::<true, Q>(self.hash(key), key)
     }
 
-    /// Counts a caller's miss of `key`, for the statistics and the curve. The caller would have taken a value
-    /// until `stale_within` after its expiry.
+    /// Counts a caller's miss of `key`, for the statistics and the curve.
     #[inline(always)]
-    pub fn count_miss<Q: Hash + ?Sized>(&self, key: &Q, stale_within: Duration) {
-        self.engine.count_miss(|| self.hash(key), stale_within);
+    pub fn count_miss<Q: Hash + ?Sized>(&self, key: &Q, caller: Caller) {
+        self.engine.count_miss(|| self.hash(key), caller);
     }
 
     /// The same for a caller that was served a stale value, or one that it only peeked at.
-    pub fn count_passing_hit<Q: Hash + ?Sized>(&self, key: &Q, stale_within: Duration) {
-        self.engine.count_passing_hit(|| self.hash(key), stale_within);
+    pub fn count_passing_hit<Q: Hash + ?Sized>(&self, key: &Q, caller: Caller) {
+        self.engine.count_passing_hit(|| self.hash(key), caller);
     }
 
     /// The curve samples the keys for which this is lowest.
@@ -261,7 +260,7 @@ where
         let hash = self.hash(key);
         let found = self.engine.hit::<true, Q, R>(hash, key, |entry, _| with(&entry.value()));
         if found.is_none() {
-            self.engine.count_miss(|| hash, Duration::ZERO);
+            self.engine.count_miss(|| hash, Caller::Reading);
             self.engine.after_miss(hash);
         }
         found

@@ -31,7 +31,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         match self.find_quickly(shard, hash.short(), key) {
             FirstProbe::Found(held) => {
                 return match self.live_at_a_glance(held.slot()) {
-                    Some(now) if !COUNTED || self.count_at_a_glance(&held) => {
+                    Some(now) if !COUNTED || self.count_at_a_glance(hash, &held) => {
                         held.slot().hit();
                         Some(with(held.entry(), now))
                     }
@@ -90,12 +90,10 @@ impl<K, V, P: Platform> Engine<K, V, P> {
 
     /// Counts a hit if lookups are counted. If the curve is to hear of it, does nothing and returns `false`.
     #[inline(always)]
-    fn count_at_a_glance(&self, held: &Held<'_, K, V>) -> bool {
+    fn count_at_a_glance(&self, hash: KeyHash, held: &Held<'_, K, V>) -> bool {
         if self.config.counts_lookups {
-            let (record, hash) = (held.announcement(), || held.slot().header().hash);
-            if self.config.records_curve
-                && (is_pulse(record.hits()) || self.curve.samples_hit(hash()))
-            {
+            let record = held.announcement();
+            if self.curve.hears(hash.short(), || record.hits()) {
                 return false;
             }
             record.count_hit();

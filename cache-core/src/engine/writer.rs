@@ -291,7 +291,9 @@ impl<'e, K, V, P: Platform> Writer<'e, K, V, P> {
     #[cold]
     fn refuse(&mut self, write: &Write, reason: Refusal) {
         // A cache of another size may take it, or lose the value that it replaces.
-        self.engine.sample_store(write, self.now);
+        if reason != Refusal::Closed {
+            self.engine.sample_store(write, self.now);
+        }
         self.state.counters.refused += 1;
         if reason == Refusal::OutOfMemory {
             // So that the next attempt finds the slots of what has been removed.

@@ -14,6 +14,7 @@ use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 use std::time::Duration;
 
+use cache_core::internal::Caller;
 use cache_core::internal::Joining;
 use cache_core::{Recalled, Stale};
 
@@ -163,6 +164,13 @@ where
         self.key.to_owned().into()
     }
 
+    /// What the curve is to know of this call.
+    #[inline]
+    pub(super) fn caller(self) -> Caller {
+        let window = self.loads.shield.and_then(|shield| shield.settings.stale_while_revalidate);
+        Caller::Loading { stale_within: window.unwrap_or_default() }
+    }
+
     /// A value that may be served while it is reloaded. It counts as a hit.
     #[inline]
     pub(super) fn revalidating(self) -> Option<Stale<V>> {
@@ -170,7 +178,7 @@ where
         // What expired before a gap in a fleet's notices may have been invalidated in it.
         let heard_for = self.loads.tier().map_or(Duration::MAX, Tier::heard_for);
         let stale = self.stale_within(Some(window.min(heard_for)))?;
-        self.loads.core.count_passing_hit(self.key, window);
+        self.loads.core.count_passing_hit(self.key, self.caller());
         Some(stale)
     }
 
@@ -191,8 +199,7 @@ where
         self,
         reports: Reports,
     ) -> Option<Answer<V, E>> {
-        let window = self.loads.shield.and_then(|shield| shield.settings.stale_while_revalidate);
-        self.loads.core.count_miss(self.key, window.unwrap_or_default());
+        self.loads.core.count_miss(self.key, self.caller());
         let shield = self.loads.shield?;
         // A rebuilt filter lacks the keys that have not reached the store. They join it before they
         // leave the queue, so the queue is asked first.

@@ -114,7 +114,7 @@ where
             return self.load_defended(wanted, reports, loader);
         }
         // What is left of the steps for a miss with no defence.
-        self.loads.core.count_miss(self.key, Duration::ZERO);
+        self.loads.core.count_miss(self.key, self.caller());
         let _waiting = self.loads.monitor().begin_wait();
         let ticket = match self.claim() {
             Claim::Load(ticket) => ticket,

@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use cache_core::Reload;
+use cache_core::internal::Caller;
 
 use super::access::{Access, Freshness, Loads, Reports, Served, without_freshness};
 use super::bulk::{Bulk, Goal, Grouping};
@@ -76,7 +77,7 @@ where
     where
         K: Borrow<Q>,
     {
-        core.peek_with(key, V::clone).inspect(|_| core.count_passing_hit(key, Duration::ZERO))
+        core.peek_with(key, V::clone).inspect(|_| core.count_passing_hit(key, Caller::Reading))
     }
 
     /// [`miss`](Self::miss) for a thread. If nothing stands between it and the loader, and nobody

@@ -361,8 +361,11 @@ impl<K: Eq, V, P: Platform> Run<'_, '_, K, V, P> {
             *self.verdict = Verdict::Conflict(Some(Revoker::Blind));
         }
         let ended = self.ticket.end_shared(&mut writer, Tick::ZERO);
-        if let Some(old) = old.filter(|_| *self.verdict == Verdict::Commit) {
-            writer.remove(old, RemovalCause::Explicit);
+        match old {
+            _ if *self.verdict != Verdict::Commit => {}
+            Some(old) => _ = writer.remove(old, RemovalCause::Explicit),
+            // A larger cache might have had it.
+            None => engine.sample_invalidation(hash.short()),
         }
         writer.finish_with(|| drop((self.turn_to_end(), ended)));
     }

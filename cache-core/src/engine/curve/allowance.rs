@@ -1,7 +1,7 @@
 //! Keeps the curve's work to a few percent of the cache's own.
 //!
-//! Work is counted in *steps*: an event, or an insert into a miniature. One takes about as long as an insert
-//! into the real cache, or ten hits. Lookups earn steps, and so does time, so a large cache or a calm one earns
+//! Work is counted in *steps*: an event, or an insert into a miniature. One takes about as long as two inserts
+//! into the real cache. Lookups earn steps, and so does time, so a large cache or a calm one earns
 //! more than its sample spends. A small, busy one runs out, and rests until the allowance is whole again, or
 //! until its hit ratio shows that the traffic has changed. Then it borrows.
 
@@ -11,17 +11,17 @@ use crate::platform::Lookups;
 use crate::time::Tick;
 
 /// The steps that can be saved up. Twice as many can be borrowed.
-const WHOLE: f64 = 32_768.0;
-const STEPS_PER_LOOKUP: f64 = 1.0 / 512.0;
+const WHOLE: f64 = 16_384.0;
+const STEPS_PER_LOOKUP: f64 = 1.0 / 2048.0;
 /// For a miss that is followed by a store.
-const STEPS_PER_FILL: f64 = 1.0 / 16.0;
-/// About a hundredth of one core.
-const STEPS_PER_SECOND: f64 = 100_000.0;
-/// While there is no estimate. Lookups bring one, so this soon ends. Writes alone would not.
-const STEPS_PER_FIRST_LOOKUP: f64 = 64.0;
+const STEPS_PER_FILL: f64 = 1.0 / 48.0;
+/// One or two hundredths of a core.
+const STEPS_PER_SECOND: f64 = 40_000.0;
+/// While there is no estimate worth keeping. Lookups bring one, so this soon ends. Writes alone would not.
+const STEPS_PER_FIRST_LOOKUP: f64 = 16.0;
 /// Traffic has changed when the hit ratio of this many lookups is this far from that of the estimate.
 const LOOKUPS_PER_CHECK: f64 = 4096.0;
-const CHANGE: f64 = 0.1;
+const CHANGE: f64 = 0.05;
 
 enum State {
     /// Until the steps are down to this.
@@ -64,7 +64,7 @@ impl Allowance {
     }
 
     /// Adds what `lookups` and the time until `now` have earned, and takes what has been `spent`. Then starts or
-    /// ends a rest. The `estimate` is of the cache's own hit ratio.
+    /// ends a rest. The `estimate` is of the cache's own hit ratio, if its curve is worth keeping.
     pub(super) fn settle(
         &mut self,
         lookups: Lookups,
@@ -145,7 +145,7 @@ mod tests {
     #[test]
     fn calm_traffic_never_rests() {
         let lookups = Lookups { hits: 1_000, misses: 0 };
-        assert_eq!(spent_on(|nth| (lookups, Tick(nth * 20_000_000), Some(1.0))), 1e7);
+        assert_eq!(spent_on(|nth| (lookups, Tick(nth * 50_000_000), Some(1.0))), 1e7);
     }
 
     #[test]

@@ -1,9 +1,7 @@
 //! Where the engine tells its [`Curve`](super::Curve) of what happens, and asks it.
 
-use core::time::Duration;
-
 use super::Original;
-use super::miniature::{Description, Settings};
+use super::miniature::{Caller, Description, Settings};
 use super::recorder::{Event, Recorder};
 use crate::engine::Engine;
 use crate::engine::commit::Write;
@@ -15,7 +13,8 @@ use crate::time::{Lifetime, Tick};
 
 /// A thread has the recorder review on one miss in this many, whether or not any key is sampled.
 const MISSES_PER_PULSE: u64 = 1024;
-const HITS_PER_PULSE: u64 = 1 << 16;
+/// And during a rest, on one hit in this many.
+const HITS_PER_PULSE: u64 = 1 << 14;
 /// The miniatures know this many of an entry's tags, which bounds their memory.
 const MOST_TAGS: usize = 4;
 
@@ -32,12 +31,11 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         Lookups { hits: counted.hits + self.readers.hits(), ..counted }
     }
 
-    /// Counts a caller's miss, if the platform counts lookups, and samples it. The caller would have taken a
-    /// value until `stale_within` after its expiry.
+    /// Counts a caller's miss, if the platform counts lookups, and samples it.
     #[inline(always)]
-    pub(crate) fn count_miss(&self, hash: impl FnOnce() -> KeyHash, stale_within: Duration) {
+    pub(crate) fn count_miss(&self, hash: impl FnOnce() -> KeyHash, caller: Caller) {
         if let Some(nth) = self.platform.count_miss().filter(|_| self.curve.is_recording()) {
-            self.sample_miss(hash(), stale_within);
+            self.sample_miss(hash(), caller);
             if nth.is_multiple_of(MISSES_PER_PULSE) {
                 self.pulse();
             }
@@ -46,10 +44,10 @@ impl<K, V, P: Platform> Engine<K, V, P> {
 
     /// Counts a hit of a value that was peeked at, or that is stale. To the curve that is like a miss: it
     /// stores nothing by itself, and each miniature has its own answer.
-    pub(crate) fn count_passing_hit(&self, hash: impl FnOnce() -> KeyHash, stale_within: Duration) {
+    pub(crate) fn count_passing_hit(&self, hash: impl FnOnce() -> KeyHash, caller: Caller) {
         self.platform.count_hit();
         if self.curve.is_recording() {
-            self.sample_miss(hash(), stale_within);
+            self.sample_miss(hash(), caller);
         }
     }
 
@@ -73,11 +71,17 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         self.record_event(Event::Hit(slot.header().hash, description), self.read_clock());
     }
 
-    #[inline(never)]
-    fn sample_miss(&self, hash: KeyHash, stale_within: Duration) {
+    #[inline(always)]
+    fn sample_miss(&self, hash: KeyHash, caller: Caller) {
         if self.samples(hash.short()) {
-            self.record_event(Event::Miss(hash.short(), stale_within.into()), self.read_clock());
+            self.replay_miss(hash.short(), caller);
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn replay_miss(&self, hash: ShortHash, caller: Caller) {
+        self.record_event(Event::Miss(hash, caller), self.read_clock());
     }
 
     /// Tells the curve that many lookups have passed.

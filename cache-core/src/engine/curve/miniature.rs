@@ -3,6 +3,7 @@
 use alloc::sync::Arc;
 use core::cell::Cell;
 use core::sync::atomic::Ordering::Relaxed;
+use core::time::Duration;
 
 use portable_atomic::AtomicU64;
 
@@ -69,11 +70,23 @@ impl Clock for ReplayClock {
     }
 }
 
+/// What a caller does about a value that is missing or old.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Caller {
+    /// Nothing that the cache knows of.
+    Reading,
+    /// It loads or reloads it.
+    Loading {
+        /// An expired value is served for this long meanwhile.
+        stale_within: Duration,
+    },
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Read {
     Miss,
-    /// A hit on an expired value, which is then reloaded.
-    Stale,
+    /// A hit on a value that is stale or due, which is then reloaded.
+    Old,
     Hit,
     /// A hit after which more would change nothing.
     Saturated,
@@ -81,7 +94,7 @@ pub(super) enum Read {
 
 impl Read {
     pub(super) fn loads(self) -> bool {
-        matches!(self, Self::Miss | Self::Stale)
+        matches!(self, Self::Miss | Self::Old)
     }
 }
 
@@ -157,22 +170,22 @@ impl Miniature {
         );
     }
 
-    /// Reads under the lock, which nobody else wants, and which costs less than a pin. A value will do until
-    /// `stale_within` after its expiry.
-    pub(super) fn read(&self, hash: ShortHash, stale_within: Span) -> Read {
+    /// Reads under the lock, which nobody else wants, and which costs less than a pin.
+    pub(super) fn read(&self, hash: ShortHash, caller: Caller) -> Read {
         let hash = spread(hash);
         let state = self.engine.shard(hash).lock();
-        match state.find(hash.short(), &()).map(|position| state.slot(position.handle)) {
-            Some(slot) if self.engine.touch(slot).is_some() => {
-                if slot.is_saturated() {
-                    Read::Saturated
-                } else {
-                    Read::Hit
-                }
+        let found = state.find(hash.short(), &()).map(|position| state.slot(position.handle));
+        match (found.map(|slot| (slot, self.engine.touch(slot))), caller) {
+            (Some((slot, Some(now))), Caller::Loading { .. }) if self.engine.is_due(slot, now) => {
+                Read::Old
             }
-            Some(slot) if self.has_expired_within(slot, stale_within) => {
+            (Some((slot, Some(_))), _) if slot.is_saturated() => Read::Saturated,
+            (Some((_, Some(_))), _) => Read::Hit,
+            (Some((slot, None)), Caller::Loading { stale_within })
+                if self.has_expired_within(slot, stale_within.into()) =>
+            {
                 slot.hit();
-                Read::Stale
+                Read::Old
             }
             _ => {
                 self.engine.learn_from_miss(hash);
@@ -197,11 +210,9 @@ impl Miniature {
 
     pub(super) fn insert(&self, hash: ShortHash, description: Description, tags: &[Tag]) {
         let Description { weight, cost, lifetime } = description;
-        // It is heavy here only if it would be in the cache that this stands for.
-        let weight = match weight as f64 * HEAVY_FRACTION as f64 > self.full_budget {
-            true => scaled(weight as f64, self.rate),
-            false => weight.min(self.engine.budget.max() / HEAVY_FRACTION),
-        };
+        // One that is heavy in the cache that this stands for takes the same part of the budget here.
+        let is_heavy = weight as f64 * HEAVY_FRACTION as f64 > self.full_budget;
+        let weight = if is_heavy { scaled(weight as f64, self.rate) } else { weight };
         self.has_had_tags.update(|had| had || !tags.is_empty());
         let own = (lifetime.is_set() || !tags.is_empty()).then_some(Own { lifetime, tags });
         _ = self.engine.insert(spread(hash), (), Worth { weight, cost }, own.as_ref());
@@ -211,10 +222,14 @@ impl Miniature {
         self.engine.invalidate(spread(hash), &());
     }
 
-    pub(super) fn remove_tagged(&self, tag: Tag) {
-        if self.has_had_tags() {
-            self.engine.invalidate_tag(tag);
-        }
+    /// Returns how many it removed.
+    pub(super) fn remove_tagged(&self, tag: Tag) -> usize {
+        // A sweep costs several times as much as this test.
+        let has_tag = self.engine.shards.iter().any(|shard| {
+            let tags = &shard.lock().tags;
+            tags.any(tag, tags.newest()).is_some()
+        });
+        if has_tag { self.engine.invalidate_tag(tag) } else { 0 }
     }
 
     pub(super) fn remove_expired(&self) {

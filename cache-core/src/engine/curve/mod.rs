@@ -6,8 +6,8 @@
 //! within its [`allowance`] of work, and an [`estimate`] is scaled to the cache's own hit ratio.
 //!
 //! A key outside the sample costs one comparison. One in it takes the recorder's lock, unless it is *quiet*:
-//! so hot in every miniature that another hit would change nothing. Nobody but a query waits for that
-//! lock for more than a moment, so it may be tried under a shard's.
+//! so hot in every miniature that another hit would change nothing. An event waits for that lock only
+//! a moment, so it may come under a shard's. A query or `invalidate_all` waits for it, and holds no other.
 //!
 //! All of this is a hint, and so not part of any loom model.
 
@@ -23,6 +23,7 @@ use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 pub use self::estimate::SCALES;
 pub(super) use self::hooks::is_pulse;
+pub use self::miniature::Caller;
 use self::miniature::Settings;
 use self::recorder::{Event, Recorder};
 use crate::hash::ShortHash;
@@ -48,6 +49,11 @@ trait Original {
 pub(super) struct Curve {
     /// Lower hashes are sampled. It is zero while the recorder rests.
     threshold: AtomicU32,
+    /// Hits of lower hashes get a closer look. Each instruction of a hit counts, so this is usually the threshold.
+    /// It lets all pass in a rest, and while a very hot key is sampled, whose hits would be mispredicted here.
+    gate: AtomicU32,
+    /// That key's hash while it is quiet, or zero.
+    hot: AtomicU32,
     recording: Option<Box<Recording>>,
 }
 
@@ -70,6 +76,11 @@ impl QuietKeys {
         &self.0[hash.0 as usize % QUIET_KEYS]
     }
 
+    #[inline(always)]
+    fn contains(&self, hash: ShortHash) -> bool {
+        self.place(hash).load(Relaxed) == hash.0
+    }
+
     fn insert(&self, hash: ShortHash) {
         self.place(hash).store(hash.0, Relaxed);
     }
@@ -89,7 +100,12 @@ impl Curve {
             is_stalled: AtomicBool::new(false),
             recorder: Lock::new(Recorder::default()),
         };
-        Self { threshold: u32::MAX.into(), recording: Some(Box::new(recording)) }
+        Self {
+            threshold: u32::MAX.into(),
+            gate: u32::MAX.into(),
+            hot: 0.into(),
+            recording: Some(Box::new(recording)),
+        }
     }
 
     #[inline(always)]
@@ -107,10 +123,24 @@ impl Curve {
         hash.0 < self.threshold.load(Relaxed)
     }
 
+    /// Whether a hit of `hash` may have to be replayed, or is the calling thread's `nth` and is to end a rest.
     #[inline(always)]
-    pub(super) fn samples_hit(&self, hash: ShortHash) -> bool {
-        let is_heard = |recording: &Recording| recording.quiet.place(hash).load(Relaxed) != hash.0;
-        self.samples(hash) && self.recording.as_deref().is_some_and(is_heard)
+    pub(super) fn hears(&self, hash: ShortHash, nth: impl FnOnce() -> u64) -> bool {
+        if hash.0 >= self.gate.load(Relaxed) {
+            return false;
+        }
+        let threshold = self.threshold.load(Relaxed);
+        if threshold == 0 {
+            return is_pulse(nth());
+        }
+        // One comparison and so one branch: the borrow lifts the hot key over any threshold.
+        let borrow = u64::from(self.hot.load(Relaxed) ^ hash.0).wrapping_sub(1) >> 32;
+        (hash.0 | borrow as u32) < threshold
+    }
+
+    #[inline(always)]
+    fn samples_hit(&self, hash: ShortHash) -> bool {
+        self.samples(hash) && self.recording.as_deref().is_some_and(|it| !it.quiet.contains(hash))
     }
 
     /// Replays `event`, which happened at `now`.
@@ -124,7 +154,7 @@ impl Curve {
             recorder.note_dropped(recording.dropped.swap(0, Relaxed));
         }
         recorder.record(original, event, now, &recording.quiet);
-        self.publish(&recorder);
+        self.publish(&recorder, &recording.quiet);
     }
 
     /// Shows `with` the recorder, as of `now`. It calls `pause` for as long as the lock is held.
@@ -144,13 +174,19 @@ impl Curve {
         };
         recorder.review(original, now, &recording.quiet);
         let result = with(&mut recorder);
-        self.publish(&recorder);
+        self.publish(&recorder, &recording.quiet);
         Some(result)
     }
 
-    fn publish(&self, recorder: &Recorder) {
-        if self.threshold.load(Relaxed) != recorder.threshold() {
-            self.threshold.store(recorder.threshold(), Relaxed);
+    fn publish(&self, recorder: &Recorder, quiet: &QuietKeys) {
+        let (threshold, hot) = (recorder.threshold(), recorder.hot_key());
+        let gate = if threshold == 0 || hot.is_some() { u32::MAX } else { threshold };
+        let hot = hot.filter(|&hot| quiet.contains(hot)).map_or(0, |hot| hot.0);
+        for (published, new) in [(&self.threshold, threshold), (&self.gate, gate), (&self.hot, hot)]
+        {
+            if published.load(Relaxed) != new {
+                published.store(new, Relaxed);
+            }
         }
     }
 }

@@ -7,13 +7,13 @@ use alloc::vec::Vec;
 
 use super::allowance::Allowance;
 use super::estimate::{Estimate, OWN, SCALES};
-use super::miniature::{Description, Miniature, Read, ReplayClock, Settings};
+use super::miniature::{Caller, Description, Miniature, Read, ReplayClock, Settings};
 use super::sample::{Sample, USUAL_KEYS, Width};
 use super::{Original, QuietKeys};
 use crate::engine::tags::Tag;
 use crate::hash::ShortHash;
 use crate::platform::Lookups;
-use crate::time::{Clock, Lifetime, Span, Tick};
+use crate::time::{Clock, Lifetime, Tick};
 
 /// The miniatures together may hold this many cachefuls. Their scales add up to a little less.
 const MOST_CACHEFULS: usize = 18;
@@ -23,6 +23,10 @@ const SPAN_PER_ENTRY: f64 = 128.0;
 /// There is an estimate after this many sampled lookups, and at least so many for each sampled entry.
 const FEWEST_SAMPLES: f64 = 1024.0;
 const FEWEST_LOOKUPS_PER_ENTRY: f64 = 4.0;
+/// An estimate is young until it has moved on by this many spans, and so has left the cold start behind.
+const SPANS_OF_YOUTH: f64 = 1.5;
+/// After this many misses in a row that nobody fills, a miniature's own misses are not filled either.
+const MOST_UNFILLED: u32 = 32;
 /// Miniatures that have missed some traffic are given this many calls for each entry to catch up.
 const WARM_UP_PER_ENTRY: f64 = 4.0;
 
@@ -42,10 +46,10 @@ const CAPACITY_DRIFT: u64 = 8;
 /// What has happened in the real cache.
 #[derive(Clone, Copy)]
 pub(super) enum Event<'a> {
-    /// A live value was found, and a cache without it would have loaded it.
+    /// A live value was found and used.
     Hit(ShortHash, Description),
-    /// Any other lookup, and for how long after its expiry a value would do for it.
-    Miss(ShortHash, Span),
+    /// Any other lookup.
+    Miss(ShortHash, Caller),
     Store(ShortHash, Description, &'a [Tag]),
     Retiming(ShortHash, Lifetime),
     Invalidation(ShortHash),
@@ -59,6 +63,7 @@ pub(super) enum Event<'a> {
 struct Interval {
     events: u32,
     dropped: u32,
+    hits: u32,
     /// Changes to a miniature.
     changes: u32,
     misses: [u32; SCALES.len()],
@@ -75,19 +80,25 @@ pub(super) struct Recorder {
     /// Those that the miniatures have, but for the capacity, which is that of the counts.
     settings: Option<Settings>,
     sample: Sample,
-    /// That of the latest miss. A hit does not tell what its caller would have taken.
-    stale_within: Span,
+    /// That of the latest miss. A hit does not tell what its caller would have done.
+    caller: Caller,
+    /// Misses since the last that was loaded or filled.
+    unfilled: u32,
     /// A store of one of these is a miss being filled, which a cache that hit would not have done.
     awaited: [u32; AWAITED_KEYS],
     changes_since_quiet: u32,
+    /// The first keys to be hit after the last two reviews, when none is quiet. A very hot key is both.
+    first_hits: [Option<ShortHash>; 2],
     interval: Interval,
     /// The cache's lookups at the last review.
     reviewed: Lookups,
     estimate: Estimate,
     /// Sampled lookups and writes that are still to go uncounted.
     warm_up: f64,
-    /// Counted lookups of the keys that are still sampled, or `None` once they have been enough.
-    first_samples: Option<f64>,
+    /// Counted lookups of the keys that are still sampled.
+    samples: f64,
+    /// Whether those have once been enough.
+    is_known: bool,
     /// Lookups of the last rest that the estimate has not moved on by.
     rested: f64,
     allowance: Allowance,
@@ -100,14 +111,17 @@ impl Default for Recorder {
             clock: ReplayClock::default(),
             settings: None,
             sample: Sample::default(),
-            stale_within: Span(0),
+            caller: Caller::Reading,
+            unfilled: 0,
             awaited: [0; AWAITED_KEYS],
             changes_since_quiet: 0,
+            first_hits: [None; 2],
             interval: Interval::default(),
             reviewed: Lookups::default(),
             estimate: Estimate::default(),
             warm_up: 0.0,
-            first_samples: Some(0.0),
+            samples: 0.0,
+            is_known: false,
             rested: 0.0,
             allowance: Allowance::default(),
         }
@@ -122,7 +136,12 @@ impl Recorder {
 
     /// The estimate for `scale` times the capacity, if enough has been seen.
     pub(super) fn hit_ratio_at(&self, scale: f64) -> Option<f64> {
-        self.estimate.hit_ratio_at(scale).filter(|_| self.first_samples.is_none())
+        self.estimate.hit_ratio_at(scale).filter(|_| self.is_known)
+    }
+
+    /// A key that seems to have most of the sample's hits.
+    pub(super) fn hot_key(&self) -> Option<ShortHash> {
+        self.first_hits[1].filter(|_| self.first_hits[0] == self.first_hits[1])
     }
 
     pub(super) fn note_dropped(&mut self, events: u32) {
@@ -151,18 +170,20 @@ impl Recorder {
             Event::Hit(hash, description) if hash.0 < threshold => {
                 self.hit(hash, description, quiet)
             }
-            Event::Miss(hash, stale_within) if hash.0 < threshold => self.miss(hash, stale_within),
+            Event::Miss(hash, caller) if hash.0 < threshold => self.miss(hash, caller),
             Event::Store(hash, description, tags) if hash.0 < threshold => {
                 self.store(hash, description, tags)
             }
             Event::Retiming(hash, lifetime) if hash.0 < threshold => {
-                self.change_each(|miniature| miniature.set_lifetime(hash, lifetime))
+                self.miniatures.iter().for_each(|miniature| miniature.set_lifetime(hash, lifetime));
+                self.interval.changes += SCALES.len() as u32;
             }
             Event::Invalidation(hash) if hash.0 < threshold => {
                 self.miniatures.iter().for_each(|miniature| miniature.remove(hash));
             }
             Event::TagInvalidation(tag) if threshold > 0 => {
-                self.change_each(|miniature| miniature.remove_tagged(tag))
+                let removed: usize = self.miniatures.iter().map(|it| it.remove_tagged(tag)).sum();
+                self.interval.changes += removed as u32;
             }
             Event::Pulse => return self.review(original, now, quiet),
             _ => return,
@@ -178,16 +199,18 @@ impl Recorder {
         }
     }
 
-    fn change_each(&mut self, change: impl Fn(&Miniature)) {
-        self.miniatures.iter().for_each(change);
-        self.interval.changes += SCALES.len() as u32;
-    }
-
-    /// A smaller cache that missed would have loaded the entry that the real one has.
+    /// A cache that missed would have loaded the entry that the real one has, if misses are loaded at all.
     fn hit(&mut self, hash: ShortHash, description: Description, quiet: &QuietKeys) {
+        if self.interval.hits == 0 {
+            self.first_hits = [self.first_hits[1], Some(hash)];
+        }
+        self.interval.hits += 1;
         let reads = self.read(hash);
         if reads.iter().all(|&read| read == Read::Saturated) {
             quiet.insert(hash);
+        }
+        if self.unfilled >= MOST_UNFILLED {
+            return;
         }
         for (miniature, _) in self.miniatures.iter().zip(reads).filter(|it| it.1.loads()) {
             miniature.insert(hash, description, &[]);
@@ -195,8 +218,9 @@ impl Recorder {
         }
     }
 
-    fn miss(&mut self, hash: ShortHash, stale_within: Span) {
-        self.stale_within = stale_within;
+    fn miss(&mut self, hash: ShortHash, caller: Caller) {
+        self.caller = caller;
+        self.unfilled = if caller == Caller::Reading { self.unfilled.saturating_add(1) } else { 0 };
         self.read(hash);
         self.awaited[hash.0 as usize % AWAITED_KEYS] = hash.0;
         self.interval.real_misses += 1;
@@ -204,7 +228,7 @@ impl Recorder {
 
     fn read(&mut self, hash: ShortHash) -> [Read; SCALES.len()] {
         core::array::from_fn(|nth| {
-            let read = self.miniatures[nth].read(hash, self.stale_within);
+            let read = self.miniatures[nth].read(hash, self.caller);
             self.interval.misses[nth] += u32::from(read == Read::Miss);
             read
         })
@@ -214,7 +238,7 @@ impl Recorder {
         let awaited = &mut self.awaited[hash.0 as usize % AWAITED_KEYS];
         let is_fill = *awaited == hash.0;
         if is_fill {
-            *awaited = 0;
+            (*awaited, self.unfilled) = (0, 0);
             self.interval.fills += 1;
         } else {
             self.interval.writes += 1;
@@ -235,6 +259,7 @@ impl Recorder {
         Width {
             keys: self.miniatures[OWN].len().max(all / MOST_CACHEFULS),
             has_tags: self.miniatures.iter().any(Miniature::has_had_tags),
+            has_unequal_entries: self.settings.is_some_and(|it| it.is_weighted || it.has_costs),
         }
     }
 
@@ -253,8 +278,12 @@ impl Recorder {
         quiet.clear();
     }
 
+    fn samples_per_span(&self) -> f64 {
+        SPAN_PER_ENTRY * self.entries().max(USUAL_KEYS)
+    }
+
     fn count(&mut self, new: Lookups, interval: &Interval) {
-        let span = SPAN_PER_ENTRY * self.entries().max(USUAL_KEYS) / self.sample.rate();
+        let span = self.samples_per_span() / self.sample.rate();
         self.estimate.real.add(new.total(), [new.misses as f64], span);
         if self.allowance.is_resting() {
             self.rested = (self.rested + new.total()).min(span);
@@ -272,13 +301,17 @@ impl Recorder {
         let misses = interval.misses.map(|misses| f64::from(misses) / rate * stretch);
         self.estimate.simulated.add(new.total() + made_up, misses, span);
         self.rested -= made_up;
-        let enough = FEWEST_SAMPLES.max(FEWEST_LOOKUPS_PER_ENTRY * self.entries());
-        self.first_samples = self.first_samples.map(|it| it + samples).filter(|&it| it < enough);
+        self.samples += samples;
+        self.is_known |=
+            self.samples >= FEWEST_SAMPLES.max(FEWEST_LOOKUPS_PER_ENTRY * self.entries());
     }
 
     /// Pays for the interval, and starts or ends a rest.
     fn spend(&mut self, new: Lookups, interval: &Interval) {
-        let (was_resting, estimate) = (self.allowance.is_resting(), self.hit_ratio_at(1.0));
+        let was_resting = self.allowance.is_resting();
+        // A rest would keep the shape of the cold start.
+        let is_mature = self.samples >= SPANS_OF_YOUTH * self.samples_per_span();
+        let estimate = self.hit_ratio_at(1.0).filter(|_| is_mature);
         self.allowance.note_fills(interval.fills, interval.real_misses);
         self.allowance.settle(new, self.clock.now(), interval.events + interval.changes, estimate);
         if was_resting && !self.allowance.is_resting() {
@@ -295,8 +328,7 @@ impl Recorder {
         self.miniatures.iter().for_each(Miniature::remove_expired);
         let width = self.width();
         if self.sample.is_too_wide(width) {
-            let kept = self.sample.narrow();
-            self.first_samples = self.first_samples.map(|samples| samples * kept);
+            self.samples *= self.sample.narrow();
             self.miniatures.iter().for_each(|it| it.keep_below(self.sample.threshold()));
             self.resize();
         } else if self.sample.widen_if_sparse(width, new.total()) {
@@ -342,7 +374,7 @@ impl Recorder {
     }
 
     fn restart_counts(&mut self) {
-        (self.estimate, self.first_samples, self.rested) = (Estimate::default(), Some(0.0), 0.0);
+        (self.estimate, self.samples, self.is_known, self.rested) = Default::default();
         self.begin_warm_up();
     }
 }

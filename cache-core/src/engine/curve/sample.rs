@@ -2,8 +2,9 @@
 
 /// The sample narrows when a cacheful of it is more keys than this.
 const MOST_KEYS: usize = 200;
-/// A sample of less than [`CHEAP_RATE`] costs next to nothing, and may have as many as memory allows.
-const MOST_CHEAP_KEYS: usize = 512;
+/// It has as many as memory allows if entries differ in worth, since a few of them can then sway it, or if it
+/// is under [`CHEAP_RATE`], and so costs next to nothing.
+const MOST_KEYS_IF_WIDE: usize = 512;
 const CHEAP_RATE: f64 = 1.0 / 1024.0;
 const NARROWING: f64 = 0.8;
 /// What a sample has after it has narrowed or widened.
@@ -20,6 +21,7 @@ pub(super) struct Width {
     pub(super) keys: usize,
     /// Tags take several times the memory of an entry.
     pub(super) has_tags: bool,
+    pub(super) has_unequal_entries: bool,
 }
 
 pub(super) struct Sample {
@@ -46,8 +48,8 @@ impl Sample {
     }
 
     pub(super) fn is_too_wide(&self, width: Width) -> bool {
-        let is_cheap = self.rate <= CHEAP_RATE && !width.has_tags;
-        width.keys > if is_cheap { MOST_CHEAP_KEYS } else { MOST_KEYS }
+        let is_wide = (width.has_unequal_entries || self.rate <= CHEAP_RATE) && !width.has_tags;
+        width.keys > if is_wide { MOST_KEYS_IF_WIDE } else { MOST_KEYS }
     }
 
     /// Returns the part that is left.

@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use cache_std::{Builder, BytesCache, Cache, DefaultHashBuilder, ManualClock};
+use cache_std::{Builder, BytesCache, Cache, Change, DefaultHashBuilder, ManualClock};
 use test_support::{Rng, SECOND};
 
 use super::hit_ratio::{laps, replay};
@@ -103,6 +103,18 @@ fn it_goes_by_weights_and_costs() {
 }
 
 #[test]
+fn entries_that_are_heavy_only_in_the_sample_count_in_full() {
+    let weigh = |key: &u64, _: &u64| if key % 2 == 0 { 1_400 } else { 1 };
+    let cache = builder().max_weight(24_000, weigh).record_curve().build().unwrap();
+    // Half of the lookups are of 200 heavy keys, of which 7 fit in half the budget beside the light ones.
+    let keys = uniform(4_000, 24_000).map(|key| if key % 2 == 0 { key % 400 } else { key });
+    replay(&cache, 1, keys);
+    let loss = cache.hit_ratio_at(24_000).unwrap() - cache.hit_ratio_at(12_000).unwrap();
+    assert!((0.01..0.06).contains(&loss), "{loss}");
+    assert!(cache.hit_ratio_at(48_000).unwrap() < 0.56);
+}
+
+#[test]
 fn more_room_does_not_save_what_expires() {
     let ticking = |cache: &Cache<u64, u64>, clock: &ManualClock| {
         replay(cache, 1, uniform(200, 2_500).inspect(|_| clock.advance(SECOND)))
@@ -120,7 +132,10 @@ fn more_room_does_not_save_what_is_invalidated_or_never_stored() {
     for key in uniform(200, 1_500) {
         cache.get_or_insert_with(&key, || 0);
         cache.get(&(key + 1_000));
-        cache.invalidate(&((key + 100) % 200));
+        match (key + 100) % 200 {
+            other @ ..100 => _ = cache.invalidate(&other),
+            other => _ = cache.compute(&other, |_| Change::Remove),
+        }
     }
     // Half of the lookups cannot hit, and half of the rest come after an invalidation.
     assert_near(cache.hit_ratio_at(400), 0.24, 0.04);
@@ -136,19 +151,22 @@ fn replay_with(cache: &Cache<u64, u64>, mut step: impl FnMut(u64, bool)) -> f64 
     hits.count() as f64 / 3_000.0
 }
 
+/// The hit ratio of a load a second, by the statistics.
+fn load_slowly(cache: &Cache<u64, u64>, clock: &ManualClock) -> f64 {
+    for key in uniform(200, 3_000) {
+        cache.get_or_insert_with(&key, || 0);
+        clock.advance(SECOND);
+    }
+    cache.stats().unwrap().hits as f64 / 3_000.0
+}
+
 #[test]
 fn more_room_saves_what_is_served_stale() {
     let build = |size, clock| {
         let builder = builder().max_entries(size).clock(clock).expire_after_write(10 * SECOND);
         builder.stale_while_revalidate(200 * SECOND).stale_if_error(9_000 * SECOND).record_stats()
     };
-    assert_matches_real_caches(80, build, |cache, clock| {
-        for key in uniform(200, 3_000) {
-            cache.get_or_insert_with(&key, || 0);
-            clock.advance(SECOND);
-        }
-        cache.stats().unwrap().hits as f64 / 3_000.0
-    });
+    assert_matches_real_caches(80, build, load_slowly);
 }
 
 #[test]
@@ -193,6 +211,44 @@ fn it_sees_lifetimes_that_are_changed() {
         cache.set_expire_after_write(100 * SECOND).unwrap();
         replay(cache, 1, uniform(200, 3_000).inspect(|_| clock.advance(SECOND)))
     });
+}
+
+#[test]
+fn less_room_loses_for_good_what_is_never_loaded() {
+    let build = |size, _| builder().max_entries(size).evict_by_recency();
+    assert_matches_real_caches(80, build, |cache, _| {
+        // Sessions begin, and each is read now and then for a while.
+        let (mut rng, mut hits) = (Rng::new(1), 0);
+        for newest in 120..720 {
+            cache.insert(newest, 0);
+            hits += (0..4).filter(|_| cache.get(&(newest - rng.below(120))).is_some()).count();
+        }
+        hits as f64 / 2_400.0
+    });
+}
+
+#[test]
+fn a_larger_cache_refreshes_at_its_own_times() {
+    let build = |size, clock| {
+        let builder = builder().max_entries(size).clock(clock).expire_after_write(300 * SECOND);
+        builder.refresh_after_write(150 * SECOND).record_stats()
+    };
+    assert_matches_real_caches(100, build, load_slowly);
+}
+
+#[test]
+fn a_cache_that_is_shut_down_would_hit_nothing_at_any_size() {
+    let cache = recording(50);
+    cache.shutdown();
+    replay(&cache, 1, uniform(20, 1_500));
+    assert_eq!(cache.hit_ratio_at(400), Some(0.0));
+}
+
+#[test]
+fn a_rest_does_not_keep_the_shape_of_the_cold_start() {
+    let cache = recording(25);
+    replay(&cache, 1, uniform(190, 50_000));
+    assert_near(cache.hit_ratio_at(200), 1.0, 0.002);
 }
 
 #[test]
