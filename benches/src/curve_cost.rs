@@ -92,7 +92,7 @@ fn round(cache: &Cache<u64, u64>, keys: &[Vec<u64>], reads: usize, nth: usize) -
 }
 
 fn measure(args: &Args, workload: Workload, capacity: u64) -> Result<Row> {
-    let hasher = DefaultHashBuilder::default();
+    let hasher = DefaultHashBuilder::with_seed(fastrand::u128(..));
     let builder = || Cache::builder().max_entries(capacity).hasher(hasher.clone());
     let caches = [builder().build()?, builder().record_curve().build()?];
     for cache in &caches {

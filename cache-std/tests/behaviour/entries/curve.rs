@@ -104,14 +104,14 @@ fn it_goes_by_weights_and_costs() {
 
 #[test]
 fn entries_that_are_heavy_only_in_the_sample_count_in_full() {
-    let weigh = |key: &u64, _: &u64| if key % 2 == 0 { 1_400 } else { 1 };
-    let cache = builder().max_weight(24_000, weigh).record_curve().build().unwrap();
-    // Half of the lookups are of 200 heavy keys, of which 7 fit in half the budget beside the light ones.
-    let keys = uniform(4_000, 24_000).map(|key| if key % 2 == 0 { key % 400 } else { key });
-    replay(&cache, 1, keys);
-    let loss = cache.hit_ratio_at(24_000).unwrap() - cache.hit_ratio_at(12_000).unwrap();
-    assert!((0.01..0.06).contains(&loss), "{loss}");
-    assert!(cache.hit_ratio_at(48_000).unwrap() < 0.56);
+    let weigh = |key: &u64, _: &u64| if *key < 400 { 2_000 } else { 1 };
+    let cache =
+        builder().max_weight(24_000, weigh).evict_by_recency().record_curve().build().unwrap();
+    // Many light entries narrow the sample.
+    (400..5_000).for_each(|key| _ = cache.insert(key, 0));
+    replay(&cache, 1, uniform(400, 12_000));
+    // There is room for 96 of the 400.
+    assert_near(cache.hit_ratio_at(192_000), 0.24, 0.06);
 }
 
 #[test]
@@ -128,17 +128,18 @@ fn more_room_does_not_save_what_expires() {
 
 #[test]
 fn more_room_does_not_save_what_is_invalidated_or_never_stored() {
-    let cache = recording(50);
-    for key in uniform(200, 1_500) {
-        cache.get_or_insert_with(&key, || 0);
-        cache.get(&(key + 1_000));
-        match (key + 100) % 200 {
-            other @ ..100 => _ = cache.invalidate(&other),
-            other => _ = cache.compute(&other, |_| Change::Remove),
+    let invalidate = |cache: &Cache<u64, u64>, key| _ = cache.invalidate(&key);
+    let compute = |cache: &Cache<u64, u64>, key| _ = cache.compute(&key, |_| Change::Remove);
+    for remove in [invalidate, compute] {
+        let cache = recording(25);
+        for key in uniform(200, 1_500) {
+            cache.get_or_insert_with(&key, || 0);
+            cache.get(&(key + 1_000));
+            remove(&cache, (key + 100) % 200);
         }
+        // Half of the lookups cannot hit, and half of the rest come after a removal.
+        assert_near(cache.hit_ratio_at(200), 0.24, 0.04);
     }
-    // Half of the lookups cannot hit, and half of the rest come after an invalidation.
-    assert_near(cache.hit_ratio_at(400), 0.24, 0.04);
 }
 
 /// The hit ratio of 200 keys, with `step` after each lookup. It is told the key, and whether that missed.
@@ -217,11 +218,12 @@ fn it_sees_lifetimes_that_are_changed() {
 fn less_room_loses_for_good_what_is_never_loaded() {
     let build = |size, _| builder().max_entries(size).evict_by_recency();
     assert_matches_real_caches(80, build, |cache, _| {
-        // Sessions begin, and each is read now and then for a while.
+        // Sessions begin, and each is read in bursts for a while.
         let (mut rng, mut hits) = (Rng::new(1), 0);
         for newest in 120..720 {
             cache.insert(newest, 0);
-            hits += (0..4).filter(|_| cache.get(&(newest - rng.below(120))).is_some()).count();
+            let session = newest - rng.below(120);
+            hits += (0..4).filter(|_| cache.get(&session).is_some()).count();
         }
         hits as f64 / 2_400.0
     });
@@ -230,17 +232,26 @@ fn less_room_loses_for_good_what_is_never_loaded() {
 #[test]
 fn a_larger_cache_refreshes_at_its_own_times() {
     let build = |size, clock| {
-        let builder = builder().max_entries(size).clock(clock).expire_after_write(300 * SECOND);
-        builder.refresh_after_write(150 * SECOND).record_stats()
+        let builder = builder().max_entries(size).evict_by_recency().clock(clock);
+        builder.expire_after_write(30 * SECOND).refresh_after_write(20 * SECOND).record_stats()
     };
-    assert_matches_real_caches(100, build, load_slowly);
+    assert_matches_real_caches(4, build, |cache, clock| {
+        for _ in 0..150 {
+            // With room for 8, key 0 is due at 25 s. With 4 it is evicted, loaded at 15 s, and so not due.
+            for (pause, keys) in [(60, 0..5), (15, 0..1), (10, 0..1), (10, 0..1)] {
+                clock.advance(pause * SECOND);
+                keys.for_each(|key| _ = cache.get_or_insert_with(&key, || 0));
+            }
+        }
+        cache.stats().unwrap().hit_ratio().unwrap()
+    });
 }
 
 #[test]
 fn a_cache_that_is_shut_down_would_hit_nothing_at_any_size() {
     let cache = recording(50);
     cache.shutdown();
-    replay(&cache, 1, uniform(20, 1_500));
+    replay(&cache, 1, uniform(200, 1_500));
     assert_eq!(cache.hit_ratio_at(400), Some(0.0));
 }
 
