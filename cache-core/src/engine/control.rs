@@ -13,7 +13,7 @@ use crate::time::Span;
 impl<K, V, P: Platform> Engine<K, V, P> {
     pub(crate) fn set_capacity(&self, capacity: u64) -> Result<(), ConfigError> {
         if let Some(heap) = self.heap() {
-            return self.set_memory_limit(heap, capacity);
+            return self.set_memory_limit(heap, capacity).inspect(|()| self.pulse());
         }
         let now = self.now();
         // Pins that have expired must not count.
@@ -25,6 +25,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         self.shards.set_share(|| self.share());
         self.evict_while(|| self.budget.excess(), now);
         self.release_memory();
+        self.pulse();
         Ok(())
     }
 

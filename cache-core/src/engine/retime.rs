@@ -50,6 +50,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             forget_absences,
             |writer, position| writer.retime(position, which, retiming),
         );
+        self.pulse();
         Ok(())
     }
 }

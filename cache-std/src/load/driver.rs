@@ -77,7 +77,7 @@ where
     where
         K: Borrow<Q>,
     {
-        core.peek_with(key, V::clone).inspect(|_| core.count_passing_hit(key, Caller::Reading))
+        core.peek_with(key, V::clone).inspect(|_| core.count_passing_hit(key, Caller::Peeking))
     }
 
     /// [`miss`](Self::miss) for a thread. If nothing stands between it and the loader, and nobody

@@ -13,7 +13,7 @@ use crate::time::{Lifetime, Tick};
 
 /// A thread has the recorder review on one miss in this many, whether or not any key is sampled.
 const MISSES_PER_PULSE: u64 = 1024;
-/// And during a rest, on one hit in this many.
+/// And on one hit in this many, at least during a rest.
 const HITS_PER_PULSE: u64 = 1 << 14;
 /// The miniatures know this many of an entry's tags, which bounds their memory.
 const MOST_TAGS: usize = 4;
@@ -84,7 +84,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
         self.record_event(Event::Miss(hash, caller), self.read_clock());
     }
 
-    /// Tells the curve that many lookups have passed.
+    /// Has the curve catch up with the lookups that have passed, and with any new setting.
     #[inline]
     pub(in crate::engine) fn pulse(&self) {
         if P::COUNTS_LOOKUPS && self.curve.is_recording() {

@@ -75,6 +75,8 @@ impl Clock for ReplayClock {
 pub enum Caller {
     /// Nothing that the cache knows of.
     Reading,
+    /// Nothing: it found a value, and leaves the cache as it is.
+    Peeking,
     /// It loads or reloads it.
     Loading {
         /// An expired value is served for this long meanwhile.

@@ -5,7 +5,7 @@
 //! Optimization using Miniature Simulations", USENIX ATC 2017). The [`recorder`] replays the [`sample`]
 //! within its [`allowance`] of work, and an [`estimate`] is scaled to the cache's own hit ratio.
 //!
-//! A key outside the sample costs one comparison. One in it takes the recorder's lock, unless it is *quiet*:
+//! A key outside the sample usually costs one comparison. One in it takes the recorder's lock, unless it is *quiet*:
 //! so hot in every miniature that another hit would change nothing. An event waits for that lock only
 //! a moment, so it may come under a shard's. A query or `invalidate_all` waits for it, and holds no other.
 //!

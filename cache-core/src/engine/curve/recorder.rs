@@ -54,7 +54,7 @@ pub(super) enum Event<'a> {
     Retiming(ShortHash, Lifetime),
     Invalidation(ShortHash),
     TagInvalidation(Tag),
-    /// Many lookups have passed, sampled or not.
+    /// Many lookups have passed, sampled or not, or a setting has changed.
     Pulse,
 }
 
@@ -205,7 +205,7 @@ impl Recorder {
             self.first_hits = [self.first_hits[1], Some(hash)];
         }
         self.interval.hits += 1;
-        let reads = self.read(hash);
+        let reads = self.read(hash, self.caller);
         if reads.iter().all(|&read| read == Read::Saturated) {
             quiet.insert(hash);
         }
@@ -219,16 +219,20 @@ impl Recorder {
     }
 
     fn miss(&mut self, hash: ShortHash, caller: Caller) {
+        self.read(hash, caller);
+        self.unfilled = match caller {
+            Caller::Peeking => return,
+            Caller::Reading => self.unfilled.saturating_add(1),
+            Caller::Loading { .. } => 0,
+        };
         self.caller = caller;
-        self.unfilled = if caller == Caller::Reading { self.unfilled.saturating_add(1) } else { 0 };
-        self.read(hash);
         self.awaited[hash.0 as usize % AWAITED_KEYS] = hash.0;
         self.interval.real_misses += 1;
     }
 
-    fn read(&mut self, hash: ShortHash) -> [Read; SCALES.len()] {
+    fn read(&mut self, hash: ShortHash, caller: Caller) -> [Read; SCALES.len()] {
         core::array::from_fn(|nth| {
-            let read = self.miniatures[nth].read(hash, self.caller);
+            let read = self.miniatures[nth].read(hash, caller);
             self.interval.misses[nth] += u32::from(read == Read::Miss);
             read
         })
@@ -292,8 +296,10 @@ impl Recorder {
         let (taken, dropped) = (f64::from(interval.events.max(1)), f64::from(interval.dropped));
         let rate = self.sample.rate() * taken / (taken + dropped);
         let samples = new.total() * rate;
-        if self.warm_up > 0.0 {
-            self.warm_up = (self.warm_up - samples - f64::from(interval.writes)).max(0.0);
+        // With few events between reviews, one interval can be far longer than the warm-up.
+        let is_warming_up = self.warm_up > samples / 4.0;
+        self.warm_up = (self.warm_up - samples - f64::from(interval.writes)).max(0.0);
+        if is_warming_up {
             return;
         }
         let made_up = self.rested.min(CATCHING_UP * new.total());

@@ -310,6 +310,28 @@ fn it_follows_new_traffic_and_a_new_capacity() {
 }
 
 #[test]
+fn hits_of_one_key_bring_an_estimate_after_a_change_of_capacity() {
+    let cache = recording(20);
+    replay(&cache, 1, uniform(1, 100));
+    cache.set_capacity(40).unwrap();
+    replay(&cache, 1, uniform(1, 5_000));
+    assert_eq!(cache.hit_ratio_at(80), Some(1.0));
+}
+
+#[test]
+fn loads_that_bypass_the_cache_do_not_stop_a_smaller_one_from_loading() {
+    let builder = builder().max_entries(80).evict_by_recency().record_curve();
+    let cache = builder.loader(|key: &u64| Ok::<_, ()>(Some(*key))).build().unwrap();
+    (0..60).for_each(|key| _ = cache.load(&key));
+    for key in uniform(60, 40) {
+        (0..40).for_each(|_| _ = cache.load_bypassing(&59));
+        (0..20).for_each(|_| _ = cache.load(&key));
+        _ = cache.load(&59);
+    }
+    assert!(cache.hit_ratio_at(20).unwrap() > 0.95);
+}
+
+#[test]
 fn a_loading_cache_records_it_from_several_threads() {
     let builder = builder().max_entries(50).record_curve().record_stats();
     let cache = builder.loader(|key: &u64| Ok::<_, ()>(Some(*key))).build().unwrap();
