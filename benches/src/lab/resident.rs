@@ -1,4 +1,5 @@
-//! This process's memory, as the kernel counts it.
+//! This process's memory, as the kernel counts it, without its code. The kernel can map that 2 MiB at a time
+//! as it first runs, which would pass for the growth of a small cache.
 
 use std::fs;
 
@@ -19,6 +20,7 @@ impl Resident {
             let kib = line.and_then(|line| line.strip_suffix("kB")?.trim().parse::<f64>().ok());
             kib.map(|kib| kib * 1024.0).with_context(|| format!("/proc/self/status has no {name}"))
         };
-        Ok(Self { bytes: field("VmRSS:")?, peak_bytes: field("VmHWM:")? })
+        let code = field("RssFile:")?;
+        Ok(Self { bytes: field("VmRSS:")? - code, peak_bytes: field("VmHWM:")? - code })
     }
 }
