@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use cache_core::RemovalCause;
-use test_support::models::explore::{model, race, reach};
+use cache_core::{Config, RemovalCause};
+use test_support::models::explore::{Value, model, race, reach};
 use test_support::models::fixtures::{Cache, Notices, build, get, put, roomy};
 
-const IDLE: u64 = 10;
+pub(super) const IDLE: u64 = 10;
 
 /// Key 1 has a nanosecond left.
-fn about_to_expire(notices: &Notices) -> Cache {
-    let config = roomy().expire_after_access(Duration::from_nanos(IDLE));
+pub(super) fn about_to_expire(config: Config<u32, Value>, notices: &Notices) -> Cache {
+    let config = config.expire_after_access(Duration::from_nanos(IDLE));
     let cache = build(config.on_removal(notices.listener()));
     put(&cache, 1, 10);
     cache.platform().set_time(IDLE - 1);
@@ -20,7 +20,7 @@ fn about_to_expire(notices: &Notices) -> Cache {
 #[test]
 fn a_stalled_reader_cannot_revive_an_idle_entry() {
     model(&["extended", "expired"], || {
-        let cache = about_to_expire(&Notices::default());
+        let cache = about_to_expire(roomy(), &Notices::default());
 
         let read_late = || {
             cache.platform().set_time(IDLE);
@@ -38,7 +38,7 @@ fn a_stalled_reader_cannot_revive_an_idle_entry() {
 fn a_timer_never_removes_an_entry_that_a_read_extended() {
     model(&["extended", "expired"], || {
         let notices = Notices::default();
-        let cache = about_to_expire(&notices);
+        let cache = about_to_expire(roomy(), &notices);
 
         // Any write to the shard visits its timers.
         let write_late = || {
@@ -58,7 +58,7 @@ fn a_timer_never_removes_an_entry_that_a_read_extended() {
 #[test]
 fn the_later_of_two_extensions_stands() {
     model(&[], || {
-        let cache = about_to_expire(&Notices::default());
+        let cache = about_to_expire(roomy(), &Notices::default());
         cache.platform().set_time(1);
 
         let read_later = || {

@@ -4,26 +4,17 @@ use std::time::Duration;
 
 use cache_core::RemovalCause;
 use test_support::models::explore::{model, race, reach};
-use test_support::models::fixtures::{Cache, Notices, build, get, put, roomy};
+use test_support::models::fixtures::{Notices, get, roomy};
 
-const IDLE: u64 = 10;
+use crate::expiry::{IDLE, about_to_expire};
+
 const WINDOW: u64 = 4;
-
-/// Key 1 has a nanosecond left before it is stale.
-fn about_to_expire(notices: &Notices) -> Cache {
-    let config = roomy().expire_after_access(Duration::from_nanos(IDLE));
-    let config = config.keep_stale(Duration::from_nanos(WINDOW));
-    let cache = build(config.on_removal(notices.listener()));
-    put(&cache, 1, 10);
-    cache.platform().set_time(IDLE - 1);
-    cache
-}
 
 #[test]
 fn a_read_that_extends_an_entry_also_puts_off_its_removal() {
     model(&["extended", "removed"], || {
         let notices = Notices::default();
-        let cache = about_to_expire(&notices);
+        let cache = about_to_expire(roomy().keep_stale(Duration::from_nanos(WINDOW)), &notices);
 
         // Any write to the shard visits its timers.
         let write_late = || {

@@ -14,8 +14,7 @@ use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 use std::time::Duration;
 
-use cache_core::internal::Caller;
-use cache_core::internal::Joining;
+use cache_core::internal::{Caller, Joining};
 use cache_core::{Recalled, Stale};
 
 use super::listener::{AsyncListener, wait_for_notice};
