@@ -93,7 +93,9 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     fn count_at_a_glance(&self, hash: KeyHash, held: &Held<'_, K, V>) -> bool {
         if self.config.counts_lookups {
             let record = held.announcement();
-            if self.curve.hears(hash.short(), || record.hits()) {
+            if self.curve.is_recording()
+                && (self.curve.hears(hash.short()) || is_pulse(record.hits()))
+            {
                 return false;
             }
             record.count_hit();

@@ -15,8 +15,8 @@ const WHOLE: f64 = 16_384.0;
 const STEPS_PER_LOOKUP: f64 = 1.0 / 2048.0;
 /// For a miss that is followed by a store.
 const STEPS_PER_FILL: f64 = 1.0 / 48.0;
-/// One or two hundredths of a core.
-const STEPS_PER_SECOND: f64 = 40_000.0;
+/// Under a hundredth of a core.
+const STEPS_PER_SECOND: f64 = 20_000.0;
 /// While there is no estimate worth keeping. Lookups bring one, so this soon ends. Writes alone would not.
 const STEPS_PER_FIRST_LOOKUP: f64 = 16.0;
 /// Traffic has changed when the hit ratio of this many lookups is this far from that of the estimate.

@@ -50,7 +50,7 @@ pub(super) struct Curve {
     /// Lower hashes are sampled. It is zero while the recorder rests.
     threshold: AtomicU32,
     /// Hits of lower hashes get a closer look. Each instruction of a hit counts, so this is usually the threshold.
-    /// It lets all pass in a rest, and while a very hot key is sampled, whose hits would be mispredicted here.
+    /// It lets all pass while a very hot key is sampled, whose hits would be mispredicted here.
     gate: AtomicU32,
     /// That key's hash while it is quiet, or zero.
     hot: AtomicU32,
@@ -109,7 +109,7 @@ impl Curve {
     }
 
     #[inline(always)]
-    fn is_recording(&self) -> bool {
+    pub(super) fn is_recording(&self) -> bool {
         self.recording.is_some()
     }
 
@@ -123,19 +123,15 @@ impl Curve {
         hash.0 < self.threshold.load(Relaxed)
     }
 
-    /// Whether a hit of `hash` may have to be replayed, or is the calling thread's `nth` and is to end a rest.
+    /// Whether a hit of `hash` may have to be replayed.
     #[inline(always)]
-    pub(super) fn hears(&self, hash: ShortHash, nth: impl FnOnce() -> u64) -> bool {
+    pub(super) fn hears(&self, hash: ShortHash) -> bool {
         if hash.0 >= self.gate.load(Relaxed) {
             return false;
         }
-        let threshold = self.threshold.load(Relaxed);
-        if threshold == 0 {
-            return is_pulse(nth());
-        }
         // One comparison and so one branch: the borrow lifts the hot key over any threshold.
         let borrow = u64::from(self.hot.load(Relaxed) ^ hash.0).wrapping_sub(1) >> 32;
-        (hash.0 | borrow as u32) < threshold
+        self.samples(ShortHash(hash.0 | borrow as u32))
     }
 
     #[inline(always)]
@@ -180,7 +176,7 @@ impl Curve {
 
     fn publish(&self, recorder: &Recorder, quiet: &QuietKeys) {
         let (threshold, hot) = (recorder.threshold(), recorder.hot_key());
-        let gate = if threshold == 0 || hot.is_some() { u32::MAX } else { threshold };
+        let gate = if threshold > 0 && hot.is_some() { u32::MAX } else { threshold };
         let hot = hot.filter(|&hot| quiet.contains(hot)).map_or(0, |hot| hot.0);
         for (published, new) in [(&self.threshold, threshold), (&self.gate, gate), (&self.hot, hot)]
         {
