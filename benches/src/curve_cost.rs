@@ -2,6 +2,8 @@
 //!
 //! A cache with the curve and one without take short turns, and each is timed over all of them, since the curve
 //! rests in some. Which keys are sampled depends on the hash seed, so a hot key is chosen that is known to be.
+//!
+//! Two caches with equal settings can differ by 8% for as long as they live, so a row is the median of several pairs.
 
 use std::hint::black_box;
 use std::num::{NonZeroU64, NonZeroUsize};
@@ -12,6 +14,7 @@ use anyhow::Result;
 use cache_std::{Cache, DefaultHashBuilder};
 use serde::Serialize;
 
+use crate::compare::throughput::median;
 use crate::output;
 
 /// Each thread goes round its own list of this many keys.
@@ -34,6 +37,10 @@ pub struct Args {
     /// Rounds of each cache
     #[arg(long, default_value = "200")]
     rounds: NonZeroUsize,
+
+    /// Pairs of caches for each row
+    #[arg(long, default_value = "5")]
+    pairs: NonZeroUsize,
 }
 
 #[derive(Clone, Copy, Serialize, clap::ValueEnum)]
@@ -60,6 +67,8 @@ struct Row {
     without: f64,
     with: f64,
     cost_percent: f64,
+    /// That of each pair, from the least.
+    costs_percent: Vec<f64>,
 }
 
 impl Workload {
@@ -91,7 +100,8 @@ fn round(cache: &Cache<u64, u64>, keys: &[Vec<u64>], reads: usize, nth: usize) -
     started.elapsed().as_secs_f64()
 }
 
-fn measure(args: &Args, workload: Workload, capacity: u64) -> Result<Row> {
+/// Million reads a second of two new caches, without the curve and with it.
+fn measure_pair(args: &Args, workload: Workload, capacity: u64) -> Result<[f64; 2]> {
     let hasher = DefaultHashBuilder::with_seed(fastrand::u128(..));
     let builder = || Cache::builder().max_entries(capacity).hasher(hasher.clone());
     let caches = [builder().build()?, builder().record_curve().build()?];
@@ -110,8 +120,18 @@ fn measure(args: &Args, workload: Workload, capacity: u64) -> Result<Row> {
         }
     }
     let reads = (args.threads.get() * args.rounds.get()) as f64 * args.reads.get() as f64;
-    let [without, with] = seconds.map(|seconds| reads / seconds / 1e6);
-    Ok(Row { workload, capacity, without, with, cost_percent: 100.0 * (1.0 - with / without) })
+    Ok(seconds.map(|seconds| reads / seconds / 1e6))
+}
+
+fn measure(args: &Args, workload: Workload, capacity: u64) -> Result<Row> {
+    let pairs = (0..args.pairs.get()).map(|_| measure_pair(args, workload, capacity));
+    let pairs = pairs.collect::<Result<Vec<_>>>()?;
+    let [without, with] = [0, 1].map(|nth| median(pairs.iter().map(|pair| pair[nth]).collect()));
+    let cost = |[without, with]: [f64; 2]| 100.0 * (1.0 - with / without);
+    let mut costs_percent = Vec::from_iter(pairs.into_iter().map(cost));
+    costs_percent.sort_by(f64::total_cmp);
+    let cost_percent = median(costs_percent.clone());
+    Ok(Row { workload, capacity, without, with, cost_percent, costs_percent })
 }
 
 pub fn run(args: &Args) -> Result<Report> {
@@ -129,13 +149,16 @@ pub fn run(args: &Args) -> Result<Report> {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let header = ["workload", "capacity", "without", "with the curve", "cost in percent"];
+        let header =
+            ["workload", "capacity", "without", "with the curve", "cost in percent", "each pair"];
         let mut table = output::table(header.map(String::from));
         for row in &self.rows {
             let labels = [output::name(&row.workload), row.capacity.to_string()];
             let figures = [row.without, row.with, row.cost_percent];
-            table.add_row(labels.into_iter().chain(figures.map(|it| format!("{it:.1}"))));
+            let pairs = Vec::from_iter(row.costs_percent.iter().map(|it| format!("{it:.0}")));
+            let figures = figures.map(|it| format!("{it:.1}"));
+            table.add_row(labels.into_iter().chain(figures).chain([pairs.join(" ")]));
         }
-        write!(f, "Million reads a second\n\n{table}")
+        write!(f, "Million reads a second, as medians of the pairs\n\n{table}")
     }
 }

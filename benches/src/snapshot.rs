@@ -11,6 +11,7 @@ use clap::ValueEnum;
 use serde::Serialize;
 
 use crate::compare::keys::scramble;
+use crate::compare::throughput::median;
 use crate::output;
 
 const ROUNDS: usize = 3;
@@ -89,10 +90,7 @@ fn measure(settings: Settings, entries: u64, file: &Path) -> Result<Row> {
         let is_whole = (0..entries).map(scramble).all(|key| new.peek(&key) == Some(!key));
         ensure!(is_whole, "the restored cache differs from the saved one");
     }
-    let [save_seconds, restore_seconds] = [saves, restores].map(|mut times| {
-        times.sort_by(f64::total_cmp);
-        times[ROUNDS / 2]
-    });
+    let [save_seconds, restore_seconds] = [saves, restores].map(|times| median(times.into()));
     let bytes_per_entry = bytes as f64 / entries as f64;
     Ok(Row { settings, entries, save_seconds, restore_seconds, bytes_per_entry })
 }

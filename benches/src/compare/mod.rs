@@ -9,7 +9,7 @@ mod pair;
 mod plot;
 mod report;
 mod round;
-mod throughput;
+pub mod throughput;
 mod workload;
 
 use std::collections::BTreeSet;
