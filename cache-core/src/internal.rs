@@ -18,7 +18,7 @@ use crate::engine::claims::{Claim, Failure, Flight, Outcome, Recalled, Ticket};
 pub use crate::engine::claims::{Computing, Hit, Joining, OwedNotice, Turn};
 pub use crate::engine::curve::{Caller, SCALES as CURVE_SCALES};
 pub use crate::engine::snapshot::{
-    NotRestored, Prepared, Restore, Saved, SavedClock, SavedTimes, Visited,
+    NotRestored, PREFETCH_BATCH, Prepared, Restore, Saved, SavedClock, SavedTimes, Visited,
 };
 use crate::outcome::RemovalCause;
 use crate::platform::Platform;

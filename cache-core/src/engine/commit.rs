@@ -223,6 +223,19 @@ impl<K: Eq, V, P: Platform> Engine<K, V, P> {
         timing: Timing,
     ) {
         shard.prefetch(write.draft.hash);
+        self.prepare_for_later(write, key, value, own, timing);
+    }
+
+    /// [`Self::prepare`] for a write whose commit is too far off for a prefetch to help.
+    #[inline(always)]
+    pub(super) fn prepare_for_later(
+        &self,
+        write: &mut Write,
+        key: &K,
+        value: &V,
+        own: Option<&Own<'_>>,
+        timing: Timing,
+    ) {
         self.platform.before_store();
         if own.is_none() && self.has_nothing_to_prepare() {
             return;

@@ -2,6 +2,7 @@
 
 use crate::hash::ShortHash;
 use crate::raw::memory::{Buffer, OutOfMemory, Source};
+use crate::raw::prefetch::Line;
 
 /// A key's fingerprint, or an empty place.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -50,6 +51,11 @@ impl<T: Default> Ghosts<T> {
 
     pub(crate) fn bytes(&self) -> usize {
         self.0.bytes()
+    }
+
+    #[inline]
+    pub(super) fn line(&self, hash: ShortHash) -> Line {
+        Line::of(self.0.as_ptr().wrapping_add(hash.position(self.0.len())))
     }
 
     #[inline]

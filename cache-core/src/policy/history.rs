@@ -5,6 +5,7 @@ use super::sketch::{Ageing, FRESH, Record, Sketch};
 use super::watch::{MOST_KEYS_PER_WATCHED, Watched};
 use crate::hash::ShortHash;
 use crate::raw::memory::{OutOfMemory, Source};
+use crate::raw::prefetch::Line;
 
 /// The sketch ticks this often for each shardful of uses that it counts. So it can tell which of
 /// two keys was wanted later for three and a half shardfuls, about as many keys as it holds.
@@ -116,7 +117,12 @@ impl History {
 
     #[inline(always)]
     pub(super) fn prefetch(&self, hash: ShortHash) {
-        self.sketch.prefetch(hash);
+        self.sketch.line(hash).prefetch();
+    }
+
+    #[inline]
+    pub(super) fn lines(&self, hash: ShortHash) -> [Line; 2] {
+        [self.sketch.line(hash), self.ghosts.line(hash)]
     }
 
     /// Grows the sketch, and sizes the ghosts, for these contents.

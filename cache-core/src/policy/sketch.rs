@@ -11,7 +11,7 @@
 
 use crate::hash::ShortHash;
 use crate::raw::memory::{Buffer, OutOfMemory, Source};
-use crate::raw::prefetch::prefetch;
+use crate::raw::prefetch::Line;
 
 const RECORD_BITS: u32 = u16::BITS;
 const FRESHNESS_SHIFT: u32 = 9;
@@ -166,8 +166,8 @@ impl Sketch {
     }
 
     #[inline(always)]
-    pub(super) fn prefetch(&self, hash: ShortHash) {
-        prefetch(self.buckets.as_ptr().wrapping_add(hash.position(self.buckets.len())));
+    pub(super) fn line(&self, hash: ShortHash) -> Line {
+        Line::of(self.buckets.as_ptr().wrapping_add(hash.position(self.buckets.len())))
     }
 
     #[inline(always)]

@@ -2,7 +2,9 @@
 
 use super::sketch::MAX_USES;
 use super::{Density, MAX_HITS, Order, Policy};
+use crate::hash::ShortHash;
 use crate::raw::directory::Slots;
+use crate::raw::prefetch::Line;
 use crate::raw::slot::Segment::{Pinned, Probation, Protected, Window};
 use crate::raw::slot::{Place, Segment, Slot};
 use crate::sync::Ordering;
@@ -83,6 +85,12 @@ impl Policy {
             _ => Worth::of(heat),
         };
         (Standing::new(queue, hits, uses), worth)
+    }
+
+    /// Where a key's history is.
+    #[inline]
+    pub(crate) fn lines(&self, hash: ShortHash) -> [Line; 2] {
+        self.history.lines(hash)
     }
 
     /// The entry that was added last, unless it has left the window.

@@ -10,3 +10,19 @@ pub(crate) fn prefetch<T>(_address: *const T) {
         _mm_prefetch::<_MM_HINT_ET0>(_address.cast());
     }
 }
+
+/// A line to prefetch later. Its memory may be gone by then.
+#[derive(Clone, Copy)]
+pub(crate) struct Line(*const u8);
+
+impl Line {
+    #[inline(always)]
+    pub(crate) fn of<T>(address: *const T) -> Self {
+        Self(address.cast())
+    }
+
+    #[inline(always)]
+    pub(crate) fn prefetch(self) {
+        prefetch(self.0);
+    }
+}

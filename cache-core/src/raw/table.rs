@@ -15,12 +15,14 @@ use core::marker::PhantomData;
 use super::directory::Handle;
 use super::fingerprints::{self, WAYS, Ways};
 use super::memory::{Buffer, OutOfMemory, Source};
-use super::prefetch::prefetch;
+use super::prefetch::{Line, prefetch};
 use crate::hash::ShortHash;
 use crate::sync::{AtomicPtr, AtomicU32, AtomicUsize, Ordering, RaceCheck};
 
 /// Entries a bucket, on average, beyond which too many lookups visit a second bucket.
 const MAX_LOAD: usize = 9;
+/// A resize moves the entries of this many buckets at a time.
+const BUCKETS_PER_BATCH: usize = 4;
 const WORD_BYTES: usize = size_of::<usize>();
 const EMPTY: u8 = 0;
 /// A count that reaches this stays there, because it no longer knows when to reach zero.
@@ -377,6 +379,11 @@ impl Table {
         self.array.0.len()
     }
 
+    #[inline]
+    pub(crate) fn line(&self, bucket: usize) -> Line {
+        Line::of(self.array.0.as_ptr().wrapping_add(bucket))
+    }
+
     /// How many entries fit before the table must grow.
     #[inline]
     pub(crate) fn capacity(&self) -> usize {
@@ -434,8 +441,15 @@ impl Table {
             generation: self.generation.wrapping_add(1),
             crowded_at: 0,
         };
-        for handle in self.array.0.iter().flat_map(Bucket::entries) {
-            moved(handle, resized.insert(hash_of(handle), handle));
+        for buckets in self.array.0.chunks(BUCKETS_PER_BATCH) {
+            // Entries lie all over the pages. Reading their hashes first overlaps those cache misses.
+            let mut batch = [None; BUCKETS_PER_BATCH * WAYS];
+            for (place, handle) in batch.iter_mut().zip(buckets.iter().flat_map(Bucket::entries)) {
+                *place = Some((handle, hash_of(handle)));
+            }
+            for (handle, hash) in batch.iter().map_while(|&entry| entry) {
+                moved(handle, resized.insert(hash, handle));
+            }
         }
         let first = resized.array.0.start().as_ptr();
         let tagged = first.map_addr(|address| address | len.trailing_zeros() as usize);

@@ -60,7 +60,13 @@ impl<A: Allocator> Timers<A> {
     }
 
     pub(crate) fn get(&self, bucket: usize) -> Tick {
-        self.nodes.get(self.first_leaf + bucket).copied().unwrap_or(Tick::NEVER)
+        self.timer(bucket).copied().unwrap_or(Tick::NEVER)
+    }
+
+    /// `None` until there are timers.
+    #[inline]
+    pub(crate) fn timer(&self, bucket: usize) -> Option<&Tick> {
+        self.nodes.get(self.first_leaf + bucket)
     }
 
     /// Makes sure that `bucket` is visited at `time`, if not before. Says whether its timer moved.

@@ -12,7 +12,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use cache_core::Tick;
-use cache_core::internal::{NotRestored, Prepared, Saved, SavedClock, Worth};
+use cache_core::internal::{NotRestored, PREFETCH_BATCH, Prepared, Saved, SavedClock, Worth};
 
 use super::format::{self, Header, Moment, Record};
 use super::frame::FrameReader;
@@ -196,11 +196,15 @@ where
         if restore.room() < wanted.saturating_add(plan.whole_reserve()) {
             ready.sort_by_cached_key(|(worth, _)| Reverse(*worth));
         }
-        for (worth, entry) in ready.drain(..) {
-            // Only a pinned entry may evict.
-            let room = if entry.is_pinned() { u64::MAX } else { restore.room() };
-            let turn = plan.admit(worth, entry.weight(), room).ok_or(NotRestored::NoRoom);
-            report.count(turn.and_then(|turn| restore.commit(entry, turn)));
+        let mut ready = ready.drain(..);
+        while ready.len() > 0 {
+            restore.prefetch(ready.as_slice().iter().map(|(_, entry)| entry));
+            for (worth, entry) in ready.by_ref().take(PREFETCH_BATCH) {
+                // Only a pinned entry may evict.
+                let room = if entry.is_pinned() { u64::MAX } else { restore.room() };
+                let turn = plan.admit(worth, entry.weight(), room).ok_or(NotRestored::NoRoom);
+                report.count(turn.and_then(|turn| restore.commit(entry, turn)));
+            }
         }
     }
 }

@@ -38,6 +38,7 @@ use crate::raw::list::Chain;
 use crate::raw::lock::{Lock, Locked};
 use crate::raw::memory::{OutOfMemory, Source};
 use crate::raw::payload::{BYTES_OFFSET, needs_drop};
+use crate::raw::prefetch::Line;
 use crate::raw::slab::{SizeClass, Slab};
 use crate::raw::slot::{Draft, Shape, Slot};
 use crate::raw::table::{FirstProbe, Position, SharedTable, Table};
@@ -303,6 +304,14 @@ impl<K, V, R: RawMutex> State<K, V, R> {
             self.timers = allocate(&self.table, source)?;
         }
         Ok(())
+    }
+
+    /// The lines that a new entry's hash leads to: its bucket, its timer if it has one, and its history.
+    #[inline]
+    pub(super) fn lines(&self, hash: ShortHash) -> [Line; 4] {
+        let index = hash.position(self.table.bucket_count());
+        let (bucket, [sketch, ghosts]) = (self.table.line(index), self.policy.lines(hash));
+        [bucket, self.timers.timer(index).map_or(bucket, |timer| Line::of(timer)), sketch, ghosts]
     }
 
     /// Looks among the resident entries, live or expired.

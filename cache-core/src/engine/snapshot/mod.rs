@@ -7,7 +7,7 @@ mod times;
 
 use alloc::vec::Vec;
 
-pub use self::restore::{NotRestored, Prepared, Restore};
+pub use self::restore::{NotRestored, PREFETCH_BATCH, Prepared, Restore};
 pub use self::save::Visited;
 pub use self::times::{SavedClock, SavedTimes};
 use crate::policy::{Standing, Worth};

@@ -22,6 +22,9 @@ use crate::time::{Lifetime, Span, Tick};
 /// About what an entry of bytes takes of the table, the timers and the sketch, which its weight leaves out.
 const INDEX_BYTES: u64 = 24;
 
+/// Enough entries for their page walks to overlap, and few enough for their pages to stay in the TLB.
+pub const PREFETCH_BATCH: usize = 16;
+
 /// A restore in progress. Every write and invalidation since it began beats it.
 pub struct Restore<'e, K, V, P: Platform> {
     engine: &'e Engine<K, V, P>,
@@ -101,7 +104,7 @@ impl<'e, K: Eq, V, P: Platform> Restore<'e, K, V, P> {
         let life = times.and_then(|times| times.life(config));
         let lifetime = Lifetime { expire: life, refresh: times.and_then(SavedTimes::refresh_age) };
         let (mut write, own) = (engine.new_write(hash), Own::lifetime(lifetime));
-        engine.prepare(engine.shard(hash), &mut write, &key, &value, own.as_ref(), Timing::Exact);
+        engine.prepare_for_later(&mut write, &key, &value, own.as_ref(), Timing::Exact);
         if write.draft.is_turned_away {
             return Err(NotRestored::NoRoom);
         }
@@ -125,6 +128,20 @@ impl<'e, K: Eq, V, P: Platform> Restore<'e, K, V, P> {
         }
         saved.given_tags.iter().for_each(|&tag| tags.give(&[Tag(tag)]));
         Ok(Prepared { key, value, write, standing: saved.standing, remaining, now })
+    }
+
+    /// Starts on the cache misses of the commits of the first [`PREFETCH_BATCH`] `entries`. In a large
+    /// cache they are most of a restore's time.
+    pub fn prefetch<'a>(&self, entries: impl Iterator<Item = &'a Prepared<K, V>>)
+    where
+        Prepared<K, V>: 'a,
+    {
+        // Taking a lock waits for the page walks of earlier prefetches, so they all come last.
+        let mut batch = [None; PREFETCH_BATCH];
+        for (lines, Prepared { write, .. }) in batch.iter_mut().zip(entries) {
+            *lines = Some(self.engine.shard(write.hash).lock().lines(write.draft.hash));
+        }
+        batch.iter().flatten().flatten().for_each(|line| line.prefetch());
     }
 
     /// Stores an entry, and evicts for it if need be. If it has a refresh time, it is due once `turn`
