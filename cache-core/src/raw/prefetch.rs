@@ -1,5 +1,8 @@
 //! Hints that start a cache miss early, so that a write's several misses overlap.
 
+/// Elsewhere a prefetch does nothing.
+pub(crate) const CAN_PREFETCH: bool = cfg!(target_arch = "x86_64");
+
 /// Asks for the line at `address`, to write to it. Any address will do: a hint never faults.
 #[inline(always)]
 pub(crate) fn prefetch<T>(_address: *const T) {

@@ -196,15 +196,19 @@ where
         if restore.room() < wanted.saturating_add(plan.whole_reserve()) {
             ready.sort_by_cached_key(|(worth, _)| Reverse(*worth));
         }
-        let mut ready = ready.drain(..);
-        while ready.len() > 0 {
-            restore.prefetch(ready.as_slice().iter().map(|(_, entry)| entry));
-            for (worth, entry) in ready.by_ref().take(PREFETCH_BATCH) {
-                // Only a pinned entry may evict.
-                let room = if entry.is_pinned() { u64::MAX } else { restore.room() };
-                let turn = plan.admit(worth, entry.weight(), room).ok_or(NotRestored::NoRoom);
-                report.count(turn.and_then(|turn| restore.commit(entry, turn)));
+        let (mut ready, mut admitted) = (ready.drain(..), 0usize);
+        while let Some((worth, entry)) = ready.next() {
+            // Only a pinned entry may evict.
+            let room = if entry.is_pinned() { u64::MAX } else { restore.room() };
+            let Some(turn) = plan.admit(worth, entry.weight(), room) else {
+                report.count(Err(NotRestored::NoRoom));
+                continue;
+            };
+            if admitted.is_multiple_of(PREFETCH_BATCH) {
+                restore.prefetch(ready.as_slice().iter().map(|(_, later)| later));
             }
+            admitted += 1;
+            report.count(restore.commit(entry, turn));
         }
     }
 }

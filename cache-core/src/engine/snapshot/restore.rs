@@ -15,6 +15,7 @@ use crate::outcome::Refusal;
 use crate::platform::Platform;
 use crate::policy::Standing;
 use crate::raw::blob::is_bytes;
+use crate::raw::prefetch::CAN_PREFETCH;
 use crate::raw::slot::Shape;
 use crate::raw::table::Position;
 use crate::time::{Lifetime, Span, Tick};
@@ -136,6 +137,9 @@ impl<'e, K: Eq, V, P: Platform> Restore<'e, K, V, P> {
     where
         Prepared<K, V>: 'a,
     {
+        if !CAN_PREFETCH {
+            return;
+        }
         // Taking a lock waits for the page walks of earlier prefetches, so they all come last.
         let mut batch = [None; PREFETCH_BATCH];
         for (lines, Prepared { write, .. }) in batch.iter_mut().zip(entries) {
