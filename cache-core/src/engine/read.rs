@@ -61,7 +61,7 @@ impl<K, V, P: Platform> Engine<K, V, P> {
     }
 
     /// The rest of a hit on an entry whose times need a closer look, whose cost is to be counted, or
-    /// that is sampled.
+    /// that the curve is to hear of.
     #[inline(never)]
     fn hit_held<'e, const COUNTED: bool, R>(
         &'e self,
@@ -81,7 +81,8 @@ impl<K, V, P: Platform> Engine<K, V, P> {
             let nth = held.announcement().hits();
             held.announcement().count_hit();
             self.sample_hit(held.slot());
-            if is_pulse(nth) {
+            // A review has the quiet keys replayed, so hits bring one only to end a rest.
+            if is_pulse(nth) && !self.curve.is_sampling() {
                 self.pulse();
             }
         }

@@ -13,7 +13,7 @@ use crate::time::{Lifetime, Tick};
 
 /// A thread has the recorder review on one miss in this many, whether or not any key is sampled.
 const MISSES_PER_PULSE: u64 = 1024;
-/// And on one hit in this many.
+/// And during a rest, on one hit in this many.
 const HITS_PER_PULSE: u64 = 1 << 14;
 /// The miniatures know this many of an entry's tags, which bounds their memory.
 const MOST_TAGS: usize = 4;

@@ -5,7 +5,7 @@
 //! Optimization using Miniature Simulations", USENIX ATC 2017). The [`recorder`] replays the [`sample`]
 //! within its [`allowance`] of work, and an [`estimate`] is scaled to the cache's own hit ratio.
 //!
-//! A key outside the sample usually costs one comparison. One in it takes the recorder's lock, unless it is *quiet*:
+//! A hit outside the sample costs a few comparisons. A key in it takes the recorder's lock, unless it is *quiet*:
 //! so hot in every miniature that another hit would change nothing. An event waits for that lock only
 //! a moment, so it may come under a shard's. A query or `invalidate_all` waits for it, and holds no other.
 //!
@@ -59,7 +59,7 @@ pub(super) struct Curve {
 
 struct Recording {
     quiet: QuietKeys,
-    /// Events that found the lock held, since the last that did not.
+    /// Samples that found the lock held, since the last event that did not.
     dropped: AtomicU32,
     /// Whether the lock's holder seems to have lost its core, so that it is not worth a spin.
     is_stalled: AtomicBool,
@@ -114,7 +114,8 @@ impl Curve {
     }
 
     /// Whether it records, and is not resting.
-    fn is_sampling(&self) -> bool {
+    #[inline]
+    pub(super) fn is_sampling(&self) -> bool {
         self.threshold.load(Relaxed) > 0
     }
 
@@ -143,7 +144,9 @@ impl Curve {
     fn record(&self, original: &dyn Original, event: Event<'_>, now: Tick) {
         let Some(recording) = &self.recording else { return };
         let Some(mut recorder) = recording.lock_briefly() else {
-            recording.dropped.fetch_add(1, Relaxed);
+            if !matches!(event, Event::Pulse) {
+                recording.dropped.fetch_add(1, Relaxed);
+            }
             return;
         };
         if recording.dropped.load(Relaxed) > 0 {
@@ -200,5 +203,32 @@ impl Recording {
             self.is_stalled.store(!was_stalled, Relaxed);
         }
         recorder
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Unasked;
+
+    impl Original for Unasked {
+        fn settings(&self) -> Settings {
+            unreachable!("the recorder is locked")
+        }
+
+        fn lookups(&self) -> Lookups {
+            unreachable!("the recorder is locked")
+        }
+    }
+
+    #[test]
+    fn a_dropped_pulse_does_not_thin_the_sample() {
+        let curve = Curve::recording();
+        let recording = curve.recording.as_deref().unwrap();
+        let _held = recording.recorder.lock();
+        curve.record(&Unasked, Event::Pulse, Tick::ZERO);
+        curve.record(&Unasked, Event::Miss(ShortHash(1), Caller::Reading), Tick::ZERO);
+        assert_eq!(recording.dropped.load(Relaxed), 1);
     }
 }
