@@ -100,13 +100,18 @@ fn round(cache: &Cache<u64, u64>, keys: &[Vec<u64>], reads: usize, nth: usize) -
     started.elapsed().as_secs_f64()
 }
 
-/// Million reads a second of two new caches, without the curve and with it.
-fn measure_pair(args: &Args, workload: Workload, capacity: u64) -> Result<[f64; 2]> {
+/// Which of a pair of caches goes first, and which second, in its `nth` turn.
+fn order(nth: usize) -> [usize; 2] {
+    [nth % 2, (nth + 1) % 2]
+}
+
+/// Million reads a second of the `nth` pair of new caches, without the curve and with it.
+fn measure_pair(args: &Args, workload: Workload, capacity: u64, nth: usize) -> Result<[f64; 2]> {
     let hasher = DefaultHashBuilder::with_seed(fastrand::u128(..));
     let builder = || Cache::builder().max_entries(capacity).hasher(hasher.clone());
     let caches = [builder().build()?, builder().record_curve().build()?];
-    for cache in &caches {
-        (0..capacity).for_each(|key| _ = cache.insert(key, key));
+    for cache in order(nth) {
+        (0..capacity).for_each(|key| _ = caches[cache].insert(key, key));
     }
     let hot = (0..capacity).min_by_key(|key| caches[1].__place_in_sample(key)).unwrap_or(0);
     let mut rng = fastrand::Rng::with_seed(1);
@@ -115,8 +120,8 @@ fn measure_pair(args: &Args, workload: Workload, capacity: u64) -> Result<[f64; 
     let keys = Vec::from_iter((0..args.threads.get()).map(|_| list()));
     let mut seconds = [0.0; 2];
     for nth in 0..args.rounds.get() {
-        for (seconds, cache) in seconds.iter_mut().zip(&caches) {
-            *seconds += round(cache, &keys, args.reads.get(), nth);
+        for cache in order(nth) {
+            seconds[cache] += round(&caches[cache], &keys, args.reads.get(), nth);
         }
     }
     let reads = (args.threads.get() * args.rounds.get()) as f64 * args.reads.get() as f64;
@@ -124,7 +129,7 @@ fn measure_pair(args: &Args, workload: Workload, capacity: u64) -> Result<[f64; 
 }
 
 fn measure(args: &Args, workload: Workload, capacity: u64) -> Result<Row> {
-    let pairs = (0..args.pairs.get()).map(|_| measure_pair(args, workload, capacity));
+    let pairs = (0..args.pairs.get()).map(|nth| measure_pair(args, workload, capacity, nth));
     let pairs = pairs.collect::<Result<Vec<_>>>()?;
     let [without, with] = [0, 1].map(|nth| median(pairs.iter().map(|pair| pair[nth]).collect()));
     let cost = |[without, with]: [f64; 2]| 100.0 * (1.0 - with / without);
