@@ -9,6 +9,7 @@ use test_support::Flavour::Blocking;
 use test_support::origin::Origin;
 use test_support::{SECOND, eventually};
 
+use crate::proxy::Proxy;
 use crate::rig::{InFleet, JoinFleet, builder, catch_up, instances, join, plain, queries};
 use crate::server::{BRIEF, Server, patient};
 
@@ -113,7 +114,9 @@ fn what_a_former_primary_took_after_its_successor_began_is_sent_again() {
 fn a_burst_and_a_large_batch_go_to_redis_in_bounded_calls() {
     let (server, keys) = (Server::start(), Vec::from_iter(0..200));
     let value = "x".repeat(40_000);
-    let [warm, batch, burst]: [Cache<u64, String>; 3] = [(); 3].map(|()| plain(server.tier()));
+    let proxy = Proxy::to(&server);
+    let [warm, batch, burst]: [Cache<u64, String>; 3] =
+        [server.tier(), server.tier(), patient(proxy.url())].map(plain);
     let rows = |keys: Vec<u64>| {
         Ok::<_, ()>(Vec::from_iter(keys.into_iter().map(|key| (key, value.clone()))))
     };
@@ -125,17 +128,12 @@ fn a_burst_and_a_large_batch_go_to_redis_in_bounded_calls() {
     assert!(batch.get_or_load_many(&keys, |_| Err::<[_; 0], _>(())).is_ok());
     assert!((8..=9).contains(&(server.scripts() - before)));
 
-    // It takes no script while it is paused, so all that the instance has sent waits in its buffer.
+    // It takes no script while it is paused, so no call that the instance has sent is answered.
     server.run::<()>("CLIENT PAUSE 600000 WRITE");
+    let before = proxy.sent();
     let loads = keys.iter().map(|key| burst.get_or_load_async(key, async || Err(())));
     let loads = test_support::tasks::start(join_all(loads));
-    let sent = || {
-        let clients: String = server.run("CLIENT LIST");
-        let buffered = clients
-            .split(' ')
-            .filter_map(|field| field.strip_prefix("qbuf=")?.parse::<usize>().ok());
-        buffered.max().unwrap()
-    };
+    let sent = || proxy.sent() - before;
     eventually(|| sent() > 2500);
     assert!(sent() < 5000, "16 calls of under 300 bytes each");
     server.run::<()>("CLIENT UNPAUSE");
