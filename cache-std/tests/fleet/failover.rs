@@ -87,7 +87,7 @@ fn sentinels_lead_to_each_new_primary_whose_old_values_are_ignored() {
     redis.sentinels[0].kill();
     promote_a_replica_that_missed_invalidations(&mut redis, 0, &db, &fleet);
 
-    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let silent = test_support::redis::listener().unwrap();
     let urls = [vec![format!("redis://{}", silent.local_addr().unwrap())], redis.urls()].concat();
     assert_reads(
         &join(builder(Blocking, &db), RedisTier::sentinel(urls, PRIMARY, "t").timeout(BRIEF)),

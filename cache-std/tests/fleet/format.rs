@@ -12,7 +12,7 @@ use test_support::origin::{Call, Origin};
 use test_support::{SECOND, eventually, explode, receive, spawn};
 
 use crate::rig::{InFleet, builder, catch_up, forget, instances, join, plain, queries};
-use crate::server::{AGES, Server, key_of, patient};
+use crate::server::{AGES, Server, key_of, patient, with_patience};
 
 /// Format 1, as the first release wrote it for [`prices`].
 const FIXTURE_STAMP: &[u8] = b"1798613827048036";
@@ -231,7 +231,7 @@ fn keys_and_tags_may_be_any_text() {
 fn namespaces_and_databases_keep_apart() {
     let (server, db) = (Server::start(), Origin::with_rows([(1, 10)]));
     let tiers =
-        [RedisTier::new(server.url(), "t:value").timeout(AGES), patient(server.url() + "/1")];
+        [with_patience(RedisTier::new(server.url(), "t:value")), patient(server.url() + "/1")];
     let [cache] = instances(Blocking, &server, &db);
     for tier in tiers {
         let [near, far] = [tier.clone(), tier].map(|tier| join(builder(Blocking, &db), tier));

@@ -30,6 +30,8 @@ fn each_kind_reaches_redis_and_every_instance(flavour: Flavour) {
         assert_eq!((a.get(&1), a.get(&2)), (None, bystander));
         catch_up(&a, &b);
         assert_eq!((b.get(&1), b.get(&2)), (None, bystander));
+        // A notice that came during its load would revoke that, and nothing would be shared.
+        catch_up(&a, &late);
         assert_eq!(late.load_many(&[1, 2]), Ok(vec![Some(11), bystander.or(Some(21))]));
 
         queries(&db);

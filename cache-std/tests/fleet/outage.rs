@@ -132,7 +132,6 @@ fn a_subscription_that_is_closed_comes_back() {
     eventually(|| a.is_empty());
     _ = [&a, &b].map(recover);
     catch_up(&b, &a);
-    catch_up(&b, &a);
 }
 
 #[test]

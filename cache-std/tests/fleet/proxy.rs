@@ -1,7 +1,7 @@
 //! Stands between one instance and its server, to cut that instance off alone, or to count what it sends.
 
 use std::io::{Read, Write};
-use std::net::{Shutdown, TcpListener, TcpStream};
+use std::net::{Shutdown, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::thread;
@@ -21,7 +21,7 @@ struct Shared {
 
 impl Proxy {
     pub fn to(server: &Server) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let listener = test_support::redis::listener().unwrap();
         let proxy = Self { port: listener.local_addr().unwrap().port(), shared: Arc::default() };
         let (shared, port) = (Arc::downgrade(&proxy.shared), server.port);
         thread::spawn(move || {

@@ -117,9 +117,17 @@ pub fn forget<K: Hash + Eq + Send + Sync + 'static, V: Send + Sync + 'static>(
     assert_eq!(cache.set_lifetime(key, Duration::ZERO), Ok(true));
 }
 
-/// Returns once `hearer` has applied all that was published before.
+/// Returns once `hearer` has applied all that was published before, which may include one
+/// invalidation of everything.
 pub fn catch_up<W, X>(speaker: &Instance<W>, hearer: &Instance<X>) {
-    hearer.insert(u64::MAX, u64::MAX);
-    speaker.invalidate(&u64::MAX).unwrap();
-    eventually(|| !hearer.contains_key(&u64::MAX));
+    // A cluster announces that one twice. Each sweep may remove the marker once, before it is over.
+    const MOST_SWEEPS: usize = 2;
+    // No earlier call's notice can remove a new key.
+    static NEXT_MARKER: AtomicU64 = AtomicU64::new(u64::MAX);
+    let marker = NEXT_MARKER.fetch_sub(1, Relaxed);
+    for _ in 0..=MOST_SWEEPS {
+        hearer.insert(marker, marker);
+        speaker.invalidate(&marker).unwrap();
+        eventually(|| !hearer.contains_key(&marker));
+    }
 }

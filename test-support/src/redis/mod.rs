@@ -2,6 +2,7 @@
 //! than `redis-server`.
 
 mod deployment;
+mod ports;
 mod server;
 
 use std::io;
@@ -9,7 +10,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 pub use self::deployment::{Deployment, Failover, Kind, PRIMARY, SlotMove};
-pub use self::server::{Server, free_port};
+pub use self::ports::{free_port, listener};
+pub use self::server::Server;
 
 /// Waits for the servers to reach a state, through any errors on the way.
 fn until(what: &str, mut is_reached: impl FnMut() -> io::Result<bool>) -> io::Result<()> {

@@ -1,24 +1,19 @@
 //! One process.
 
 use std::io::{self, BufRead, BufReader, Write};
-use std::net::TcpListener;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::{env, fs, process};
 
-use super::until;
+use super::{free_port, until};
 
 pub struct Server {
     pub port: u16,
     pub folder: PathBuf,
     options: Vec<String>,
     process: Option<Child>,
-}
-
-pub fn free_port() -> io::Result<u16> {
-    Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?.port())
 }
 
 impl Server {
