@@ -150,29 +150,26 @@ const SCRIPT: [fn(&Stage); 23] = [
 
 /// Panics in the first call of `site`, then in the second, and so on until none is left.
 fn survives_a_panic_in_each_call_of(site: Site) {
-    watchdog(move || {
-        for hashes in [1, u64::MAX] {
-            for fuse in 0.. {
-                let calls = Rc::new(Cell::new(0));
-                let counter = Rc::clone(&calls);
-                let stage = Stage::new(hashes);
-                let cache = stage.cache.clone();
-                stage.perform(move |here| {
-                    if std::thread::panicking() && matches!(here, Site::KeyDrop | Site::ValueDrop) {
-                        // It takes every lock, so none may be held.
-                        cache.memory();
-                    }
-                    if here == site && counter.replace(counter.get() + 1) == fuse {
-                        explode();
-                    }
-                });
-                if calls.get() <= fuse {
-                    assert!(fuse > 0, "the script never reached {site:?}");
-                    break;
-                }
-            }
+    for hashes in [1, u64::MAX] {
+        let panics = (0..).take_while(|&fuse| watchdog(move || panics_in_call(site, fuse, hashes)));
+        assert!(panics.count() > 0, "the script never reached {site:?}");
+    }
+}
+
+/// Runs the script with a panic after `fuse` calls of `site`, and says whether it got that far.
+fn panics_in_call(site: Site, fuse: usize, hashes: u64) -> bool {
+    let (stage, calls) = (Stage::new(hashes), Rc::new(Cell::new(0)));
+    let (cache, counter) = (stage.cache.clone(), Rc::clone(&calls));
+    stage.perform(move |here| {
+        if std::thread::panicking() && matches!(here, Site::KeyDrop | Site::ValueDrop) {
+            // It takes every lock, so none may be held.
+            cache.memory();
+        }
+        if here == site && counter.replace(counter.get() + 1) == fuse {
+            explode();
         }
     });
+    calls.get() > fuse
 }
 
 /// Makes every call of `site` use the cache, in each of several ways.
