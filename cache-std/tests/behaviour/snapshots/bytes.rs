@@ -39,20 +39,21 @@ fn entries_of_any_size_keep_their_bytes_and_times() {
 
 #[test]
 fn a_full_cache_fits_its_like_and_a_smaller_one_gets_the_hot_entries() {
-    let old = BytesCache::new(4 * MIB).unwrap();
-    (0..8000u32).for_each(|key| _ = old.insert(&key.to_le_bytes(), &value(key)).unwrap());
+    // Room goes a page at a time, so the file's last few entries may find none. Here they are few of all.
+    let old = BytesCache::new(16 * MIB).unwrap();
+    (0..32_000u32).for_each(|key| _ = old.insert(&key.to_le_bytes(), &value(key)).unwrap());
     let is_hot = |key: &u32| (0..3).all(|_| old.get(&key.to_le_bytes()).is_some());
-    let hot: Vec<_> = (0..8000).step_by(20).filter(is_hot).collect();
+    let hot: Vec<_> = (0..32_000).step_by(20).filter(is_hot).collect();
     let bytes = saved(&old);
-    for budget in [4, 1] {
+    for budget in [16, 4] {
         let new = BytesCache::new(budget * MIB).unwrap();
         new.restore_from(&bytes[..], &at_once()).unwrap();
         new.__validate();
         let kept =
             hot.iter().filter(|key| new.peek(&key.to_le_bytes()) == Some(value(**key))).count();
         assert!(kept * 100 >= hot.len() * 95, "{kept} of {} in {budget} MiB", hot.len());
-        let (weight, share) = (new.weight(), old.weight() * budget / 4);
-        assert!(weight * 100 >= share * if budget == 4 { 95 } else { 80 }, "{weight} of {share}");
+        let (weight, share) = (new.weight(), old.weight() * budget / 16);
+        assert!(weight * 100 >= share * if budget == 16 { 95 } else { 80 }, "{weight} of {share}");
     }
 }
 
