@@ -1,5 +1,6 @@
 //! Finds the servers that the settings lead to, and notices when they lead elsewhere.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,10 +8,11 @@ use cache_core::ConfigError;
 use futures_util::future::select_ok;
 use redis::aio::MultiplexedConnection;
 use redis::cluster::ClusterClient;
+use redis::cluster_async::ClusterConnection;
 use redis::sentinel::{SentinelClientBuilder, SentinelServerType};
 use redis::{
     AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, RedisConnectionInfo, TlsMode,
-    Value, cmd, from_redis_value_ref,
+    cmd,
 };
 use tokio::time::sleep;
 
@@ -18,13 +20,14 @@ use super::fault::{Fault, in_time};
 use super::layout::Layout;
 use super::session::{Commands, Session};
 use super::settings::{Deployment, RedisTier};
+use super::topology::Topology;
 use crate::error::FleetError;
 use crate::runtime::Watched;
 
 /// Connecting takes a few round trips, and more with TLS, so it gets this many time-outs.
 pub(super) const CONNECT_TIMEOUTS: u32 = 8;
 /// A proxy can send new connections elsewhere while its address stays. So after this many heartbeats,
-/// one is made to see.
+/// one is made to see. A cluster is asked for its nodes as often.
 pub(super) const BEATS_PER_LOOK: u32 = 30;
 /// How often a cluster's client follows a redirection or tries again, and the ms that it waits between.
 const CLUSTER_RETRIES: u32 = 4;
@@ -53,13 +56,7 @@ struct Node {
     connection: MultiplexedConnection,
     run_id: String,
     /// Its view of the cluster, if it is part of one.
-    slots: Option<Vec<SlotRange>>,
-}
-
-struct SlotRange {
-    slots: std::ops::RangeInclusive<usize>,
-    /// The primary comes first.
-    nodes: Vec<ConnectionAddr>,
+    topology: Option<Topology>,
 }
 
 impl Connector {
@@ -106,15 +103,16 @@ impl Connector {
     /// A session, and a client of the server that carries its notices.
     pub(super) async fn connect(self: Arc<Self>) -> Result<(Session, Client), Fault> {
         let location = self.locate(&mut None).await;
-        let Node { client, connection, run_id, slots } = self.reach().await.map_err(|fault| {
-            let is_named = matches!(self.settings.deployment, Deployment::Sentinel(_));
-            match location.as_ref().filter(|primary| is_named && !primary.is_empty()) {
-                Some(primary) if !matches!(fault, Fault::Late(_)) => {
-                    Fault::other(format_args!("the primary at {}: {fault}", primary.join(":")))
+        let Node { client, connection, run_id, topology } =
+            self.reach().await.map_err(|fault| {
+                let is_named = matches!(self.settings.deployment, Deployment::Sentinel(_));
+                match location.as_ref().filter(|primary| is_named && !primary.is_empty()) {
+                    Some(primary) if !matches!(fault, Fault::Late(_)) => {
+                        Fault::other(format_args!("the primary at {}: {fault}", primary.join(":")))
+                    }
+                    _ => fault,
                 }
-                _ => fault,
-            }
-        })?;
+            })?;
         let (info, namespace) = (client.get_connection_info(), &self.settings.namespace);
         let database = info.redis_settings().db();
         let session = |commands, layout| Session {
@@ -124,7 +122,7 @@ impl Connector {
             location,
             calls: Watched::default(),
         };
-        let Some(ranges) = slots else {
+        let Some(topology) = topology else {
             if self.settings.deployment == Deployment::Cluster {
                 return Err(Fault::other("it is no node of a cluster: use `RedisTier::new`"));
             }
@@ -133,25 +131,18 @@ impl Connector {
         };
 
         let layout = Layout::of_cluster(namespace, database);
-        let primary_of = |slot| {
-            let range = ranges.iter().find(|range| range.slots.contains(&slot));
-            let primary = range.and_then(|range| range.nodes.first());
-            primary.ok_or_else(|| Fault::other(format_args!("no node serves the slot {slot}")))
-        };
-        let home = Client::open(info.clone().set_addr(primary_of(layout.home.slot)?.clone()))?;
+        let home =
+            Client::open(info.clone().set_addr(topology.primary_of(layout.home.slot)?.clone()))?;
         let (mut primaries, mut one_each) = (Vec::new(), Vec::new());
         for (index, partition) in layout.partitions.iter().enumerate() {
-            let primary = primary_of(partition.slot)?;
+            let primary = topology.primary_of(partition.slot)?;
             if !primaries.contains(&primary) {
                 primaries.push(primary);
                 one_each.push(index);
             }
         }
+        self.latest.with(|latest| latest.nodes = topology.nodes());
         let connection = self.cluster_client(info)?.get_async_connection().await?;
-        let mut nodes = Vec::from_iter(ranges.into_iter().flat_map(|range| range.nodes));
-        nodes.sort_by_cached_key(ConnectionAddr::to_string);
-        nodes.dedup();
-        self.latest.with(|latest| latest.nodes = nodes);
         Ok((session(Commands::Cluster(connection, one_each), layout), home))
     }
 
@@ -242,8 +233,8 @@ impl Connector {
     /// Ends when the settings lead to another server than that of `session`, or no sentinel can say. A
     /// former primary may go on answering as if nothing had happened. A cluster's node redirects.
     pub(super) async fn watch(self: &Arc<Self>, session: &Session) -> Fault {
-        if session.is_cluster() {
-            return std::future::pending().await;
+        if let Commands::Cluster(connection, _) = &session.commands {
+            match self.follow_nodes(connection, session.layout.home.ledger()).await {}
         }
         let (mut known, mut sentinel, mut beats) = (session.location.clone(), None, 0);
         loop {
@@ -260,6 +251,25 @@ impl Connector {
                 Err(fault) if self.settings.deployment != Deployment::Node => return fault,
                 // Nobody else can have moved there either.
                 Err(_) => beats = 0,
+            }
+        }
+    }
+
+    /// Keeps the list of a cluster's nodes current, by asking the primary of `key`. Those that have joined
+    /// since the session began may be all that is left when it ends.
+    async fn follow_nodes(
+        &self,
+        connection: &ClusterConnection,
+        key: impl AsRef<[u8]>,
+    ) -> Infallible {
+        let limit = self.settings.timeout.max(self.settings.heartbeat);
+        loop {
+            sleep(self.settings.heartbeat * BEATS_PER_LOOK).await;
+            let seen =
+                Topology::seen_by_primary(connection.clone(), key.as_ref(), self.seeds[0].addr());
+            // It is for the probes to judge a cluster that does not answer.
+            if let Ok(topology) = in_time(limit, seen).await {
+                self.latest.with(|latest| latest.nodes = topology.nodes());
             }
         }
     }
@@ -327,47 +337,15 @@ async fn greet(client: Client) -> Result<Node, Fault> {
     let mode = info.lines().find_map(|line| {
         line.strip_prefix("redis_mode:").or_else(|| line.strip_prefix("server_mode:"))
     });
-    let slots = match mode {
+    let topology = match mode {
         Some("sentinel") => {
             return Err(Fault::other("it is a sentinel: use `RedisTier::sentinel`"));
         }
-        Some("cluster") => Some(slots(&mut connection, client.get_connection_info().addr()).await?),
+        Some("cluster") => {
+            Some(Topology::seen_by(&mut connection, client.get_connection_info().addr()).await?)
+        }
         _ => None,
     };
     let run_id = info.lines().find_map(|line| line.strip_prefix("run_id:")).unwrap_or_default();
-    Ok(Node { client, connection, run_id: run_id.to_owned(), slots })
-}
-
-/// Who serves which slots, as the node at `address` sees it. The others are reached as that one is.
-async fn slots(
-    connection: &mut MultiplexedConnection,
-    address: &ConnectionAddr,
-) -> Result<Vec<SlotRange>, Fault> {
-    // A node that is cut off from the rest says so here.
-    let state: String = cmd("CLUSTER").arg("INFO").query_async(connection).await?;
-    if !state.contains("cluster_state:ok") {
-        return Err(Fault::other("the cluster is down"));
-    }
-    let node = |node: &Value| {
-        let [host, port, ..] = node.as_sequence()? else { return None };
-        let mut other = address.clone();
-        let (ConnectionAddr::Tcp(own_host, own_port)
-        | ConnectionAddr::TcpTls { host: own_host, port: own_port, .. }) = &mut other
-        else {
-            return None;
-        };
-        *own_port = from_redis_value_ref(port).ok()?;
-        // No host means the one that was asked.
-        let host = from_redis_value_ref::<String>(host).ok().filter(|host| !host.is_empty());
-        host.into_iter().for_each(|host| *own_host = host);
-        Some(other)
-    };
-    let range = |range: &Vec<Value>| {
-        let [first, last, nodes @ ..] = &range[..] else { return None };
-        let slots = from_redis_value_ref(first).ok()?..=from_redis_value_ref(last).ok()?;
-        Some(SlotRange { slots, nodes: nodes.iter().map(node).collect::<Option<_>>()? })
-    };
-    let ranges: Vec<Vec<Value>> = cmd("CLUSTER").arg("SLOTS").query_async(connection).await?;
-    let ranges = ranges.iter().map(range).collect::<Option<_>>();
-    ranges.ok_or_else(|| Fault::other("its cluster cannot be reached by TCP"))
+    Ok(Node { client, connection, run_id: run_id.to_owned(), topology })
 }

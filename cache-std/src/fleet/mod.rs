@@ -32,6 +32,7 @@ mod session;
 mod settings;
 mod supervisor;
 mod threads;
+mod topology;
 mod visit;
 
 use serde::Serialize;

@@ -9,7 +9,7 @@ use test_support::redis::{Deployment, Failover, Kind, PRIMARY};
 use test_support::{SECOND, eventually, spawn};
 
 use crate::rig::{InFleet, Instance, JoinFleet, assert_sharing, builder, catch_up, join, queries};
-use crate::server::{BRIEF, with_patience};
+use crate::server::{BRIEF, Server, with_patience};
 
 const KEYS: u64 = 600;
 
@@ -134,6 +134,7 @@ fn a_cluster_spreads_a_namespace_and_survives_the_loss_of_each_primary() {
         let values = node.call_with("KEYS *:value:*", &[]).unwrap().len() as u64;
         assert!((KEYS / 4..KEYS / 2).contains(&values), "{values}");
     }
+    redis.nodes[3..].iter().for_each(|replica| redis.nodes[0].until_it_lists(replica).unwrap());
     let by_one_url =
         join(builder(Blocking, &db), with_patience(RedisTier::new(redis.nodes[0].url(), "t")));
     assert_reads(&by_one_url, &db);
@@ -143,6 +144,24 @@ fn a_cluster_spreads_a_namespace_and_survives_the_loss_of_each_primary() {
         promote_a_replica_that_missed_invalidations(&mut redis, place, &db, &fleet);
     }
     assert_sharing(&db, &fleet[0], &by_one_url);
+}
+
+#[test]
+fn an_instance_finds_a_node_that_joined_its_cluster_after_it_connected() {
+    let [mut first, later] = [(); 2].map(|()| Server::start_in_cluster());
+    first.run::<()>("CLUSTER ADDSLOTSRANGE 0 16383");
+    let db = Origin::empty();
+    let cache = join(builder(Blocking, &db), first.tier().heartbeat(BRIEF));
+
+    later.meet(&first).and_then(|()| later.replicate(&first)).unwrap();
+    first.until_it_lists(&later).unwrap();
+    let looks = first.calls("cluster|slots");
+    // It has read the first answer when it asks again.
+    eventually(|| first.calls("cluster|slots") >= looks + 2);
+
+    first.kill();
+    later.run::<()>("CLUSTER FAILOVER TAKEOVER");
+    assert_sharing(&db, &cache, &join(builder(Blocking, &db), later.tier()));
 }
 
 #[test]

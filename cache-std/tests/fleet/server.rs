@@ -27,6 +27,18 @@ impl Server {
         Self(test_support::redis::Server::start("", options).unwrap())
     }
 
+    /// A node of a cluster, as yet with no slots and no others.
+    pub fn start_in_cluster() -> Self {
+        let options = || {
+            let bus = test_support::redis::free_port()?;
+            Ok(format!(
+                "--repl-diskless-sync-delay 0 --repl-ping-replica-period 1 --cluster-enabled yes \
+                 --cluster-port {bus}"
+            ))
+        };
+        Self(test_support::redis::Server::start("", options).unwrap())
+    }
+
     pub fn stopped() -> Self {
         Self(test_support::redis::Server::stopped().unwrap())
     }
@@ -65,9 +77,15 @@ impl Server {
 
     /// How often scripts have run.
     pub fn scripts(&self) -> u64 {
+        self.calls("evalsha")
+    }
+
+    /// How often `command` has run.
+    pub fn calls(&self, command: &str) -> u64 {
         let stats: String = self.run("INFO commandstats");
-        let calls =
-            stats.split_once("cmdstat_evalsha:calls=").and_then(|(_, rest)| rest.split_once(','));
+        let calls = stats
+            .split_once(&format!("cmdstat_{command}:calls="))
+            .and_then(|(_, rest)| rest.split_once(','));
         calls.map_or(0, |(calls, _)| calls.parse().unwrap())
     }
 

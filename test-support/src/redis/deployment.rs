@@ -95,16 +95,10 @@ impl Deployment {
                 let [first, end] = [index, index + 1].map(|shard| shard * SLOTS / SHARDS);
                 node.call(&format!("CLUSTER ADDSLOTSRANGE {first} {}", end - 1))?;
             }
-            for other in &self.nodes[..index] {
-                let bus = other.call("CONFIG GET cluster-port")?.replace("cluster-port\n", "");
-                node.call(&format!("CLUSTER MEET 127.0.0.1 {} {bus}", other.port))?;
-            }
+            self.nodes[..index].iter().try_for_each(|other| node.meet(other))?;
         }
-        for (primary, replica) in self.nodes.iter().zip(&self.nodes[SHARDS..]) {
-            let replicate = format!("CLUSTER REPLICATE {}", primary.call("CLUSTER MYID")?);
-            until("a replica knows its primary", || replica.call(&replicate).map(|_| true))?;
-        }
-        Ok(())
+        let mut pairs = self.nodes.iter().zip(&self.nodes[SHARDS..]);
+        pairs.try_for_each(|(primary, replica)| replica.replicate(primary))
     }
 
     /// Those that a client is given.
@@ -195,6 +189,25 @@ impl Deployment {
         to.call(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", from.call("CLUSTER MYID")?))?;
         from.call(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", to.call("CLUSTER MYID")?))?;
         Ok(SlotMove { deployment: self, slot, from, to })
+    }
+}
+
+/// As a node of a cluster.
+impl Server {
+    pub fn meet(&self, other: &Self) -> io::Result<()> {
+        let bus = other.call("CONFIG GET cluster-port")?.replace("cluster-port\n", "");
+        self.call(&format!("CLUSTER MEET 127.0.0.1 {} {bus}", other.port)).map(drop)
+    }
+
+    pub fn replicate(&self, primary: &Self) -> io::Result<()> {
+        let replicate = format!("CLUSTER REPLICATE {}", primary.call("CLUSTER MYID")?);
+        until("a replica knows its primary", || self.call(&replicate).map(|_| true))
+    }
+
+    /// Waits until it tells clients of `other`, which for a replica is some time after that has a copy.
+    pub fn until_it_lists(&self, other: &Self) -> io::Result<()> {
+        let port = other.port.to_string();
+        until("a node is listed", || Ok(self.call("CLUSTER SLOTS")?.lines().any(|it| it == port)))
     }
 }
 
