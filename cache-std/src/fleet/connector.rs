@@ -118,6 +118,7 @@ impl Connector {
         let session = |commands, layout| Session {
             commands,
             layout,
+            address: info.addr().clone(),
             run_id,
             location,
             calls: Watched::default(),
@@ -234,7 +235,7 @@ impl Connector {
     /// former primary may go on answering as if nothing had happened. A cluster's node redirects.
     pub(super) async fn watch(self: &Arc<Self>, session: &Session) -> Fault {
         if let Commands::Cluster(connection, _) = &session.commands {
-            match self.follow_nodes(connection, session.layout.home.ledger()).await {}
+            match self.follow_nodes(session, connection).await {}
         }
         let (mut known, mut sentinel, mut beats) = (session.location.clone(), None, 0);
         loop {
@@ -255,18 +256,15 @@ impl Connector {
         }
     }
 
-    /// Keeps the list of a cluster's nodes current, by asking the primary of `key`. Those that have joined
-    /// since the session began may be all that is left when it ends.
-    async fn follow_nodes(
-        &self,
-        connection: &ClusterConnection,
-        key: impl AsRef<[u8]>,
-    ) -> Infallible {
+    /// Keeps the list of a cluster's nodes current. Those that have joined since `session` began may be
+    /// all that is left when it ends.
+    async fn follow_nodes(&self, session: &Session, connection: &ClusterConnection) -> Infallible {
+        let key = session.layout.home.ledger();
         let limit = self.settings.timeout.max(self.settings.heartbeat);
         loop {
             sleep(self.settings.heartbeat * BEATS_PER_LOOK).await;
             let seen =
-                Topology::seen_by_primary(connection.clone(), key.as_ref(), self.seeds[0].addr());
+                Topology::seen_by_primary(connection.clone(), key.as_ref(), &session.address);
             // It is for the probes to judge a cluster that does not answer.
             if let Ok(topology) = in_time(limit, seen).await {
                 self.latest.with(|latest| latest.nodes = topology.nodes());

@@ -7,7 +7,7 @@ use std::time::Duration;
 use redis::aio::MultiplexedConnection;
 use redis::cluster_async::ClusterConnection;
 use redis::cluster_routing::SingleNodeRoutingInfo;
-use redis::{Cmd, ErrorKind, FromRedisValue, RedisResult, ServerErrorKind, cmd};
+use redis::{Cmd, ConnectionAddr, ErrorKind, FromRedisValue, RedisResult, ServerErrorKind, cmd};
 use tokio::time::{Instant, timeout_at};
 
 use super::connector::Location;
@@ -40,7 +40,9 @@ impl Script {
 pub(super) struct Session {
     pub(super) commands: Commands,
     pub(super) layout: Layout,
-    /// The `run_id` of the node that was reached first. Empty if it will not say.
+    /// The node that was reached first.
+    pub(super) address: ConnectionAddr,
+    /// That node's `run_id`. Empty if it will not say.
     pub(super) run_id: String,
     /// Where the settings led at the time.
     pub(super) location: Option<Location>,

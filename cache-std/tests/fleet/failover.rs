@@ -151,7 +151,11 @@ fn an_instance_finds_a_node_that_joined_its_cluster_after_it_connected() {
     let [mut first, later] = [(); 2].map(|()| Server::start_in_cluster());
     first.run::<()>("CLUSTER ADDSLOTSRANGE 0 16383");
     let db = Origin::empty();
-    let cache = join(builder(Blocking, &db), first.tier().heartbeat(BRIEF));
+    // The nodes are reached in the way of the URL that answered, which is not the first.
+    let scheme = if cfg!(feature = "redis-tls") { "rediss" } else { "redis" };
+    let urls = [Server::stopped().url().replace("redis", scheme), first.url()];
+    let tier = with_patience(RedisTier::cluster(urls, "t")).heartbeat(BRIEF);
+    let cache = join(builder(Blocking, &db), tier);
 
     later.meet(&first).and_then(|()| later.replicate(&first)).unwrap();
     first.until_it_lists(&later).unwrap();
